@@ -1,0 +1,1 @@
+"""Times pca-dist beside its peers. Run `make bench`, or `python -m benchmarks --help`."""

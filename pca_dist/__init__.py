@@ -1,0 +1,29 @@
+"""Exact PCA of arrays larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pca_dist.errors import PCADistError, PCADistWarning
+
+if TYPE_CHECKING:
+    from pca_dist.estimators.methods import load
+    from pca_dist.estimators.pca import PCA
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "PCADistError", "PCADistWarning", "load"]
+
+# Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
+_MODULES = {
+    "PCA": "estimators.pca",
+    "load": "estimators.methods",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'pca_dist' has no attribute {name!r}")
+    return getattr(import_module(f"pca_dist.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,171 @@
+"""The subcommands."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pca_dist import __version__
+from pca_dist.cli import options as o
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"pca-dist {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Exact PCA of arrays larger than memory."""
+
+
+def _method_options(
+    n_components: o.Components = None,
+    variables: o.Variables = None,
+    sample_dims: o.SampleDims = None,
+    select: o.Select = None,
+    solver: o.Solver = None,
+    tol: o.Tolerance = None,
+    center: o.Center = True,
+    standardize: o.Standardize = False,
+    whiten: o.Whiten = False,
+    weights: o.Weights = None,
+    balance_variables: o.Balance = False,
+    sample_weight: o.SampleWeight = None,
+    anomalies: o.Anomalies = None,
+    base_period: o.BasePeriod = None,
+    unwritten: o.Unwritten = None,
+    memory_limit: o.MemoryLimit = None,
+    device: o.Device = None,
+    cluster: o.Cluster = "threads",
+) -> None:
+    """Only a signature: the options of every subcommand that fits."""
+
+
+def _with_method_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a signature, so spell out `**options` in it."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(_method_options).parameters.values()
+    ordered = sorted(
+        [*shared, *own], key=lambda parameter: parameter.default is not parameter.empty
+    )
+    command.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}
+    return command
+
+
+@app.command()
+@_with_method_options
+def fit(
+    source: o.Source,
+    output: o.Output,
+    scores: o.Scores = True,
+    overwrite: o.Overwrite = False,
+    **options: Any,
+) -> None:
+    """Fit a model, and write its components, variances and scores."""
+    _run_job(
+        "fit",
+        options | {"source": source, "output": output, "scores": scores, "overwrite": overwrite},
+    )
+
+
+@app.command()
+@_with_method_options
+def plan(source: o.Source, **options: Any) -> None:
+    """Show the solver, passes and memory of a fit, from metadata alone."""
+    from pca_dist.cli.display import show, watching
+    from pca_dist.config import make_config
+    from pca_dist.jobs import fit
+
+    with watching():
+        summary = fit.plan(
+            make_config(o.config_values("fit", options | {"source": source, "output": "-"}))
+        )
+    show(summary)
+
+
+@app.command()
+def transform(
+    model: o.Model,
+    source: o.Source,
+    output: o.Output,
+    variables: o.Variables = None,
+    select: o.Select = None,
+    unwritten: o.Unwritten = None,
+    memory_limit: o.MemoryLimit = None,
+    device: o.Device = None,
+    cluster: o.Cluster = "threads",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Score new samples with a model, matching them to it by label."""
+    _run_job("transform", locals())
+
+
+@app.command()
+def info(
+    model: o.Model,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every detail, as JSON.")] = False,
+) -> None:
+    """Describe a result."""
+    from pca_dist.cli.display import show
+    from pca_dist.estimators.methods import load
+    from pca_dist.jobs.summary import details, of_model
+
+    dataset = load(model).to_dataset()
+    if as_json:
+        print(json.dumps(details(dataset), indent=2))
+    else:
+        show(of_model(dataset, model))
+
+
+@app.command()
+def run(config: Annotated[str, typer.Argument(help="A YAML file that describes one job.")]) -> None:
+    """Run a config as a Prefect flow."""
+    from pca_dist.config import read_config
+
+    _run_flow(read_config(config))
+
+
+@app.command()
+def demo() -> None:
+    """Make a store with planted patterns under ./pca-demo, and run the flow on it."""
+    from pca_dist.demo import PLANTED_VARIANCES, prepare_demo
+
+    planted = ", ".join(f"{variance:g}" for variance in PLANTED_VARIANCES)
+    print(f"Writing a field with noise and three patterns of variance {planted}.", flush=True)
+    _run_flow(prepare_demo(Path("pca-demo")))
+
+
+def _run_job(job: str, options: dict[str, Any]) -> None:
+    from pca_dist.cli.display import show, watching
+    from pca_dist.config import make_config
+    from pca_dist.jobs import run_job
+
+    with watching():
+        summary = run_job(make_config(o.config_values(job, options)))
+    show(summary)
+
+
+def _run_flow(config: Any) -> None:
+    from pca_dist.cli.display import show, watching, without_tracebacks
+    from pca_dist.flows import run_flow
+
+    with watching(), without_tracebacks():
+        summary = run_flow(config)
+    show(summary)

@@ -1,0 +1,105 @@
+"""Options that several subcommands share. They stay text, which the config then validates."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pca_dist.errors import ParameterError
+
+
+def _text(*flags: str, help: str, metavar: str) -> Any:
+    return Option(*flags, help=help, metavar=metavar, show_default=False)
+
+
+Source = Annotated[str, Argument(help="Zarr, NetCDF (or a quoted glob), .npy or AnnData.")]
+Output = Annotated[str, Argument(help="Where the result goes: a path or URL of a Zarr store.")]
+Model = Annotated[str, Argument(help="The result of a fit.")]
+
+Components = Annotated[
+    str | None,
+    _text(
+        "-k", "--n-components", help="A count or a variance fraction. Default: all.", metavar="K"
+    ),
+]
+Variables = Annotated[
+    list[str] | None,
+    _text("--variable", "--layer", help="A variable or AnnData layer. Repeatable.", metavar="NAME"),
+]
+SampleDims = Annotated[
+    list[str] | None,
+    _text(
+        "--sample-dim",
+        help="Counts samples. Default: time, or the first. Repeatable.",
+        metavar="DIM",
+    ),
+]
+Select = Annotated[
+    list[str] | None,
+    _text(
+        "--select",
+        help="As in time=1990..2020 or level=500,850. Repeatable.",
+        metavar="NAME=CHOICE",
+    ),
+]
+Solver = Annotated[
+    str | None,
+    _text("--solver", help="auto, gram, tsqr, randomized or incremental.", metavar="NAME"),
+]
+Tolerance = Annotated[
+    str | None,
+    _text("--tol", help="Relative error allowed in a variance. Default: 1e-6.", metavar="TOL"),
+]
+Center = Annotated[bool, Option("--center/--no-center", help="Subtract each feature's mean.")]
+Standardize = Annotated[bool, Option("--standardize", help="Scale features to unit variance.")]
+Whiten = Annotated[bool, Option("--whiten", help="Scale scores to unit variance.")]
+Balance = Annotated[bool, Option("--balance-variables", help="Give each variable equal variance.")]
+Weights = Annotated[
+    str | None,
+    _text("--weights", help="coslat, or a variable that weights the features.", metavar="NAME"),
+]
+SampleWeight = Annotated[
+    str | None,
+    _text("--sample-weight", help="A variable that weights the samples.", metavar="NAME"),
+]
+Anomalies = Annotated[
+    str | None, _text("--anomalies", help="Remove the cycle by month or dayofyear.", metavar="STEP")
+]
+BasePeriod = Annotated[
+    str | None, _text("--base-period", help="Dates that define the cycle.", metavar="START..STOP")
+]
+Unwritten = Annotated[
+    str | None,
+    _text("--unwritten", help="Samples in absent chunks: error, fill or skip.", metavar="POLICY"),
+]
+MemoryLimit = Annotated[
+    str | None,
+    _text("--memory-limit", help="Peak memory of each process, as in 2GiB.", metavar="SIZE"),
+]
+Device = Annotated[str | None, _text("--device", help="cpu or cuda.", metavar="NAME")]
+Cluster = Annotated[str, Option(help="threads, local, or a scheduler's address.", metavar="WHERE")]
+Scores = Annotated[bool, Option("--scores/--no-scores", help="Also write scores, t2 and q.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+
+_JOB_KEYS = {"source", "output", "model", "sample_weight", "scores", "overwrite", "cluster"}
+
+
+def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
+    """A subcommand's arguments, which are named after config keys, laid out as a config."""
+    given = {name: value for name, value in options.items() if value not in (None, [], ())}
+    if "select" in given:
+        given["select"] = dict(map(_choice, given["select"]))
+    for name in ("variables", "sample_dims"):
+        if name in given:
+            given[name] = ",".join(given[name])
+    method = {name: value for name, value in given.items() if name not in _JOB_KEYS}
+    return {"job": job, "method": method} | {k: v for k, v in given.items() if k in _JOB_KEYS}
+
+
+def _choice(text: str) -> tuple[str, Any]:
+    name, equals, choice = text.partition("=")
+    if not equals:
+        raise ParameterError(
+            f"--select {text} has no '='. Write it as in --select time=1990..2020."
+        )
+    labels = [label.strip() for label in choice.split(",")]
+    return name.strip(), {"labels": labels} if len(labels) > 1 else labels[0]

@@ -1,0 +1,70 @@
+"""Start or join the Dask cluster that a job asks for, and leave no trace afterwards."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster
+
+from pca_dist.data.resources import on_threads, wait_for_workers
+from pca_dist.errors import ClusterError
+
+_LOOPBACK = "127.0.0.1:0"
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connected(
+    cluster: str, workers: int | None = None, threads: int | None = None, memory: int | None = None
+) -> Iterator[None]:
+    """`cluster` is "threads", "local" (sized by the other arguments) or a scheduler's address."""
+    with ExitStack() as stack:
+        if cluster == "threads":
+            stack.enter_context(on_threads())
+        else:
+            local = cluster == "local"
+            target = (
+                stack.enter_context(_local_cluster(workers, threads, memory)) if local else cluster
+            )
+            try:
+                client = stack.enter_context(Client(target, timeout=_CONNECT_SECONDS))  # type: ignore[no-untyped-call]
+            except (OSError, TypeError, ValueError) as error:
+                raise ClusterError(
+                    f"Could not reach a Dask scheduler at {cluster}: {error}. Check the address "
+                    "and that `dask scheduler` is running, or use the cluster 'local' or 'threads'."
+                ) from error
+            wait_for_workers(client)
+        yield
+
+
+@contextmanager
+def _local_cluster(
+    workers: int | None, threads: int | None, memory: int | None
+) -> Iterator[LocalCluster]:
+    # The kernels release the GIL, so few processes with many threads move the least data.
+    workers = workers or max(1, CPU_COUNT // (threads or 8))
+    environment = dict(os.environ)
+    # Dask's own malloc setting makes every large temporary a fresh, slow allocation.
+    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+    try:
+        with (
+            dask.config.set(settings),
+            LocalCluster(  # type: ignore[no-untyped-call]
+                n_workers=workers,
+                threads_per_worker=threads or max(1, CPU_COUNT // workers),
+                memory_limit=memory or "auto",
+                host="127.0.0.1",
+                dashboard_address=_LOOPBACK,
+                worker_dashboard_address=_LOOPBACK,
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+        ):
+            yield cluster
+    finally:
+        # Starting a worker sets its thread counts in this process's environment.
+        for name in set(os.environ) - set(environment):
+            del os.environ[name]
+        os.environ.update(environment)

@@ -1,0 +1,182 @@
+"""A config: one job, from YAML, from the command line or from Prefect's form."""
+
+import functools
+import operator
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+import pydantic
+import yaml
+from pydantic import BeforeValidator, Field
+
+from pca_dist.data.locations import normalise, storage_errors
+from pca_dist.errors import ParameterError
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.base import Estimator
+from pca_dist.estimators.methods import METHODS
+
+MAX_CONFIG_BYTES = 2**20
+_NULLS = ("", "~", "null", "none")
+_PATHS = ("source", "output", "model")
+
+
+class _Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+
+class LocalWorkers(_Strict):
+    """A LocalCluster of a chosen size."""
+
+    workers: Annotated[int | None, Field(ge=1, le=1024, description="How many processes.")] = None
+    threads: Annotated[int | None, Field(ge=1, le=1024, description="Threads in each.")] = None
+    memory: Annotated[p.Size, Field(description="The memory limit of each.")] = None
+
+
+def _cluster(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return p.validated(LocalWorkers, value, section="cluster")
+    if not isinstance(value, str):
+        return value
+    if (name := value.strip().lower()) in ("threads", "local"):
+        return name
+    if not value.strip().rpartition(":")[2].rstrip("/").isdigit():
+        raise ValueError("give threads, local, or a scheduler's address such as tcp://host:8786")
+    return normalise(value.strip()) if "://" in value else value.strip()
+
+
+def _method_model(estimator: type[Estimator]) -> type[pydantic.BaseModel]:
+    name: Any = (Literal[estimator.method], estimator.method)
+    return pydantic.create_model(
+        estimator.__name__, __base__=p.parameter_model(estimator), name=name
+    )
+
+
+_METHOD_MODELS = {name: _method_model(estimator) for name, estimator in METHODS.items()}
+
+
+def _method(value: Any) -> Any:
+    value = {"name": value} if isinstance(value, str) else {} if value is None else value
+    if not isinstance(value, Mapping):
+        return value
+    name = str(value.get("name", "pca")).strip().lower()
+    if name not in METHODS:
+        raise ParameterError(
+            f"method.name={name!r} is not known. Use one of: {', '.join(METHODS)}."
+        )
+    return p.validated(_METHOD_MODELS[name], {**value, "name": name}, "method", Config.model_fields)
+
+
+if TYPE_CHECKING:
+    Method = Any
+else:
+    Method = functools.reduce(operator.or_, _METHOD_MODELS.values())
+
+Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise)]
+
+
+class Config(_Strict):
+    """One job."""
+
+    job: Annotated[Literal["fit", "transform"], p.AnyCase, Field(description="What to do.")] = "fit"
+    source: Annotated[Location, Field(description="The data: a path or a URL.")]
+    output: Annotated[Location, Field(description="Where the result goes.")]
+    model: Annotated[Location | None, Field(description="For transform: the result of a fit.")] = (
+        None
+    )
+    method: Annotated[
+        Method, BeforeValidator(_method), Field(description="The estimator and its parameters.")
+    ] = Field(default_factory=_METHOD_MODELS["pca"])
+    sample_weight: Annotated[
+        str | None, Field(description="The variable of the source that weights the samples.")
+    ] = None
+    scores: Annotated[bool, Field(description="Also write scores, t2 and q.")] = True
+    overwrite: Annotated[bool, Field(description="Replace an earlier result.")] = False
+    cluster: Annotated[
+        str | LocalWorkers,
+        BeforeValidator(_cluster),
+        Field(description="threads, local, a scheduler's address, or the size of a LocalCluster."),
+    ] = "local"
+
+    @pydantic.model_validator(mode="after")
+    def _model_goes_with_transform(self) -> Self:
+        if self.job == "transform" and self.model is None:
+            raise ParameterError("The key 'model' is missing: transform needs the result of a fit.")
+        if self.job == "fit" and self.model is not None:
+            raise ParameterError(
+                "The key 'model' is for transform. Remove it, or set job: transform."
+            )
+        return self
+
+    def estimator(self) -> Any:
+        parameters = dict(self.method)
+        return METHODS[parameters.pop("name")](**parameters)
+
+    def changed_parameters(self) -> dict[str, Any]:
+        """Those of `method` that differ from their defaults."""
+        return dict(self.method.model_dump(exclude_defaults=True))
+
+
+def make_config(values: Mapping[str, Any]) -> Config:
+    """Relative paths start at the working directory."""
+    return p.validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
+
+
+def read_config(path: str | os.PathLike[str]) -> Config:
+    """Relative paths start at the config's folder."""
+    file = Path(normalise(path))
+    with storage_errors(f"read the config {file}"), file.open("rb") as stream:
+        text = stream.read(MAX_CONFIG_BYTES + 1)
+    if len(text) > MAX_CONFIG_BYTES:
+        raise ParameterError(
+            f"{file} is over the limit of 1 MiB for a config. Is it the right file?"
+        )
+    try:
+        values = yaml.load(text, _TextLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ParameterError(
+            f"{file} is not a valid config: {' '.join(str(error).split())}"
+        ) from None
+    if not isinstance(values, dict):
+        raise ParameterError(f"{file} must hold keys and values, such as 'source: data.zarr'.")
+    paths = {
+        k: normalise(v.strip(), file.parent)
+        for k, v in values.items()
+        if k in _PATHS and v and isinstance(v, str)
+    }
+    return make_config(values | paths)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value but null as text, for its key's type to read. YAML's own guesses would
+    take 010 for 8 and the variable `no` for false. It builds no objects, so a config runs no code."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+            # A few lines of nested aliases can stand for gigabytes.
+            _refuse(
+                "aliases are not supported; quote a value that starts with *", self.peek_event()
+            )  # type: ignore[no-untyped-call]
+        return super().compose_node(parent, index)
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        if node.tag not in (
+            self.DEFAULT_SCALAR_TAG,
+            self.DEFAULT_SEQUENCE_TAG,
+            self.DEFAULT_MAPPING_TAG,
+        ):
+            _refuse(f"the tag {node.tag} is not supported", node)
+        if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in _NULLS:
+            return None
+        if isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, _ in node.value:
+                if str(key.value) in seen:
+                    _refuse(f"the key {key.value!r} appears twice", key)
+                seen.add(str(key.value))
+        return super().construct_object(node, deep)
+
+
+def _refuse(problem: str, where: Any) -> None:
+    raise yaml.MarkedYAMLError(problem=f"{problem} (line {where.start_mark.line + 1})")

@@ -1,0 +1,1 @@
+"""From a source to a matrix in blocks, and from a matrix back to labels."""

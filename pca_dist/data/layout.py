@@ -1,0 +1,115 @@
+"""Layout: which dimensions are samples and which are features, and the way back to labels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.data.fields import Field, Source
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.linalg.arrays import Array
+from pca_dist.variables import RESERVED_DIMS
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The feature dimensions of one input variable."""
+
+    name: str | None
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Features are numbered variable by variable, each in C order. Saved with the model."""
+
+    variables: tuple[Variable, ...]
+    sample_dims: tuple[str, ...]
+    coords: xr.Dataset | None  # along the features; None if the input was a plain array
+    cut_dims: tuple[str, ...] = ()  # new data may have more labels along these
+
+    @classmethod
+    def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
+        first = source.fields[0]
+        if sample_dims is None:
+            times = [dim for dim in first.dims if dim.lower() == "time"]
+            sample_dims = times or first.dims[:1]
+        variables = tuple(feature_side(field, sample_dims) for field in source.fields)
+        features = {dim for variable in variables for dim in variable.dims}
+        if clash := sorted(RESERVED_DIMS & {*features, *sample_dims}):
+            raise DataError(f"Results use the name {clash[0]!r} themselves. Rename that dimension.")
+        coords = None if source.labels is None else coords_along(source.labels, features, True)
+        return cls(variables, tuple(sample_dims), coords, tuple(d for d in cut if d in features))
+
+    @cached_property
+    def ranges(self) -> tuple[slice, ...]:
+        """The features of each variable."""
+        ends = np.cumsum([0, *(math.prod(variable.shape) for variable in self.variables)]).tolist()
+        return tuple(map(slice, ends, ends[1:]))
+
+    @property
+    def size(self) -> int:
+        return int(self.ranges[-1].stop)
+
+    def unflatten(self, values: Array, dims: Sequence[str]) -> list[xr.DataArray]:
+        """An array of shape (*dims, features) as one labelled array per variable. Stays lazy."""
+        return [
+            xr.DataArray(
+                values[..., features].reshape(*values.shape[:-1], *variable.shape),
+                None
+                if self.coords is None
+                else coords_along(self.coords, variable.dims, True).coords,
+                (*dims, *variable.dims),
+                variable.name,
+            )
+            for variable, features in zip(self.variables, self.ranges, strict=True)
+        ]
+
+    def describe(self, feature: int) -> str:
+        """A feature by its labels, for a message."""
+        variable, features = next(
+            pair for pair in zip(self.variables, self.ranges, strict=True) if feature < pair[1].stop
+        )
+        place = describe_position(feature - features.start, variable.sizes, self.coords)
+        return f"{variable.name}: {place}" if len(self.variables) > 1 else place
+
+
+def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:
+    if absent := [dim for dim in sample_dims if dim not in source.dims]:
+        raise ParameterError(
+            f"{'The data' if source.name is None else repr(source.name)} has no dimension "
+            f"{absent[0]!r} to count samples along. Its dimensions are {', '.join(source.dims)}."
+        )
+    sizes = {dim: size for dim, size in source.sizes.items() if dim not in sample_dims}
+    attrs = {key: str(source.attrs[key]) for key in ("units", "long_name") if key in source.attrs}
+    return Variable(source.name, tuple(sizes), tuple(sizes.values()), attrs)
+
+
+def coords_along(labels: xr.Dataset, dims: Any, scalars: bool) -> xr.Dataset:
+    """The coordinates that lie on these dimensions, loaded."""
+    others = [
+        name
+        for name, variable in labels.variables.items()
+        if name not in labels.coords
+        or not set(variable.dims) <= set(dims)
+        or not (variable.ndim or scalars)
+    ]
+    return labels.drop_vars(others).drop_attrs(deep=False).compute()
+
+
+def describe_position(flat: int, sizes: dict[str, int], coords: xr.Dataset | None) -> str:
+    parts = []
+    for dim, index in zip(sizes, np.unravel_index(flat, tuple(sizes.values())), strict=True):
+        labelled = coords is not None and dim in coords.indexes
+        parts.append(f"{dim} {index}" + (f" ({coords.indexes[dim][index]})" if labelled else ""))  # type: ignore[union-attr]
+    return ", ".join(parts)

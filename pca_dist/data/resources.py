@@ -1,0 +1,102 @@
+"""The threads and the memory that a job may use."""
+
+import time
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from distributed import Client, default_client
+from distributed.system import MEMORY_LIMIT
+
+from pca_dist.data.progress import setting
+from pca_dist.errors import ClusterError
+
+_DEFAULT_SHARE = 0.5
+# Dask starts to spill a worker's data to disk at 60% of its limit.
+_WORKER_SHARE = 0.6
+# Libraries loaded on first use, BLAS buffers and the allocator's slack.
+_PROCESS_RESERVE_BYTES = 64 * 2**20
+
+_whole_process: ContextVar[bool] = ContextVar("whole_process", default=False)
+_threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
+
+
+def limiting_whole_processes() -> AbstractContextManager[None]:
+    """Within this, a memory limit counts all that a process holds, not only what a fit adds."""
+    return setting(_whole_process, True)
+
+
+def on_threads() -> AbstractContextManager[None]:
+    """Within this, work stays in this process even if there is a Client."""
+    return setting(_threads_only, True)
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int  # in each process that reads blocks
+    memory_bytes: int  # what each of those may add
+    own_memory_bytes: int  # what this process may add
+    workers: int = 0  # 0 if blocks are read here
+    client: Any = None
+    held_bytes: int = 0  # the part of the user's limit that was taken before the job began
+
+    @classmethod
+    def detect(cls, memory_limit: int | None, local: bool) -> "Resources":
+        """The current Client, unless the work is to stay `local`; otherwise this machine."""
+        whole = _whole_process.get() and memory_limit is not None
+        held = psutil.Process().memory_info().rss + _PROCESS_RESERVE_BYTES if whole else 0
+        if memory_limit is None:
+            free = MEMORY_LIMIT - psutil.Process().memory_info().rss
+            own = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
+        else:
+            own = memory_limit - held
+        client = None if local or _threads_only.get() else _current_client()
+        if client is None:
+            return cls(dask.config.get("num_workers", None) or CPU_COUNT, own, own, held_bytes=held)
+        workers = wait_for_workers(client)
+        budgets = []
+        for worker in workers:
+            used = worker["metrics"].get("memory", 0) + _PROCESS_RESERVE_BYTES
+            if limit := worker["memory_limit"]:
+                budgets.append(max(_WORKER_SHARE * limit - used, (0.8 * limit - used) / 2))
+            if memory_limit is not None:
+                budgets.append(memory_limit - whole * used)
+                held = max(held, whole * used)
+        threads = max(worker["nthreads"] for worker in workers)
+        memory = int(min(budgets, default=own / len(workers)))
+        return cls(threads, memory, own, len(workers), client, held)
+
+
+def _current_client() -> Client | None:
+    try:
+        client: Client = default_client()
+    except ValueError:
+        return None
+    return None if client.asynchronous else client
+
+
+def worker_timeout_seconds() -> float:
+    return float(dask.utils.parse_timedelta(dask.config.get("pca_dist.worker_timeout", "30s")))
+
+
+def wait_for_workers(client: Client) -> list[dict[str, Any]]:
+    """The cluster's workers. Dask itself would wait for ever when there are none."""
+    timeout = worker_timeout_seconds()
+    deadline, demand = time.monotonic() + timeout, None
+    while client.status != "running" or not (workers := client.scheduler_info(-1).get("workers")):
+        if client.status == "closed" or time.monotonic() > deadline:
+            problem = f"has had no workers for {timeout:g} s" if demand else "is out of reach"
+            raise ClusterError(
+                f"The Dask scheduler {client.scheduler.address if client.scheduler else ''} "
+                f"{problem}. Start workers with `dask worker ADDRESS`, or allow more time with "
+                "DASK_PCA_DIST__WORKER_TIMEOUT=10min."
+            )
+        if client.status == "running":
+            # An adaptive cluster starts workers only when it has something to do.
+            demand = demand or client.submit(int, pure=False)
+        time.sleep(0.1)
+    return list(workers.values())

@@ -1,0 +1,120 @@
+"""Run a Dask graph on threads or on a Client, with progress."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import dask.local
+import distributed
+from dask.task_spec import Task, TaskRef
+from threadpoolctl import ThreadpoolController
+
+from pca_dist.data.resources import Resources, wait_for_workers
+from pca_dist.errors import MemoryLimitError, TransientError
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass
+class Runner:
+    resources: Resources
+    threads: int  # at most the resources' own, and fewer if memory is short
+    device: str = "cpu"
+    reads: float = 0.0  # how many times the store has been read, so far
+
+    def run(
+        self,
+        graph: dict[Any, Any],
+        keys: list[Any],
+        watched: Sequence[Any] = (),
+        advance: Callable[[], None] | None = None,
+    ) -> list[Any]:
+        """Compute `keys`, calling `advance` for each of the `watched` keys.
+
+        On a cluster the results stay there, as futures; `fetch` brings one here.
+        """
+        if self.resources.client is not None:
+            return self._on_cluster(graph, keys, watched if advance else (), advance)
+        wanted = set(watched)
+
+        def finished(key: Any, *_: Any) -> None:
+            if advance and key in wanted:
+                advance()
+
+        busy = min(self.threads, len(watched) or self.threads)
+        hooks = [(None, None, None, finished, None)]
+        # A pool of our own, because leaving it waits for tasks in flight when another has failed.
+        with (
+            _blas_threads(self.resources.threads // busy),
+            ThreadPoolExecutor(self.threads) as pool,
+        ):
+            results = dask.local.get_async(pool.submit, self.threads, graph, keys, callbacks=hooks)
+        return list(results)
+
+    def fetch(self, result: Any) -> Any:
+        return result.result() if isinstance(result, distributed.Future) else result
+
+    def _on_cluster(
+        self,
+        graph: dict[Any, Any],
+        keys: list[Any],
+        watched: Sequence[Any],
+        advance: Callable[[], None] | None,
+    ) -> list[Any]:
+        client = self.resources.client
+        # Holding a future of each block would keep it in memory. These hold nothing.
+        ticks = [(f"done-{key[0]}", *key[1:]) for key in watched]
+        graph = graph | {
+            t: Task(t, _nothing, TaskRef(k)) for t, k in zip(ticks, watched, strict=True)
+        }
+        with warnings.catch_warnings():
+            # Shared arrays travel in the graph on purpose: scattered data dies with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            results, pending = client.get(graph, [keys, ticks], sync=False)
+        waiting = list(results)
+        while waiting:
+            try:
+                distributed.wait(waiting, timeout=_POLL_SECONDS)
+            except TimeoutError:
+                wait_for_workers(client)
+            except distributed.client.FuturesCancelledError as error:
+                raise TransientError(f"The Dask scheduler dropped the job: {error}") from error
+            for future in waiting:
+                if future.status == "error":
+                    _raise(future.exception())
+            waiting = [future for future in waiting if future.status != "finished"]
+            unfinished = [tick for tick in pending if waiting and not tick.done()]
+            for _ in range(len(pending) - len(unfinished)):
+                advance()  # type: ignore[misc]
+            pending = unfinished
+        return list(results)
+
+
+def _nothing(_: Any) -> None:
+    return None
+
+
+def _raise(error: BaseException) -> None:
+    if isinstance(error, distributed.KilledWorker):
+        raise MemoryLimitError(
+            "One block killed several Dask workers in a row, most likely for lack of memory. "
+            "Lower memory_limit, or give the workers more."
+        ) from error
+    raise error
+
+
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Dask's threads times BLAS's threads would oversubscribe the cores. Never raises the count."""
+    blas = _controller().select(user_api="blas")
+    current = min((library.num_threads for library in blas.lib_controllers), default=1)
+    limits: AbstractContextManager[Any] = blas.limit(limits=max(1, min(count, current)))
+    return limits

@@ -1,0 +1,46 @@
+"""Which variables of a dataset are analysed."""
+
+from collections.abc import Sequence
+
+import xarray as xr
+
+from pca_dist.errors import ParameterError
+
+_REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures")
+
+
+def data_variables(dataset: xr.Dataset) -> list[str]:
+    """The numeric variables that are neither bounds, grid mappings nor cell measures."""
+    helpers = {
+        word.rstrip(":")
+        for variable in dataset.variables.values()
+        for key in _REFERENCES
+        for word in str(variable.attrs.get(key) or variable.encoding.get(key, "")).split()
+    }
+    return [
+        name
+        for name, variable in ((str(name), value) for name, value in dataset.data_vars.items())
+        if variable.ndim
+        and variable.dtype.kind in "biufc"
+        and name not in helpers
+        and not name.endswith(("_bnds", "_bounds"))
+        and not name.startswith("bounds_")
+    ]
+
+
+def choose(
+    asked: Sequence[str] | None, candidates: Sequence[str], present: Sequence[str]
+) -> list[str]:
+    """The variables asked for, or else the only candidate."""
+    listing = ", ".join(candidates or present) or "none"
+    if asked is None:
+        if len(candidates) == 1:
+            return list(candidates)
+        problem = "several variables" if candidates else "no numeric variable"
+        raise ParameterError(
+            f"The source has {problem} (it holds: {listing}). Choose with variables= or --variable."
+        )
+    for name in asked:
+        if name not in present:
+            raise ParameterError(f"The source has no variable {name!r}. It holds: {listing}.")
+    return list(dict.fromkeys(asked))

@@ -1,0 +1,154 @@
+"""Recognise what lies at a path or URL, and open it."""
+
+import glob
+import os
+import posixpath
+import warnings
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from zarr.storage import ZipStore
+
+from pca_dist.data.fields import Field, Region, Source, regular_edges
+from pca_dist.data.locations import filesystem, is_remote, retrying, zarr_store
+from pca_dist.data.sources import anndata, objects, zarr_stores
+from pca_dist.errors import NotFoundError, StoreError, require
+from pca_dist.linalg.arrays import Array, slabs
+
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_NETCDF_SIGNATURES = (b"CDF", b"\x89HDF")
+_FORMATS = "Zarr stores (also zipped), NetCDF files or a glob of them, .npy and .h5ad files"
+_MAPPED_BYTES = 2**24
+
+
+def open_location(location: str, variables: Sequence[str] | None) -> Source:
+    source = retrying(f"open {location}", lambda: _open(location, variables), is_remote(location))
+    return replace(source, location=location, lazy=True, xarray_out=True)
+
+
+def _open(location: str, variables: Sequence[str] | None) -> Source:
+    if is_remote(location):
+        if location.endswith((".nc", ".nc4", ".npy", ".h5ad", ".zip")):
+            raise StoreError(f"Only Zarr stores are read from a URL. Download {location} first.")
+        return _open_zarr(location, variables)
+    if os.path.isdir(location):
+        return _open_zarr(location, variables)
+    if os.path.isfile(location):
+        return _open_file(location, variables)
+    archive, suffix, inner = location.partition(".zip/")
+    if suffix and os.path.isfile(f"{archive}.zip"):
+        return _open_zip(f"{archive}.zip", inner, variables)
+    if matches := sorted(glob.glob(location, recursive=True)):
+        return _open_netcdf(matches, variables)
+    raise NotFoundError(f"The source {location} does not exist. Check the path.")
+
+
+def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
+    """An array is opened from its group, if it has one, since the group holds its coordinates."""
+    parent, name = posixpath.split(location)
+    system, path = filesystem(parent)
+    if any(system.isfile(f"{path}/{marker}") for marker in _ZARR_MARKERS[:2] if path.strip("/")):
+        return zarr_stores.open_store(zarr_store(parent), name, variables, location)
+    return zarr_stores.open_store(zarr_store(location), "", variables, location)
+
+
+def _open_file(path: str, variables: Sequence[str] | None) -> Source:
+    with open(path, "rb") as file:
+        signature = file.read(8)
+    if signature.startswith(b"\x93NUMPY"):
+        return Source((_npy_field(path),))
+    if signature.startswith(b"PK"):
+        return _open_zip(path, "", variables)
+    if path.lower().endswith(".h5ad"):
+        return _open_h5ad(path, variables)
+    if signature.startswith(_NETCDF_SIGNATURES):
+        return _open_netcdf([path], variables)
+    raise StoreError(f"The format of {path} is not known. Sources are {_FORMATS}.")
+
+
+def _open_zip(path: str, inner: str, variables: Sequence[str] | None) -> Source:
+    if not inner:
+        # Zipping a folder puts the store one level down.
+        with zipfile.ZipFile(path) as archive:
+            markers = [n for n in archive.namelist() if posixpath.basename(n) in _ZARR_MARKERS]
+        inner = posixpath.dirname(min(markers, key=lambda name: name.count("/"), default=""))
+    return zarr_stores.open_store(ZipStore(path, mode="r"), inner, variables, path)
+
+
+def _open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
+    require("netCDF4", "netcdf", "Reading NetCDF")
+    options: dict[str, Any] = {"engine": "netcdf4", "decode_timedelta": False}
+    with warnings.catch_warnings(), dask.config.set({"array.chunk-size": "32MiB"}):
+        warnings.simplefilter("ignore", xr.SerializationWarning)
+        if len(paths) == 1:
+            dataset = xr.open_dataset(paths[0], cache=False, **options)
+        else:
+            # An outer join would pad files on different grids with NaN, and pass it off as land.
+            dataset = xr.open_mfdataset(
+                paths,
+                chunks="auto",
+                join="exact",
+                data_vars="minimal",
+                coords="minimal",
+                compat="no_conflicts",
+                **options,
+            )
+    return objects.from_xarray(dataset, variables, paths[0])
+
+
+@dataclass(frozen=True)
+class _NpyReader:
+    path: str
+
+    def __getitem__(self, region: Region) -> Array:
+        """Maps a few megabytes at a time, since mapped pages count as the process's memory."""
+        mapped = np.load(self.path, mmap_mode="r")
+        out = np.empty_like(mapped[region], subok=False)
+        axis = int(np.argmax(mapped.strides))
+        for part in slabs(out.shape[axis], max(1, _MAPPED_BYTES // mapped.strides[axis])):
+            index = (slice(None),) * axis + (part,)
+            out[index] = np.load(self.path, mmap_mode="r")[region][index]
+        return out
+
+
+def _npy_field(path: str) -> Field:
+    mapped = np.load(path, mmap_mode="r")
+    dims = objects.plain_dims(mapped.shape)
+    return Field(None, dims, mapped.shape, mapped.dtype, (None,) * mapped.ndim, _NpyReader(path))
+
+
+@dataclass(frozen=True)
+class _Hdf5Reader:
+    """Opens the file for each read, because a handle cannot travel to a worker."""
+
+    path: str
+    key: str
+
+    def __getitem__(self, region: Region) -> Array:
+        with _hdf5_file(self.path) as file:
+            return file[self.key][region]
+
+
+def _hdf5_file(path: str) -> Any:
+    return require("h5py", "h5ad", "Reading .h5ad files").File(path, "r")
+
+
+def _open_h5ad(path: str, variables: Sequence[str] | None) -> Source:
+    def reader(node: Any) -> _Hdf5Reader:
+        return _Hdf5Reader(path, node.name)
+
+    def dense_field(node: Any, name: str) -> Field:
+        edges = tuple(map(regular_edges, node.shape, node.chunks)) if node.chunks else (None, None)
+        return Field(
+            name, objects.plain_dims(node.shape), node.shape, node.dtype, edges, reader(node)
+        )
+
+    with _hdf5_file(path) as file:
+        if not anndata.is_anndata(file):
+            raise StoreError(f"{path} is not AnnData of version 0.8 or later. Write it again.")
+        return anndata.open_anndata(file, variables, dense_field, reader)

@@ -1,0 +1,62 @@
+"""A gridded store with planted patterns, and the job that finds them."""
+
+from pathlib import Path
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pca_dist.config import Config, make_config
+from pca_dist.data.locations import storage_errors
+from pca_dist.errors import OutputExistsError
+
+PLANTED_VARIANCES = (900.0, 400.0, 100.0)
+_TITLE = "pca-dist demo: three planted patterns, noise and an island"
+
+
+def planted_field(days: int = 3650) -> xr.Dataset:
+    """Lazy. Its leading variances are `PLANTED_VARIANCES`, plus a little from the noise."""
+    latitude = xr.DataArray(np.linspace(-59, 59, 60), dims="lat", attrs={"units": "degrees_north"})
+    longitude = xr.DataArray(
+        np.linspace(1.5, 358.5, 120), dims="lon", attrs={"units": "degrees_east"}
+    )
+    y, x = np.meshgrid(np.deg2rad(latitude), np.deg2rad(longitude), indexing="ij")
+    sea = (np.hypot(2 * (y - 0.4), x - 1.2) > 0.5).ravel()
+    shapes = np.stack(
+        [
+            np.exp(-8 * y**2 - (x - 4) ** 2),
+            np.sin(3 * y) * np.cos(x),
+            np.cos(1.5 * y) * np.sin(3 * x),
+        ]
+    ).reshape(3, -1)
+    patterns = np.full(shapes.shape, np.nan)
+    patterns[:, sea] = np.linalg.qr(shapes[:, sea].T)[0].T
+
+    waves = np.sin(2 * np.pi * np.arange(days)[:, None] / [1400, 365, 50])
+    waves += 0.3 * np.random.default_rng(0).standard_normal(waves.shape)
+    series = np.linalg.qr(waves - waves.mean(axis=0))[0] * np.sqrt(
+        (days - 1) * np.array(PLANTED_VARIANCES)
+    )
+    noise = da.random.default_rng(1).normal(0, 0.1, (days, sea.size), chunks=(365, -1))
+    values = 288 + 12 * np.cos(2 * y.ravel()) + da.from_array(series, (365, -1)) @ patterns + noise
+    field = values.reshape(days, *y.shape).astype(np.float32)
+    return xr.Dataset(
+        {"temperature": (("time", "lat", "lon"), field, {"units": "K"})},
+        {"time": pd.date_range("2010-01-01", periods=days), "lat": latitude, "lon": longitude},
+        {"title": _TITLE},
+    )
+
+
+def prepare_demo(folder: Path) -> Config:
+    """Write the store, replacing only one that an earlier demo wrote."""
+    store = folder / "field.zarr"
+    with storage_errors(f"write {store}"):
+        root = store / "zarr.json"
+        if store.exists() and not (root.is_file() and _TITLE.encode() in root.read_bytes()):
+            raise OutputExistsError(
+                f"{store} is not from the demo. Run the demo in another folder."
+            )
+        planted_field().to_zarr(store, mode="w", consolidated=False, zarr_format=3)
+    paths = {"source": str(store), "output": str(folder / "field-pca.zarr")}
+    return make_config(paths | {"method": {"n_components": 5}, "overwrite": True})

@@ -1,0 +1,91 @@
+"""From what a user passes to a Table: for a first fit, or matched to a fitted model."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.data import seasons
+from pca_dist.data.alignment import align
+from pca_dist.data.fields import Source
+from pca_dist.data.layout import Layout
+from pca_dist.data.selection import select
+from pca_dist.data.sources import open_source
+from pca_dist.data.table import Table
+from pca_dist.data.unwritten import describe_ranges
+from pca_dist.data.weights import sample_weights
+from pca_dist.errors import DataError, ParameterError, PCADistWarning
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.scaling import group_codes
+
+
+def open_for_fit(data: Any, settings: Any) -> tuple[Table, Layout]:
+    source, cut = select(open_source(data, settings.variables), settings.select or {})
+    layout = Layout.of(source, settings.sample_dims, cut)
+    return _table(source, layout.sample_dims, settings.unwritten), layout
+
+
+def open_for_model(
+    data: Any, layout: Layout, settings: Any, owner: str, variables: Any = None, choices: Any = None
+) -> Table:
+    """New data, with its columns matched to the model's features."""
+    names = [variable.name for variable in layout.variables]
+    own = settings.variables if None in names else list(map(str, names))
+    source, _ = select(open_source(data, variables or own), choices or {})
+    source, sample_dims, order = align(layout, source, owner)
+    return _table(source, sample_dims, settings.unwritten, order)
+
+
+def _table(
+    source: Source, sample_dims: tuple[str, ...], unwritten: str, order: Array = None
+) -> Table:
+    table = Table.of(source, sample_dims, unwritten, order)
+    if len(table.unwritten.skipped):
+        warnings.warn(
+            f"Samples {describe_ranges(table.unwritten.skipped)} (counted from 0) lie in chunks "
+            "that the store does not hold, and are skipped.",
+            PCADistWarning,
+            stacklevel=5,
+        )
+    return table
+
+
+def with_groups(table: Table, settings: Any, sample_weight: Any) -> Table:
+    """With the season and the weight of each sample, as a fit needs them."""
+    sizes = table.sample_sizes
+    if sample_weight is not None:
+        table = table.with_per_sample(
+            weight=sample_weights(sample_weight, sizes, table.source.labels)
+        )
+    if settings.anomalies is None:
+        if settings.base_period is not None:
+            raise ParameterError("base_period applies only to anomalies. Set anomalies too.")
+        return table
+    season = seasons.seasons(settings.anomalies, sizes, table.sample_coords)
+    in_base = np.ones(len(season), bool)
+    if settings.base_period is not None:
+        in_base = seasons.in_period(settings.base_period, sizes, table.sample_coords)
+    return table.with_per_sample(group=group_codes(season, in_base))
+
+
+def with_seasons(table: Table, anomalies: str | None, cycle: Array | None) -> Table:
+    """With the season of each sample, as applying a model needs it."""
+    if anomalies is None or cycle is None:
+        return table
+    season = seasons.seasons(anomalies, table.sample_sizes, table.sample_coords)
+    known = ~np.isnan(cycle).all(axis=1)
+    if len(known) == 366 and not known[365]:
+        season = season.clip(max=365)  # the fit saw no leap year
+    if not known[season - 1].all():
+        raise DataError(
+            f"The model has no seasonal mean for {anomalies} {season[~known[season - 1]][0]}, "
+            "because no such sample was fitted. Leave those dates out, or fit on whole years."
+        )
+    return table.with_per_sample(season=season)
+
+
+def labelled(values: Any, table: Table, dims: tuple[str, ...]) -> xr.DataArray:
+    """An array of shape (*samples, *dims) on the table's own sample coordinates."""
+    coords = None if table.sample_coords is None else table.sample_coords.coords
+    return xr.DataArray(values, coords, (*table.sample_dims, *dims))

@@ -1,0 +1,15 @@
+"""Prefect flows. Their tasks are the stages of a job; each submits whole Dask graphs."""
+
+import os
+
+# Prefect reads these when it is imported, and its embedded server inherits them.
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+os.environ.setdefault("PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY", "false")
+os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
+# A first start builds a database, which can take longer than Prefect's default of 20 s.
+os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
+
+from pca_dist.flows.definitions import FLOWS, fit, run_flow, transform
+
+__all__ = ["FLOWS", "fit", "run_flow", "transform"]

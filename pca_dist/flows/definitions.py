@@ -1,0 +1,73 @@
+"""One flow for each kind of job."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from prefect import flow, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.context import refresh_global_settings_context
+
+from pca_dist.config import Config
+from pca_dist.data.locations import is_transient
+from pca_dist.errors import ParameterError
+from pca_dist.flows.artifacts import as_markdown
+from pca_dist.flows.server import check_server
+from pca_dist.jobs import run_job
+from pca_dist.jobs.summary import Summary
+
+T = TypeVar("T")
+
+RETRY_DELAYS_SECONDS = [2.0, 10.0, 30.0]
+
+# In case the caller imported Prefect before this package set its defaults.
+refresh_global_settings_context()
+
+
+@flow(name="pca-dist-fit", persist_result=False)
+def fit(config: Config) -> Summary:
+    """Fit a model to a source, score its samples, and publish both."""
+    return _run("fit", config)
+
+
+@flow(name="pca-dist-transform", persist_result=False)
+def transform(config: Config) -> Summary:
+    """Score a source with a saved model, and publish the scores."""
+    return _run("transform", config)
+
+
+FLOWS = {"fit": fit, "transform": transform}
+
+
+def run_flow(config: Config) -> Summary:
+    """Run a config's flow, on the server in PREFECT_API_URL or else on an embedded one."""
+    check_server()
+    return FLOWS[config.job](config)
+
+
+def _run(job: str, config: Config) -> Summary:
+    if config.job != job:
+        raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
+    summary = run_job(config, _as_task)
+    create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
+    return summary
+
+
+def _as_task(name: str, step: Callable[[], T]) -> T:
+    # A closure gives Prefect no inputs to hash, copy or store.
+    def stage() -> T:
+        return step()
+
+    return task(
+        stage,
+        name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(RETRY_DELAYS_SECONDS),
+        retry_delay_seconds=list(RETRY_DELAYS_SECONDS),
+        retry_condition_fn=_failed_transiently,
+    )()
+
+
+def _failed_transiently(task: Any, task_run: Any, state: Any) -> bool:
+    return isinstance(state.data, BaseException) and is_transient(state.data)

@@ -1,0 +1,37 @@
+"""What every job does around its own work."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from pca_dist.cluster import connected
+from pca_dist.config import Config
+from pca_dist.data.resources import limiting_whole_processes
+from pca_dist.store.publishing import Destination
+from pca_dist.store.results import seal
+
+T = TypeVar("T")
+
+
+class Stage(Protocol):
+    """Runs one named step of a job. A flow makes it a task, so a step must be safe to repeat."""
+
+    def __call__(self, name: str, step: Callable[[], T]) -> T: ...
+
+
+def directly(name: str, step: Callable[[], T]) -> T:
+    return step()
+
+
+@contextmanager
+def resources(config: Config) -> Iterator[None]:
+    """The job's cluster, with its memory limit counting whole processes."""
+    size: dict[str, Any] = {} if isinstance(config.cluster, str) else dict(config.cluster)
+    cluster = config.cluster if isinstance(config.cluster, str) else "local"
+    with connected(cluster, **size), limiting_whole_processes():
+        yield
+
+
+def publish(draft: str, destination: Destination) -> None:
+    seal(draft)
+    destination.publish(draft)

@@ -1,0 +1,46 @@
+"""Score new samples with a saved model, and publish the scores."""
+
+from typing import Any
+
+from pca_dist.config import Config
+from pca_dist.errors import ParameterError
+from pca_dist.estimators.methods import load
+from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.jobs.summary import Summary
+from pca_dist.store.publishing import Destination
+from pca_dist.store.results import write_draft
+
+# The rest of the parameters belong to the model.
+_ABOUT_NEW_DATA = ("variables", "select", "unwritten", "memory_limit", "device")
+
+
+def run(config: Config, stage: Stage) -> Summary:
+    destination = Destination.checked(
+        config.output, config.overwrite, [config.source, config.model]
+    )
+    with resources(config):
+        estimator, table = stage("plan", lambda: opened(config))
+        scores = estimator.score_dataset(table).assign_attrs(
+            model=config.model, source=config.source
+        )
+        with destination.draft() as draft:
+            stage("score", lambda: write_draft(draft, scores, estimator.runner(table), {}))
+            stage("publish", lambda: publish(draft, destination))
+    facts = {"source": config.source, "model": str(config.model), "result": destination.location}
+    return Summary(
+        f"Scores of {table.shape[0]:,} samples on {estimator.n_components_} components", facts
+    )
+
+
+def opened(config: Config) -> tuple[Any, Any]:
+    """The saved estimator, and the source as a table that matches it."""
+    given = config.changed_parameters()
+    if fixed := [name for name in given if name not in _ABOUT_NEW_DATA]:
+        raise ParameterError(
+            f"method.{fixed[0]} is set by the model. For {config.job}, method takes only: "
+            f"{', '.join(_ABOUT_NEW_DATA)}."
+        )
+    assert config.model is not None
+    estimator = load(config.model)
+    variables, select = given.pop("variables", None), given.pop("select", None)
+    return estimator, estimator.set_params(**given).match(config.source, variables, select)

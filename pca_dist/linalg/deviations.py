@@ -1,0 +1,101 @@
+"""A block less its mean: a plain array when dense, and held implicitly when sparse."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array, like, namespace, slabs, to_host
+
+
+@dataclass(frozen=True)
+class SparseDeviations:
+    """The matrix `sparse - left @ right`, never formed. Only a slab of rows is ever dense."""
+
+    sparse: Any
+    left: Array  # (rows, groups)
+    right: Array  # (groups, columns)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), self.right.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.sparse.dtype
+
+    @property
+    def T(self) -> "SparseDeviations":
+        return SparseDeviations(self.sparse.T.tocsr(), self.right.T, self.left.T)
+
+    def __len__(self) -> int:
+        return len(self.left)
+
+    def __getitem__(self, rows: slice) -> Array:
+        dense = self.sparse[rows].toarray()
+        dense -= np.dot(self.left[rows], self.right)
+        return dense
+
+
+Deviations: TypeAlias = Any  # an Array or SparseDeviations
+
+_SLAB_VALUES = 2**18
+
+
+def project(deviations: Deviations, vectors: Array) -> Array:
+    """`deviations @ vectors.T`, for vectors of shape (count, columns)."""
+    vectors = like(vectors, deviations).T
+    if isinstance(deviations, SparseDeviations):
+        return deviations.sparse @ vectors - deviations.left @ (deviations.right @ vectors)
+    return deviations @ vectors
+
+
+def combine(coefficients: Array, deviations: Deviations) -> Array:
+    """`coefficients @ deviations`, for coefficients of shape (count, rows)."""
+    coefficients = like(coefficients, deviations)
+    if isinstance(deviations, SparseDeviations):
+        return (
+            coefficients @ deviations.sparse - (coefficients @ deviations.left) @ deviations.right
+        )
+    return coefficients @ deviations
+
+
+def column_squares(deviations: Deviations) -> Array:
+    """The sum of squares of each column, accumulated in float64, on the host."""
+    if isinstance(deviations, SparseDeviations):
+        return _sparse_squares(deviations)
+    if namespace(deviations) is np:
+        return np.einsum("ij,ij->j", deviations, deviations, dtype=np.float64)
+    return to_host(np.square(deviations, dtype=np.float64).sum(axis=0))
+
+
+def _sparse_squares(deviations: SparseDeviations) -> Array:
+    sparse, width = deviations.sparse, deviations.shape[1]
+    left, right = deviations.left.astype(np.float64), deviations.right.astype(np.float64)
+    stored, covered, entries = np.zeros(width), np.zeros(width), np.zeros(width)
+    step = max(1, max(_SLAB_VALUES, width) * len(left) // max(1, sparse.nnz * len(right)))
+    for rows in slabs(len(left), step):
+        part = sparse[rows]
+        columns = part.indices.astype(np.intp)
+        row_factors = np.repeat(left[rows], np.diff(part.indptr), axis=0)
+        subtracted = np.einsum("ig,gi->i", row_factors, right[:, columns])
+        stored += np.bincount(columns, (part.data - subtracted) ** 2, width)
+        covered += np.bincount(columns, subtracted**2, width)
+        entries += np.bincount(columns, minlength=width)
+    at_zeros = np.einsum("gj,gj->j", (left.T @ left) @ right, right) - covered
+    # In a full column that difference is pure rounding, of the size of the squared mean.
+    return stored + np.where(entries < np.count_nonzero(left.any(axis=1)), at_zeros.clip(0), 0)
+
+
+def shift_and_scale(deviations: Deviations, members: Array, offsets: Array, factor: Array) -> Any:
+    """`(deviations + members @ offsets) * factor`. Dense deviations are overwritten."""
+    if isinstance(deviations, SparseDeviations):
+        sparse = deviations.sparse.copy()
+        sparse.data *= like(factor, sparse)[sparse.indices]
+        right = (deviations.right - offsets) * factor
+        return SparseDeviations(sparse, deviations.left, like(right, sparse))
+    if offsets.any():
+        deviations += like(members, deviations) @ like(offsets, deviations)
+    if (factor != 1).any():
+        deviations *= like(factor, deviations)
+    return deviations

@@ -1,0 +1,114 @@
+"""Block Krylov iteration (Musco and Musco, 2015) with thick restarts, stopped by residuals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pca_dist.linalg import eigen
+from pca_dist.linalg.arrays import Array, like, namespace, quotient, slabs, to_host
+from pca_dist.linalg.orthogonal import complete_basis, extend_basis
+
+_NEIGHBOURS = 16
+
+
+@dataclass(frozen=True)
+class Ritz:
+    """The best approximations in the basis so far."""
+
+    values: Array  # (basis size,) descending
+    coefficients: Array  # (basis size, basis size), a row for each value
+    residuals: Array  # ‖Cv − λv‖ / λ
+    convergence: Array  # the relative error that more iterations would remove
+    rounding: Array  # the relative error that they would not
+    residual_floor: Array  # the part of the residual that is rounding
+
+
+class Krylov:
+    """An orthonormal basis that grows by one block with each product by a symmetric matrix C."""
+
+    def __init__(self, start: Array, capacity: int, rng: np.random.Generator) -> None:
+        """`start` is (block, size). The basis holds `capacity` rows, three blocks at least."""
+        self._block, size = start.shape
+        capacity = min(max(capacity, 3 * self._block), size)
+        self._rng = rng
+        self._basis = namespace(start).empty((capacity, size))
+        self._projected = np.zeros((capacity, capacity))  # C basis[i] = Σ projected[i, j] basis[j]
+        self._basis[: self._block] = extend_basis(self._basis[:0], start, rng)
+        # Rows before `done` have been multiplied; those from there to `filled` are next.
+        self._done, self._filled = 0, self._block
+
+    def step(self, multiply: Callable[[Array], Array]) -> Ritz:
+        """Multiply the newest block by C: one pass over the data."""
+        newest, basis = slice(self._done, self._filled), self._basis[: self._filled]
+        size = basis.shape[1]
+        remainder = multiply(basis[newest])
+        overlap = remainder @ basis.T
+        remainder -= overlap @ basis
+        self._projected[newest, : self._filled] = to_host(overlap)
+        self._done = self._filled
+
+        room = size - self._done
+        if room >= len(remainder):
+            fresh = extend_basis(basis, remainder.copy(), self._rng)
+        else:
+            fresh = complete_basis(basis, room) if room else remainder[:0]
+        coupling = np.zeros((self._done, len(fresh)))
+        coupling[newest] = to_host(remainder @ fresh.T)
+        del remainder
+
+        ritz = self._ritz(coupling)
+        if self._done + len(fresh) > len(self._basis):
+            ritz, coupling = self._restart(ritz, coupling)
+        self._filled = self._done + len(fresh)
+        self._basis[self._done : self._filled] = fresh
+        self._projected[: self._done, self._done : self._filled] = coupling
+        return ritz
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether the basis spans the whole space, so that nothing is left to converge."""
+        return self._done == self._filled
+
+    def vectors(self, ritz: Ritz, count: int) -> Array:
+        return like(ritz.coefficients[:count], self._basis) @ self._basis[: self._done]
+
+    def _ritz(self, coupling: Array) -> Ritz:
+        projected = self._projected[: self._done, : self._done]
+        pairs = eigen.of_symmetric((projected + projected.T) / 2, self._done)
+        values, residuals = pairs.values, np.linalg.norm(pairs.vectors @ coupling, axis=1)
+        # The error is second order in the residual, given a gap to what the block cannot resolve.
+        # The basis overstates that gap until the whole block has converged, hence the margin.
+        gaps = (values - values[self._block - 1]).clip(0) / 3
+        absolute = np.minimum(residuals, quotient(residuals**2, gaps, np.inf))
+        # C is symmetric, so any asymmetry is a direct measurement of the products' rounding.
+        noise = np.square(pairs.vectors @ (projected - projected.T) @ pairs.vectors.T)
+        # Noise towards the much stronger directions bends a vector, but hardly moves its value.
+        order = np.arange(self._done)
+        nearby = (order > np.minimum(order, self._done - _NEIGHBOURS)[:, None] - 1) & (
+            order <= order[:, None] + _NEIGHBOURS
+        )
+        rounding = 4 * np.sqrt(noise.mean(axis=1, where=nearby))
+        return Ritz(
+            values,
+            pairs.vectors,
+            quotient(residuals + np.sqrt(noise.sum(axis=1)), values, np.inf),
+            quotient(absolute, values, np.inf),
+            pairs.errors + quotient(rounding, values, np.inf),
+            quotient(np.sqrt(noise.sum(axis=1)), values, np.inf),
+        )
+
+    def _restart(self, ritz: Ritz, coupling: Array) -> tuple[Ritz, Array]:
+        """Shrink the basis to its best vectors, in place."""
+        keep = max(self._block, (len(self._basis) - self._block) // 2)
+        best = ritz.coefficients[:keep]
+        for columns in slabs(self._basis.shape[1], 8192):
+            self._basis[:keep, columns] = (
+                like(best, self._basis) @ self._basis[: self._done, columns]
+            )
+        projected = best @ self._projected[: self._done, : self._done] @ best.T
+        self._projected[:] = 0
+        self._projected[:keep, :keep] = projected
+        self._done = keep
+        kept = Ritz(*(values[:keep] for values in vars(ritz).values()))
+        return replace(kept, coefficients=np.eye(keep)), best @ coupling

@@ -1,0 +1,112 @@
+"""Counts and means by group, merged as in Chan, Golub and LeVeque (1979).
+
+Samples fall into groups (the seasons of an anomaly analysis, or just one). A block is centred on
+its own group means, so no large mean is ever squared. Merging two blocks then yields a few extra
+rows whose scatter is exactly what that local centring left out.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from pca_dist.linalg.arrays import Array, is_scratch, like, namespace, to_host
+from pca_dist.linalg.deviations import Deviations, SparseDeviations
+
+
+@dataclass(frozen=True)
+class Moments:
+    """All float64 and on the host. Means are relative to `origin`, a row of the data, so that
+    their differences keep every digit when the mean dwarfs the spread."""
+
+    groups: Array  # (groups,) sorted codes
+    weights: Array  # (groups,) the number of samples, or their total weight
+    origin: Array  # (features,)
+    means: Array  # (groups, features)
+
+    def merge(self, other: "Moments") -> tuple["Moments", Array]:
+        """The joint moments, and the rows that carry the scatter between the two parts."""
+        if not len(self.groups) or not len(other.groups):
+            return (self if len(self.groups) else other), self.means[:0]
+        groups = np.union1d(self.groups, other.groups)
+        mine, theirs = np.searchsorted(groups, self.groups), np.searchsorted(groups, other.groups)
+        weights, means = np.zeros(len(groups)), np.zeros((len(groups), len(self.origin)))
+        weights[mine], means[mine] = self.weights, self.means
+        before = weights[theirs]
+        weights[theirs] += other.weights
+        share = other.weights / weights[theirs]
+        step = (other.origin - self.origin) + other.means - means[theirs]
+        means[theirs] += share[:, None] * step
+        between = (np.sqrt(before * share)[:, None] * step)[before > 0]
+        return Moments(groups, weights, self.origin, means), between
+
+
+@dataclass(frozen=True)
+class Membership:
+    """The group and the weight of each row of a block. Rows of weight 0 count for nothing."""
+
+    groups: Array
+    weights: Array
+
+    def codes(self) -> Array:
+        counted = self.groups[self.weights > 0]
+        return np.unique(counted) if counted.any() else counted[:1]
+
+    def matrix(self) -> Array:
+        """(rows, groups): the root of the row's weight, in the column of its group."""
+        return (self.groups[:, None] == self.codes()) * np.sqrt(self.weights)[:, None]
+
+
+def centre(values: Array, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
+    """Subtract each group's mean and scale rows by the root of their weight.
+
+    `values` must be finite, and is overwritten if it is scratch memory.
+    """
+    if scipy.sparse.issparse(values):
+        return _centre_sparse(values, members, dtype)
+    xp, codes = namespace(values), members.codes()
+    weighted = (members.weights != 1).any()
+    origin = values[int(np.argmax(members.weights > 0))].astype(dtype)
+    reusable = is_scratch(values) and values.dtype == dtype
+    deviations = xp.subtract(values, origin, dtype=dtype, out=values if reusable else None)
+    totals, means = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
+    for index, code in enumerate(codes):
+        rows = np.flatnonzero(members.groups == code) if len(codes) > 1 else slice(None)
+        part, weights = deviations[rows], members.weights[rows]
+        if weighted:
+            sums = xp.einsum("i,ij->j", xp.asarray(weights), part)
+        else:
+            sums = part.sum(axis=0, dtype=np.float64)
+        totals[index] = weights.sum()
+        means[index] = to_host(sums) / totals[index]
+        part -= like(means[index], part)
+        if len(codes) > 1:
+            deviations[rows] = part
+    if weighted:
+        deviations *= like(np.sqrt(members.weights)[:, None], deviations)
+    return deviations, Moments(codes, totals, to_host(origin).astype(np.float64), means)
+
+
+def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
+    left = members.matrix()
+    shares = np.square(left) if (members.weights != 1).any() else left
+    totals = shares.sum(axis=0)
+    origin = values[[int(np.argmax(members.weights > 0))]].toarray()[0].astype(np.float64)
+    exact = values.astype(np.float64, copy=False)
+    means = (shares.T @ exact) / totals[:, None]
+    # Where the mean dwarfs the spread, implicit centring would cancel most digits. Such a column
+    # has next to no zeros, so shifting it by its first value costs next to no memory.
+    full = np.flatnonzero(np.bincount(values.indices, minlength=len(origin)) > 0.9 * len(left))
+    shift = np.zeros(len(origin))
+    if len(full):
+        shift[full] = origin[full]
+        exact = exact - scipy.sparse.kron(
+            np.ones((len(left), 1)), scipy.sparse.csr_array(shift[None]), format="csr"
+        )
+        values, means = exact, (shares.T @ exact) / totals[:, None]
+    if shares is not left:
+        values = scipy.sparse.diags_array(np.sqrt(members.weights)) @ exact
+    values = values.astype(dtype, copy=False)
+    deviations = SparseDeviations(values, left.astype(dtype), means.astype(dtype))
+    return deviations, Moments(members.codes(), totals, shift, means)

@@ -1,0 +1,89 @@
+"""Triangular factors and orthonormal bases.
+
+Cholesky QR is all matrix products, so it is several times as fast as Householder QR and releases
+the GIL. It squares the condition number, which is therefore measured each time: a second round
+(Fukaya and others, 2014) or Householder takes over when one round would lose digits.
+"""
+
+import numpy as np
+
+from pca_dist.linalg.arrays import EPS64, Array, namespace, to_host
+
+_NEGLIGIBLE_ERROR = 1e-12
+_ONE_ROUND_ERROR = 1e-8
+_TWO_ROUND_ERROR = 1e-3
+
+
+def _cholesky(gram: Array) -> tuple[Array, Array, float]:
+    """L with L Lᵀ = gram, its inverse, and the relative error that rounding may leave in any
+    eigenvalue. That error is infinite if the factorisation breaks down."""
+    xp = namespace(gram)
+    norms = xp.sqrt(gram.diagonal())
+    if not bool(((norms > 1e-140) & (norms < 1e140)).all()):
+        return gram, gram, np.inf
+    try:
+        lower = xp.linalg.cholesky(gram / norms / norms[:, None])
+        inverse = xp.linalg.inv(lower)
+    except np.linalg.LinAlgError:
+        return gram, gram, np.inf
+    error = EPS64 * float(xp.square(inverse).sum())
+    return lower * norms[:, None], inverse / norms, error if np.isfinite(error) else np.inf
+
+
+def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:
+    """R with RᵀR = rowsᵀ rows, and the relative error of its eigenvalues beyond an SVD's own."""
+    xp = namespace(rows)
+    gram = rows.T @ rows
+    # Masked and constant features are zero columns, which would only break the factorisation.
+    used = xp.flatnonzero(gram.diagonal())
+    if 0 < len(used) < len(gram):
+        factor = xp.zeros((len(used), len(gram)))
+        factor[:, used], error = triangular_factor(rows[:, used], tol)
+        return factor, error
+    lower, inverse, error = _cholesky(gram)
+    allowed = min(tol / 100, _ONE_ROUND_ERROR)
+    if error <= allowed:
+        return lower.T, error
+    remaining = float(np.sqrt(error * EPS64))
+    if error <= _TWO_ROUND_ERROR and remaining <= allowed:
+        basis = rows @ inverse.T
+        return (lower @ xp.linalg.cholesky(basis.T @ basis)).T, remaining
+    return xp.linalg.qr(rows, mode="r"), 0.0
+
+
+def orthonormal_rows(rows: Array) -> Array:
+    """Orthonormal rows, the first i of which span the first i given ones."""
+    _, inverse, error = _cholesky(rows @ rows.T)
+    if error > _TWO_ROUND_ERROR:
+        return namespace(rows).linalg.qr(rows.T)[0].T
+    rows = inverse @ rows
+    return rows if error <= _NEGLIGIBLE_ERROR else _cholesky(rows @ rows.T)[1] @ rows
+
+
+def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """Orthonormal rows, orthogonal to `basis`, that span `rows` (which were projected off it once
+    and are overwritten). Random directions stand in for those that vanish."""
+    xp = namespace(basis)
+    while True:
+        rows = orthonormal_rows(rows)
+        overlap = rows @ basis.T
+        rows -= overlap @ basis
+        removed = to_host(xp.square(overlap).sum(axis=1))
+        if removed.sum() < EPS64:
+            return rows
+        lost = np.flatnonzero(removed > 1 - 1e-8)
+        rows[lost] = xp.asarray(rng.standard_normal((len(lost), rows.shape[1])))
+
+
+def complete_basis(basis: Array, count: int) -> Array:
+    """`count` more orthonormal rows. They depend only on the span of `basis`."""
+    rng = np.random.default_rng(0)
+    rows = namespace(basis).asarray(rng.standard_normal((count, basis.shape[1])))
+    return extend_basis(basis, rows - (rows @ basis.T) @ basis, rng)
+
+
+def signs(components: Array) -> Array:
+    """The ±1 per row that makes its largest loading positive. Near-ties go to the first."""
+    sizes = np.abs(components)
+    leading = np.argmax(sizes >= (1 - 1e-4) * sizes.max(axis=1, keepdims=True), axis=1)
+    return np.where(components[np.arange(len(components)), leading] < 0, -1.0, 1.0)

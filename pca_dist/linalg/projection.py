@@ -1,0 +1,86 @@
+"""Scores of new samples, as a sum over tiles of features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from pca_dist.linalg.arrays import Array, namespace, slabs, to_host
+from pca_dist.linalg.scaling import Scaling
+
+_SLAB_VALUES = 2**17
+_SLAB_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Projection:
+    """One row per sample, float64, on the host."""
+
+    scores: Array  # (rows, components)
+    squares: Array  # the squared length of the prepared sample
+    gaps: Array  # how many unmasked features are NaN or infinite
+    infinite: Array  # bool: any is infinite
+    first_gap: Array  # the first such feature, if there is one
+
+    @classmethod
+    def of(
+        cls, values: Array, columns: Array, seasons: Array | None, scaling: Scaling, axes: Array
+    ) -> "Projection":
+        """Prepare a tile, which holds the features `columns`, and project it onto `axes`."""
+        height, width = values.shape
+        result = cls(
+            np.empty((height, len(axes))),
+            np.empty(height),
+            np.zeros(height, int),
+            np.zeros(height, bool),
+            np.full(height, len(scaling.mean)),
+        )
+        xp, sparse = namespace(values), scipy.sparse.issparse(values)
+        axes, factor, valid = axes[:, columns].T, scaling.factor[columns], scaling.valid[columns]
+        if sparse and seasons is None and _suits_sparse_product(values):
+            result._add_sparse(values, scaling.mean[columns], factor, axes)
+            return result
+        axes, factor, masked = xp.asarray(axes), xp.asarray(factor), xp.asarray(~valid)
+        scaled, any_masked = bool((factor != 1).any()), not valid.all()
+        # Short slabs keep the float64 copy in the processor's cache.
+        for rows in slabs(height, max(_SLAB_ROWS, _SLAB_VALUES // width) if xp is np else height):
+            centres = scaling.centres(None if seasons is None else seasons[rows], columns)
+            raw = values[rows].toarray() if sparse else values[rows]
+            slab = xp.subtract(raw, xp.asarray(centres), dtype=np.float64)
+            if any_masked:
+                xp.copyto(slab, 0, where=masked)
+            with np.errstate(invalid="ignore"):
+                if scaled:
+                    slab *= factor
+                result.scores[rows] = to_host(slab @ axes)
+            result.squares[rows] = to_host(xp.einsum("ij,ij->i", slab, slab))
+            if not np.isfinite(result.squares[rows]).all():
+                gaps = ~np.isfinite(to_host(raw)) & valid
+                features = np.arange(len(scaling.mean))[columns]
+                result.gaps[rows] = gaps.sum(axis=1)
+                result.infinite[rows] = (np.isinf(to_host(raw)) & valid).any(axis=1)
+                result.first_gap[rows] = np.where(gaps, features, len(scaling.mean)).min(axis=1)
+        return result
+
+    def _add_sparse(self, values: Array, mean: Array, factor: Array, axes: Array) -> None:
+        scaled = values.astype(np.float64)
+        scaled.data *= factor[scaled.indices]
+        centre = mean * factor
+        self.scores[:] = scaled @ np.ascontiguousarray(axes) - centre @ axes
+        scaled.data *= scaled.data - 2 * centre[scaled.indices]
+        self.squares[:] = scaled.sum(axis=1) + centre @ centre
+
+    def merge(self, other: "Projection") -> "Projection":
+        return Projection(
+            self.scores + other.scores,
+            self.squares + other.squares,
+            self.gaps + other.gaps,
+            self.infinite | other.infinite,
+            np.minimum(self.first_gap, other.first_gap),
+        )
+
+
+def _suits_sparse_product(values: Array) -> bool:
+    """Implicit centring cancels digits in a column without zeros, whose mean may be huge."""
+    entries = np.bincount(values.indices, minlength=1)
+    return bool(entries.max() < values.shape[0] and np.isfinite(values.data).all())

@@ -1,0 +1,128 @@
+"""What is subtracted from each feature and what multiplies it, derived from the moments alone."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.moments import Moments
+
+
+def group_codes(seasons: Array, in_base: Array) -> Array:
+    """Samples are grouped by season (from 1) and by whether they lie in the base period."""
+    return 2 * seasons + ~in_base
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How the user wants the features prepared."""
+
+    center: bool
+    standardize: bool
+    weights: Array  # (features,)
+    seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
+    balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
+    has_base_period: bool = False
+    unweighted: Array = ()  # features whose weight was NaN, which is fine if they are masked
+
+    @property
+    def groups(self) -> int:
+        return self.seasons * (1 + self.has_base_period)
+
+    def for_columns(self, columns: Array) -> "Recipe":
+        return replace(self, weights=self.weights[columns], balanced=())
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """The analysed matrix is `(x - mean - cycle[season - 1]) * weights / scale`."""
+
+    mean: Array  # (features,)
+    scale: Array  # (features,)
+    weights: Array  # (features,)
+    valid: Array  # (features,) bool: not masked
+    cycle: Array | None = None  # (seasons, features); NaN for a season that was never seen
+
+    @cached_property
+    def factor(self) -> Array:
+        return np.where(self.valid, self.weights / self.scale, 0)
+
+    def centres(self, seasons: Array | None, columns: Array) -> Array:
+        """What is subtracted from samples of these seasons: (columns,) or (samples, columns)."""
+        if self.cycle is None or seasons is None:
+            return self.mean[columns]
+        return self.mean[columns] + self.cycle[:, columns][seasons - 1]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A Scaling, with what the solvers need to reach it from locally centred blocks."""
+
+    scaling: Scaling
+    moments: Moments
+    offsets: Array  # (groups, features): each group's mean, less what is subtracted from it
+    squares: Array  # (features,) sums of squares of the analysed matrix
+
+    @property
+    def divisor(self) -> float:
+        return float(self.moments.weights.sum() - 1)
+
+    @property
+    def offset_rows(self) -> Array:
+        return np.sqrt(self.moments.weights)[:, None] * self.offsets
+
+    def rows_for(self, local: Moments) -> Array:
+        """The rows that turn a block's scatter about its own means into its share of the total."""
+        groups = np.searchsorted(self.moments.groups, local.groups)
+        own = (local.origin - self.moments.origin) + local.means - self.moments.means[groups]
+        return np.sqrt(local.weights)[:, None] * (own + self.offsets[groups])
+
+
+def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -> Statistics:
+    """`squares` are the sums of squares about the group means."""
+    weights, total = moments.weights, moments.weights.sum()
+    overall = weights @ moments.means / total
+    reference = _climatology(moments) if recipe.seasons else np.zeros_like(moments.means)
+    anomalies = moments.means - reference
+    drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
+    centred = anomalies - drift
+
+    if recipe.center:
+        mean, offsets = moments.origin + overall, centred
+    elif recipe.seasons:
+        mean, offsets = moments.origin + overall, anomalies
+    else:
+        mean, offsets = np.zeros_like(overall), moments.origin + anomalies
+    cycle = None
+    if recipe.seasons:
+        cycle = np.full((recipe.seasons, len(mean)), np.nan)
+        cycle[moments.groups // 2 - 1] = reference + recipe.center * drift - overall
+
+    # A feature that is all seasonal cycle leaves rounding noise, which must not be scaled up.
+    noise = 1e-26 * (weights @ moments.means**2)
+    spread = squares + weights @ centred**2
+    varies = spread > noise
+    scale = np.ones(len(mean))
+    if recipe.standardize and total > 1:
+        scale[varies] = np.sqrt(spread[varies] / (total - 1))
+    energy = squares + weights @ offsets**2
+    energy = np.where(valid & (energy > noise), energy * (recipe.weights / scale) ** 2, 0)
+    for features in recipe.balanced:
+        variance = quotient(energy[features].sum(), total - 1) or 1.0
+        scale[features] *= np.sqrt(variance)
+        energy[features] /= variance
+    return Statistics(Scaling(mean, scale, recipe.weights, valid, cycle), moments, offsets, energy)
+
+
+def _climatology(moments: Moments) -> Array:
+    """For each group, the mean of its season over the base period."""
+    wanted = moments.groups // 2 * 2
+    absent = np.setdiff1d(wanted, moments.groups) // 2
+    if len(absent):
+        raise DataError(
+            f"The base period has no sample in month or day {absent[0]} of the year, but the data "
+            "has. Choose a base_period that covers every season."
+        )
+    return moments.means[np.searchsorted(moments.groups, wanted)]

@@ -1,0 +1,151 @@
+"""Solve on column panels, which span the samples and sum to XXᵀ.
+
+That has the same eigenvalues as XᵀX, and `ColumnPanels` offers the same passes as `RowBlocks`, so
+each solver is written once.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pca_dist.data.blocks import Blocks
+from pca_dist.linalg.arrays import Array, to_host
+from pca_dist.linalg.census import Census
+from pca_dist.linalg.deviations import column_squares, combine, shift_and_scale
+from pca_dist.linalg.moments import Moments
+from pca_dist.linalg.orthogonal import orthonormal_rows
+from pca_dist.linalg.product import scatter_times
+from pca_dist.linalg.scaling import Recipe, statistics
+from pca_dist.solvers.centred import Centred
+from pca_dist.solvers.gaps import check_gaps, numbers
+from pca_dist.solvers.problem import Goal, Problem, Summary
+from pca_dist.solvers.totals import ScatterOf, Totals, spread
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """A column panel holds every sample, so it is centred and scaled for good on its own."""
+
+    block: Centred
+    squares: Array  # about the group means, before scaling
+
+    @classmethod
+    def of(cls, block: Centred, recipe: Recipe) -> "_Panel":
+        squares = column_squares(block.deviations)
+        if len(block.moments.groups):
+            own = recipe.for_columns(block.columns)
+            found = statistics(block.moments, squares, block.presence.columns, own)
+            factor = np.where(found.squares > 0, found.scaling.factor, 0)
+            values = shift_and_scale(
+                block.deviations, block.members.matrix(), found.offsets, factor
+            )
+            block = replace(block, deviations=values)
+        return cls(block, squares)
+
+    def __sizeof__(self) -> int:
+        return self.block.__sizeof__()
+
+
+@dataclass(frozen=True)
+class _PanelSurvey:
+    census: Census
+    parts: list[tuple[slice | Array, Moments, Array]]  # columns, their moments and their squares
+    scatter: Any
+
+    @classmethod
+    def of(cls, panel: _Panel, scatter_of: ScatterOf) -> "_PanelSurvey":
+        block, seen = panel.block, panel.block.presence
+        empty = numbers(block.columns)[~seen.columns]
+        parts = [(block.columns, block.moments, panel.squares)] if len(block.moments.groups) else []
+        census = Census(seen.rows, empty, seen.finite, seen.infinite)
+        return cls(census, parts, scatter_of(block.deviations.T))
+
+    def merge(self, other: "_PanelSurvey") -> "_PanelSurvey":
+        census, scatter = self.census.merge(other.census), self.scatter.merge(other.scatter)
+        return _PanelSurvey(census, self.parts + other.parts, scatter)
+
+
+class ColumnPanels:
+    """Eigenvectors are the normalised scores, and one more pass turns them into components."""
+
+    summary = None
+
+    def __init__(self, raw: Blocks, problem: Problem, dtype: Any, kept: int) -> None:
+        self._problem, self._dtype = problem, dtype
+        self.size = problem.table.shape[0]
+        centred, recipe = raw.map(partial(Centred.of, dtype=dtype)), problem.goal.recipe
+        if recipe.balanced:
+            # A variable's total variance spans panels, so it takes a pass of its own.
+            self._blocks = centred.map(partial(_Panel.of, recipe=recipe))
+            weights = recipe.weights.copy()
+            plain = replace(problem.goal, recipe=replace(recipe, balanced=()))
+            found = self._survey(_NoScatter.of, plain)[0].statistics
+            for features in recipe.balanced:
+                weights[features] /= np.sqrt(found.squares[features].sum() / found.divisor) or 1
+            recipe = replace(recipe, weights=weights)
+        self._blocks = centred.map(partial(_Panel.of, recipe=recipe)).keep(kept, "Reading")
+
+    def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
+        totals, scatter = self._survey(scatter_of, self._problem.goal)
+        return totals, scatter.restricted(totals.active, np.ones(self.size))
+
+    def _survey(self, scatter_of: ScatterOf, goal: Goal) -> tuple[Totals, Any]:
+        survey = self._blocks.reduce(partial(_PanelSurvey.of, scatter_of=scatter_of), "Summarising")
+        census, width = survey.census, self._problem.layout.size
+        valid = np.ones(width, bool)
+        valid[census.empty] = False
+        check_gaps(
+            census, self._blocks, self._problem.layout, np.flatnonzero(~census.spanned), valid
+        )
+        goal.check(int(census.spanned.sum()), int(valid.sum()))
+        first = survey.parts[0][1]
+        origin, squares, means = (
+            np.zeros(width),
+            np.zeros(width),
+            np.zeros((len(first.groups), width)),
+        )
+        for columns, moments, own in survey.parts:
+            origin[columns], squares[columns], means[:, columns] = (
+                moments.origin,
+                own,
+                moments.means,
+            )
+        moments = Moments(first.groups, first.weights, origin, means)
+        summary = Summary(int(census.spanned.sum()), valid, moments, None)
+        return Totals.of(summary, squares, goal, census.spanned), survey.scatter
+
+    def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
+        kernel = partial(_panel_product, vectors=spread(vectors, totals.active, self._dtype))
+        return self._blocks.reduce(kernel, stage, np.add)[:, totals.active].astype(np.float64)
+
+    def components(self, totals: Totals, vectors: Array) -> Array:
+        components = np.zeros((len(vectors), self._problem.layout.size))
+        if not len(vectors):
+            return components
+        kernel = partial(_panel_components, vectors=spread(vectors, totals.active))
+        for columns, part in self._blocks.reduce(kernel, "Forming components", list.__add__):
+            components[:, columns] = part
+        # Rounding leaves traces of the strong components in the weak ones.
+        varying = totals.statistics.squares > 0
+        return spread(
+            orthonormal_rows(components if varying.all() else components[:, varying]), varying
+        )
+
+
+def _panel_product(panel: _Panel, vectors: Array) -> Array:
+    return scatter_times(vectors, panel.block.deviations.T)
+
+
+def _panel_components(panel: _Panel, vectors: Array) -> list[tuple[Any, Array]]:
+    return [(panel.block.columns, to_host(combine(vectors, panel.block.deviations)))]
+
+
+class _NoScatter:
+    @classmethod
+    def of(cls, _: Any) -> "_NoScatter":
+        return cls()
+
+    def merge(self, _: Any) -> "_NoScatter":
+        return self

@@ -1,0 +1,263 @@
+"""Choose the solver, the orientation and the blocks, from metadata alone."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+
+from pca_dist.data.table import Grid, Table
+from pca_dist.errors import MemoryLimitError
+from pca_dist.solvers.costs import Work
+from pca_dist.solvers.problem import Problem
+
+# Up to this width the incremental summary is exact.
+EXACT_FEATURES = 4096
+BLOCK_BYTES = 2**25
+_ONE_BLOCK_BYTES = 2**22
+# What a variance fraction is expected to need, until the spectrum says otherwise.
+_FIRST_GUESS = 64
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: str
+    by_rows: bool  # row blocks, or else column panels
+    dtype: Any
+    grid: Grid
+    staging: Grid | None  # how to read the store into memory first, if its chunks lie across
+    threads: int
+    kept: int  # blocks held in memory between passes
+    count: int  # components to compute
+    width: int  # of a Krylov block
+    capacity: int  # rows of the Krylov basis
+    rank: int | None  # of a truncated incremental summary
+    reads: float  # of the store; for the randomized solver, a typical number
+    memory_bytes: int  # the most that it adds to any one process
+    seconds: float
+
+    @property
+    def passes(self) -> int:
+        return whole_passes(self.reads)
+
+
+def whole_passes(reads: float) -> int:
+    return math.ceil(reads - 1e-6)
+
+
+def make_plan(
+    problem: Problem,
+    solvers: tuple[str, ...] | None = None,
+    float64: bool = False,
+    count: int | None = None,
+    earlier_rows: int = 0,
+) -> Plan:
+    """The quickest plan that fits. `earlier_rows` are those of a summary being added to."""
+    table, goal = problem.table, problem.goal
+    most = min(table.shape[0] + earlier_rows, table.shape[1])
+    guess = _FIRST_GUESS if isinstance(goal.n_components, float) else most
+    count = min(count or goal.count or guess, most)
+    if solvers is not None or problem.solver != "auto":
+        preferences = [solvers or (problem.solver,)]
+    else:
+        # The far end of a spectrum is often beyond a Gram matrix, and a retry would cost a pass.
+        preferences = [("gram", "randomized"), ("tsqr",)][:: 1 if count <= most / 2 else -1]
+    least = math.inf
+    for solvers in preferences:
+        routes = (
+            _Route(problem, *r, float64, count, earlier_rows) for r in _routes(table, solvers)
+        )
+        plans = [pair for route in routes for pair in route.plans()]
+        least = min(least, *(excess for _, excess in plans))
+        if least <= 0:
+            return min((plan for plan, excess in plans if excess <= 0), key=lambda p: p.seconds)
+    raise _refusal(problem, sum(preferences, ()), count, least)
+
+
+def _routes(table: Table, solvers: tuple[str, ...]) -> Iterator[tuple[str, bool, bool]]:
+    samples, features = table.shape
+    small = samples * features * 8 <= _ONE_BLOCK_BYTES
+    for solver, by_rows in itertools.product(solvers, (True, False)):
+        if not by_rows and (solver == "incremental" or (small and features <= max(samples, 128))):
+            continue
+        yield solver, by_rows, False
+        if table.source.lazy and not table.is_sparse and not small:
+            yield solver, by_rows, True
+
+
+@dataclass(frozen=True)
+class _Route:
+    """A solver in one orientation. What is left to choose is how large its blocks are."""
+
+    problem: Problem
+    solver: str
+    by_rows: bool
+    staged: bool
+    float64: bool
+    count: int
+    earlier_rows: int
+
+    def plans(self) -> Iterator[tuple[Plan, float]]:
+        """Plans, each with the number of bytes by which it misses the limit."""
+        resources = self.problem.resources
+        for width, depth in self._bases():
+            threads = resources.threads
+            while True:
+                excess, previous = math.inf, math.inf
+                for grid, lines in self._grids(width):
+                    plan, own_excess = self._plan(grid, lines, threads, width, depth)
+                    yield plan, own_excess
+                    excess = min(excess, own_excess)
+                    roomy = plan.kept == grid.count or self.solver != "randomized"
+                    # Smaller blocks are slower, unless they leave room to keep more in memory.
+                    if own_excess <= 0 and (roomy or plan.seconds > previous):
+                        break
+                    previous = plan.seconds if own_excess <= 0 else math.inf
+                if excess <= 0 or threads == 1 or resources.workers:
+                    break
+                threads //= 2
+
+    @property
+    def _sides(self) -> tuple[int, int]:
+        samples, features = self.problem.table.shape
+        return (features, samples) if self.by_rows else (samples, features)
+
+    def _bases(self) -> list[tuple[int, int]]:
+        if self.solver != "randomized":
+            return [(0, 0)]
+        count, size = self.count, self._sides[0]
+        usual, broad = (8 * math.ceil(n / 8) for n in (max(1.5 * count, count + 20), 3 * count + 4))
+        bases = [(usual, 8), (broad, 5), (usual, 5), (usual, 3), (count + 6, 3)]
+        return list(dict.fromkeys((min(width, size), depth) for width, depth in bases))
+
+    def _dtype(self) -> Any:
+        """Float32 halves the time, where there is time to save and precision to spare."""
+        table, goal, (size, split) = self.problem.table, self.problem.goal, self._sides
+        worthwhile = {
+            "gram": size > 128 and split * size**2 > 2e9 and self.count <= size / 4,
+            "randomized": split * size > 4e6,
+        }.get(self.solver, False)
+        allowed = table.dtype == np.float32 and goal.tol >= 1e-6 and not self.float64
+        return np.float32 if worthwhile and allowed else np.float64
+
+    def _grids(self, width: int) -> Iterator[tuple[Grid, int]]:
+        """From the best size down, each with the lines of its largest block."""
+        table, resources, (size, split) = self.problem.table, self.problem.resources, self._sides
+        line_bytes = size * table.bytes_per_value
+        # A block should be long enough that merging its summary is a small part of its cost.
+        ample = {"gram": 2 * size, "randomized": 10 * width}.get(self.solver, min(8 * size, 2**15))
+        lines = max(int(BLOCK_BYTES / line_bytes), ample, 1)
+        if split * line_bytes > _ONE_BLOCK_BYTES:
+            lines = min(lines, math.ceil(split / (resources.threads * max(1, resources.workers))))
+        axes = (table.sample_axes,) if self.by_rows else table.feature_axes
+        if self.staged:
+            axes = tuple(replace(own, edges=(None,) * len(own.shape)) for own in axes)
+        lines = max(lines, *(math.prod(own.chunk) for own in axes))
+        while lines:
+            cuts = tuple(own.cut(lines) for own in axes)
+            lines = max(own.largest for own in cuts)
+            yield Grid(cuts[0]) if self.by_rows else Grid(table.sample_axes.whole(), cuts), lines
+            lines = int(lines * 0.6) if lines * line_bytes > 2**16 else 0
+
+    def _plan(
+        self, grid: Grid, lines: int, threads: int, width: int, depth: int
+    ) -> tuple[Plan, float]:
+        problem, (size, split), dtype = self.problem, self._sides, self._dtype()
+        table, resources, goal = problem.table, problem.resources, problem.goal
+        rank = None
+        if problem.solver == "incremental" and size > EXACT_FEATURES and goal.count:
+            rank = max(4 * goal.count, goal.count + 100)
+        groups = min(max(1, goal.recipe.groups), table.shape[0] + self.earlier_rows)
+        exact_fraction = self.solver != "randomized" and goal.count is None
+        work = Work(
+            table,
+            self.solver,
+            np.dtype(dtype).itemsize,
+            size,
+            split + self.earlier_rows,
+            lines,
+            grid.count,
+            min(size, split + self.earlier_rows) if exact_fraction else self.count,
+            groups,
+            width,
+            depth,
+            rank,
+        )
+        workers = max(1, resources.workers)
+        staging = natural_grid(table) if self.staged else None
+        held = self.staged * size * split * table.bytes_per_value / workers
+        reading = held + max(
+            work.pass_bytes(threads), self.staged * threads * 4 * table.chunk_bytes
+        )
+        solving = work.resident_bytes + work.algebra_bytes
+        if not resources.workers:
+            reading = max(work.resident_bytes + reading, held + solving)
+        excess = max(reading - resources.memory_bytes, solving - resources.own_memory_bytes)
+
+        steps = work.steps + (not self.by_rows)
+        spare = max(0, resources.memory_bytes - reading) * workers if steps > 1 else 0
+        kept = min(grid.count, int(0.9 * spare / work.kept_block_bytes))
+        if self.solver != "randomized" and (self.staged or not table.source.lazy):
+            kept = 0
+        sweeps = 1 + (steps - 1) * (1 - kept / grid.count)
+        sweeps += not self.by_rows and bool(goal.recipe.balanced)
+        reads = 1 if self.staged else sweeps * table.rereads(grid)
+        cores = workers * resources.threads
+        seconds = work.seconds(reads + self.staged * sweeps / 4, cores) * math.sqrt(
+            cores / min(threads * workers, grid.count)
+        )
+        memory = int(max(reading + kept * work.kept_block_bytes / workers, solving))
+        plan = Plan(
+            self.solver,
+            self.by_rows,
+            dtype,
+            grid,
+            staging,
+            threads,
+            kept,
+            self.count,
+            width,
+            width * depth,
+            rank,
+            reads,
+            memory,
+            seconds,
+        )
+        return plan, excess
+
+
+def natural_grid(table: Table, block_bytes: int = BLOCK_BYTES) -> Grid:
+    """Tiles of about that size that follow the chunks, as wide as they can be."""
+    values = max(1, int(block_bytes / table.bytes_per_value))
+    chunk_rows = math.prod(table.sample_axes.chunk)
+    columns = tuple(
+        axes.cut(max(values // chunk_rows, math.prod(axes.chunk))) for axes in table.feature_axes
+    )
+    rows = max(chunk_rows, values // max(cuts.largest for cuts in columns))
+    return Grid(table.sample_axes.cut(rows), columns)
+
+
+def _refusal(
+    problem: Problem, solvers: tuple[str, ...], count: int, excess: float
+) -> MemoryLimitError:
+    table, resources = problem.table, problem.resources
+    limit = min(resources.memory_bytes, resources.own_memory_bytes) + resources.held_bytes
+    remedies = [f"raise memory_limit to {format_bytes(int(1.05 * (limit + excess)))}"]
+    if problem.goal.count is None or count > 20:
+        remedies.append("ask for fewer components")
+    if problem.solver != "auto":
+        remedies.append("use solver='auto'")
+    elif solvers == ("incremental",):
+        remedies.append("use solver='incremental' with a count, which keeps a truncated summary")
+    if 4 * table.chunk_bytes > limit:
+        remedies.append(f"write smaller chunks than {format_bytes(table.chunk_bytes)}")
+    held = f" ({format_bytes(resources.held_bytes)} of it for Python and its libraries)"
+    return MemoryLimitError(
+        f"The smallest plan ({' or '.join(solvers)}) for {count} components of {table.shape[0]:,} "
+        f"samples by {table.shape[1]:,} features needs {format_bytes(int(limit + excess))} of "
+        f"memory{held if resources.held_bytes else ''}, and the limit is {format_bytes(limit)}. "
+        f"To make it fit, {', or '.join(remedies)}."
+    )

@@ -1,0 +1,87 @@
+"""What a solver is asked, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pca_dist.data.layout import Layout
+from pca_dist.data.resources import Resources
+from pca_dist.data.table import Table
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.moments import Moments
+from pca_dist.linalg.scaling import Recipe, Scaling
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Which components are wanted, of what preparation of the data, and how exactly."""
+
+    n_components: int | float | None
+    recipe: Recipe
+    tol: float
+
+    @property
+    def count(self) -> int | None:
+        """The number of components, if it is known beforehand."""
+        return self.n_components if isinstance(self.n_components, int) else None
+
+    def check(self, samples: int, features: int) -> None:
+        if samples < 2 or not features:
+            raise DataError(
+                f"The data has {samples} sample(s) and {features} feature(s) that hold values. "
+                "A variance needs at least 2 samples and 1 feature."
+            )
+        if self.count is not None and self.count > min(samples, features):
+            raise ParameterError(
+                f"n_components={self.count} is more than the data can give: it has {samples} "
+                f"samples and {features} features that hold values. Ask for at most "
+                f"{min(samples, features)}."
+            )
+
+    def choose(self, shares: Array, complete: bool, most: int) -> int | None:
+        """How many components to keep, given the variance shares of the leading ones.
+
+        None if more must be computed first; `complete` says that there are no more.
+        """
+        if not isinstance(self.n_components, float):
+            return self.n_components or most
+        enough = int(np.searchsorted(np.cumsum(shares), self.n_components, side="right")) + 1
+        if enough <= len(shares):
+            return enough
+        return max(1, int(np.count_nonzero(shares))) if complete else None
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: Table
+    layout: Layout
+    goal: Goal
+    resources: Resources
+    solver: str = "auto"
+    seed: int | None = 0
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that PCA needs to know about the samples so far. More can be merged in."""
+
+    n_samples: int
+    valid: Array  # (features,) bool
+    moments: Moments
+    scatter: Any  # a Gram or a Factor, about the group means and before any scaling
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The principal components. All arrays are float64 and on the host."""
+
+    components: Array  # (count, features), orthonormal; 0 at masked features
+    variances: Array  # (count,) descending
+    errors: Array  # (count,) estimated relative error of each variance
+    total_variance: float
+    scaling: Scaling
+    n_samples: int  # those that hold values
+    divisor: float  # their total weight, less 1

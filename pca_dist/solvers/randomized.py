@@ -1,0 +1,86 @@
+"""The randomized solver: block Krylov iteration, one pass over the blocks per step."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array, namespace, to_host
+from pca_dist.linalg.eigen import Eigenpairs
+from pca_dist.linalg.krylov import Krylov, Ritz
+from pca_dist.linalg.product import Sketch
+from pca_dist.solvers.panels import ColumnPanels
+from pca_dist.solvers.plan import Plan
+from pca_dist.solvers.problem import Goal, Spectrum
+from pca_dist.solvers.rows import RowBlocks
+from pca_dist.solvers.spectrum import Shortfall, leading, spectrum, wanted
+from pca_dist.solvers.totals import Totals, spread
+
+MAX_STEPS = 200
+# Products of float32 values must stay well inside its range.
+_FLOAT32_SQUARES = (1e-24, 1e30)
+
+
+def randomized(
+    side: RowBlocks | ColumnPanels, goal: Goal, plan: Plan, seed: int | None, warm: Array | None
+) -> Spectrum | Shortfall:
+    rng = np.random.default_rng(seed)
+    start = rng.standard_normal((plan.width, side.size), np.float32).astype(plan.dtype, copy=False)
+    if warm is not None and warm.shape[1] == side.size:
+        start[: len(warm)] = warm[: plan.width]
+    totals, sketch = side.scatter(partial(Sketch.of, vectors=start))
+    if totals.rank <= 0:
+        return spectrum(leading(None, totals, goal), totals, goal, side.components)  # type: ignore[arg-type]
+    if plan.dtype == np.float32 and not _suits_float32(totals):
+        return Shortfall(np.inf)
+    krylov = Krylov(_start(sketch, start, totals), plan.capacity, rng)
+    del start, sketch
+
+    count = min(plan.count, totals.rank)
+    # Centring in float32 rounds the data itself, which no comparison of products can see.
+    centring, residual_tol = float(np.finfo(plan.dtype).eps), np.sqrt(goal.tol)
+    for step in itertools.count(1):
+        ritz = krylov.step(partial(side.multiply, totals, stage=f"Krylov step {step}"))
+        ritz = replace(ritz, rounding=ritz.rounding + centring)
+        # A variance fraction may be reached with fewer components than were planned for.
+        needed = wanted(_pairs(ritz, count), totals, goal, complete=count == totals.rank)
+        done = min(needed or count, count)
+        convergence, rounding = ritz.convergence[:done], ritz.rounding[:done]
+        accurate = (convergence + rounding <= goal.tol) & (ritz.residuals[:done] <= residual_tol)
+        # More steps remove the error of convergence, but never that of rounding.
+        stuck = (rounding > goal.tol / 2) | (ritz.residual_floor[:done] > residual_tol / 2)
+        hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))
+        if accurate.all() or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
+            break
+    vectors = to_host(krylov.vectors(ritz, done))
+    del krylov
+    if accurate.all() and needed is not None:
+        return spectrum(_pairs(ritz, done, vectors), totals, goal, side.components)
+    error = float((convergence + rounding).max())
+    stalled = step == MAX_STEPS
+    return Shortfall(error, bool(accurate.all()), stalled, spread(vectors, totals.active))
+
+
+def _pairs(ritz: Ritz, count: int, vectors: Array = None) -> Eigenpairs:
+    return Eigenpairs(ritz.values[:count], vectors, (ritz.convergence + ritz.rounding)[:count])
+
+
+def _start(sketch: Sketch, random: Array, totals: Totals) -> Array:
+    """The sketch, with a trace of the random block so that no direction is missing from it."""
+    width = min(len(random), int(totals.active.sum()))
+    vectors = sketch.vectors[:width]
+    xp = namespace(vectors)
+    sizes = xp.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+    vectors /= xp.where(sizes > 0, sizes, 1)[:, None]
+    for vector, noise in zip(vectors, random, strict=False):
+        vector += xp.asarray(noise[totals.active] * (1e-4 / np.abs(noise).max()))
+    return vectors
+
+
+def _suits_float32(totals: Totals) -> bool:
+    found = totals.statistics
+    varying = found.squares > 0
+    raw = found.squares[varying] / found.scaling.factor[varying] ** 2
+    low, high = _FLOAT32_SQUARES
+    return all(low < s.min() and s.sum() < high for s in (raw, found.squares[varying]))

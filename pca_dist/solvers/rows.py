@@ -1,0 +1,97 @@
+"""Solve on row blocks, which span the features and sum to XᵀX."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pca_dist.data.blocks import Blocks
+from pca_dist.linalg.arrays import Array, like, namespace
+from pca_dist.linalg.census import Census
+from pca_dist.linalg.moments import Moments
+from pca_dist.linalg.product import scatter_times
+from pca_dist.linalg.scaling import Statistics
+from pca_dist.solvers.centred import Centred
+from pca_dist.solvers.gaps import check_gaps, numbers
+from pca_dist.solvers.problem import Problem, Summary
+from pca_dist.solvers.totals import ScatterOf, Totals, prepared, spread
+
+
+def merge_scatter(first: Any, second: Any) -> tuple[Moments, Any]:
+    moments, between = first.moments.merge(second.moments)
+    return moments, first.scatter.merge(second.scatter).extended(between)
+
+
+@dataclass(frozen=True)
+class _RowSurvey:
+    census: Census
+    moments: Moments
+    scatter: Any
+
+    @classmethod
+    def of(cls, block: Centred, scatter_of: ScatterOf, shrink: Any) -> "_RowSurvey":
+        seen = block.presence
+        census = Census(seen.columns, numbers(block.rows)[~seen.rows], seen.finite, seen.infinite)
+        return cls(census, block.moments, shrink(scatter_of(block.deviations)))
+
+    def merge(self, other: "_RowSurvey", shrink: Any) -> "_RowSurvey":
+        moments, scatter = merge_scatter(self, other)
+        return _RowSurvey(self.census.merge(other.census), moments, shrink(scatter))
+
+
+def _unchanged(scatter: Any) -> Any:
+    return scatter
+
+
+class RowBlocks:
+    """Eigenvectors are the components themselves."""
+
+    def __init__(self, raw: Blocks, problem: Problem, dtype: Any, kept: int) -> None:
+        self._problem, self._dtype = problem, dtype
+        self._blocks = raw.map(partial(Centred.of, dtype=dtype)).keep(kept, "Reading")
+        self.size = problem.layout.size
+        self.summary: Summary | None = None
+
+    def summarise(self, scatter_of: ScatterOf, shrink: Any = _unchanged) -> Summary:
+        survey = self._blocks.reduce(
+            partial(_RowSurvey.of, scatter_of=scatter_of, shrink=shrink),
+            "Summarising",
+            partial(_RowSurvey.merge, shrink=shrink),
+        )
+        census = survey.census
+        check_gaps(census, self._blocks, self._problem.layout, census.empty, census.spanned)
+        samples = self._problem.table.shape[0] - len(census.empty)
+        self.summary = Summary(samples, census.spanned, survey.moments, survey.scatter)
+        return self.summary
+
+    def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
+        return prepared(self.summarise(scatter_of), self._problem.goal)
+
+    def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
+        found, active = totals.statistics, totals.active
+        factor = like(found.scaling.factor[active], vectors)
+        scaled = bool((factor != 1).any())
+        vectors = spread(vectors * factor if scaled else vectors, active, self._dtype)
+        kernel = partial(_row_product, vectors=vectors, found=found)
+        product = self._blocks.reduce(kernel, stage, np.add)
+        product = (product if active.all() else product[:, active]).astype(np.float64, copy=False)
+        if scaled:
+            product *= factor
+        return product
+
+    def components(self, totals: Totals, vectors: Array) -> Array:
+        return spread(vectors, totals.active)
+
+
+def _row_product(block: Centred, vectors: Array, found: Statistics) -> Array:
+    product = scatter_times(vectors, block.deviations)
+    between = like(found.rows_for(block.moments), product)
+    with np.errstate(over="ignore", invalid="ignore"):
+        coefficients = like(vectors, product) @ between.T
+        if len(between) == 1 and namespace(product) is np:
+            for row, coefficient in zip(product, coefficients[:, 0], strict=True):
+                row += coefficient * between[0]  # no temporary of the product's size
+        else:
+            product += coefficients @ between
+    return product

@@ -1,0 +1,65 @@
+"""What both orientations of a solve share: the outcome of the first pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array, namespace
+from pca_dist.linalg.scaling import Statistics, statistics
+from pca_dist.solvers.problem import Goal, Summary
+
+ScatterOf = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the first pass establishes."""
+
+    statistics: Statistics
+    n_samples: int
+    active: Array  # bool, along the spanned side: takes part in the eigenproblem
+    rank: int  # at most this many variances are not zero
+
+    @classmethod
+    def of(cls, summary: Summary, squares: Array, goal: Goal, active: Array = None) -> "Totals":
+        goal.check(summary.n_samples, int(summary.valid.sum()))
+        if (weight := summary.moments.weights.sum()) <= 1:
+            raise ParameterError(
+                f"sample_weight adds up to {weight:g}. A weight counts as that many copies of the "
+                "sample, so the sum must exceed 1. Scale the weights to a mean of 1."
+            )
+        if (count := summary.valid[list(goal.recipe.unweighted)].sum()) > 0:
+            raise ParameterError(
+                f"weights is NaN at {count} feature(s) that hold values. Use 0 to leave them out."
+            )
+        found = statistics(summary.moments, squares, summary.valid, goal.recipe)
+        varying = found.squares > 0
+        seasons = len(np.unique(summary.moments.groups // 2))
+        means = seasons if goal.recipe.seasons else int(goal.recipe.center)
+        rank = min(summary.n_samples - means, int(varying.sum()))
+        return cls(found, summary.n_samples, varying if active is None else active, rank)
+
+    @property
+    def longest_side(self) -> int:
+        return max(self.n_samples, len(self.statistics.squares))
+
+
+def prepared(summary: Summary, goal: Goal) -> tuple[Totals, Any]:
+    """The scatter of the analysed matrix. Masks, scales and weights cost no pass."""
+    totals = Totals.of(summary, summary.scatter.squares, goal)
+    found, scatter = totals.statistics, summary.scatter
+    if found.offsets.any():
+        scatter = scatter.extended(found.offset_rows)
+    return totals, scatter.restricted(totals.active, found.scaling.factor)
+
+
+def spread(vectors: Array, active: Array, dtype: Any = np.float64) -> Array:
+    """Vectors on the active coordinates, with zeros put back at the others."""
+    if active.all():
+        return vectors.astype(dtype, copy=False)
+    full = namespace(vectors).zeros((len(vectors), len(active)), dtype)
+    full[:, active] = vectors
+    return full

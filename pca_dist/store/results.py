@@ -1,0 +1,186 @@
+"""Datasets to and from Zarr, with a checksum on every chunk."""
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.errors import ZarrUserWarning
+
+from pca_dist.data import blocks
+from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, zarr_store
+from pca_dist.data.runner import Runner
+from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
+from pca_dist.errors import NotFoundError, StoreError
+from pca_dist.store.publishing import last_good, root_metadata
+from pca_dist.variables import FORMAT_VERSION, MODE
+
+_CHUNK_BYTES = 2**22
+
+
+def write_draft(
+    draft: str, dataset: xr.Dataset, runner: Runner, groups: Mapping[str, xr.Dataset]
+) -> None:
+    """Write a dataset, computing its lazy variables in one pass. It is not yet a result."""
+    dataset = _storable(dataset)
+    lazy = [str(name) for name, variable in dataset.data_vars.items() if variable.chunks]
+    if lazy:
+        dataset = dataset.assign(
+            dataset[lazy].chunk(_regular_chunks(dataset[lazy])).data_vars.variables
+        )
+
+    def write_eager() -> list[zarr.Array[Any]]:
+        store = zarr_store(draft, read_only=False)
+        for group, contents in {"": dataset, **groups}.items():
+            contents.to_zarr(
+                store,
+                group=group or None,
+                mode="w",
+                encoding={
+                    name: _encoding(variable) for name, variable in contents.variables.items()
+                },
+                compute=False,
+                consolidated=False,
+                zarr_format=3,
+                write_empty_chunks=True,
+            )
+        return [_for_writing(zarr.open_array(store, path=name)) for name in lazy]
+
+    with _quiet():
+        targets = retrying(f"write {draft}", write_eager, is_remote(draft))
+    if lazy:
+        writers = [_Writer(target, is_remote(draft)) for target in targets]
+        blocks.store(runner, [dataset[name].data for name in lazy], writers, "Scoring")
+    for target in targets:
+        if ZarrReader(target).absent.any():
+            raise StoreError(
+                f"The workers' chunks of {target.path!r} did not arrive at {draft}. Write to storage "
+                "that every worker shares, or leave the scores out."
+            )
+
+
+def seal(draft: str) -> None:
+    """Mark a draft as whole."""
+
+    def write() -> None:
+        store = zarr_store(draft, read_only=False)
+        root = zarr.open_group(store, mode="r+", use_consolidated=False)
+        root.attrs.update({"software": "pca-dist", "format_version": FORMAT_VERSION})
+        zarr.consolidate_metadata(store)
+
+    with _quiet():
+        retrying(f"write {draft}", write, is_remote(draft))
+
+
+def read_result(
+    location: str | os.PathLike[str], without: tuple[str, ...] = ()
+) -> dict[str, xr.Dataset]:
+    """The root dataset (under "") and each group, loaded and checked against their checksums."""
+    location = last_good(normalise(location))
+    root = root_metadata(location)
+    if root is None:
+        system, path = filesystem(location)
+        if not retrying(f"open {location}", lambda: system.exists(path), is_remote(location)):
+            raise NotFoundError(f"There is no result at {location}. Check the path.")
+        raise StoreError(
+            f"{location} is not a whole pca-dist result. Check the path, or fit again."
+        )
+    if (version := root["attributes"]["format_version"]) != FORMAT_VERSION:
+        raise StoreError(
+            f"{location} has format version {version}, and this pca-dist reads {FORMAT_VERSION}. "
+            "Upgrade pca-dist."
+        )
+    members = (root.get("consolidated_metadata") or {}).get("metadata", {})
+    groups = ["", *(name for name, member in members.items() if member["node_type"] == "group")]
+
+    def read(group: str) -> xr.Dataset:
+        store = StrictStore(zarr_store(location))
+        dataset = xr.open_zarr(
+            store, group=group or None, chunks=None, zarr_format=3, drop_variables=without
+        )
+        return _with_multi_indexes(dataset.load().drop_encoding())
+
+    action = f"read the result {location}, which may be damaged"
+    return {
+        group: retrying(action, lambda g=group: read(g), is_remote(location)) for group in groups
+    }  # type: ignore[misc]
+
+
+class _Writer:
+    def __init__(self, array: zarr.Array[Any], remote: bool) -> None:
+        self._array, self._remote = array, remote
+
+    def __setitem__(self, region: Any, values: Any) -> None:
+        action = f"write {self._array.store_path}"
+        retrying(action, lambda: self._array.__setitem__(region, values), self._remote)
+
+
+def _for_writing(array: zarr.Array[Any]) -> zarr.Array[Any]:
+    """Every chunk is written, so that a missing one is known to be damage."""
+    config: Any = {"write_empty_chunks": True}
+    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
+
+
+def _encoding(variable: xr.Variable) -> dict[str, Any]:
+    if variable.chunks:
+        # Scores are floats with random digits, which compress too little to be worth the time.
+        return {
+            "compressors": [Crc32cCodec()],
+            "chunks": [lengths[0] for lengths in variable.chunks],
+        }
+    return {"compressors": [ZstdCodec(level=1), Crc32cCodec()]}
+
+
+def _regular_chunks(lazy: xr.Dataset) -> dict[Any, int]:
+    """Zarr needs equal chunks. Small ones are joined along the first dimension."""
+    chunks = {dim: max(lengths) for dim, lengths in lazy.chunks.items()}
+    for dim in [dim for dim in chunks if dim != MODE][:1]:
+        chunks[dim] *= max(1, _CHUNK_BYTES // (8 * math.prod(chunks.values())))
+    return chunks
+
+
+def _storable(dataset: xr.Dataset) -> xr.Dataset:
+    """Without the source's encodings, and with labels in forms that Zarr can hold."""
+    levels = {
+        str(dim): list(index.names)
+        for dim, index in dataset.indexes.items()
+        if dim in dataset.dims and isinstance(index, pd.MultiIndex)
+    }
+    dataset = dataset.reset_index(list(levels)).drop_encoding()
+    if levels:
+        dataset = dataset.assign_attrs(multi_indexes=json.dumps(levels))
+    coords = {}
+    for name, coordinate in dataset.coords.variables.items():
+        values = coordinate.to_numpy()
+        timed = values.size and hasattr(values.flat[0], "calendar")
+        if values.dtype.kind in "OSUT" and not timed:
+            values = values.astype(str if values.dtype.kind == "S" else object)
+            values = np.asarray(np.frompyfunc(str, 1, 1)(values), object)
+        attrs = {key: value for key, value in coordinate.attrs.items() if _is_storable(key, value)}
+        coords[name] = xr.Variable(coordinate.dims, values, attrs)
+    return dataset.assign_coords(coords)
+
+
+def _is_storable(key: str, value: Any) -> bool:
+    # Bounds are not carried over, so a reference to them would dangle.
+    return key not in ("bounds", "climatology") and np.asarray(value).dtype.kind in "biufU"
+
+
+def _with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
+    return dataset.set_index(json.loads(dataset.attrs.pop("multi_indexes", "{}")))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    with warnings.catch_warnings():
+        # Zarr warns that its own consolidated metadata is not yet in the specification.
+        warnings.simplefilter("ignore", ZarrUserWarning)
+        yield
