@@ -30,7 +30,7 @@ def connected(
                 stack.enter_context(_local_cluster(workers, threads, memory)) if local else cluster
             )
             try:
-                client = stack.enter_context(Client(target, timeout=_CONNECT_SECONDS))  # type: ignore[no-untyped-call]
+                client = stack.enter_context(Client(target, timeout=_CONNECT_SECONDS))
             except (OSError, TypeError, ValueError) as error:
                 raise ClusterError(
                     f"Could not reach a Dask scheduler at {cluster}: {error}. Check the address "
@@ -52,7 +52,7 @@ def _local_cluster(
     try:
         with (
             dask.config.set(settings),
-            LocalCluster(  # type: ignore[no-untyped-call]
+            LocalCluster(
                 n_workers=workers,
                 threads_per_worker=threads or max(1, CPU_COUNT // workers),
                 memory_limit=memory or "auto",

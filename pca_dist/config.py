@@ -14,7 +14,6 @@ from pydantic import BeforeValidator, Field
 from pca_dist.data.locations import normalise, storage_errors
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.base import Estimator
 from pca_dist.estimators.methods import METHODS
 
 MAX_CONFIG_BYTES = 2**20
@@ -46,7 +45,7 @@ def _cluster(value: Any) -> Any:
     return normalise(value.strip()) if "://" in value else value.strip()
 
 
-def _method_model(estimator: type[Estimator]) -> type[pydantic.BaseModel]:
+def _method_model(estimator: Any) -> type[pydantic.BaseModel]:
     name: Any = (Literal[estimator.method], estimator.method)
     return pydantic.create_model(
         estimator.__name__, __base__=p.parameter_model(estimator), name=name
@@ -149,15 +148,14 @@ def read_config(path: str | os.PathLike[str]) -> Config:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value but null as text, for its key's type to read. YAML's own guesses would
-    take 010 for 8 and the variable `no` for false. It builds no objects, so a config runs no code."""
+    """Leaves every value but null as text, for its key's type to read: YAML's own guesses take
+    010 for 8 and the variable `no` for false. It builds no objects, so a config runs no code."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             # A few lines of nested aliases can stand for gigabytes.
-            _refuse(
-                "aliases are not supported; quote a value that starts with *", self.peek_event()
-            )  # type: ignore[no-untyped-call]
+            alias = self.peek_event()  # type: ignore[no-untyped-call]
+            _refuse("aliases are not supported; quote a value that starts with *", alias)
         return super().compose_node(parent, index)
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:

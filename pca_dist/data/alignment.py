@@ -28,6 +28,7 @@ def align(
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
     source = _with_scalar_samples(layout, source)
+    assert source.labels is not None
     features = {dim: size for v in layout.variables for dim, size in v.sizes.items()}
     for variable, given in zip(layout.variables, source.fields, strict=True):
         if absent := [dim for dim in variable.dims if dim not in given.dims]:
@@ -111,8 +112,8 @@ def _with_scalar_samples(layout: Layout, source: Source) -> Source:
     """One time step with a scalar `time` is a series of length one."""
     assert source.labels is not None
     for dim in layout.sample_dims:
-        if dim in source.labels.coords and not source.labels[dim].ndim:  # type: ignore[union-attr]
-            labels = source.labels.assign_coords({dim: source.labels[dim].variable.set_dims(dim)})  # type: ignore[union-attr]
+        if dim in source.labels.coords and not source.labels[dim].ndim:
+            labels = source.labels.assign_coords({dim: source.labels[dim].variable.set_dims(dim)})
             fields = tuple(field.with_leading(dim) for field in source.fields)
             source = replace(source, fields=fields, labels=labels)
     return source

@@ -19,8 +19,8 @@ from pca_dist.data.fields import Field
 from pca_dist.data.partition import Axes, Box, Cuts
 from pca_dist.data.progress import current_listener
 from pca_dist.data.runner import Runner
+from pca_dist.data.sources.objects import ArrayReader
 from pca_dist.data.table import Grid, Table
-from pca_dist.linalg.arrays import to_host
 
 Graph = dict[Any, Any]
 
@@ -140,8 +140,7 @@ class Blocks:
         """Dask holds a chunk until every block that needs it is done. If blocks share the chunks
         of a Dask array, that would be all of them, so they go a few at a time."""
         numbers, size, source = range(count), count, self.table.source
-        shared = not source.staged and self.table.rereads(self.grid) > 1
-        if shared and any(field.is_dask for field in source.fields):
+        if any(field.is_dask for field in source.fields) and self.table.rereads(self.grid) > 1:
             size = self.runner.threads * max(1, self.runner.resources.workers)
         return (self._graph(numbers[at : at + size]) for at in range(0, len(numbers), size))
 
@@ -179,42 +178,43 @@ class Blocks:
         return graph, [(name, number) for number in numbers]
 
     def _rechunked(self, field: Field, columns: Cuts) -> da.Array:
-        features = [dim for dim in field.dims if dim not in self.table.sample_dims]
-        dims, lengths = (
-            (*self.table.sample_dims, *features),
-            self.grid.rows.lengths + columns.lengths,
-        )
-        chunks = tuple(lengths[dims.index(dim)] for dim in field.dims)
+        chunks = _chunks(self.table, field, self.grid.rows, columns)
         # One step, without the large intermediate chunks that Dask would otherwise plan.
         array: da.Array = field.values.rechunk(chunks, threshold=2**60, method="tasks")
         return array
 
 
 def staged(table: Table, grid: Grid, runner: Runner) -> Table:
-    """The table read once, along its chunks, into memory. It can then be cut in any direction."""
+    """The table read once, along its chunks, into this process's memory. It can then be cut in
+    any direction."""
     fields = []
-    for field_, cuts in zip(table.fields, grid.columns or [], strict=True):
-        alone = replace(table, source=replace(table.source, fields=(field_,)), order=None)
-        own = Grid(grid.rows, (cuts,))
-        blocks = Blocks(alone, own, runner).map(_host_values).keep(own.count, "Reading")
-        name, graph = _name("staged"), {}
-        for held, ((row_place, rows), columns) in zip(blocks.kept, blocks._boxes, strict=True):
-            place, box = columns[0]
-            key = (name, *row_place, *place)
-            graph[key] = Task(key, np.reshape, _reference(held), rows.extent + box.extent)
-        chunks = grid.rows.lengths + cuts.lengths
-        array = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), field_.dtype))
-        dims = (*table.sample_dims, *(d for d in field_.dims if d not in table.sample_dims))
-        edges = (None,) * len(dims)
-        fields.append(replace(field_, dims=dims, shape=array.shape, edges=edges, values=array))
-    runner.reads -= len(fields) - 1
+    for variable, cuts in zip(table.fields, grid.columns or (), strict=True):
+        lazy = variable.values
+        if not variable.is_dask:
+            name, chunks = _name("block"), _chunks(table, variable, grid.rows, cuts)
+            keys = ((name, *place) for place in np.ndindex(*map(len, chunks)))
+            regions = zip(keys, slices_from_chunks(chunks), strict=True)
+            graph = {key: Task(key, functools.partial(lazy.__getitem__, at)) for key, at in regions}
+            lazy = da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), variable.dtype))
+        copy = np.empty(variable.shape, variable.dtype)
+        store(runner, [lazy], [copy], "Reading")
+        fields.append(replace(variable, edges=(None,) * copy.ndim, values=ArrayReader(copy)))
+    runner.reads += 1
     return replace(table, source=replace(table.source, fields=tuple(fields), staged=True))
+
+
+def _chunks(table: Table, field: Field, rows: Cuts, columns: Cuts) -> tuple[tuple[int, ...], ...]:
+    """Cuts as Dask chunks, in the variable's own order of dimensions."""
+    dims = (*table.sample_dims, *(dim for dim in field.dims if dim not in table.sample_dims))
+    lengths = dict(zip(dims, rows.lengths + columns.lengths, strict=True))
+    return tuple(lengths[dim] for dim in field.dims)
 
 
 def store(runner: Runner, arrays: list[da.Array], targets: list[Any], stage: str) -> None:
     """Write lazy arrays, which have the targets' chunks, in one pass."""
     graph: Graph = {}
-    name, keys = _name("write"), []
+    name = _name("write")
+    keys: list[Any] = []
     for array, target in zip(arrays, targets, strict=True):
         graph |= array.__dask_graph__()
         chunks = dask.core.flatten(array.__dask_keys__())
@@ -227,10 +227,6 @@ def store(runner: Runner, arrays: list[da.Array], targets: list[Any], stage: str
 
 def _reference(held: Any) -> Any:
     return held if isinstance(held, distributed.Future) else DataNode(None, held)
-
-
-def _host_values(block: Any) -> Any:
-    return to_host(block.values)
 
 
 def _name(prefix: str) -> str:

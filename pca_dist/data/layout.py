@@ -91,7 +91,9 @@ def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:
             f"{absent[0]!r} to count samples along. Its dimensions are {', '.join(source.dims)}."
         )
     sizes = {dim: size for dim, size in source.sizes.items() if dim not in sample_dims}
-    attrs = {key: str(source.attrs[key]) for key in ("units", "long_name") if key in source.attrs}
+    attrs: dict[str, Any] = {
+        key: str(source.attrs[key]) for key in ("units", "long_name") if key in source.attrs
+    }
     return Variable(source.name, tuple(sizes), tuple(sizes.values()), attrs)
 
 

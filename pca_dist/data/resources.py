@@ -1,5 +1,7 @@
 """The threads and the memory that a job may use."""
 
+import ctypes
+import sys
 import time
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
@@ -18,16 +20,18 @@ from pca_dist.errors import ClusterError
 _DEFAULT_SHARE = 0.5
 # Dask starts to spill a worker's data to disk at 60% of its limit.
 _WORKER_SHARE = 0.6
+_LEAST_SHARE = 0.15
 # Libraries loaded on first use, BLAS buffers and the allocator's slack.
 _PROCESS_RESERVE_BYTES = 64 * 2**20
 
-_whole_process: ContextVar[bool] = ContextVar("whole_process", default=False)
+# What each kind of process held when the job began. None if limits count only what a fit adds.
+_baselines: ContextVar[dict[str, int] | None] = ContextVar("baselines", default=None)
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
 
 
 def limiting_whole_processes() -> AbstractContextManager[None]:
     """Within this, a memory limit counts all that a process holds, not only what a fit adds."""
-    return setting(_whole_process, True)
+    return setting(_baselines, {})
 
 
 def on_threads() -> AbstractContextManager[None]:
@@ -47,10 +51,18 @@ class Resources:
     @classmethod
     def detect(cls, memory_limit: int | None, local: bool) -> "Resources":
         """The current Client, unless the work is to stay `local`; otherwise this machine."""
-        whole = _whole_process.get() and memory_limit is not None
-        held = psutil.Process().memory_info().rss + _PROCESS_RESERVE_BYTES if whole else 0
+        baselines = None if memory_limit is None else _baselines.get()
+
+        def taken(process: str, in_use: int) -> int:
+            # Measured once, because what the allocator keeps after one stage serves the next.
+            if baselines is None:
+                return 0
+            return baselines.setdefault(process, in_use + _PROCESS_RESERVE_BYTES)
+
+        in_use = psutil.Process().memory_info().rss
+        held = taken("caller", in_use)
         if memory_limit is None:
-            free = MEMORY_LIMIT - psutil.Process().memory_info().rss
+            free = MEMORY_LIMIT - in_use
             own = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
         else:
             own = memory_limit - held
@@ -58,17 +70,23 @@ class Resources:
         if client is None:
             return cls(dask.config.get("num_workers", None) or CPU_COUNT, own, own, held_bytes=held)
         workers = wait_for_workers(client)
-        budgets = []
-        for worker in workers:
-            used = worker["metrics"].get("memory", 0) + _PROCESS_RESERVE_BYTES
-            if limit := worker["memory_limit"]:
-                budgets.append(max(_WORKER_SHARE * limit - used, (0.8 * limit - used) / 2))
-            if memory_limit is not None:
-                budgets.append(memory_limit - whole * used)
-                held = max(held, whole * used)
+        budgets = [
+            max(_WORKER_SHARE * limit - worker["metrics"].get("memory", 0), _LEAST_SHARE * limit)
+            for worker in workers
+            if (limit := worker["memory_limit"])
+        ]
+        if memory_limit is not None:
+            held = taken("workers", max(worker["metrics"].get("memory", 0) for worker in workers))
+            budgets.append(memory_limit - held)
         threads = max(worker["nthreads"] for worker in workers)
         memory = int(min(budgets, default=own / len(workers)))
         return cls(threads, memory, own, len(workers), client, held)
+
+
+def return_freed_memory() -> None:
+    """Glibc keeps freed blocks for each thread, and they count towards the process's peak."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _current_client() -> Client | None:
@@ -89,7 +107,8 @@ def wait_for_workers(client: Client) -> list[dict[str, Any]]:
     deadline, demand = time.monotonic() + timeout, None
     while client.status != "running" or not (workers := client.scheduler_info(-1).get("workers")):
         if client.status == "closed" or time.monotonic() > deadline:
-            problem = f"has had no workers for {timeout:g} s" if demand else "is out of reach"
+            running = client.status == "running"
+            problem = f"has had no workers for {timeout:g} s" if running else "is out of reach"
             raise ClusterError(
                 f"The Dask scheduler {client.scheduler.address if client.scheduler else ''} "
                 f"{problem}. Start workers with `dask worker ADDRESS`, or allow more time with "

@@ -13,7 +13,7 @@ import distributed
 from dask.task_spec import Task, TaskRef
 from threadpoolctl import ThreadpoolController
 
-from pca_dist.data.resources import Resources, wait_for_workers
+from pca_dist.data.resources import Resources, return_freed_memory, wait_for_workers
 from pca_dist.errors import MemoryLimitError, TransientError
 
 _POLL_SECONDS = 0.5
@@ -39,6 +39,8 @@ class Runner:
         """
         if self.resources.client is not None:
             return self._on_cluster(graph, keys, watched if advance else (), advance)
+        if self.resources.held_bytes:
+            return_freed_memory()
         wanted = set(watched)
 
         def finished(key: Any, *_: Any) -> None:

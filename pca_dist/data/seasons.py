@@ -28,7 +28,9 @@ def in_period(period: Any, sizes: dict[str, int], coords: xr.Dataset | None) -> 
 
 
 def _time(sizes: dict[str, int], coords: xr.Dataset | None) -> xr.DataArray:
-    dates = {} if coords is None else {n: c for n, c in coords.coords.items() if is_time(c)}
+    dates: dict[Any, xr.DataArray] = (
+        {} if coords is None else {n: c for n, c in coords.coords.items() if is_time(c)}
+    )
     for name in ("time", *sizes, *dates):
         if name in dates:
             return dates[name]

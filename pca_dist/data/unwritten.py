@@ -30,13 +30,15 @@ def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str
         if whole.any() and (is_gap or policy != "fill"):
             samples = whole
             for place, axis in enumerate(axes):
-                samples = samples.repeat(np.diff(field.edges[axis]), axis=place)  # type: ignore[arg-type]
+                edges: Array = field.edges[axis]
+                samples = samples.repeat(np.diff(edges), axis=place)
             if not is_gap and policy == "error":
                 raise DataError(
                     f"Samples {describe_ranges(np.flatnonzero(samples))} (counted from 0) lie in "
-                    f"chunks that the store does not hold. Zarr reads those as {field.absent.fill:g}, "
-                    "so lost data and real data of that value look alike. Finish writing the "
-                    "store, or set unwritten='fill' to accept the value or 'skip' to leave them out."
+                    "chunks that the store does not hold. Zarr reads those as "
+                    f"{field.absent.fill:g}, so lost data and real data of that value look alike. "
+                    "Finish writing the store, or set unwritten='fill' to accept the value, or "
+                    "'skip' to leave them out."
                 )
             skipped = np.union1d(skipped, np.flatnonzero(samples))
             absent = absent[~whole]

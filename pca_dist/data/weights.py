@@ -16,7 +16,7 @@ def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> 
     """(features,) float64. NaN stays, since it is harmless where the data is masked."""
     if weights is None:
         return np.ones(layout.size)
-    if not isinstance(weights, str | Mapping | xr.DataArray) and np.shape(weights) == (
+    if not isinstance(weights, str | Mapping | xr.DataArray) and np.asarray(weights).shape == (
         layout.size,
     ):
         return _checked(weights, "weights")
@@ -39,7 +39,7 @@ def _of_variable(
 
 def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
     """(samples,) float64. A weight counts as that many copies of the sample."""
-    if not isinstance(weights, str | xr.DataArray) and np.shape(weights) == (
+    if not isinstance(weights, str | xr.DataArray) and np.asarray(weights).shape == (
         np.prod([*sizes.values()]),
     ):
         values = _checked(weights, "sample_weight")
@@ -64,7 +64,10 @@ def _coslat(variable: Variable, coords: xr.Dataset | None) -> xr.DataArray:
                     f"{float(degrees.max()):g}. Pass an array of weights."
                 )
             # The sine of the distance from the pole is exactly 0 there; the cosine of 90° is not.
-            return np.sqrt(np.sin(np.deg2rad((90 - degrees).clip(min=0))))  # type: ignore[return-value]
+            weights: xr.DataArray = degrees.copy(
+                data=np.sqrt(np.sin(np.deg2rad(90 - degrees.values).clip(0)))
+            )
+            return weights
     raise ParameterError(
         f"weights='coslat' found no latitude along {', '.join(variable.dims)}. Name the coordinate "
         "'lat' or 'latitude', give it the units 'degrees_north', or pass an array of weights."

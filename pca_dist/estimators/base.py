@@ -84,14 +84,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, Table):
             return X
         settings = self.settings()
-        chosen = p.validated(type(settings), {"variables": variables, "select": select})
+        chosen = p.settings_from(type(self), {"variables": variables, "select": select})
         owner, layout = type(self).__name__, self._fitted.layout
         return open_for_model(X, layout, settings, owner, chosen.variables, chosen.select)
 
     def settings(self) -> Any:
         """The parameters, validated and in their standard forms."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
-        return p.validated(p.parameter_model(type(self)), given)
+        return p.settings_from(type(self), given)
 
     def runner(self, table: Table | None) -> Runner:
         settings = self.settings()

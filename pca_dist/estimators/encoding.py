@@ -105,7 +105,7 @@ def model_to_dataset(model: Model, method: str) -> xr.Dataset:
         "mean": masked(scaling.mean, scaling),
         "scale": masked(scaling.scale, scaling),
     }
-    parameters = dict(model.settings)
+    parameters = dict(vars(model.settings))
     if parameters["weights"] is not None:
         arrays["weights"] = scaling.weights
         if not isinstance(parameters["weights"], str):

@@ -24,7 +24,7 @@ from pca_dist.variables import MODE
 def project(
     table: Table, model: Model, finish: Callable[[Array, Array], Array], width: int, settings: Any
 ) -> Any:
-    """(*samples, width) values of `finish(scores, squared_residuals)`: Dask if the table is lazy."""
+    """(*samples, width) values of `finish(scores, squared_residuals)`. Lazy if the table is."""
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
     found = model.spectrum
     finish = partial(_as_dtype, finish=finish, dtype=_float_for(table))
@@ -49,8 +49,8 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
         return reconstruct(scores.expand_dims(MODE), model, axes, settings)
     if field.sizes[mode] != len(axes):
         raise DataError(
-            f"The scores have {field.sizes[mode]} columns, but the model has {len(axes)} components. "
-            "Pass one column for each, or label them with a `mode` coordinate."
+            f"The scores have {field.sizes[mode]} columns, but the model has {len(axes)} "
+            "components. Pass one column for each, or label them with a `mode` coordinate."
         )
     table = Table.of(source, tuple(dim for dim in field.dims if dim != mode), settings.unwritten)
     table = inputs.with_seasons(table, model.settings.anomalies, scaling.cycle)

@@ -15,7 +15,7 @@ _PER_SAMPLE = tuple(name for name, output in OUTPUTS.items() if SAMPLES in outpu
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that a result holds. Its scores stay in the store, for xarray to read."""
+    """The fitted estimator that a result holds. Its scores are left for xarray to read."""
     groups = read_result(path, without=_PER_SAMPLE)
     method = groups[""].attrs.get("method")
     if method not in METHODS:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 import numpy as np
@@ -141,6 +142,11 @@ def parameter_model(estimator: type) -> type[pydantic.BaseModel]:
     declared: dict[str, Any] = {f.name: (hints[f.name], f.default) for f in fields(estimator)}
     config = pydantic.ConfigDict(extra="forbid")
     return pydantic.create_model(f"{estimator.__name__}Parameters", __config__=config, **declared)
+
+
+def settings_from(estimator: type, parameters: Mapping[str, Any]) -> SimpleNamespace:
+    """An estimator's parameters, validated and in their standard forms."""
+    return SimpleNamespace(**dict(validated(parameter_model(estimator), parameters)))
 
 
 def validated(

@@ -91,7 +91,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
             goal = Goal(settings.n_components, recipe, settings.tol)
             table = inputs.with_groups(table, settings, sample_weight)
             problem = _problem(table, earlier.layout, goal, settings)
-        solution = add_samples(problem, earlier and earlier.summary)
+        solution = add_samples(problem, earlier.summary if earlier else None)
         self._model = _model(settings, problem, solution, earlier)
         return self
 
@@ -124,7 +124,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         )
 
     def reconstruction_error(self, X: Any) -> Any:
-        """Each sample's squared distance from the components, after centring, scaling and weights."""
+        """Each sample's squared distance from the components, once centred, scaled and weighted."""
         table = self._table(X)
         errors = self._project(table, _residuals, 1)[..., 0]
         if not table.source.xarray_out:
@@ -171,7 +171,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
             parameters["weights"] = spectrum.scaling.weights
         # These describe the machine and the store of the fit, not the model.
         pca = cls(**parameters | {"memory_limit": None, "device": "cpu", "unwritten": "error"})
-        settings = p.validated(p.parameter_model(cls), parameters)
+        settings = p.settings_from(cls, parameters)
         recipe = recipe_for(settings, layout, spectrum.scaling.weights)
         goal, summary = Goal(settings.n_components, recipe, settings.tol), None
         if "summary" in groups:

@@ -58,15 +58,15 @@ def _as_task(name: str, step: Callable[[], T]) -> T:
     def stage() -> T:
         return step()
 
-    return task(
-        stage,
+    as_task = task(
         name=name,
         cache_policy=NO_CACHE,
         persist_result=False,
         retries=len(RETRY_DELAYS_SECONDS),
         retry_delay_seconds=list(RETRY_DELAYS_SECONDS),
         retry_condition_fn=_failed_transiently,
-    )()
+    )
+    return as_task(stage)()
 
 
 def _failed_transiently(task: Any, task_run: Any, state: Any) -> bool:

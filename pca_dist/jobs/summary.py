@@ -81,10 +81,12 @@ def of_plan(problem: Problem, plan: Plan) -> Summary:
     table, resources = problem.table, problem.resources
     samples, features = table.shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
+    size = format_bytes(int(samples * features * table.bytes_per_value))
+    about = "about " if plan.solver == "randomized" and plan.passes > 1 else ""
     facts = {
-        "source": f"{table.source.location}, {format_bytes(int(samples * features * table.bytes_per_value))}",
+        "source": f"{table.source.location}, {size}",
         "solver": f"{plan.solver} in {np.dtype(plan.dtype)}",
-        "passes": f"{'about ' * (plan.solver == 'randomized' and plan.passes > 1)}{plan.passes}, and 1 more for scores",
+        "passes": f"{about}{plan.passes}, and 1 more for scores",
         "blocks": f"{plan.grid.count:,} {'row blocks' if plan.by_rows else 'column panels'}, "
         f"{plan.grid.count if plan.staging else plan.kept:,} kept in memory",
         "threads": f"{plan.threads}{places}",

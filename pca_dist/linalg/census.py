@@ -24,7 +24,7 @@ def fill_gaps(values: Array) -> tuple[Array, Presence]:
     rows, columns = np.ones(height, bool), np.ones(width, bool)
     sparse = scipy.sparse.issparse(values)
     stored = values.data if sparse else values
-    finite = np.isfinite(stored) if stored.dtype.kind == "f" else np.True_
+    finite: Array = np.isfinite(stored) if stored.dtype.kind == "f" else np.True_
     if finite.all():
         return values, Presence(rows, columns, height * width, 0)
     gaps = ~finite

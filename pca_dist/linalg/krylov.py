@@ -68,7 +68,7 @@ class Krylov:
     @property
     def exhausted(self) -> bool:
         """Whether the basis spans the whole space, so that nothing is left to converge."""
-        return self._done == self._filled
+        return bool(self._done == self._filled)
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
         return like(ritz.coefficients[:count], self._basis) @ self._basis[: self._done]

@@ -103,7 +103,8 @@ class Work:
         """Passes over the blocks that a typical spectrum takes."""
         if self.solver != "randomized":
             return 1
-        return math.ceil(4 + 5 * (self.count + 4) / self.width + max(0, 5 - self.depth))
+        spare = max(1, self.width - self.count)
+        return round(min(3 + 2.5 * (self.count + 4) / spare, 60) + max(0, 5 - self.depth))
 
     def seconds(self, reads: float, cores: int) -> float:
         table, size, flops = self.table, self.spanned, _FLOPS[self.itemsize]
@@ -117,11 +118,11 @@ class Work:
                 product = values * (4 * self.width + 100) / flops
             merging = self.blocks * self.width * size * 3 * _SECONDS_PER_VALUE
             parallel += self.steps * (product + merging)
-            serial = self.steps * (40 * size * self.width**2 / _FLOPS[8] + 3e-3)
+            serial = self.steps * (24 * size * self.width**2 / _FLOPS[8] + 3e-3)
             serial += self.steps * (4 * self.width) ** 3 * 1.2e-10
         else:
             short = min(size, self._factor_rows)
-            parallel += values * (short / flops + (1 + 2 * table.is_sparse) * _SECONDS_PER_VALUE)
+            parallel += values * (short / flops + (1 + 8 * table.is_sparse) * _SECONDS_PER_VALUE)
             serial = short**3 * (5e-11 if self.count < short / 8 else 1.2e-10)
             if self.solver == "gram":
                 parallel += self.blocks * size**2 * 8 * _SECONDS_PER_VALUE

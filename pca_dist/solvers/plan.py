@@ -68,7 +68,7 @@ def make_plan(
     least = math.inf
     for solvers in preferences:
         routes = (
-            _Route(problem, *r, float64, count, earlier_rows) for r in _routes(table, solvers)
+            _Route(problem, *r, float64, count, earlier_rows) for r in _routes(problem, solvers)
         )
         plans = [pair for route in routes for pair in route.plans()]
         least = min(least, *(excess for _, excess in plans))
@@ -77,14 +77,15 @@ def make_plan(
     raise _refusal(problem, sum(preferences, ()), count, least)
 
 
-def _routes(table: Table, solvers: tuple[str, ...]) -> Iterator[tuple[str, bool, bool]]:
+def _routes(problem: Problem, solvers: tuple[str, ...]) -> Iterator[tuple[str, bool, bool]]:
+    table = problem.table
     samples, features = table.shape
     small = samples * features * 8 <= _ONE_BLOCK_BYTES
     for solver, by_rows in itertools.product(solvers, (True, False)):
         if not by_rows and (solver == "incremental" or (small and features <= max(samples, 128))):
             continue
         yield solver, by_rows, False
-        if table.source.lazy and not table.is_sparse and not small:
+        if table.source.lazy and not (table.is_sparse or small or problem.resources.workers):
             yield solver, by_rows, True
 
 
@@ -188,7 +189,7 @@ class _Route:
         )
         workers = max(1, resources.workers)
         staging = natural_grid(table) if self.staged else None
-        held = self.staged * size * split * table.bytes_per_value / workers
+        held = self.staged * size * split * table.bytes_per_value
         reading = held + max(
             work.pass_bytes(threads), self.staged * threads * 4 * table.chunk_bytes
         )
@@ -206,7 +207,7 @@ class _Route:
         sweeps += not self.by_rows and bool(goal.recipe.balanced)
         reads = 1 if self.staged else sweeps * table.rereads(grid)
         cores = workers * resources.threads
-        seconds = work.seconds(reads + self.staged * sweeps / 4, cores) * math.sqrt(
+        seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores) * math.sqrt(
             cores / min(threads * workers, grid.count)
         )
         memory = int(max(reading + kept * work.kept_block_bytes / workers, solving))

@@ -41,7 +41,7 @@ def spectrum(
 ) -> Spectrum:
     """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
     found, count = totals.statistics, wanted(pairs, totals, goal) or 0
-    pairs = pairs.first(min(count, np.count_nonzero(pairs.values)))
+    pairs = pairs.first(min(count, int(np.count_nonzero(pairs.values))))
     components = components_of(totals, pairs.vectors)
     if len(components) < count:
         components = _completed(components, count, found.squares > 0, found.scaling.valid)

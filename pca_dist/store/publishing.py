@@ -127,7 +127,7 @@ class Destination:
         if not self.overwrite and root_metadata(last_good(self.location)):
             raise OutputExistsError(
                 f"The output {self.location} already holds a result. Choose another path, or "
-                "replace it with --overwrite (overwrite: true in a config, overwrite=True in Python)."
+                "replace it with --overwrite (in a config or in Python, set overwrite to true)."
             )
 
 

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,8 +63,8 @@ def write_draft(
     for target in targets:
         if ZarrReader(target).absent.any():
             raise StoreError(
-                f"The workers' chunks of {target.path!r} did not arrive at {draft}. Write to storage "
-                "that every worker shares, or leave the scores out."
+                f"The workers' chunks of {target.path!r} did not arrive at {draft}. Write to "
+                "storage that every worker shares, or leave the scores out."
             )
 
 
@@ -109,9 +110,7 @@ def read_result(
         return _with_multi_indexes(dataset.load().drop_encoding())
 
     action = f"read the result {location}, which may be damaged"
-    return {
-        group: retrying(action, lambda g=group: read(g), is_remote(location)) for group in groups
-    }  # type: ignore[misc]
+    return {group: retrying(action, partial(read, group), is_remote(location)) for group in groups}
 
 
 class _Writer:

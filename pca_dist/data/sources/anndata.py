@@ -17,7 +17,9 @@ _DIMS = ("obs", "var")
 
 
 def is_anndata(group: Any) -> bool:
-    return bool(group.attrs.get("encoding-type") == "anndata")
+    # Versions before 0.8 do not mark the root.
+    unmarked = all(name in group for name in ("X", "obs", "var", "uns"))
+    return unmarked or bool(group.attrs.get("encoding-type") == "anndata")
 
 
 def open_anndata(
@@ -27,20 +29,21 @@ def open_anndata(
     vector_reader: Callable[[Any], Any],
 ) -> Source:
     """The variables are `X` (the default), `raw` and the names of the layers."""
-    paths = {"X": "X", "raw": "raw/X"}
-    paths |= {name: f"layers/{name}" for name in (root["layers"] if "layers" in root else ())}
+    raw = "raw." if "raw.X" in root else "raw/"
+    paths = {"X": "X", "raw": f"{raw}X"}
+    paths |= {name: f"layers/{name}" for name in root.get("layers", ())}
     present = [name for name, path in paths.items() if path in root]
     names = choose(["X"] if variables is None and "X" in present else variables, present, present)
     if "raw" in names and len(names) > 1:
         raise ParameterError("The layer 'raw' has its own genes. Analyse it on its own.")
     fields = tuple(_matrix(root[paths[name]], name, dense_field, vector_reader) for name in names)
-    genes = root["raw/var" if "raw" in names else "var"]
-    labels = xr.Dataset(coords={"obs": _names(root["obs"]), "var": _names(genes)})
+    frames = _frame(root["obs"]), _frame(root[f"{raw}var" if "raw" in names else "var"])
+    labels = xr.Dataset(coords={dim: index for dim, (index, _) in zip(_DIMS, frames, strict=True)})
     flags = {
-        name: (dim, np.asarray(frame[name][:]))
-        for dim, frame in zip(_DIMS, (root["obs"], genes), strict=True)
-        for name in map(str, frame.attrs.get("column-order", ()))
-        if getattr(frame[name], "dtype", None) == np.bool_ and name not in _DIMS
+        name: (dim, values)
+        for dim, (_, columns) in zip(_DIMS, frames, strict=True)
+        for name, values in columns.items()
+        if name not in _DIMS
     }
     return Source(fields, labels.assign(flags))
 
@@ -51,10 +54,10 @@ def _matrix(
     dense_field: Callable[[Any, str], Field],
     vector_reader: Callable[[Any], Any],
 ) -> Field:
-    encoding = node.attrs.get("encoding-type")
+    encoding = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
     if encoding not in ("csr_matrix", "csc_matrix"):
         return replace(dense_field(node, name), dims=_DIMS, attrs={})
-    height, width = map(int, node.attrs["shape"])
+    height, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
     pointers = vector_reader(node["indptr"])[(slice(0, node["indptr"].shape[0]),)]
     reader = Compressed(
         vector_reader(node["data"]),
@@ -66,9 +69,15 @@ def _matrix(
     return reader.field(name, _DIMS, node["data"].dtype)
 
 
-def _names(frame: Any) -> Array:
-    index = frame[frame.attrs["_index"]]
+def _frame(frame: Any) -> tuple[Array, dict[str, Array]]:
+    """The names of the cells or genes, and the true-or-false columns, which `select` can use."""
+    if hasattr(frame, "dtype"):  # before version 0.7, an array of records
+        frame = frame[:]
+        index, columns = frame[frame.dtype.names[0]], frame.dtype.names[1:]
+    else:
+        index, columns = frame[frame.attrs["_index"]], frame.attrs.get("column-order", ())
     if not hasattr(index, "dtype"):  # a nullable string array: values and a mask
         index = index["values"]
-    names = index.asstr()[:] if hasattr(index, "asstr") else index[:]
-    return np.asarray(names).astype(object)
+    names = [name.decode() if isinstance(name, bytes) else name for name in index[:].tolist()]
+    flags = [str(name) for name in columns if getattr(frame[name], "dtype", None) == np.bool_]
+    return np.array(names, object), {name: np.asarray(frame[name][:]) for name in flags}

@@ -150,5 +150,5 @@ def _open_h5ad(path: str, variables: Sequence[str] | None) -> Source:
 
     with _hdf5_file(path) as file:
         if not anndata.is_anndata(file):
-            raise StoreError(f"{path} is not AnnData of version 0.8 or later. Write it again.")
+            raise StoreError(f"{path} is an HDF5 file, but not AnnData. Check the path.")
         return anndata.open_anndata(file, variables, dense_field, reader)

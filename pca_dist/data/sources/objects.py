@@ -51,7 +51,7 @@ class _VariableReader:
 
 
 @dataclass(frozen=True)
-class _ArrayReader:
+class ArrayReader:
     array: Array
 
     def __getitem__(self, region: Region) -> Array:
@@ -129,9 +129,7 @@ def from_array(data: Any, variables: Sequence[str] | None) -> Source:
 def _array_field(data: Any) -> Field:
     array = data if namespace(data) is not np else _numbers(data)
     edges: tuple[Edges, ...] = (None,) * array.ndim
-    return Field(
-        None, plain_dims(array.shape), array.shape, array.dtype, edges, _ArrayReader(array)
-    )
+    return Field(None, plain_dims(array.shape), array.shape, array.dtype, edges, ArrayReader(array))
 
 
 def _unmasked(data: Any) -> Any:

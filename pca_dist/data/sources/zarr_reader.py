@@ -5,7 +5,7 @@ import math
 import os
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numcodecs
 import numpy as np
@@ -52,7 +52,7 @@ class ZarrReader:
         self._file_shape = array.shards or array.chunks
         check_chunk_count(_grid(self.shape, self.chunks), f"The array {array.store_path}")
         strict = StorePath(StrictStore(array.store), array.path)
-        self._array = zarr.Array(zarr.AsyncArray(array.metadata, strict))
+        self._array: Any = zarr.Array(zarr.AsyncArray(cast(Any, array.metadata), strict))
         self._codec = _plain_codec(array) if type(array.store) is LocalStore else None
         listing = f"list the chunks of {array.store_path}"
         self._stored = retrying(listing, self._stored_files, self._remote)
@@ -104,7 +104,7 @@ class ZarrReader:
         chunk = target if whole else np.empty(self.chunks, self.dtype)
         # Blosc believes its header, and would read on past the end of a truncated file.
         if isinstance(self._codec, numcodecs.Blosc):
-            stated = struct.unpack_from("<I4xI", encoded, 4) if len(encoded) >= 16 else None
+            stated = struct.unpack_from("<I4xI", encoded.data, 4) if len(encoded) >= 16 else None
             if stated != (chunk.nbytes, len(encoded)):
                 raise ValueError("it is truncated or damaged")
         # Codecs accept a buffer that is too long, so check that they reach its end.

@@ -121,7 +121,7 @@ def _undecoded_dataset(
         variables = {name: backend.open_store_variable(name) for name in named}
     for variable in variables.values():
         # Version 2 has a fill value of 0 by default, and xarray would turn real zeros into gaps.
-        if _is_v2(group) and np.array_equal(variable.attrs.get("_FillValue"), 0):  # type: ignore[arg-type]
+        if _is_v2(group) and np.array_equal(variable.attrs.get("_FillValue"), 0):
             del variable.attrs["_FillValue"]
     return xr.Dataset(variables, attrs=dict(group.attrs))
 
