@@ -1,0 +1,117 @@
+"""Real services on loopback, and the sample data beside the checkout."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import urllib.request
+import uuid
+from pathlib import Path
+
+# Before anything imports Prefect or botocore: no usage reports, no real credentials, no real hosts.
+for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_"))]:
+    del os.environ[name]
+_HOME = tempfile.TemporaryDirectory(prefix="pca-dist-tests-")
+os.environ.update(
+    DO_NOT_TRACK="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    PREFECT_HOME=_HOME.name,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    AWS_ACCESS_KEY_ID="dummy-key-id",
+    AWS_SECRET_ACCESS_KEY="dummy-secret-value",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
+import pytest  # noqa: E402
+from hypothesis import settings  # noqa: E402
+
+from tests.services import (  # noqa: E402
+    FaultyProxy,
+    answers,
+    dask_cluster,
+    free_port,
+    running,
+    wait_until,
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+SOLVERS = ["auto", "gram", "tsqr", "randomized", "incremental"]
+DATA = Path(os.environ.get("PCA_DIST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(params=SOLVERS)
+def solver(request):
+    return request.param
+
+
+@pytest.fixture
+def data():
+    if not DATA.is_dir():
+        pytest.skip("set PCA_DIST_TEST_DATA to the folder of sample data")
+    return DATA
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `pca-dist` in this process. Returns the exit code, standard output and standard error."""
+    from pca_dist.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pca-dist", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        output = capsys.readouterr()
+        return subprocess.CompletedProcess(arguments, stopped.value.code, output.out, output.err)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a separate `dask scheduler` with two `dask worker` processes."""
+    with dask_cluster(workers=2) as (address, _):
+        yield address
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    """The API address of a real `prefect server start`."""
+    port = free_port()
+    environment = {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
+    options = ["--host", "127.0.0.1", "--port", port, "--no-ui"]
+    with running("prefect", "server", "start", *options, env=environment):
+        url = f"http://127.0.0.1:{port}/api"
+        wait_until(lambda: answers(f"{url}/health"), seconds=240)
+        yield url
+
+
+@pytest.fixture(scope="session")
+def _s3_endpoint():
+    port = free_port()
+    with running("moto.server", "-H", "127.0.0.1", "-p", port), FaultyProxy(port) as proxy:
+        wait_until(lambda: answers(f"http://127.0.0.1:{port}"))
+        yield proxy
+
+
+@pytest.fixture
+def s3(_s3_endpoint, monkeypatch):
+    """A proxy to a real S3 server. `s3.url` is a fresh bucket, and `s3.fault` injects errors."""
+    import s3fs
+
+    proxy = _s3_endpoint
+    monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.address)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    s3fs.S3FileSystem.clear_instance_cache()
+    bucket = f"bucket-{uuid.uuid4().hex[:8]}"
+    proxy.fault, proxy.url = None, f"s3://{bucket}"
+    urllib.request.urlopen(
+        urllib.request.Request(f"{proxy.address}/{bucket}", method="PUT")
+    ).close()
+    yield proxy
+    proxy.fault = None

@@ -1,0 +1,135 @@
+"""PCA as a scikit-learn estimator."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.decomposition
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from pca_dist import PCA, PCADistError
+from tests.oracles import assert_exact, decaying
+
+_MORE_ROWS = "With n_components=None, repeating rows adds null components, and weighting does not."
+
+
+def expected_failures(pca):
+    kinds = ("dense", "sparse") if pca.n_components is None else ()
+    return {f"check_sample_weight_equivalence_on_{kind}_data": _MORE_ROWS for kind in kinds}
+
+
+@parametrize_with_checks([PCA(), PCA(2, whiten=True)], expected_failed_checks=expected_failures)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "options", [{"n_components": 4}, {"n_components": 0.9, "whiten": True}, {}]
+)
+def test_shared_names_mean_what_they_do_in_scikit_learn(options):
+    values = decaying(200, 12)
+    ours = PCA(**options).fit(values)
+    theirs = sklearn.decomposition.PCA(**options, svd_solver="full").fit(values)
+    names = "components explained_variance explained_variance_ratio singular_values mean"
+    for name in [*names.split(), "n_components", "n_samples", "noise_variance", "n_features_in"]:
+        np.testing.assert_allclose(
+            getattr(ours, f"{name}_"), getattr(theirs, f"{name}_"), atol=1e-9
+        )
+    scores = theirs.transform(values)
+    np.testing.assert_allclose(ours.transform(values), scores, atol=1e-9)
+    np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+
+
+def test_diagnostics_of_each_sample():
+    values = decaying(100, 10)
+    pca = PCA(3).fit(values)
+    scores, found = pca.transform(values), pca.score_dataset(values)
+    errors = np.square(values - pca.inverse_transform(scores)).sum(axis=1)
+    np.testing.assert_allclose(pca.reconstruction_error(values), errors)
+    np.testing.assert_allclose(found.q, errors)
+    np.testing.assert_allclose(found.t2, np.square(scores / scores.std(axis=0, ddof=1)).sum(axis=1))
+
+
+def test_pandas_gives_numpy_unless_asked():
+    frame = pd.DataFrame(decaying(20, 3), index=list("abcdefghijklmnopqrst"), columns=list("xyz"))
+    pca = PCA(2).fit(frame)
+    assert isinstance(pca.transform(frame), np.ndarray)
+    assert list(pca.feature_names_in_) == ["x", "y", "z"]
+    scores = pca.set_output(transform="pandas").transform(frame[["z", "x", "y"]])
+    assert scores.index.equals(frame.index)
+    np.testing.assert_allclose(scores, PCA(2).fit_transform(frame.to_numpy()))
+
+
+def test_pickle_and_clone():
+    values = decaying(30, 5)
+    pca = PCA(np.int64(2), standardize=np.True_).fit(values)
+    np.testing.assert_array_equal(
+        pickle.loads(pickle.dumps(pca)).transform(values), pca.transform(values)
+    )
+    with pytest.raises(NotFittedError):
+        clone(pca).transform(values)
+
+
+def test_partial_fit_continues_a_fit(solver):
+    values = decaying(200, 30)
+    pca = PCA(4, solver=solver).fit(values[:120])
+    if pca.solver_ == "randomized":
+        with pytest.raises(PCADistError, match="incremental"):
+            pca.partial_fit(values[120:])
+    else:
+        assert_exact(pca.partial_fit(values[120:]), values)
+
+
+def test_a_failed_batch_leaves_the_model_as_it_was():
+    values = decaying(40, 5)
+    pca, bad = PCA(2).partial_fit(values), values.copy()
+    bad[:, 3] = np.nan
+    with pytest.raises(PCADistError, match="feature 3"):
+        pca.partial_fit(bad)
+    assert_exact(pca, values)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        *[({"n_components": k}, "n_components=") for k in (0, -1, 1.0, 1.5, True, "many", np.nan)],
+        ({"n_components": 6}, "at most 5"),
+        ({"solver": "arpack"}, "'randomized'"),
+        ({"tol": 0}, "tol=0"),
+        ({"memory_limit": "lots"}, "2GiB"),
+        ({"weights": [1, 2]}, "does not fit"),
+        ({"weights": [1, 1, 1, 1, -1]}, "negative"),
+        ({"weights": [1, 1, 1, 1, np.nan]}, "NaN at 1 feature"),
+        ({"weights": "coslat"}, "no latitude"),
+        ({"anomalies": "month"}, "need dates"),
+        ({"base_period": "2000..2001"}, "anomalies"),
+        ({"sample_dims": "time"}, "sample, feature"),
+    ],
+)
+def test_bad_parameters_name_the_cause(options, message):
+    with pytest.raises(PCADistError, match=message) as caught:
+        PCA(**options).fit(decaying(20, 5))
+    assert isinstance(caught.value, ValueError)
+
+
+def test_cuda_is_exact_or_says_what_is_missing():
+    values = decaying(200, 30)
+    try:
+        pca = PCA(3, device="cuda").fit(values)
+    except PCADistError as error:
+        message = str(error)
+    else:
+        assert_exact(pca, values)
+        return
+    assert "device='cuda' needs" in message
+
+
+def test_import_and_help_load_nothing_heavy():
+    heavy = {"numpy", "dask", "prefect", "pydantic"}
+    code = f"import sys, pca_dist.cli; print(*{heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -1,0 +1,158 @@
+"""Results lie on the input's labels, and new data is matched by them."""
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from pca_dist import PCA, PCADistError, load
+from tests.oracles import assert_exact, assert_same_model, climate_field, small_blocks
+
+SAME_DATA = {
+    "latitude reversed": lambda f: f.isel(lat=slice(None, None, -1)),
+    "transposed": lambda f: f.transpose("lon", "time", "lat"),
+    "longitude from -180": lambda f: f.assign_coords(lon=(f.lon + 180) % 360 - 180).sortby("lon"),
+    "float32 coordinates": lambda f: f.assign_coords(
+        lon=f.lon.astype("f4"), lat=f.lat.astype("f4")
+    ),
+    "all of these, in tiles": lambda f: (
+        f.assign_coords(lon=((f.lon + 180) % 360 - 180).astype("f4"))
+        .sortby("lon")
+        .isel(lat=slice(None, None, -1))
+        .transpose("lon", "lat", "time")
+        .chunk(lon=5, time=20)
+    ),
+    "a dataset with more in it": lambda f: f.to_dataset().assign(other=f + 1),
+}
+
+
+@pytest.mark.parametrize("change", SAME_DATA)
+def test_rearranged_data_gives_the_same_scores_and_update(change):
+    field = climate_field()
+    pca = PCA(3, weights="coslat").fit(field)
+    xr.testing.assert_allclose(pca.transform(SAME_DATA[change](field)), pca.transform(field))
+    stepwise = PCA(3, weights="coslat").partial_fit(field[:20])
+    assert_same_model(stepwise.partial_fit(SAME_DATA[change](field[20:])), pca)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: f.assign_coords(lon=f.lon + 1), "'lon'"),
+        (lambda f: f.isel(lat=slice(1, None)), "'lat'"),
+        (lambda f: f.reindex(lon=[*f.lon.values, 359]), "'lon'"),
+        (lambda f: f.drop_vars("lat"), "'lat'"),
+        (lambda f: f.rename(lat="y"), "'lat'"),
+        (lambda f: f.where(f.lat != 60), r"lat 5 \(60"),
+        (lambda f: f.where(f.lat != 60, np.inf), r"lat 5 \(60"),
+        (lambda f: f.to_dataset(name="rain"), "'sst'"),
+        (lambda f: f.values.transpose(0, 2, 1), r"\(7, 12\)"),
+    ],
+)
+def test_another_grid_or_new_gaps_name_the_coordinate(change, message):
+    field = climate_field()
+    with pytest.raises(PCADistError, match=message):
+        PCA(3).fit(field).transform(change(field))
+
+
+def test_a_flipped_curvilinear_grid_is_not_matched_by_position():
+    field = climate_field()
+    latitude = field.lat.broadcast_like(field[0]).transpose("lat", "lon").values
+    curved = xr.DataArray(field.values, {"nav_lat": (("y", "x"), latitude)}, ("time", "y", "x"))
+    pca = PCA(3, weights="coslat").fit(curved)
+    assert_same_model(pca, PCA(3, weights="coslat").fit(field))
+    with pytest.raises(PCADistError, match="nav_lat"):
+        pca.transform(curved.isel(y=slice(None, None, -1)))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_new_dates_and_a_single_step(lazy):
+    field = climate_field().chunk(time=10) if lazy else climate_field()
+    pca = PCA(3, anomalies="month").fit(field[:36])
+    scores = pca.transform(field[36:])
+    assert isinstance(scores.data, da.Array) == lazy
+    assert scores.time.equals(field.time[36:])
+    xr.testing.assert_allclose(pca.transform(field[40]), scores[4:5])
+    restored = pca.inverse_transform(scores)
+    assert isinstance(restored.data, da.Array) == lazy
+    xr.testing.assert_allclose(pca.inverse_transform(scores[4]), restored[4])
+
+
+def test_modes_are_matched_by_label_too():
+    field = climate_field()
+    pca = PCA(3).fit(field)
+    scores = pca.transform(field)
+    restored = pca.inverse_transform(scores)
+    xr.testing.assert_allclose(pca.inverse_transform(scores.sel(mode=[3, 1, 2]).T), restored)
+    xr.testing.assert_allclose(
+        pca.inverse_transform(scores.sel(mode=2)),
+        pca.inverse_transform(scores.where(scores.mode == 2, 0)),
+    )
+
+
+def test_extra_coordinates_and_calendars_survive(tmp_path, command):
+    field = climate_field()
+    field["time"] = xr.date_range(
+        "0001-01-01", periods=48, freq="MS", calendar="360_day", use_cftime=True
+    )
+    field = field.assign_coords(
+        depth=5.0, band=("lat", list("abcdefg")), run=("time", np.arange(48))
+    )
+    field.to_netcdf(tmp_path / "x.nc")
+    assert (
+        command(
+            "fit", tmp_path / "x.nc", tmp_path / "r.zarr", "-k", 2, "--anomalies", "month"
+        ).returncode
+        == 0
+    )
+    result = xr.open_zarr(tmp_path / "r.zarr")
+    assert result.time.values.tolist() == field.time.values.tolist()
+    assert (result.depth.item(), list(result.band.values), result.run[7]) == (5, list("abcdefg"), 7)
+    assert result["mean"].units == "K"
+
+
+def test_two_sample_dimensions(tmp_path, solver):
+    members = xr.concat(
+        [climate_field(seed=s) for s in range(3)], pd.Index(list("abc"), name="member")
+    )
+    PCA(3, sample_dims=["member", "time"], solver=solver).fit(members).save(tmp_path / "m.zarr")
+    pca = load(tmp_path / "m.zarr")
+    assert_exact(pca, members.values.reshape(3 * 48, -1))
+    scores = pca.transform(members)
+    assert scores.dims == ("member", "time", "mode")
+    xr.testing.assert_allclose(pca.transform(members.sel(member="b")), scores.sel(member=["b"]))
+
+
+def test_multi_indexes_on_samples_and_features(tmp_path):
+    members = xr.concat([climate_field(seed=s) for s in range(2)], pd.Index([1, 2], name="member"))
+    stacked = members.stack(sample=["member", "time"], cell=["lat", "lon"])
+    PCA(3, weights="coslat").fit(stacked).save(tmp_path / "m.zarr")
+    pca = load(tmp_path / "m.zarr")
+    scores = pca.transform(stacked.isel(cell=slice(None, None, -1))).unstack()
+    expected = PCA(3, weights="coslat", sample_dims=["member", "time"]).fit_transform(members)
+    xr.testing.assert_allclose(scores.transpose(*expected.dims), expected)
+    assert pca.to_dataset().components.unstack().dims == ("mode", "lat", "lon")
+
+
+@pytest.mark.parametrize("balance", [False, True])
+@pytest.mark.parametrize("months", [30, 400])
+def test_variables_on_different_grids(tmp_path, solver, balance, months):
+    sst = climate_field(months, 13, 12)
+    wind = 50 * climate_field(months, 5, 6, seed=1).rename(lat="y", lon="x").transpose(
+        "y", "time", "x"
+    )
+    dataset = xr.Dataset({"sst": sst, "wind": wind}).chunk(time=16, lon=4)
+    with small_blocks(4096):
+        pca = PCA(4, variables=["sst", "wind"], balance_variables=balance, solver=solver).fit(
+            dataset
+        )
+    parts = [part.transpose("time", ...).values.reshape(months, -1) for part in (sst, wind)]
+    parts = [p / np.sqrt(np.nansum(p.var(axis=0, ddof=1))) if balance else p for p in parts]
+    assert_exact(pca, np.hstack(parts))
+    pca.save(tmp_path / "m.zarr")
+    pca = load(tmp_path / "m.zarr")
+    assert pca.to_dataset().components_wind.dims == ("mode", "y", "x")
+    scores = pca.transform(dataset[["wind", "sst"]])
+    np.testing.assert_allclose(scores.var("time", ddof=1), pca.explained_variance_, rtol=1e-6)
+    assert set(pca.inverse_transform(scores).data_vars) == {"sst", "wind"}

@@ -1,0 +1,123 @@
+"""Saving, loading and publishing."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from pca_dist import PCA, PCADistError, load
+from pca_dist.store import publishing
+from pca_dist.variables import OUTPUTS
+from tests.oracles import assert_exact, climate_field, write_field
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    PCA(2).fit(climate_field()).save(tmp_path / "m.zarr")
+    return tmp_path / "m.zarr"
+
+
+def test_a_result_is_plain_zarr_and_loads_as_it_was(tmp_path, solver):
+    field = climate_field()
+    pca = PCA(3, solver=solver, weights="coslat", anomalies="month", whiten=True).fit(field)
+    pca.save(tmp_path / "m.zarr")
+    plain, loaded = xr.open_zarr(tmp_path / "m.zarr"), load(tmp_path / "m.zarr")
+    xr.testing.assert_equal(plain, pca.to_dataset())
+    xr.testing.assert_identical(loaded.to_dataset(), pca.to_dataset())
+    xr.testing.assert_identical(loaded.transform(field), pca.transform(field))
+    assert loaded.get_params() == pca.get_params()
+    assert all(plain[name].description == OUTPUTS[name].description for name in plain.data_vars)
+    assert list(plain.mode) == [1, 2, 3]
+
+
+def test_a_loaded_model_takes_more_samples(tmp_path):
+    field = climate_field(200)
+    PCA(3).fit(field[:150]).save(tmp_path / "m.zarr")
+    assert_exact(load(tmp_path / "m.zarr").partial_fit(field[150:]), field)
+
+
+@pytest.mark.parametrize("damage", ["flip", "delete chunk", "delete array", "delete root"])
+def test_damage_is_found(saved, damage):
+    chunk = saved / "components/c/0/0/0"
+    if damage == "flip":
+        content = bytearray(chunk.read_bytes())
+        content[len(content) // 2] ^= 1
+        chunk.write_bytes(content)
+    elif damage == "delete array":
+        shutil.rmtree(saved / "mean")
+    else:
+        (chunk if damage == "delete chunk" else saved / "zarr.json").unlink()
+    with pytest.raises(PCADistError, match=r"m\.zarr"):
+        load(saved)
+
+
+def test_a_newer_format_is_refused(saved):
+    root = json.loads((saved / "zarr.json").read_text())
+    root["attributes"]["format_version"] = 99
+    (saved / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(PCADistError, match="Upgrade"):
+        load(saved)
+
+
+def test_overwriting_must_be_asked_for(saved):
+    pca = PCA(3).fit(climate_field())
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        pca.save(saved)
+    pca.save(saved, overwrite=True)
+    assert load(saved).n_components_ == 3
+    assert os.listdir(saved.parent) == ["m.zarr"]
+
+
+@pytest.mark.parametrize("failing", [{1}, {2}, {2, 3}])
+def test_a_failed_overwrite_keeps_the_old_result(saved, monkeypatch, failing):
+    """The third move is the one that would put the old result back, as a killed run never does."""
+    pca, move, calls = PCA(3).fit(climate_field()), publishing._move, []
+
+    def faulty(source, target):
+        calls.append(source)
+        if len(calls) in failing:
+            raise OSError(28, "No space left on device")
+        move(source, target)
+
+    monkeypatch.setattr(publishing, "_move", faulty)
+    with pytest.raises(PCADistError, match="No space"):
+        pca.save(saved, overwrite=True)
+    assert load(saved).n_components_ == 2
+    with pytest.raises(FileExistsError):
+        pca.save(saved)
+    pca.save(saved, overwrite=True)
+    assert load(saved).n_components_ == 3
+    assert os.listdir(saved.parent) == ["m.zarr"]
+
+
+@pytest.mark.parametrize(
+    "output",
+    ["x.zarr", "x.zarr/inner", ".", "link/inner", "other.zarr", "notes", "notes/a.txt", "m.zarr"],
+)
+def test_foreign_outputs_are_refused_even_with_overwrite(tmp_path, saved, command, output):
+    for name in ("x.zarr", "other.zarr"):
+        write_field(tmp_path / name, climate_field())
+    (tmp_path / "link").symlink_to(tmp_path / "x.zarr")
+    (tmp_path / "notes").mkdir()
+    for folder in (tmp_path / "notes", saved):
+        (folder / "a.txt").write_text("mine")
+    before = contents(tmp_path)
+    done = command("fit", tmp_path / "x.zarr", tmp_path / output, "-k", 2, "--overwrite")
+    assert done.returncode == 2
+    assert "The output" in done.stderr
+    assert contents(tmp_path) == before
+
+
+def test_editing_the_dataset_leaves_the_model_alone():
+    pca = PCA(2).fit(climate_field().fillna(0))
+    before = pca.components_.copy()
+    pca.to_dataset().components[:] = 0
+    np.testing.assert_array_equal(pca.components_, before)
