@@ -15,6 +15,13 @@ __all__ = ["PCA", "PCADistError", "PCADistWarning", "load"]
 # Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
 _MODULES = {
     "PCA": "estimators.pca",
+    "FactorAnalysis": "estimators.factor_analysis",
+    "KernelPCA": "estimators.kernel_pca",
+    "MixturePPCA": "estimators.mixture_ppca",
+    "Monitor": "estimators.monitor",
+    "ProbabilisticPCA": "estimators.probabilistic_pca",
+    "RobustPCA": "estimators.robust_pca",
+    "SparsePCA": "estimators.sparse_pca",
     "load": "estimators.methods",
 }
 

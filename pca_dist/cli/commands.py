@@ -36,22 +36,25 @@ def _main(
 
 def _method_options(
     n_components: o.Components = None,
+    name: o.Method = None,
     variables: o.Variables = None,
     sample_dims: o.SampleDims = None,
     select: o.Select = None,
     solver: o.Solver = None,
     tol: o.Tolerance = None,
-    center: o.Center = True,
-    standardize: o.Standardize = False,
-    whiten: o.Whiten = False,
+    center: o.Center = None,
+    standardize: o.Standardize = None,
+    whiten: o.Whiten = None,
+    rotation: o.Rotation = None,
     weights: o.Weights = None,
-    balance_variables: o.Balance = False,
+    balance_variables: o.Balance = None,
     sample_weight: o.SampleWeight = None,
     anomalies: o.Anomalies = None,
     base_period: o.BasePeriod = None,
     unwritten: o.Unwritten = None,
     memory_limit: o.MemoryLimit = None,
     device: o.Device = None,
+    others: o.Others = None,
     cluster: o.Cluster = "threads",
 ) -> None:
     """Only a signature: the options of every subcommand that fits."""
@@ -132,6 +135,19 @@ def info(
         print(json.dumps(details(dataset), indent=2))
     else:
         show(of_model(dataset, model))
+
+
+@app.command()
+def report(
+    model: o.Model,
+    output: Annotated[str, typer.Argument(help="The HTML file to write.")],
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Write one self-contained HTML page about a result."""
+    from pca_dist.cli.display import printable
+    from pca_dist.report import write_report
+
+    print(printable(write_report(model, output, overwrite=overwrite)))
 
 
 @app.command()

@@ -41,6 +41,14 @@ Select = Annotated[
         metavar="NAME=CHOICE",
     ),
 ]
+Method = Annotated[
+    str | None, _text("--method", help="The estimator. Default: pca.", metavar="NAME")
+]
+Rotation = Annotated[str | None, _text("--rotation", help="varimax or promax.", metavar="NAME")]
+Others = Annotated[
+    list[str] | None,
+    _text("--set", help="Any other parameter of the method. Repeatable.", metavar="KEY=VALUE"),
+]
 Solver = Annotated[
     str | None,
     _text("--solver", help="auto, gram, tsqr, randomized or incremental.", metavar="NAME"),
@@ -49,10 +57,16 @@ Tolerance = Annotated[
     str | None,
     _text("--tol", help="Relative error allowed in a variance. Default: 1e-6.", metavar="TOL"),
 ]
-Center = Annotated[bool, Option("--center/--no-center", help="Subtract each feature's mean.")]
-Standardize = Annotated[bool, Option("--standardize", help="Scale features to unit variance.")]
-Whiten = Annotated[bool, Option("--whiten", help="Scale scores to unit variance.")]
-Balance = Annotated[bool, Option("--balance-variables", help="Give each variable equal variance.")]
+Center = Annotated[
+    bool | None, Option("--center/--no-center", help="Subtract each feature's mean.")
+]
+Standardize = Annotated[
+    bool | None, Option("--standardize", help="Scale features to unit variance.")
+]
+Whiten = Annotated[bool | None, Option("--whiten", help="Scale scores to unit variance.")]
+Balance = Annotated[
+    bool | None, Option("--balance-variables", help="Give each variable equal variance.")
+]
 Weights = Annotated[
     str | None,
     _text("--weights", help="coslat, or a variable that weights the features.", metavar="NAME"),
@@ -91,15 +105,19 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     for name in ("variables", "sample_dims"):
         if name in given:
             given[name] = ",".join(given[name])
+    given |= dict(_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
     method = {name: value for name, value in given.items() if name not in _JOB_KEYS}
     return {"job": job, "method": method} | {k: v for k, v in given.items() if k in _JOB_KEYS}
 
 
-def _choice(text: str) -> tuple[str, Any]:
-    name, equals, choice = text.partition("=")
+def _pair(text: str, option: str, example: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
     if not equals:
-        raise ParameterError(
-            f"--select {text} has no '='. Write it as in --select time=1990..2020."
-        )
+        raise ParameterError(f"{option} {text} has no '='. Write it as in {option} {example}.")
+    return name.strip(), value
+
+
+def _choice(text: str) -> tuple[str, Any]:
+    name, choice = _pair(text, "--select", "time=1990..2020")
     labels = [label.strip() for label in choice.split(",")]
-    return name.strip(), {"labels": labels} if len(labels) > 1 else labels[0]
+    return name, {"labels": labels} if len(labels) > 1 else labels[0]

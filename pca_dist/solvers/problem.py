@@ -62,6 +62,9 @@ class Problem:
     solver: str = "auto"
     seed: int | None = 0
     device: str = "cpu"
+    warm: Array | None = (
+        None  # (count, features): earlier components for an iteration to start from
+    )
 
 
 @dataclass(frozen=True)

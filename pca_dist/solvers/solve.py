@@ -35,7 +35,7 @@ def solve(problem: Problem) -> Solution:
         solution = add_samples(problem, None)
         assert solution.summary is not None
         return replace(solution, spectrum=incremental.spectrum_of(solution.summary, problem.goal))
-    plan, warm = make_plan(problem), None
+    plan, warm = make_plan(problem), problem.warm
     runner = Runner(problem.resources, plan.threads, problem.device)
     attempts: list[str] = []
     while True:

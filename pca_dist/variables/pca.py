@@ -1,27 +1,6 @@
-"""The registry of output variables. It feeds Zarr attributes, validation and the docs."""
+"""What a PCA writes."""
 
-from dataclasses import dataclass
-
-FORMAT_VERSION = 1
-
-MODE = "mode"
-CALENDAR_STEP = "calendar_step"
-# These two stand for the user's own dimensions.
-FEATURES = "*features"
-SAMPLES = "*samples"
-
-
-@dataclass(frozen=True)
-class Output:
-    dims: tuple[str, ...]
-    long_name: str
-    description: str
-    in_data_units: bool = False
-
-    @property
-    def attrs(self) -> dict[str, str]:
-        return {"long_name": self.long_name, "description": self.description}
-
+from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES, Output
 
 OUTPUTS = {
     "components": Output(
@@ -60,5 +39,3 @@ OUTPUTS = {
         "What the components leave of a prepared sample.",
     ),
 }
-
-RESERVED_DIMS = {MODE, CALENDAR_STEP, *OUTPUTS}

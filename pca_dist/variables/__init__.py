@@ -1,0 +1,18 @@
+"""The registry of output variables. It feeds Zarr attributes, validation and the docs."""
+
+from pca_dist.variables import monitoring, pca, relatives
+from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES
+
+__all__ = [
+    "CALENDAR_STEP",
+    "FEATURES",
+    "FORMAT_VERSION",
+    "MODE",
+    "OUTPUTS",
+    "RESERVED_DIMS",
+    "SAMPLES",
+]
+
+FORMAT_VERSION = 1
+OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS
+RESERVED_DIMS = {*OUTPUTS, *(dim for output in OUTPUTS.values() for dim in output.dims)}
