@@ -1,0 +1,1 @@
+"""What a spectrum says about itself and about new samples. Plain arrays in, plain values out."""
