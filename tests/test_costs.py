@@ -136,3 +136,18 @@ def test_a_plan_that_cannot_fit_is_refused_before_any_read(options):
         MemoryLimitError, match=r"needs .*iB.*limit is 1.00 GiB.*raise memory_limit"
     ):
         PCA(memory_limit="1GiB", **options).fit(xr.DataArray(lazy, dims=("time", "x")))
+
+
+@pytest.mark.parametrize("form", ["zarr", "sparse"])
+def test_a_scattered_selection_does_not_hold_the_unselected_features(tmp_path, form):
+    rng = np.random.default_rng(0)
+    values = rng.random((4000, 10_000), np.float32) ** 8
+    wanted = np.sort(rng.choice(10_000, 100, replace=False))
+    if form == "zarr":
+        source = write_array(tmp_path / "x.zarr", values, (100, 10_000), compressors=None)
+    else:
+        values *= values > 0.01
+        source = scipy.sparse.csr_array(values)
+    pca = PCA(3, select={"feature": {"labels": wanted}}, memory_limit="60MB")
+    assert peak_bytes(lambda: pca.fit(source))[1] < 60e6 < values.nbytes
+    assert_exact(pca, values[:, wanted])

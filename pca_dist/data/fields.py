@@ -2,19 +2,15 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask.array as da
 import numpy as np
-import scipy.sparse
 import xarray as xr
 
+from pca_dist.data.readers import SPARE_VALUES, Edges, Leading, Window
 from pca_dist.errors import DataError, DataTypeError
-from pca_dist.linalg.arrays import Array
-
-Region: TypeAlias = tuple[slice, ...]
-# Where a dimension's chunks begin and end, or None if it can be cut anywhere at no cost.
-Edges: TypeAlias = Array | None
+from pca_dist.linalg.arrays import Array, namespace
 
 MAX_CHUNKS = 5_000_000
 
@@ -40,6 +36,7 @@ class Field:
     attrs: dict[str, Any] = field(default_factory=dict)
     density: float | None = None  # the share of entries stored, if sparse
     absent: Absent | None = None
+    stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
 
     def __post_init__(self) -> None:
         subject = "The data" if self.name is None else f"Variable {self.name!r}"
@@ -59,12 +56,23 @@ class Field:
         return dict(zip(self.dims, self.shape, strict=True))
 
     @property
+    def chunk_values(self) -> int:
+        """The most that are decoded at once."""
+        lengths = (int(np.diff(edges).max(initial=1)) for edges in self.edges if edges is not None)
+        return max(self.stored_chunk, math.prod(lengths))
+
+    @property
     def is_dask(self) -> bool:
         return isinstance(self.values, da.Array)
 
+    @property
+    def on_gpu(self) -> bool:
+        held = self.values._meta if self.is_dask else getattr(self.values, "array", None)
+        return namespace(held) is not np
+
     def with_leading(self, dim: str) -> "Field":
         """With one more dimension, of length one."""
-        values = self.values[None] if self.is_dask else _Leading(self.values)
+        values = self.values[None] if self.is_dask else Leading(self.values)
         absent = self.absent and replace(self.absent, chunks=self.absent.chunks[None])
         shape, edges = (1, *self.shape), (np.array([0, 1]), *self.edges)
         return replace(
@@ -84,15 +92,21 @@ class Field:
         values = self.values
         if self.is_dask:
             for axis, pick in enumerate(picks):
-                whole = pick[-1] - pick[0] + 1 == len(pick)
-                index = slice(int(pick[0]), int(pick[-1]) + 1) if whole else pick
+                index = pick if _has_holes(pick) else slice(int(pick[0]), int(pick[-1]) + 1)
                 values = values[(slice(None),) * axis + (index,)]
-            return replace(self, shape=values.shape, edges=dask_edges(values), values=values)
+            return replace(
+                self,
+                shape=values.shape,
+                edges=dask_edges(values),
+                values=values,
+                stored_chunk=self.chunk_values,
+            )
         return replace(
             self,
             shape=tuple(map(len, picks)),
             edges=tuple(None if owner is None else _changes(owner) for owner in owners),
-            values=Window(values, picks, self.edges),
+            values=Window(values, picks, self.edges, self.density or 1.0),
+            stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
             absent=absent,
         )
 
@@ -125,59 +139,9 @@ def dask_edges(array: da.Array) -> tuple[Edges, ...]:
     return tuple(np.unique(np.cumsum((0, *chunks))) for chunks in array.chunks)
 
 
+def _has_holes(positions: Array) -> bool:
+    return bool(positions[-1] - positions[0] >= len(positions))
+
+
 def _changes(values: Array) -> Array:
     return np.concatenate([[0], np.flatnonzero(np.diff(values)) + 1, [len(values)]])
-
-
-@dataclass(frozen=True)
-class _Leading:
-    reader: Any
-
-    def __getitem__(self, region: Region) -> Array:
-        return self.reader[region[1:]][None]
-
-
-@dataclass(frozen=True)
-class Window:
-    """A selection from a reader, which reads only the stretches that it needs."""
-
-    reader: Any
-    picks: list[Array]
-    edges: tuple[Edges, ...]
-
-    def __getitem__(self, region: Region) -> Array:
-        return self._read([pick[part] for pick, part in zip(self.picks, region, strict=True)])
-
-    def _read(self, picks: list[Array]) -> Array:
-        """Reads the box around the picks, after halving it until that wastes little."""
-        for axis, pick in enumerate(picks):
-            if cut := _worthwhile_cut(pick, self.edges[axis]):
-                halves = [
-                    [*picks[:axis], half, *picks[axis + 1 :]] for half in np.split(pick, [cut])
-                ]
-                return join([self._read(half) for half in halves], axis)
-        values = self.reader[tuple(slice(int(pick[0]), int(pick[-1]) + 1) for pick in picks)]
-        for axis, pick in enumerate(picks):
-            if values.shape[axis] != len(pick):
-                values = values[(slice(None),) * axis + (pick - pick[0],)]
-        return values
-
-
-def _worthwhile_cut(pick: Array, edges: Edges) -> int:
-    """Where to cut so as to pass over unwanted chunks or a long stretch, or 0. No chunk is cut."""
-    owners = pick // 256 if edges is None else np.searchsorted(edges, pick, side="right")
-    steps = np.diff(owners)
-    skips = np.flatnonzero(steps > 1)
-    if not len(skips) and pick[-1] - pick[0] >= 2 * len(pick):
-        skips = np.flatnonzero(steps)
-    return int(skips[len(skips) // 2]) + 1 if len(skips) else 0
-
-
-def join(parts: list[Any], axis: int) -> Any:
-    """Concatenate dense or sparse arrays. Any sparse part makes the whole sparse."""
-    if len(parts) == 1:
-        return parts[0]
-    if any(map(scipy.sparse.issparse, parts)):
-        stack = scipy.sparse.hstack if axis else scipy.sparse.vstack
-        return stack([scipy.sparse.csr_array(part) for part in parts], format="csr")
-    return np.concatenate(parts, axis)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.data.fields import Edges, Region, regular_edges
+from pca_dist.data.fields import regular_edges
+from pca_dist.data.readers import Edges, Region
 from pca_dist.linalg.arrays import Array
 
 

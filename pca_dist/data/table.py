@@ -1,6 +1,7 @@
 """Table: a source seen as a matrix of samples by features."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,9 +10,11 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
-from pca_dist.data.fields import Edges, Field, Source, join
+from pca_dist.data.fields import Field, Source
 from pca_dist.data.layout import coords_along, describe_position
+from pca_dist.data.locations import storage_errors
 from pca_dist.data.partition import Axes, Box, Cuts
+from pca_dist.data.readers import Edges, join
 from pca_dist.data.sources.compressed import as_float
 from pca_dist.data.sources.objects import is_sparse, read_only
 from pca_dist.data.sources.zarr_reader import ZarrReader
@@ -115,6 +118,10 @@ class Table:
         return np.result_type(np.float32, *(field.dtype for field in self.fields))
 
     @cached_property
+    def is_on_gpu(self) -> bool:
+        return any(field.on_gpu for field in self.fields)
+
+    @cached_property
     def is_sparse(self) -> bool:
         return any(field.density is not None for field in self.fields)
 
@@ -137,12 +144,10 @@ class Table:
     @cached_property
     def chunk_bytes(self) -> int:
         """The most that is decoded at once."""
-        if self.is_sparse and not self.fields[0].is_dask:
-            return 0
-        return max(
-            math.prod(Axes(field.shape, field.edges).chunk) * field.dtype.itemsize
-            for field in self.fields
+        sizes = (
+            f.chunk_values * f.dtype.itemsize * min(1, 3 * (f.density or 1)) for f in self.fields
         )
+        return int(max(sizes))
 
     def rereads(self, grid: Grid) -> float:
         """How many times the store is read, in effect, by one pass over these blocks."""
@@ -168,7 +173,9 @@ class Table:
             blank = np.zeros(self.shape[0], bool)
             blank[self.unwritten.skipped] = True
         readers = [None if field.is_dask else field.values for field in self.fields]
-        return Loader(readers, axes, self.order, blank, self.per_sample, device)
+        return Loader(
+            readers, axes, self.order, blank, self.per_sample, device, self.source.location
+        )
 
 
 @dataclass(frozen=True)
@@ -181,6 +188,7 @@ class Loader:
     blank: Array | None
     per_sample: dict[str, Array]
     device: str
+    location: str | None
 
     def __call__(self, rows: Box, columns: dict[int, Box], *chunks: Any) -> Block:
         """Read the box `rows` of each variable in `columns`."""
@@ -210,7 +218,8 @@ class Loader:
         axes = self.axes[number]
         if chunk is None:
             region = dict(zip(axes, rows.region + columns.region, strict=True))
-            values = self.readers[number][tuple(region[axis] for axis in range(len(axes)))]
+            with storage_errors(f"read {self.location}") if self.location else nullcontext():
+                values = self.readers[number][tuple(region[axis] for axis in range(len(axes)))]
         else:
             values = read_only(chunk)
         shape = math.prod(rows.extent), math.prod(columns.extent)

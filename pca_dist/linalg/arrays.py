@@ -31,6 +31,11 @@ def slabs(length: int, step: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, length, step))
 
 
+def slab_length(block: Array, on_cpu: int) -> int:
+    """Short slabs suit a processor's cache. A GPU is better off with the whole block at once."""
+    return on_cpu if namespace(block) is np else max(1, len(block))
+
+
 def is_scratch(values: Array) -> bool:
     """Whether a kernel may overwrite a block. Readers mark shared memory as read-only."""
     return bool(getattr(values.flags, "writeable", True))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, like, namespace, quotient, slabs, to_host
+from pca_dist.linalg.arrays import Array, like, namespace, quotient, slab_length, slabs, to_host
 from pca_dist.linalg.deviations import Deviations, column_squares
 from pca_dist.linalg.gram import Gram, rounding_errors
 from pca_dist.linalg.orthogonal import triangular_factor
@@ -29,7 +29,8 @@ class Factor:
         size = deviations.shape[1]
         zeros = np.zeros(size)
         factor = cls(namespace(deviations).zeros((0, size)), zeros, tol, 0.0, zeros, zeros)
-        for rows in slabs(len(deviations), max(4 * size, SLAB_BYTES // (8 * size))):
+        step = slab_length(deviations, max(4 * size, SLAB_BYTES // (8 * size)))
+        for rows in slabs(len(deviations), step):
             factor = factor.extended(deviations[rows])
         return factor
 

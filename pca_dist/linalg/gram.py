@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import EPS32, EPS64, Array, like, namespace, quotient, slabs, to_host
+from pca_dist.linalg.arrays import (
+    EPS32,
+    EPS64,
+    Array,
+    like,
+    namespace,
+    quotient,
+    slab_length,
+    slabs,
+    to_host,
+)
 from pca_dist.linalg.deviations import Deviations, column_squares
 
 SLAB_ROWS = 2048
@@ -27,7 +37,7 @@ class Gram:
         """
         size, single = deviations.shape[1], deviations.dtype == np.float32
         matrix, squares = namespace(deviations).zeros((size, size)), np.zeros(size)
-        step = max(SLAB_ROWS, size)
+        step = slab_length(deviations, max(SLAB_ROWS, size))
         for rows in slabs(len(deviations), step):
             slab = deviations[rows]
             with np.errstate(over="ignore", invalid="ignore"):
@@ -63,6 +73,9 @@ class Gram:
             matrix = matrix * like(factor, matrix)
             matrix *= like(factor[:, None], matrix)
         return Gram(matrix, self.squares[columns] * factor**2, self.single)
+
+    def on_host(self) -> "Gram":
+        return Gram(to_host(self.matrix), self.squares, self.single)
 
     def rounding(self) -> Array:
         """(size,) a generous estimate of the absolute error in each row of the matrix."""

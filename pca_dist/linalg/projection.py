@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, namespace, slabs, to_host
+from pca_dist.linalg.arrays import Array, namespace, slab_length, slabs, to_host
 from pca_dist.linalg.scaling import Scaling
 
 _SLAB_VALUES = 2**17
@@ -43,7 +43,7 @@ class Projection:
         axes, factor, masked = xp.asarray(axes), xp.asarray(factor), xp.asarray(~valid)
         scaled, any_masked = bool((factor != 1).any()), not valid.all()
         # Short slabs keep the float64 copy in the processor's cache.
-        for rows in slabs(height, max(_SLAB_ROWS, _SLAB_VALUES // width) if xp is np else height):
+        for rows in slabs(height, slab_length(values, max(_SLAB_ROWS, _SLAB_VALUES // width))):
             centres = scaling.centres(None if seasons is None else seasons[rows], columns)
             raw = values[rows].toarray() if sparse else values[rows]
             slab = xp.subtract(raw, xp.asarray(centres), dtype=np.float64)

@@ -13,6 +13,8 @@ _FLOPS = {4: 1.4e11, 8: 6e10}
 _SPARSE_FLOPS = {4: 8e9, 8: 4e9}
 _SECONDS_PER_VALUE = 1e-9  # a sweep through memory
 _SECONDS_PER_TASK = 5e-4
+_GPU_SPEEDUP = 500  # over one core, in products
+_GPU_SERIAL_SPEEDUP = 10  # in factorisations
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Work:
     width: int = 0  # of a Krylov block
     depth: int = 0  # Krylov blocks in the basis
     rank: int | None = None  # of a truncated factor
+    on_gpu: bool = False
 
     @property
     def _factor_rows(self) -> float:
@@ -110,19 +113,19 @@ class Work:
         table, size, flops = self.table, self.spanned, _FLOPS[self.itemsize]
         values = self.split * size
         stored = values * table.bytes_per_value
-        parallel = reads * stored * (table.source.lazy / _READ_BYTES_PER_SECOND + 3e-10)
+        reading = reads * stored * (table.source.lazy / _READ_BYTES_PER_SECOND + 3e-10)
         if self.solver == "randomized":
             if table.is_sparse:
                 product = stored / 8 * 4 * self.width / _SPARSE_FLOPS[self.itemsize]
             else:
                 product = values * (4 * self.width + 100) / flops
             merging = self.blocks * self.width * size * 3 * _SECONDS_PER_VALUE
-            parallel += self.steps * (product + merging)
+            parallel = self.steps * (product + merging)
             serial = self.steps * (24 * size * self.width**2 / _FLOPS[8] + 3e-3)
             serial += self.steps * (4 * self.width) ** 3 * 1.2e-10
         else:
             short = min(size, self._factor_rows)
-            parallel += values * (short / flops + (1 + 8 * table.is_sparse) * _SECONDS_PER_VALUE)
+            parallel = values * (short / flops + (1 + 8 * table.is_sparse) * _SECONDS_PER_VALUE)
             serial = short**3 * (5e-11 if self.count < short / 8 else 1.2e-10)
             if self.solver == "gram":
                 parallel += self.blocks * size**2 * 8 * _SECONDS_PER_VALUE
@@ -130,4 +133,7 @@ class Work:
             else:
                 parallel += self.blocks * short**2 * size * 2e-10
                 serial *= 2
-        return serial + parallel / cores + self.steps * self.blocks * _SECONDS_PER_TASK
+        if self.on_gpu:
+            reading *= not table.is_on_gpu
+            serial, parallel = serial / _GPU_SERIAL_SPEEDUP, parallel * cores / _GPU_SPEEDUP
+        return serial + (reading + parallel) / cores + self.steps * self.blocks * _SECONDS_PER_TASK

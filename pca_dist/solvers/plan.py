@@ -18,6 +18,7 @@ from pca_dist.solvers.problem import Problem
 EXACT_FEATURES = 4096
 BLOCK_BYTES = 2**25
 _ONE_BLOCK_BYTES = 2**22
+_GPU_BLOCK_BYTES = 2**30
 # What a variance fraction is expected to need, until the spectrum says otherwise.
 _FIRST_GUESS = 64
 
@@ -85,7 +86,9 @@ def _routes(problem: Problem, solvers: tuple[str, ...]) -> Iterator[tuple[str, b
         if not by_rows and (solver == "incremental" or (small and features <= max(samples, 128))):
             continue
         yield solver, by_rows, False
-        if table.source.lazy and not (table.is_sparse or small or problem.resources.workers):
+        if table.source.lazy and not (
+            table.is_sparse or table.is_on_gpu or small or problem.resources.workers
+        ):
             yield solver, by_rows, True
 
 
@@ -126,6 +129,13 @@ class _Route:
         samples, features = self.problem.table.shape
         return (features, samples) if self.by_rows else (samples, features)
 
+    @property
+    def _on_gpu(self) -> bool:
+        """There, all is float64: data-centre cards do it at full speed, and no product is silently
+        made in reduced precision."""
+        table = self.problem.table
+        return (self.problem.device == "cuda" or table.is_on_gpu) and not table.is_sparse
+
     def _bases(self) -> list[tuple[int, int]]:
         if self.solver != "randomized":
             return [(0, 0)]
@@ -142,7 +152,7 @@ class _Route:
             "randomized": split * size > 4e6,
         }.get(self.solver, False)
         allowed = table.dtype == np.float32 and goal.tol >= 1e-6 and not self.float64
-        return np.float32 if worthwhile and allowed else np.float64
+        return np.float32 if worthwhile and allowed and not self._on_gpu else np.float64
 
     def _grids(self, width: int) -> Iterator[tuple[Grid, int]]:
         """From the best size down, each with the lines of its largest block."""
@@ -151,7 +161,9 @@ class _Route:
         # A block should be long enough that merging its summary is a small part of its cost.
         ample = {"gram": 2 * size, "randomized": 10 * width}.get(self.solver, min(8 * size, 2**15))
         lines = max(int(BLOCK_BYTES / line_bytes), ample, 1)
-        if split * line_bytes > _ONE_BLOCK_BYTES:
+        if table.is_on_gpu:
+            lines = max(lines, int(_GPU_BLOCK_BYTES / line_bytes))
+        elif split * line_bytes > _ONE_BLOCK_BYTES:
             lines = min(lines, math.ceil(split / (resources.threads * max(1, resources.workers))))
         axes = (table.sample_axes,) if self.by_rows else table.feature_axes
         if self.staged:
@@ -186,6 +198,7 @@ class _Route:
             width,
             depth,
             rank,
+            self._on_gpu,
         )
         workers = max(1, resources.workers)
         staging = natural_grid(table) if self.staged else None
@@ -207,9 +220,10 @@ class _Route:
         sweeps += not self.by_rows and bool(goal.recipe.balanced)
         reads = 1 if self.staged else sweeps * table.rereads(grid)
         cores = workers * resources.threads
-        seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores) * math.sqrt(
-            cores / min(threads * workers, grid.count)
-        )
+        # The last round of blocks may leave some threads idle.
+        busy = grid.count / math.ceil(grid.count / (threads * workers))
+        seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores)
+        seconds *= math.sqrt(cores / busy)
         memory = int(max(reading + kept * work.kept_block_bytes / workers, solving))
         plan = Plan(
             self.solver,

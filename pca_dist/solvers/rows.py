@@ -1,6 +1,6 @@
 """Solve on row blocks, which span the features and sum to XᵀX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from pca_dist.data.blocks import Blocks
 from pca_dist.linalg.arrays import Array, like, namespace
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.moments import Moments
-from pca_dist.linalg.product import scatter_times
+from pca_dist.linalg.product import Sketch, scatter_times
 from pca_dist.linalg.scaling import Statistics
 from pca_dist.solvers.centred import Centred
 from pca_dist.solvers.gaps import check_gaps, numbers
@@ -51,7 +51,14 @@ class RowBlocks:
         self._problem, self._dtype = problem, dtype
         self._blocks = raw.map(partial(Centred.of, dtype=dtype)).keep(kept, "Reading")
         self.size = problem.layout.size
-        self.summary: Summary | None = None
+        self._summary: Summary | None = None
+
+    @property
+    def summary(self) -> Summary | None:
+        """That of the first pass, on the host, if it holds the whole scatter."""
+        if self._summary is None or isinstance(self._summary.scatter, Sketch):
+            return None
+        return replace(self._summary, scatter=self._summary.scatter.on_host())
 
     def summarise(self, scatter_of: ScatterOf, shrink: Any = _unchanged) -> Summary:
         survey = self._blocks.reduce(
@@ -62,8 +69,8 @@ class RowBlocks:
         census = survey.census
         check_gaps(census, self._blocks, self._problem.layout, census.empty, census.spanned)
         samples = self._problem.table.shape[0] - len(census.empty)
-        self.summary = Summary(samples, census.spanned, survey.moments, survey.scatter)
-        return self.summary
+        self._summary = Summary(samples, census.spanned, survey.moments, survey.scatter)
+        return self._summary
 
     def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
         return prepared(self.summarise(scatter_of), self._problem.goal)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pca_dist.errors import ParameterError
+from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array, namespace
 from pca_dist.linalg.scaling import Statistics, statistics
 from pca_dist.solvers.problem import Goal, Summary
@@ -35,6 +35,8 @@ class Totals:
             raise ParameterError(
                 f"weights is NaN at {count} feature(s) that hold values. Use 0 to leave them out."
             )
+        if not np.isfinite(squares).all():
+            raise DataError("The squares of the data overflow float64. Divide it by a constant.")
         found = statistics(summary.moments, squares, summary.valid, goal.recipe)
         varying = found.squares > 0
         seasons = len(np.unique(summary.moments.groups // 2))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from pca_dist.data.fields import Field, Region, join
+from pca_dist.data.fields import Field
+from pca_dist.data.readers import Region, join
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
 

@@ -14,8 +14,9 @@ import numpy as np
 import xarray as xr
 from zarr.storage import ZipStore
 
-from pca_dist.data.fields import Field, Region, Source, regular_edges
+from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.locations import filesystem, is_remote, retrying, zarr_store
+from pca_dist.data.readers import Region
 from pca_dist.data.sources import anndata, objects, zarr_stores
 from pca_dist.errors import NotFoundError, StoreError, require
 from pca_dist.linalg.arrays import Array, slabs

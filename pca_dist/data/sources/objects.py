@@ -10,15 +10,8 @@ import pandas as pd
 import scipy.sparse
 import xarray as xr
 
-from pca_dist.data.fields import (
-    Edges,
-    Field,
-    Region,
-    Source,
-    check_chunk_count,
-    dask_edges,
-    regular_edges,
-)
+from pca_dist.data.fields import Field, Source, check_chunk_count, dask_edges, regular_edges
+from pca_dist.data.readers import Edges, Region
 from pca_dist.data.sources.choice import choose, data_variables
 from pca_dist.data.sources.compressed import Compressed, as_float
 from pca_dist.errors import DataError, DataTypeError

@@ -16,8 +16,9 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
 from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
 
-from pca_dist.data.fields import Region, check_chunk_count
+from pca_dist.data.fields import check_chunk_count
 from pca_dist.data.locations import retrying
+from pca_dist.data.readers import Region
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
 

@@ -12,7 +12,8 @@ import zarr
 from zarr.abc.store import Store
 from zarr.errors import NodeNotFoundError
 
-from pca_dist.data.fields import Absent, Field, Region, Source, regular_edges
+from pca_dist.data.fields import Absent, Field, Source, regular_edges
+from pca_dist.data.readers import Region
 from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose, data_variables
 from pca_dist.data.sources.objects import plain_dims

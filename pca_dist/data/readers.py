@@ -1,0 +1,74 @@
+"""Readers that wrap other readers. A reader returns an array when indexed with a Region."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from pca_dist.linalg.arrays import Array
+
+Region: TypeAlias = tuple[slice, ...]
+# Where a dimension's chunks begin and end, or None if it can be cut anywhere at no cost.
+Edges: TypeAlias = Array | None
+
+# How many unwanted values a Window may hold at once, besides one chunk.
+SPARE_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Leading:
+    """With one more dimension in front, of length one."""
+
+    reader: Any
+
+    def __getitem__(self, region: Region) -> Array:
+        return self.reader[region[1:]][None]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Only some ascending positions along each dimension."""
+
+    reader: Any
+    picks: list[Array]
+    edges: tuple[Edges, ...]
+    density: float
+
+    def __getitem__(self, region: Region) -> Array:
+        return self._read([pick[part] for pick, part in zip(self.picks, region, strict=True)])
+
+    def _read(self, picks: list[Array]) -> Array:
+        """Reads the box around the picks, after halving it until that wastes little."""
+        box = tuple(slice(int(pick[0]), int(pick[-1]) + 1) for pick in picks)
+        unwanted = math.prod(part.stop - part.start for part in box) - math.prod(map(len, picks))
+        wasteful = unwanted * self.density > SPARE_VALUES
+        for axis, pick in enumerate(picks):
+            if cut := _cut(pick, self.edges[axis], wasteful):
+                halves = [[*picks[:axis], h, *picks[axis + 1 :]] for h in np.split(pick, [cut])]
+                return join([self._read(half) for half in halves], axis)
+        values = self.reader[box]
+        for axis, pick in enumerate(picks):
+            if values.shape[axis] != len(pick):
+                values = values[(slice(None),) * axis + (pick - pick[0], ...)]
+        return values
+
+
+def _cut(pick: Array, edges: Edges, wasteful: bool) -> int:
+    """Where to cut, or 0: always around a chunk that is not needed, and never through one."""
+    if edges is None:
+        return len(pick) // 2 if wasteful else 0
+    steps = np.diff(np.searchsorted(edges, pick, side="right"))
+    places = np.flatnonzero(steps > (0 if wasteful else 1))
+    return int(places[len(places) // 2]) + 1 if len(places) else 0
+
+
+def join(parts: list[Any], axis: int) -> Any:
+    """Concatenate dense or sparse arrays. Any sparse part makes the whole sparse."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(scipy.sparse.issparse, parts)):
+        stack = scipy.sparse.hstack if axis else scipy.sparse.vstack
+        return stack([scipy.sparse.csr_array(part) for part in parts], format="csr")
+    return np.concatenate(parts, axis)
