@@ -49,6 +49,20 @@ def last_good(location: str) -> str:
     return previous if not root_metadata(location) and root_metadata(previous) else location
 
 
+def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> str:
+    """The location of an output, which must have no file in common with an input."""
+    location = _resolved(normalise(output))
+    for source in map(_resolved, filter(None, inputs)):
+        if f"{location}/".startswith(f"{source}/") or source.startswith(f"{location}/"):
+            raise OutputExistsError(
+                f"The output {location} is, holds or lies inside the input {source}. Choose a "
+                "path beside it."
+            )
+    if is_remote(location) and location.count("/") < 3:
+        raise StoreError(f"The output {location} is a whole bucket. Add a name to it.")
+    return location
+
+
 @dataclass(frozen=True)
 class Destination:
     location: str
@@ -59,16 +73,7 @@ class Destination:
         cls, output: str | os.PathLike[str], overwrite: bool, inputs: Iterable[str | None] = ()
     ) -> "Destination":
         """Refuses at once, before any work, a place that publishing would refuse."""
-        location = _resolved(normalise(output))
-        for source in map(_resolved, filter(None, inputs)):
-            if f"{location}/".startswith(f"{source}/") or source.startswith(f"{location}/"):
-                raise OutputExistsError(
-                    f"The output {location} is, holds or lies inside the input {source}. Choose a "
-                    "path beside it."
-                )
-        if is_remote(location) and location.count("/") < 3:
-            raise StoreError(f"The output {location} is a whole bucket. Add a name to it.")
-        destination = cls(location, overwrite)
+        destination = cls(apart_from(output, inputs), overwrite)
         destination._check()
         return destination
 
@@ -83,7 +88,7 @@ class Destination:
             yield draft
         finally:
             with suppress(Exception):  # the fault that got us here matters more
-                _remove(draft)
+                remove(draft)
 
     def publish(self, draft: str) -> None:
         previous = beside(self.location, "previous")
@@ -92,7 +97,7 @@ class Destination:
             self._restore(previous)
             try:
                 if root_metadata(self.location):
-                    _remove(previous)
+                    remove(previous)
                     _move(self.location, previous)
                 _move(draft, self.location)
             except BaseException:
@@ -100,29 +105,29 @@ class Destination:
                     self._restore(previous)
                 raise
             with suppress(Exception):  # the new result is in place, and the next run tries again
-                _remove(previous)
+                remove(previous)
 
     def _restore(self, previous: str) -> None:
         """Undo an interrupted publication."""
         if root_metadata(self.location):
             return
-        if _entries(self.location) & {_CLAIM} or not _entries(self.location):
-            _remove(self.location)
+        if entries(self.location) & {_CLAIM} or not entries(self.location):
+            remove(self.location)
         if root_metadata(previous):
             _move(previous, self.location)
 
     def _check(self) -> None:
-        entries = retrying(
-            f"list {self.location}", lambda: _entries(self.location), is_remote(self.location)
+        held = retrying(
+            f"list {self.location}", lambda: entries(self.location), is_remote(self.location)
         )
         root = root_metadata(self.location)
         if root is not None:
             members = (root.get("consolidated_metadata") or {}).get("metadata", {})
-            entries -= {ROOT, _CLAIM, *members}
-        if entries and _CLAIM not in entries:
+            held -= {ROOT, _CLAIM, *members}
+        if held and _CLAIM not in held:
             raise OutputExistsError(
                 f"The output {self.location} holds files that are no part of a pca-dist result, "
-                f"such as {min(entries)!r}, so it is never overwritten. Choose another path."
+                f"such as {min(held)!r}, so it is never overwritten. Choose another path."
             )
         if not self.overwrite and root_metadata(last_good(self.location)):
             raise OutputExistsError(
@@ -135,7 +140,7 @@ def _resolved(location: str) -> str:
     return location if is_remote(location) else os.path.realpath(location)
 
 
-def _entries(location: str) -> set[str]:
+def entries(location: str) -> set[str]:
     """The names in a folder; for a file, its own."""
     system, path = filesystem(location)
     try:
@@ -158,10 +163,10 @@ def _move(source: str, target: str) -> None:
             [origin + name for name in batch], [goal + name for name in batch], on_error="raise"
         )
     system.rm_file(f"{goal}/{_CLAIM}")
-    _remove(source)
+    remove(source)
 
 
-def _remove(location: str) -> None:
+def remove(location: str) -> None:
     """The root metadata goes first, so that what is left meanwhile is not taken for a result."""
     system, path = filesystem(location)
     if not system.exists(path):

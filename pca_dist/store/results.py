@@ -21,17 +21,35 @@ from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, 
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, StoreError
-from pca_dist.store.publishing import last_good, root_metadata
+from pca_dist.store.folders import Folder
+from pca_dist.store.publishing import Destination, last_good, root_metadata
 from pca_dist.variables import FORMAT_VERSION, MODE
 
+# The group in which a version keeps the check of its new samples. It is no part of the model.
+CHECK = "check"
 _CHUNK_BYTES = 2**22
+
+
+def save_result(
+    path: str | os.PathLike[str],
+    overwrite: bool,
+    dataset: xr.Dataset,
+    runner: Runner,
+    groups: Mapping[str, xr.Dataset],
+) -> None:
+    """Write and publish a model. A failure leaves an earlier result in place."""
+    destination = Destination.checked(path, overwrite, [dataset.attrs["source"]])
+    with destination.draft() as draft:
+        write_draft(draft, dataset, runner, groups)
+        seal(draft)
+        destination.publish(draft)
 
 
 def write_draft(
     draft: str, dataset: xr.Dataset, runner: Runner, groups: Mapping[str, xr.Dataset]
 ) -> None:
     """Write a dataset, computing its lazy variables in one pass. It is not yet a result."""
-    dataset = _storable(dataset)
+    dataset, groups = _storable(dataset), {name: _storable(own) for name, own in groups.items()}
     lazy = [str(name) for name, variable in dataset.data_vars.items() if variable.chunks]
     if lazy:
         dataset = dataset.assign(
@@ -81,11 +99,31 @@ def seal(draft: str) -> None:
         retrying(f"write {draft}", write, is_remote(draft))
 
 
+def resolve(location: str | os.PathLike[str]) -> str:
+    """Where the result lies: for a model folder, its latest version."""
+    location = last_good(normalise(location))
+    if root_metadata(location) or not (folder := Folder(location)).exists():
+        return location
+    if (latest := folder.latest()) is None:
+        raise NotFoundError(f"The model folder {location} has no version yet. Run pca-dist update.")
+    return folder.path(latest.result)
+
+
 def read_result(
     location: str | os.PathLike[str], without: tuple[str, ...] = ()
 ) -> dict[str, xr.Dataset]:
     """The root dataset (under "") and each group, loaded and checked against their checksums."""
-    location = last_good(normalise(location))
+    result = resolve(location)
+    while True:
+        try:
+            return _read(result, without)
+        except StoreError:
+            # An update may have published a version, and deleted this one, during the read.
+            if result == (result := resolve(location)):
+                raise
+
+
+def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
     root = root_metadata(location)
     if root is None:
         system, path = filesystem(location)
@@ -101,6 +139,7 @@ def read_result(
         )
     members = (root.get("consolidated_metadata") or {}).get("metadata", {})
     groups = ["", *(name for name, member in members.items() if member["node_type"] == "group")]
+    groups = [group for group in groups if group != CHECK]
 
     def read(group: str) -> xr.Dataset:
         store = StrictStore(zarr_store(location))

@@ -1,0 +1,219 @@
+"""A model folder: numbered results, of which any number of runs may try to add the next.
+
+    folder.json              marks the folder as ours
+    000007-3fa9c1d2.zarr     a result, written under a name that no other run uses
+    versions/000007.json     its claim, which only one run can create. That publishes it
+    latest.json              a copy of the newest claim, written last
+
+There are no locks, so a dead run holds nothing up. Claims outlive their results: they are the
+history, and a run that slept through many versions still finds its number taken.
+"""
+
+import json
+import os
+import posixpath
+import re
+import uuid
+from collections import Counter
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pca_dist.data.locations import filesystem, is_remote, retrying
+from pca_dist.errors import OutputExistsError, StoreError
+from pca_dist.store.publishing import apart_from, entries, remove
+
+MARKER, POINTER = "folder.json", "latest.json"
+_IDENTITY = {"software": "pca-dist", "kind": "model folder"}
+_RESULT = re.compile(r"(\d{6,})-[0-9a-f]{8}\.zarr")
+_PARTIAL = ".partial-"
+_REQUESTS = 16
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    result: str  # its name within the folder
+    facts: dict[str, Any]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {"version": self.number, "result": self.result} | self.facts
+
+
+@dataclass(frozen=True)
+class Folder:
+    location: str
+
+    @classmethod
+    def checked(cls, output: str | os.PathLike[str], inputs: Iterable[str | None]) -> "Folder":
+        """For writing: a model folder, or a place with nothing at it."""
+        folder = cls(apart_from(output, inputs))
+        # Listed first, since another run may be creating the folder just now.
+        held = [name for name in folder._names() if not name.startswith(_PARTIAL)]
+        if held and not folder.exists():
+            raise OutputExistsError(
+                f"{folder.location} is not a model folder: it holds {min(held)!r}. Choose a new "
+                "path, and the first update fits the model."
+            )
+        return folder
+
+    def exists(self) -> bool:
+        with suppress(ValueError):
+            return bool(json.loads(self._read(MARKER) or "null") == _IDENTITY)
+        return False
+
+    def latest(self) -> Version | None:
+        """The pointer lags behind the claims if a run died between writing the two."""
+        newest = self._version(POINTER)
+        while later := self._version(_claim(1 + (newest.number if newest else 0))):
+            newest = later
+        return newest
+
+    def history(self) -> list[Version]:
+        latest = self.latest()
+        with ThreadPoolExecutor(_REQUESTS) as pool:
+            claims = map(_claim, range(1, 1 + (latest.number if latest else 0)))
+            return [version for version in pool.map(self._version, claims) if version]
+
+    def path(self, name: str) -> str:
+        return posixpath.join(self.location, name)
+
+    def draft(self, after: Version | None) -> Version:
+        """A candidate for the next version, whose result is still to be written."""
+        self._create(MARKER, _IDENTITY)
+        if self._create(MARKER, _IDENTITY):
+            raise StoreError(
+                f"The storage at {self.location} ignores create-if-absent (If-None-Match), so two "
+                "runs could overwrite each other. Use a disk, or an object store that supports it."
+            )
+        number = 1 + (after.number if after else 0)
+        return Version(number, f"{number:06}-{uuid.uuid4().hex[:8]}.zarr", {})
+
+    def discard(self, draft: Version) -> None:
+        """Only for a draft that was never offered to `claim`, or that lost."""
+        with suppress(Exception):  # a later run clears what is left
+            remove(self.path(draft.result))
+
+    def claim(self, draft: Version, facts: dict[str, Any]) -> Version | None:
+        """Publish a sealed draft. None if another run has taken its number."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        version = Version(draft.number, draft.result, {"published": now} | facts)
+        if not self._remote:
+            result = self.path(draft.result)
+            retrying(f"write {result}", lambda: _flush_tree(result))
+        if self._create(_claim(draft.number), version.record):
+            return version
+        # The claim may be our own, from a request whose answer was lost.
+        winner = self._version(_claim(draft.number))
+        return winner if winner and winner.result == draft.result else None
+
+    def tidy(self, keep: int | None) -> None:
+        """Point to the latest version, and delete lost drafts and all but the last `keep`."""
+        # Until it is seen to hold, since a slow run may write an older pointer over a newer one.
+        while (latest := self.latest()) != self._version(POINTER) and latest:
+            self._write(POINTER, latest.record, exclusive=False)
+        names = self._names()
+        numbers = {name: int(found[1]) for name in names if (found := _RESULT.fullmatch(name))}
+        rivals = Counter(numbers.values())
+        for name, number in numbers.items():
+            if latest is None or number > latest.number:
+                continue  # another run may be writing it
+            expired = keep is not None and number <= latest.number - keep
+            winner = self._version(_claim(number)) if rivals[number] > 1 else None
+            if expired or (winner and winner.result != name):
+                with suppress(OSError):  # another run may be deleting it too; else the next will
+                    # A result's report lies beside it, and has the same stem.
+                    for page in (n for n in names if n != name and n.startswith(name[:-5])):
+                        system, path = filesystem(self.path(page))
+                        system.rm_file(path)
+                    remove(self.path(name))
+
+    @property
+    def _remote(self) -> bool:
+        return is_remote(self.location)
+
+    def _names(self) -> set[str]:
+        return retrying(f"list {self.location}", lambda: entries(self.location), self._remote)
+
+    def _read(self, name: str) -> bytes | None:
+        system, path = filesystem(self.path(name))
+
+        def read() -> bytes | None:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return bytes(system.cat_file(path))
+            return None
+
+        return retrying(f"read {self.path(name)}", read, self._remote)
+
+    def _version(self, name: str) -> Version | None:
+        if (text := self._read(name)) is None:
+            return None
+        with suppress(AttributeError, KeyError, TypeError, ValueError):
+            facts = json.loads(text)
+            number, result = facts.pop("version"), facts.pop("result")
+            if (found := _RESULT.fullmatch(result)) and int(found[1]) == number:
+                return Version(int(number), result, facts)
+        if name == POINTER:
+            return None  # the claims say the same
+        raise StoreError(f"{self.path(name)} is damaged. Restore it, or start a new model folder.")
+
+    def _create(self, name: str, contents: dict[str, Any]) -> bool:
+        return self._write(name, contents, exclusive=True)
+
+    def _write(self, name: str, contents: dict[str, Any], exclusive: bool) -> bool:
+        """All at once or not at all. False if `exclusive` and the file is there."""
+        (system, path), text = filesystem(self.path(name)), json.dumps(contents).encode()
+
+        def write() -> bool:
+            with suppress(FileExistsError):
+                if self._remote:
+                    system.pipe_file(path, text, mode="create" if exclusive else "overwrite")
+                else:
+                    _write_on_disk(path, text, exclusive)
+                return True
+            return False
+
+        return retrying(f"write {self.path(name)}", write, self._remote)
+
+
+def _claim(number: int) -> str:
+    return f"versions/{number:06}.json"
+
+
+def _write_on_disk(path: str, text: bytes, exclusive: bool) -> None:
+    """A link fails if its name is taken, and unlike a new file it is never seen half written."""
+    if exclusive and os.path.exists(path):
+        raise FileExistsError(path)
+    parent = os.path.dirname(path)
+    os.makedirs(parent, exist_ok=True)
+    partial = os.path.join(parent, _PARTIAL + uuid.uuid4().hex)
+    try:
+        with open(partial, "wb") as file:
+            file.write(text)
+        _flush(partial)
+        (os.link if exclusive else os.replace)(partial, path)
+        _flush(parent)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def _flush_tree(root: str) -> None:
+    """So that after a power cut no claim names a result that never reached the disk."""
+    paths = [os.path.join(at, name) for at, _, files in os.walk(root) for name in ("", *files)]
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        list(pool.map(_flush, [*paths, os.path.dirname(root)]))
+
+
+def _flush(path: str) -> None:
+    if os.name != "posix":
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
