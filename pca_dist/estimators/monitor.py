@@ -1,0 +1,246 @@
+"""Find samples and batches that do not look like a reference."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+from sklearn.base import BaseEstimator, clone
+
+from pca_dist.data.runner import Runner
+from pca_dist.data.samples import as_series, at_steps, rows_at, step_count, stretches
+from pca_dist.data.table import Table
+from pca_dist.diagnostics.contributions import contributions
+from pca_dist.diagnostics.control_limits import control_limits
+from pca_dist.diagnostics.drift import Drift, DriftTest, Tally
+from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
+from pca_dist.diagnostics.held_out import measure as measure_table
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.estimators import encoding, inputs
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.base import NotFittedError, resources_for
+from pca_dist.estimators.pca import PCA
+from pca_dist.linalg.arrays import Array
+from pca_dist.solvers.problem import Spectrum
+from pca_dist.store.results import save_result
+from pca_dist.variables.monitoring import CONTRIBUTOR
+
+HELD_OUT = "held_out"
+Alpha = Annotated[
+    float, p.described("The share of normal samples, and of batches, that raise alarm.", gt=0, lt=1)
+]
+# Q is a difference of squares, so this share of the total variance is lost to rounding.
+_NOISE = 1e-13
+
+
+@dataclass(eq=False, repr=False)
+class Monitor(BaseEstimator):  # type: ignore[misc]
+    """Control limits and drift tests around a PCA, calibrated on rows held out of its fit.
+
+    Examples
+    --------
+    >>> monitor = Monitor(PCA(11, standardize=True)).fit("normal.zarr")  # doctest: +SKIP
+    >>> found = monitor.check("tonight.zarr")  # doctest: +SKIP
+    >>> int(found.anomaly.sum()), bool(found.drift)  # doctest: +SKIP
+    """
+
+    method: ClassVar[str] = "monitor"
+
+    estimator: Annotated[Any, p.described("A PCA. By default, of 90% of the variance.")] = None
+    _: KW_ONLY
+    alpha: Alpha = 0.01
+    n_contributors: Annotated[
+        int, p.described("How many features to name for each anomaly.", ge=1)
+    ] = 3
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit a copy of the estimator to normal data, and calibrate the limits."""
+        given = self.settings().estimator
+        if not isinstance(given, PCA | None):
+            raise ParameterError(f"Monitor needs a PCA, not {given!r:.60}. Use Monitor(PCA(10)).")
+        pca = PCA(0.9) if given is None else clone(given)
+        problem = pca.prepare(X)
+        return self.calibrate(pca.fit(problem), problem)
+
+    def calibrate(self, pca: PCA, X: Any) -> Self:
+        """Watch over a PCA that is already fitted, given the data that it was fitted to."""
+        problem = pca.prepare(X)
+        held_out = cross_validate(problem, pca._fitted.spectrum)
+        if not held_out.is_enough:
+            raise DataError(
+                f"Limits need {LEAST_ROWS} held-out samples that vary, and {FOLDS} folds of these "
+                f"{problem.table.shape[0]} gave {len(held_out.values)} for {held_out.count} "
+                "components. Give a longer reference, or ask for fewer components."
+            )
+        return self.watching(pca, held_out)
+
+    def watching(self, pca: PCA, held_out: HeldOut) -> Self:
+        self.estimator_, self.held_out_ = pca, held_out
+        return self
+
+    def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
+        """Open new data and match it to the model by label, without reading its values."""
+        return self._pca.match(X, variables, select)
+
+    def check(self, X: Any) -> xr.Dataset:
+        """`t2`, `q`, their limits and `anomaly` for each sample, the features that contribute most
+        to each anomaly, and whether the batch as a whole shows `drift`.
+
+        Reads the data once, and the chunks with anomalies once more.
+        """
+        return self.inspect(X)[0]
+
+    def inspect(self, X: Any) -> tuple[xr.Dataset, Array]:
+        """`check`, and the last samples' measurements, which can join the held-out rows."""
+        table, settings, limits = self._table(X), self.settings(), self._limits
+        layout, test = self._pca._fitted.layout, self._drift_test()
+        resources = resources_for(table, self._pca.settings())
+        samples, top = table.shape[0], min(settings.n_contributors, layout.size)
+        t2, q, anomaly = np.empty(samples), np.empty(samples), np.empty(samples, bool)
+        features, shares = np.full((samples, top), -1, np.int32), np.full((samples, top), np.nan)
+        totals, tallies = np.zeros(layout.size), []
+        # Scores are held for one stretch at a time, in a few copies.
+        room = resources.own_memory_bytes // (64 * (self.held_out_.count + 2))
+        for steps in stretches(table, max(room, 1024)):
+            part, rows = at_steps(table, steps), rows_at(table, steps)
+            values = self.measure(part)
+            t2[rows], q[rows] = values[:, -1], values[:, -2]
+            anomaly[rows] = flagged = (t2[rows] > limits[0]) | (q[rows] > limits[1])
+            tallies.append(test.tally(values[:, :-1]))
+            if flagged.any():
+                suspects = _steps_with(part, flagged)
+                within, narrowed = rows_at(part, suspects), at_steps(part, suspects)
+                found = contributions(
+                    narrowed, values[within], flagged[within], self._model, limits, top, resources
+                )
+                features[rows[flagged]], shares[rows[flagged]] = found.features, found.shares
+                totals += found.totals
+        drift = test.verdict(functools.reduce(Tally.merge, tallies))
+        mean_shares = encoding.masked(totals / max(1, anomaly.sum()), self._model.scaling)
+        overall = _drift_variables(drift, settings.alpha) | {"contribution": mean_shares}
+        per_sample = {
+            "t2": t2,
+            "q": q,
+            "t2_limit": np.full(samples, limits[0]),
+            "q_limit": np.full(samples, limits[1]),
+            "anomaly": anomaly,
+            "top_feature": features,
+            "top_feature_share": shares,
+        }
+        dataset = _on_samples(per_sample, table).merge(
+            encoding.to_variables(overall, layout), compat="override"
+        )
+        return dataset.assign_attrs(alpha=settings.alpha), as_series(part, values)[-MOST_ROWS:]
+
+    def measure(self, X: Any) -> Array:
+        """(samples, components + 2) in memory: the scores, neither whitened nor rotated, then `q`
+        and `t2`."""
+        table, pca = self._table(X), self._pca
+        resources = resources_for(table, pca.settings())
+        return measure_table(
+            table, pca._fitted.layout, self._model, self.held_out_.count, resources
+        )
+
+    def feature_label(self, feature: int) -> str:
+        """A value of `top_feature` in words, such as 'lat 3 (10.0), lon 7 (140.0)'."""
+        return str(self._pca._fitted.layout.describe(int(feature)))
+
+    @property
+    def t2_limit_(self) -> float:
+        return self._limits[0]
+
+    @property
+    def q_limit_(self) -> float:
+        return self._limits[1]
+
+    @property
+    def n_components_(self) -> int:
+        return self._pca.n_components_
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._pca.n_features_in_
+
+    def settings(self) -> Any:
+        return p.settings_from(type(self), self.get_params(deep=False))
+
+    def runner(self, table: Table | None) -> Runner:
+        return self._pca.runner(table)
+
+    def to_dataset(self) -> xr.Dataset:
+        """The PCA's dataset, with the monitor's parameters as an attribute."""
+        own = {name: value for name, value in vars(self.settings()).items() if name != "estimator"}
+        return self._pca.to_dataset().assign_attrs(method=self.method, monitor=json.dumps(own))
+
+    def saved_groups(self) -> dict[str, xr.Dataset]:
+        rows = xr.Dataset({"rows": (("row", "column"), self.held_out_.values)})
+        return self._pca.saved_groups() | {HELD_OUT: rows}
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the monitor as a Zarr store. A failure leaves an earlier result in place."""
+        save_result(path, overwrite, self.to_dataset(), self.runner(None), self.saved_groups())
+
+    @classmethod
+    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
+        pca = PCA.from_datasets(groups)
+        monitor = cls(clone(pca), **json.loads(groups[""].attrs.get("monitor", "{}")))
+        return monitor.watching(pca, HeldOut(groups[HELD_OUT]["rows"].to_numpy()))
+
+    @property
+    def _pca(self) -> PCA:
+        if "estimator_" not in vars(self):
+            raise NotFittedError("This Monitor is not fitted yet. Call fit first.")
+        return self.estimator_
+
+    @property
+    def _model(self) -> Spectrum:
+        spectrum: Spectrum = self._pca._fitted.spectrum
+        return spectrum
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        noise, values = _NOISE * self._model.total_variance, self.held_out_.values
+        return control_limits(values[:, -1], values[:, -2], self.settings().alpha, noise)
+
+    def _drift_test(self) -> DriftTest:
+        reference = self.held_out_.values[:, :-1].copy()
+        if self._pca._fitted.settings.center:
+            # The rows were centred by the means of other fits. This model's own is 0.
+            reference[:, :-1] -= reference[:, :-1].mean(axis=0)
+        return DriftTest(reference, _NOISE * self._model.total_variance)
+
+    def _table(self, X: Any) -> Table:
+        anomalies = self._pca._fitted.settings.anomalies
+        return inputs.with_seasons(self.match(X), anomalies, self._model.scaling.cycle)
+
+
+def _steps_with(table: Table, flagged: Array) -> Array:
+    series = as_series(table, flagged[:, None]).reshape(-1, step_count(table))
+    return np.flatnonzero(series.any(axis=0))
+
+
+def _on_samples(arrays: Mapping[str, Array], table: Table) -> xr.Dataset:
+    shape = tuple(table.sample_sizes.values())
+    return encoding.described(
+        {
+            name: inputs.labelled(
+                values.reshape(shape + values.shape[1:]), table, (CONTRIBUTOR,) * (values.ndim - 1)
+            )
+            for name, values in arrays.items()
+        }
+    )
+
+
+def _drift_variables(drift: Drift, alpha: float) -> dict[str, Array]:
+    kinds = {
+        "statistic": drift.statistics,
+        "p_value": drift.p_values,
+        "effect_size": drift.effect_sizes,
+    }
+    tests: dict[str, Any] = {"drift": slice(-2), "q_drift": -2, "mean_drift": -1}
+    found = {f"{t}_{kind}": values[at] for t, at in tests.items() for kind, values in kinds.items()}
+    return found | {"drift": np.array((drift.p_values < alpha).any())}
