@@ -106,6 +106,7 @@ def test_a_selection_reads_only_its_chunks(tmp_path, lazy):
         ({"time": "1950..1960"}, "runs from 2000"),
         ({"time": "soon..later"}, "'time'"),
         ({"lat": 12}, "no label 12"),
+        ({"level": "900..200"}, "backwards"),
         ({"level": [100, 500]}, "a range or two labels"),
     ],
 )
@@ -205,3 +206,19 @@ def test_real_files_fit_from_the_command_as_they_lie(data, tmp_path, command, fi
     np.testing.assert_allclose(
         result.scores.values.var(axis=0, ddof=1), result.explained_variance, rtol=1e-5
     )
+
+
+def test_a_range_of_large_float64_labels_is_exact():
+    field = climate_field().assign_coords(time=1.7e9 + np.arange(48.0))
+    assert_exact(PCA(2, select={"time": (1.7e9 + 10, 1.7e9 + 19)}).fit(field), field[10:20])
+
+
+def test_latitude_in_radians():
+    field = climate_field()
+    radians = field.assign_coords(lat=("lat", np.deg2rad(field.lat.values), {"units": "radian"}))
+    assert_exact(PCA(2, weights="coslat").fit(radians), field, weights=coslat(field))
+
+
+def test_sample_weights_that_sum_to_one_are_refused():
+    with pytest.raises(PCADistError, match="mean of 1"):
+        PCA(2).fit(climate_field(60), sample_weight=np.full(60, 1 / 60, np.float32))

@@ -5,9 +5,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
-from pca_dist import PCA, PCADistError, load
-from tests.oracles import assert_exact, assert_same_model, climate_field, small_blocks
+from pca_dist import PCA, PCADistError, PCADistWarning, load
+from tests.oracles import (
+    assert_exact,
+    assert_same_model,
+    climate_field,
+    decaying,
+    small_blocks,
+    write_field,
+)
 
 SAME_DATA = {
     "latitude reversed": lambda f: f.isel(lat=slice(None, None, -1)),
@@ -156,3 +164,55 @@ def test_variables_on_different_grids(tmp_path, solver, balance, months):
     scores = pca.transform(dataset[["wind", "sst"]])
     np.testing.assert_allclose(scores.var("time", ddof=1), pca.explained_variance_, rtol=1e-6)
     assert set(pca.inverse_transform(scores).data_vars) == {"sst", "wind"}
+
+
+def test_other_units_are_pointed_out():
+    pca = PCA(2).fit(climate_field())
+    pca.transform(climate_field().assign_attrs(units="Kelvin"))
+    with pytest.warns(PCADistWarning, match="degC"):
+        pca.transform(climate_field().assign_attrs(units="degC"))
+
+
+def test_names_beside_a_counting_index_must_agree():
+    names = list("abcde")
+    table = xr.DataArray(decaying(20, 5), {"x": range(5), "gene": ("x", names)}, ("cell", "x"))
+    with pytest.raises(PCADistError, match="'gene'"):
+        PCA(2).fit(table).transform(table.assign_coords(gene=("x", names[::-1])))
+
+
+def test_a_zarr_array_keeps_the_labels_of_its_group(tmp_path):
+    field = climate_field()
+    path = write_field(tmp_path / "x.zarr", field.isel(lat=slice(None, None, -1)))
+    pca = PCA(2).fit(field)
+    for array in (zarr.open_group(path)["sst"], zarr.open_array(path / "sst")):
+        xr.testing.assert_allclose(pca.transform(array), pca.transform(field))
+
+
+def test_a_series_of_weights_is_matched_by_name():
+    frame = pd.DataFrame(decaying(20, 3), columns=list("abc"))
+    pca = PCA(2, weights=pd.Series({"c": 3, "a": 1, "b": 2})).fit(frame)
+    assert_exact(pca, frame, weights=np.array([1, 2, 3]))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [["a", 1, 2.5], pd.period_range("2000", periods=3, freq="Y"), pd.interval_range(0, 3)],
+)
+def test_unusual_column_labels_match_after_loading(tmp_path, columns):
+    frame = pd.DataFrame(decaying(20, 3), columns=columns)
+    pca = PCA(2).fit(frame)
+    pca.save(tmp_path / "m.zarr")
+    np.testing.assert_allclose(
+        load(tmp_path / "m.zarr").transform(frame.iloc[:, ::-1]), pca.transform(frame)
+    )
+
+
+def test_a_selection_by_position_or_among_repeated_names_applies_to_new_data(tmp_path):
+    values = decaying(20, 6)
+    expected = PCA(2).fit_transform(values[:, 1:4])
+    PCA(2, select={"feature": "1..3"}).fit(values).save(tmp_path / "m.zarr")
+    for given in (values, values[:, 1:4]):
+        np.testing.assert_allclose(load(tmp_path / "m.zarr").transform(given), expected)
+    frame = pd.DataFrame(values, columns=list("xabcxy"))
+    pca = PCA(2, select={"feature": list("abc")}).fit(frame)
+    np.testing.assert_allclose(pca.transform(frame.iloc[:, ::-1]), expected)

@@ -197,3 +197,14 @@ def test_anndata_keeps_cell_and_gene_names(tmp_path, suffix, form):
     assert_exact(pca, values)
     assert list(pca.feature_names_in_) == list(cells.var_names)
     assert list(pca.transform(path).obs.values) == list(cells.obs_names)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_cells_and_genes_are_selected_by_their_columns(tmp_path, saved):
+    values = counts()
+    cells = anndata.AnnData(scipy.sparse.csr_matrix(values))
+    cells.obs["kind"] = pd.Categorical(["T", "B", None] * 100)
+    cells.var["variable"] = np.arange(40) % 3 == 0
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    pca = PCA(3, select={"kind": "B", "variable": True})
+    assert_exact(pca.fit(tmp_path / "cells.h5ad" if saved else cells), values[1::3, ::3])

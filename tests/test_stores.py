@@ -171,3 +171,10 @@ def test_too_many_chunks_are_refused_at_once(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", shape=(10**9, 1000), chunks=(1, 10), dtype="f4")
     with pytest.raises(PCADistError, match="limit is 5,000,000"):
         PCA(2).fit(tmp_path / "x.zarr")
+
+
+def test_a_lost_chunk_of_a_coordinate_is_an_error(tmp_path):
+    path = write_field(tmp_path / "x.zarr", climate_field(), encoding={"time": {"chunks": (12,)}})
+    (path / "time/c/3").unlink()
+    with pytest.raises(PCADistError, match=r"'time'.* 36"):
+        PCA(2).fit(path)

@@ -1,6 +1,7 @@
 """Match new data to the features of a model."""
 
 import math
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import xarray as xr
 from pca_dist.data import coordinates
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout, feature_side
-from pca_dist.data.selection import at_positions
-from pca_dist.errors import DataError
+from pca_dist.data.selection import POSITIONS, at_positions
+from pca_dist.data.sources.conventions import units_differ
+from pca_dist.errors import DataError, PCADistWarning
 from pca_dist.linalg.arrays import Array
 
 
@@ -25,6 +27,15 @@ def align(
     if len(source.fields) != len(layout.variables):
         names = ", ".join(str(variable.name) for variable in layout.variables)
         raise DataError(f"The model was fitted on the variables {names}. Pass all of them.")
+    for variable, given in zip(layout.variables, source.fields, strict=True):
+        if units_differ(variable.attrs, given.attrs):
+            warnings.warn(
+                f"The new data is in {given.attrs['units']!r}, and the model was fitted in "
+                f"{variable.attrs['units']!r}. Nothing is converted.",
+                PCADistWarning,
+                stacklevel=2,
+            )
+    source = _with_positions(layout, source)
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
     source = _with_scalar_samples(layout, source)
@@ -58,6 +69,18 @@ def align(
     return source, sample_dims, None if (np.diff(order) > 0).all() else order
 
 
+def _with_positions(layout: Layout, source: Source) -> Source:
+    """Number the dimensions that the model selected from by position, as the selection did."""
+    sizes = {dim: size for field in source.fields for dim, size in field.sizes.items()}
+    for dim in layout.cut_dims:
+        assert layout.coords is not None
+        ours, labels = layout.coords[dim], xr.Dataset() if source.labels is None else source.labels
+        if ours.attrs == POSITIONS and dim in sizes and dim not in labels.coords:
+            numbers = ours.to_numpy() if sizes[dim] == ours.size else np.arange(sizes[dim])
+            source = replace(source, labels=labels.assign_coords({dim: numbers}))
+    return source
+
+
 def _positions(layout: Layout, dim: str, size: int, offered: int, labels: xr.Dataset) -> Array:
     assert layout.coords is not None
     found = np.arange(size)
@@ -80,7 +103,11 @@ def _check_auxiliary(layout: Layout, labels: xr.Dataset) -> None:
     """Dimensions without labels of their own are pinned down by the other coordinates."""
     assert layout.coords is not None
     for name, ours in layout.coords.coords.items():
-        unlabelled = any(dim not in layout.coords.indexes for dim in ours.dims)
+        # A coordinate that only counts says no more than none.
+        counts = (
+            ours[dim].dtype.kind in "iu" and (np.diff(ours[dim]) == 1).all() for dim in ours.dims
+        )
+        unlabelled = name not in layout.coords.indexes and any(counts)
         if unlabelled and name in labels.coords and not coordinates.agree(ours, labels[name]):
             raise DataError(
                 f"The coordinate {name!r} of the new data differs from the model's. Put the "

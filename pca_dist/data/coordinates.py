@@ -32,8 +32,11 @@ def is_time(coordinate: xr.DataArray) -> bool:
 
 def rounding(coordinate: xr.DataArray) -> float:
     """How far a label may have moved by being stored as float32."""
-    largest = 360 if is_axis(coordinate, "longitude") else np.nanmax(np.abs(coordinate.to_numpy()))
-    return float(2 * EPS32 * largest)
+    labels = coordinate.to_numpy().astype(np.float64)
+    largest = 360 if is_axis(coordinate, "longitude") else np.nanmax(np.abs(labels))
+    # Large float64 labels, such as seconds since 1970, lie closer together than that.
+    spacing = np.diff(np.unique(labels[~np.isnan(labels)])) if coordinate.ndim == 1 else labels[:0]
+    return float(min(2 * EPS32 * largest, spacing.min(initial=np.inf) / 4))
 
 
 def flattened(values: xr.DataArray, sizes: dict[str, int]) -> Array:
@@ -47,11 +50,18 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
     if theirs.equals(ours):
         return np.arange(len(ours))
     name = wanted.name
+    if ours.inferred_type == "string" and theirs.inferred_type != "string":
+        theirs = theirs.map(str)  # a saved model holds unusual labels as text
     if not (theirs.is_unique and ours.is_unique):
-        raise DataError(
-            f"The labels of {name!r} repeat, and {subject} has them in another order or number, "
-            "so they cannot be matched. Make the labels unique."
-        )
+        found = np.flatnonzero(theirs.isin(ours))
+        if theirs[found].equals(ours):
+            return found
+        if not (ours.is_unique and theirs[found].is_unique):
+            raise DataError(
+                f"The labels of {name!r} repeat, and {subject} has them in another order or "
+                "number, so they cannot be matched. Make the labels unique."
+            )
+        return found[positions(wanted, offered[found], subject)]
     found = theirs.get_indexer(ours)
     kinds = {wanted.dtype.kind, offered.dtype.kind}
     inexact = "f" in kinds or is_axis(wanted, "longitude")
@@ -72,8 +82,7 @@ def _nearest(wanted: xr.DataArray, offered: xr.DataArray) -> Array:
     if is_axis(wanted, "longitude"):
         ours, theirs = (ours + 2 * tolerance) % 360, (theirs + 2 * tolerance) % 360
     values, first = np.unique(theirs, return_index=True)
-    if len(values) > 1:
-        tolerance = min(tolerance, np.diff(np.sort(offered.to_numpy())).min() / 4)
+    tolerance = min(tolerance, rounding(offered))
     found = pd.Index(values).get_indexer(ours, method="nearest", tolerance=tolerance)
     return np.where(found < 0, -1, first[found])
 
@@ -84,7 +93,7 @@ def agree(ours: xr.DataArray, theirs: xr.DataArray) -> bool:
         return False
     mine, other = ours.to_numpy(), theirs.transpose(*ours.dims).to_numpy()
     if mine.dtype.kind != "f" or other.dtype.kind != "f":
-        return bool((mine == other).all())
+        return bool((mine == other).all() or (mine.astype(str) == other.astype(str)).all())
     distance = mine.astype(np.float64) - other
     if is_axis(ours, "longitude"):
         distance = (distance + 180) % 360 - 180

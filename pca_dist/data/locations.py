@@ -38,6 +38,8 @@ def is_remote(location: str) -> bool:
 
 def normalise(location: str | os.PathLike[str], base: Path | None = None) -> str:
     """An absolute path, which means the same on every worker, or a URL free of secrets."""
+    if not isinstance(location, str | os.PathLike):
+        raise ParameterError(f"{location!r:.80} is not a path or a URL.")
     text = os.fspath(location).removeprefix("file://")
     if not is_remote(text):
         return os.path.abspath((base or Path()) / os.path.expanduser(text))

@@ -28,6 +28,28 @@ class Leading:
 
 
 @dataclass(frozen=True)
+class Joined:
+    """Several readers, one after another along an axis."""
+
+    readers: list[Any]
+    axis: int
+    ends: Array
+
+    def __getitem__(self, region: Region) -> Array:
+        wanted, parts = region[self.axis], []
+        for number in range(
+            np.searchsorted(self.ends, wanted.start, "right") - 1,
+            np.searchsorted(self.ends, wanted.stop),
+        ):
+            start, stop = self.ends[number : number + 2].tolist()
+            own = slice(max(wanted.start, start) - start, min(wanted.stop, stop) - start)
+            parts.append(
+                self.readers[number][(*region[: self.axis], own, *region[self.axis + 1 :])]
+            )
+        return join(parts, self.axis)
+
+
+@dataclass(frozen=True)
 class Window:
     """Only some ascending positions along each dimension."""
 

@@ -13,6 +13,7 @@ from pca_dist.data.fields import Source
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
 
+POSITIONS = {"long_name": "position in the source"}
 _FORMS = "Write a range as 'low..high' or {start: low, stop: high}, and labels as {labels: [...]}"
 
 
@@ -68,6 +69,12 @@ def select(source: Source, choices: Mapping[str, Any]) -> tuple[Source, tuple[st
                 f"select: nothing of {name!r} lies in {choice}. It runs from "
                 f"{coordinate.to_numpy()[0]} to {coordinate.to_numpy()[-1]}."
             )
+    # Positions become the labels of a dimension without any, so that the choice can be repeated.
+    numbered = {
+        dim: (dim, np.arange(sizes[dim]), POSITIONS) for dim in masks if dim not in labels.coords
+    }
+    if numbered:
+        source = replace(source, labels=labels.assign_coords(numbered))
     return at_positions(source, {dim: np.flatnonzero(m) for dim, m in masks.items()}), tuple(masks)
 
 
@@ -127,6 +134,8 @@ def _between(coordinate: xr.DataArray, start: Any, stop: Any) -> Array:
     values = values.astype(np.float64)
     if is_axis(coordinate, "longitude") and abs(high - low) < 360:
         return (values - low + slack) % 360 <= (high - low) % 360 + 2 * slack
+    if low > high and not is_axis(coordinate, "latitude") and (np.diff(values) > 0).any():
+        raise ValueError("the range runs backwards; to wrap around, list the labels")
     return (values >= min(low, high) - slack) & (values <= max(low, high) + slack)
 
 

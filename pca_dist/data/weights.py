@@ -1,9 +1,11 @@
 """Feature weights and sample weights, from any of the forms that users give them in."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pca_dist.data.coordinates import flattened, is_axis, positions
@@ -16,11 +18,20 @@ def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> 
     """(features,) float64. NaN stays, since it is harmless where the data is masked."""
     if weights is None:
         return np.ones(layout.size)
-    if not isinstance(weights, str | Mapping | xr.DataArray) and np.asarray(weights).shape == (
-        layout.size,
-    ):
-        return _checked(weights, "weights")
+    if isinstance(weights, pd.Series) and len(layout.variables[0].dims) == 1:
+        weights = _by_index(weights, layout.variables[0].dims[0])
+    if not isinstance(weights, str | Mapping | xr.DataArray):
+        weights = _checked(weights, "weights")
+        if weights.shape == (layout.size,):
+            return weights
     return np.concatenate([_of_variable(weights, v, layout, labels) for v in layout.variables])
+
+
+def _by_index(weights: pd.Series, dim: str) -> xr.DataArray:
+    numbered = weights.index.equals(pd.RangeIndex(len(weights)))
+    return xr.DataArray(
+        weights.to_numpy(), None if numbered else {dim: weights.index.to_numpy()}, dim
+    )
 
 
 def _of_variable(
@@ -39,12 +50,11 @@ def _of_variable(
 
 def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
     """(samples,) float64. A weight counts as that many copies of the sample."""
-    if not isinstance(weights, str | xr.DataArray) and np.asarray(weights).shape == (
-        np.prod([*sizes.values()]),
-    ):
-        values = _checked(weights, "sample_weight")
-    else:
-        values = _spread(weights, sizes, labels, "sample_weight")
+    values = (
+        weights if isinstance(weights, str | xr.DataArray) else _checked(weights, "sample_weight")
+    )
+    if not isinstance(values, np.ndarray) or values.shape != (math.prod(sizes.values()),):
+        values = _spread(values, sizes, labels, "sample_weight")
     if np.isnan(values).any() or not values.any():
         raise ParameterError("sample_weight may hold no NaN, and needs a weight that is not zero.")
     return values
@@ -58,6 +68,8 @@ def _coslat(variable: Variable, coords: xr.Dataset | None) -> xr.DataArray:
             and is_axis(latitude, "latitude")
         ):
             degrees = abs(latitude.astype(np.float64))
+            if str(latitude.attrs.get("units")).lower().startswith("rad"):
+                degrees *= 180 / np.pi
             if degrees.max() > 90.001:
                 raise ParameterError(
                     f"weights='coslat' needs degrees of latitude, but {latitude.name!r} reaches "
@@ -105,7 +117,14 @@ def _spread(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key:
 
 
 def _checked(weights: Any, key: str) -> Array:
-    values = np.asarray(weights)
-    if values.dtype.kind not in "biuf" or np.isinf(values).any() or (values < 0).any():
-        raise ParameterError(f"{key} must be finite numbers, none of them negative.")
-    return values.astype(np.float64)
+    problem = ParameterError(f"{key} must be an array of finite numbers, none of them negative.")
+    try:
+        values = np.asarray(weights)
+        values = values.astype(
+            np.float64, casting="same_kind" if values.dtype.kind == "c" else "unsafe"
+        )
+    except (TypeError, ValueError):
+        raise problem from None
+    if np.isinf(values).any() or (values < 0).any():
+        raise problem
+    return values

@@ -26,7 +26,7 @@ class Totals:
     @classmethod
     def of(cls, summary: Summary, squares: Array, goal: Goal, active: Array = None) -> "Totals":
         goal.check(summary.n_samples, int(summary.valid.sum()))
-        if (weight := summary.moments.weights.sum()) <= 1:
+        if (weight := summary.moments.weights.sum()) < 1.001:
             raise ParameterError(
                 f"sample_weight adds up to {weight:g}. A weight counts as that many copies of the "
                 "sample, so the sum must exceed 1. Scale the weights to a mean of 1."

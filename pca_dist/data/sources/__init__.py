@@ -10,7 +10,7 @@ from zarr.abc.store import Store
 
 from pca_dist.data.fields import Source
 from pca_dist.data.locations import normalise
-from pca_dist.data.sources import files, objects, zarr_stores
+from pca_dist.data.sources import anndata, files, objects, zarr_stores
 
 
 def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
@@ -23,4 +23,6 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
         return zarr_stores.open_object(data, variables)
     if isinstance(data, xr.DataArray | xr.Dataset):
         return objects.from_xarray(data, variables)
+    if hasattr(data, "obs_names") and hasattr(data, "layers"):
+        return anndata.from_memory(data, variables)
     return objects.from_array(data, variables)

@@ -3,21 +3,19 @@
 import glob
 import os
 import posixpath
-import warnings
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import numpy as np
-import xarray as xr
 from zarr.storage import ZipStore
 
 from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.locations import filesystem, is_remote, retrying, zarr_store
 from pca_dist.data.readers import Region
 from pca_dist.data.sources import anndata, objects, zarr_stores
+from pca_dist.data.sources.netcdf import open_netcdf
 from pca_dist.errors import NotFoundError, StoreError, require
 from pca_dist.linalg.arrays import Array, slabs
 
@@ -45,7 +43,7 @@ def _open(location: str, variables: Sequence[str] | None) -> Source:
     if suffix and os.path.isfile(f"{archive}.zip"):
         return _open_zip(f"{archive}.zip", inner, variables)
     if matches := sorted(glob.glob(location, recursive=True)):
-        return _open_netcdf(matches, variables)
+        return open_netcdf(matches, variables)
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
 
 
@@ -63,12 +61,12 @@ def _open_file(path: str, variables: Sequence[str] | None) -> Source:
         signature = file.read(8)
     if signature.startswith(b"\x93NUMPY"):
         return Source((_npy_field(path),))
-    if signature.startswith(b"PK"):
+    if signature.startswith(b"PK") and not path.lower().endswith(".npz"):
         return _open_zip(path, "", variables)
     if path.lower().endswith(".h5ad"):
         return _open_h5ad(path, variables)
     if signature.startswith(_NETCDF_SIGNATURES):
-        return _open_netcdf([path], variables)
+        return open_netcdf([path], variables)
     raise StoreError(f"The format of {path} is not known. Sources are {_FORMATS}.")
 
 
@@ -79,27 +77,6 @@ def _open_zip(path: str, inner: str, variables: Sequence[str] | None) -> Source:
             markers = [n for n in archive.namelist() if posixpath.basename(n) in _ZARR_MARKERS]
         inner = posixpath.dirname(min(markers, key=lambda name: name.count("/"), default=""))
     return zarr_stores.open_store(ZipStore(path, mode="r"), inner, variables, path)
-
-
-def _open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
-    require("netCDF4", "netcdf", "Reading NetCDF")
-    options: dict[str, Any] = {"engine": "netcdf4", "decode_timedelta": False}
-    with warnings.catch_warnings(), dask.config.set({"array.chunk-size": "32MiB"}):
-        warnings.simplefilter("ignore", xr.SerializationWarning)
-        if len(paths) == 1:
-            dataset = xr.open_dataset(paths[0], cache=False, **options)
-        else:
-            # An outer join would pad files on different grids with NaN, and pass it off as land.
-            dataset = xr.open_mfdataset(
-                paths,
-                chunks="auto",
-                join="exact",
-                data_vars="minimal",
-                coords="minimal",
-                compat="no_conflicts",
-                **options,
-            )
-    return objects.from_xarray(dataset, variables, paths[0])
 
 
 @dataclass(frozen=True)

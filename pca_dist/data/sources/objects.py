@@ -1,5 +1,6 @@
 """Sources that are already Python objects: xarray, Dask, pandas, SciPy sparse and NumPy."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -62,9 +63,7 @@ def read_only(values: Array) -> Array:
     return view
 
 
-def from_xarray(
-    data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None, location: str | None = None
-) -> Source:
+def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None) -> Source:
     if isinstance(data, xr.DataArray):
         name = None if data.name is None else str(data.name)
         fields, labels = [_variable_field(name, data.variable)], data.coords.to_dataset()
@@ -72,8 +71,8 @@ def from_xarray(
         names = choose(variables, data_variables(data), list(map(str, data.data_vars)))
         fields = [_variable_field(name, data[name].variable) for name in names]
         labels = data.drop_vars(names)
-    lazy = location is not None or any(field.is_dask for field in fields)
-    return Source(tuple(fields), labels, location, lazy, xarray_out=True)
+    lazy = any(field.is_dask for field in fields)
+    return Source(tuple(fields), labels, lazy=lazy, xarray_out=True)
 
 
 def _variable_field(name: str | None, variable: xr.Variable) -> Field:
@@ -109,6 +108,10 @@ def from_array(data: Any, variables: Sequence[str] | None) -> Source:
         return _from_frame(data, variables)
     if isinstance(data, da.Array):
         return Source((_dask_field(data, None, plain_dims(data.shape), {}),), lazy=True)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        raise DataTypeError(
+            "A list of text is no source. For several files give a glob, as in '*.nc'."
+        )
     if is_sparse(data):
         if len(data.shape) != 2:
             raise DataError(f"Sparse input must have two dimensions, not shape {data.shape}.")
@@ -142,7 +145,9 @@ def _numbers(data: Any) -> Array:
 
 def _from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> Source:
     if variables is not None:
-        frame = frame[choose(variables, [], list(map(str, frame.columns)))]
+        names = list(map(str, frame.columns))
+        chosen = choose(variables, [], names)
+        frame = frame.iloc[:, [i for name in chosen for i, own in enumerate(names) if own == name]]
     frame = frame.infer_objects()
     text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"]
     if text:
@@ -159,4 +164,6 @@ def _from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> Source:
     coords = {"feature": columns.to_numpy()}
     if isinstance(frame.index, pd.DatetimeIndex):
         coords["sample"] = frame.index.tz_localize(None).to_numpy()
+    elif frame.index.nlevels == 1 and not frame.index.equals(pd.RangeIndex(len(frame))):
+        coords["sample"] = frame.index.to_numpy()
     return Source((_array_field(values),), xr.Dataset(coords=coords))

@@ -3,7 +3,7 @@
 import posixpath
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,23 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 from zarr.errors import NodeNotFoundError
+from zarr.storage import LocalStore
 
 from pca_dist.data.fields import Absent, Field, Source, regular_edges
-from pca_dist.data.readers import Region
 from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose, data_variables
+from pca_dist.data.sources.conventions import Unpacked, decode_dataset, split_attrs, unpack
 from pca_dist.data.sources.objects import plain_dims
 from pca_dist.data.sources.zarr_reader import ZarrReader, can_list
 from pca_dist.errors import NotFoundError, StoreError
-from pca_dist.linalg.arrays import Array
-
-_CF_ENCODING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 
 
 def open_object(
     node: Store | zarr.Group | zarr.Array[Any], variables: Sequence[str] | None
 ) -> Source:
-    if isinstance(node, zarr.Array):
+    if isinstance(node, zarr.Array) and not _dims(node):
         return Source((array_field(node, None),), lazy=True)
-    if isinstance(node, zarr.Group):
+    if isinstance(node, zarr.Array | zarr.Group):
         return open_store(node.store, node.path, variables, None)
     return open_store(node, "", variables, None)
 
@@ -49,15 +47,19 @@ def open_store(
             )
         if isinstance(node, zarr.Group):
             source = _from_group(node, variables)
-        elif (
-            path
-            and _dims(node)
-            and isinstance(up := _open_node(store, posixpath.dirname(path)), zarr.Group)
-        ):
-            source = _from_group(up, [posixpath.basename(path)])
+        elif _dims(node) and (found := _group_of(store, path)):
+            source = _from_group(found[0], [found[1]])
         else:
             source = _from_bare_arrays({None: node})
     return replace(source, location=location, lazy=True, xarray_out=True)
+
+
+def _group_of(store: Store, path: str) -> tuple[zarr.Group, str] | None:
+    """The group that holds an array's coordinates, and the array's name in it."""
+    if not path and isinstance(store, LocalStore):
+        store, path = LocalStore(store.root.parent, read_only=True), store.root.name
+    parent = _open_node(store, posixpath.dirname(path)) if path else None
+    return (parent, posixpath.basename(path)) if isinstance(parent, zarr.Group) else None
 
 
 def _open_node(store: Store, path: str) -> zarr.Group | zarr.Array[Any] | None:
@@ -93,13 +95,36 @@ def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
         )
     bare = [name for name, array in arrays.items() if _dims(array) is None]
     raw = _undecoded_dataset(group, arrays, bare)
-    dataset = xr.decode_cf(raw, decode_timedelta=False)
+    dataset = decode_dataset(raw)
     candidates = data_variables(dataset) + [name for name in bare if arrays[name].ndim > 1]
     names = choose(variables, candidates, list(arrays))
     if any(name in bare for name in names):
         return _from_bare_arrays({name: arrays[name] for name in names})
     fields = tuple(array_field(arrays[name], name, raw[name].attrs) for name in names)
+    for dim in {dim for field in fields for dim in field.dims} & set(dataset.indexes):
+        _check_written(dim, arrays[dim], dataset.indexes[dim], fields)
     return Source(fields, dataset.drop_vars(names))
+
+
+def _check_written(dim: str, array: zarr.Array[Any], labels: Any, fields: Sequence[Field]) -> None:
+    """A lost chunk of a coordinate reads as the fill value, which would mislabel real data."""
+    if (
+        labels.is_unique
+        and not labels.hasnans
+        and (labels.is_monotonic_increasing or labels.is_monotonic_decreasing)
+    ):
+        return
+    lost = np.flatnonzero(ZarrReader(array).absent.repeat(array.chunks[0])[: len(labels)])
+    if len(lost) == 1 and labels.is_unique and not labels.hasnans:
+        return  # a chunk of one label, which really is the fill value
+    for field in (field for field in fields if dim in field.dims and len(lost)):
+        # A store that is laid out but not yet filled lacks labels and values alike.
+        absent = field.selected({dim: lost}).absent
+        if absent is None or not absent.chunks.all():
+            raise StoreError(
+                f"The coordinate {dim!r} lacks the chunk for positions {lost[0]} onward, though "
+                f"{field.name!r} has values there. Write the coordinate again."
+            )
 
 
 def _from_bare_arrays(arrays: dict[str | None, zarr.Array[Any]]) -> Source:
@@ -131,22 +156,6 @@ def _is_v2(group: zarr.Group) -> bool:
     return group.metadata.zarr_format == 2
 
 
-@dataclass(frozen=True)
-class _Decoded:
-    """Masks and unpacks values by the CF conventions, as xarray does."""
-
-    reader: ZarrReader
-    encoding: dict[str, Any]
-
-    def __getitem__(self, region: Region) -> Array:
-        return self.decode(self.reader[region])
-
-    def decode(self, values: Array) -> Array:
-        variable = xr.Variable(["value"], values.reshape(-1), self.encoding)
-        decoded = xr.conventions.decode_cf_variable("values", variable, decode_times=False)
-        return decoded.to_numpy().reshape(values.shape)
-
-
 def array_field(
     array: zarr.Array[Any], name: str | None, attrs: dict[str, Any] | None = None
 ) -> Field:
@@ -157,15 +166,9 @@ def array_field(
     reader = ZarrReader(array)
     values: Any = reader
     fill = np.full(1, reader.fill, array.dtype)
-    encoding = {
-        key: attrs[key]
-        for key in _CF_ENCODING
-        if key in attrs
-        and not (isinstance(attrs[key], float | np.floating) and np.isnan(attrs[key]))
-    }
-    if encoding and array.dtype.kind in "iuf":
-        values = _Decoded(reader, encoding)
-        fill = values.decode(fill)
+    packing, attrs = split_attrs(attrs)
+    if packing and array.dtype.kind in "iuf":
+        values, fill = Unpacked(reader, packing), unpack(fill, packing)
     field = Field(
         name,
         _dims(array) or plain_dims(array.shape),
@@ -173,7 +176,7 @@ def array_field(
         fill.dtype,
         tuple(map(regular_edges, array.shape, array.chunks)),
         values,
-        {key: value for key, value in attrs.items() if key not in _CF_ENCODING},
+        attrs,
     )
     return (
         replace(field, absent=Absent(reader.absent, float(fill[0])))
