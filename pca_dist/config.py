@@ -6,19 +6,28 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 import pydantic
 import yaml
+from dask.utils import parse_timedelta
 from pydantic import BeforeValidator, Field
 
 from pca_dist.data.locations import normalise, storage_errors
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.methods import METHODS
+from pca_dist.estimators.monitor import Monitor
 
 MAX_CONFIG_BYTES = 2**20
 _NULLS = ("", "~", "null", "none")
-_PATHS = ("source", "output", "model")
+_PATHS = ("source", "output", "model", "reference")
+_JOBS_OF = {
+    "model": ("transform", "monitor"),
+    "alpha": ("update", "monitor"),
+    "reference": ("monitor",),
+    **dict.fromkeys(("check", "hold_on_drift", "keep", "refit"), ("update",)),
+}
 
 
 class _Strict(pydantic.BaseModel):
@@ -31,6 +40,42 @@ class LocalWorkers(_Strict):
     workers: Annotated[int | None, Field(ge=1, le=1024, description="How many processes.")] = None
     threads: Annotated[int | None, Field(ge=1, le=1024, description="Threads in each.")] = None
     memory: Annotated[p.Size, Field(description="The memory limit of each.")] = None
+
+
+def _seconds(value: Any) -> Any:
+    try:
+        return parse_timedelta(value.strip()) if isinstance(value, str) else value
+    except (IndexError, KeyError, ValueError):
+        raise ValueError("give a duration such as '6h' or '90 s'") from None
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, OSError, ValueError):
+        raise ValueError("give a zone such as 'UTC' or 'Europe/Oslo'") from None
+
+
+class Schedule(_Strict):
+    """Either `cron` or `interval`."""
+
+    cron: Annotated[str | None, Field(description="Such as '0 3 * * *'.")] = None
+    interval: Annotated[
+        Annotated[float, Field(ge=1, le=1e9)] | None,
+        BeforeValidator(_seconds),
+        Field(description="Such as '6h', or in seconds."),
+    ] = None
+    timezone: Annotated[str, pydantic.AfterValidator(_zone)] = "UTC"
+
+
+def _schedule(value: Any) -> Any:
+    value = {"cron": value} if isinstance(value, str) else value
+    if not isinstance(value, Mapping):
+        return value
+    schedule = p.validated(Schedule, value, section="schedule")
+    if (schedule.cron is None) == (schedule.interval is None):
+        raise ValueError("give either cron, as in '0 3 * * *', or interval, as in 6h")
+    return schedule
 
 
 def _cluster(value: Any) -> Any:
@@ -78,12 +123,16 @@ Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise
 class Config(_Strict):
     """One job."""
 
-    job: Annotated[Literal["fit", "transform"], p.AnyCase, Field(description="What to do.")] = "fit"
+    job: Annotated[
+        Literal["fit", "update", "transform", "monitor"],
+        p.AnyCase,
+        Field(description="What to do."),
+    ] = "fit"
     source: Annotated[Location, Field(description="The data: a path or a URL.")]
-    output: Annotated[Location, Field(description="Where the result goes.")]
-    model: Annotated[Location | None, Field(description="For transform: the result of a fit.")] = (
-        None
-    )
+    output: Annotated[Location, Field(description="Where the result, or the model folder, goes.")]
+    model: Annotated[
+        Location | None, Field(description="For transform and monitor: a result or a folder.")
+    ] = None
     method: Annotated[
         Method, BeforeValidator(_method), Field(description="The estimator and its parameters.")
     ] = Field(default_factory=_METHOD_MODELS["pca"])
@@ -98,15 +147,48 @@ class Config(_Strict):
         Field(description="threads, local, a scheduler's address, or the size of a LocalCluster."),
     ] = "local"
 
+    check: Annotated[
+        bool, Field(description="For update: check new samples against the old model first.")
+    ] = True
+    alpha: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | None,
+        Field(description="The rate of false alarms. By default the model's, or else 0.01."),
+    ] = None
+    hold_on_drift: Annotated[
+        bool, Field(description="For update: publish nothing if the new samples show drift.")
+    ] = False
+    keep: Annotated[
+        Annotated[int, Field(ge=1)] | None,
+        Field(description="For update: delete all but so many of the latest versions."),
+    ] = None
+    refit: Annotated[bool, Field(description="For update: fit all the samples again.")] = False
+    reference: Annotated[
+        Location | None, Field(description="For monitor: the model's own data, if it has moved.")
+    ] = None
+    schedule: Annotated[
+        Schedule | None, BeforeValidator(_schedule), Field(description="When serve runs the job.")
+    ] = None
+
     @pydantic.model_validator(mode="after")
-    def _model_goes_with_transform(self) -> Self:
-        if self.job == "transform" and self.model is None:
-            raise ParameterError("The key 'model' is missing: transform needs the result of a fit.")
-        if self.job == "fit" and self.model is not None:
+    def _keys_suit_the_job(self) -> Self:
+        if self.job in _JOBS_OF["model"] and self.model is None:
             raise ParameterError(
-                "The key 'model' is for transform. Remove it, or set job: transform."
+                f"The key 'model' is missing: {self.job} needs the result of a fit."
             )
+        for key, jobs in _JOBS_OF.items():
+            if self.job not in jobs and getattr(self, key) != Config.model_fields[key].default:
+                raise ParameterError(
+                    f"The key {key!r} is for {' and '.join(jobs)}. Remove it, or change job."
+                )
+        if self.job == "update" and self.method.name != "pca":
+            raise ParameterError(f"Only pca can be updated, not {self.method.name}. Use job: fit.")
+        if self.hold_on_drift and not self.check:
+            raise ParameterError("hold_on_drift needs the check, which is off. Turn it on.")
         return self
+
+    @property
+    def limit_alpha(self) -> float:
+        return self.alpha or Monitor.alpha
 
     def estimator(self) -> Any:
         parameters = dict(self.method)

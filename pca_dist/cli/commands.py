@@ -104,6 +104,42 @@ def plan(source: o.Source, **options: Any) -> None:
 
 
 @app.command()
+@_with_method_options
+def update(
+    model_folder: o.Folder,
+    source: o.Source,
+    scores: o.KeptScores = None,
+    check: o.Check = None,
+    alpha: o.Alpha = None,
+    hold_on_drift: o.Hold = False,
+    keep: o.Keep = None,
+    refit: o.Refit = False,
+    **options: Any,
+) -> None:
+    """Fold in the samples that the latest version has not seen. The first call fits."""
+    own = {name: value for name, value in locals().items() if name != "options"}
+    _run_job("update", options | {"output": own.pop("model_folder")} | own)
+
+
+@app.command()
+def monitor(
+    model: o.Model,
+    source: o.Source,
+    output: o.Output,
+    alpha: o.Alpha = None,
+    reference: o.Reference = None,
+    variables: o.Variables = None,
+    select: o.Select = None,
+    unwritten: o.Unwritten = None,
+    memory_limit: o.MemoryLimit = None,
+    cluster: o.Cluster = "threads",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Find the anomalies among new samples, and test them for drift."""
+    _run_job("monitor", locals())
+
+
+@app.command()
 def transform(
     model: o.Model,
     source: o.Source,
@@ -125,16 +161,22 @@ def info(
     model: o.Model,
     as_json: Annotated[bool, typer.Option("--json", help="Print every detail, as JSON.")] = False,
 ) -> None:
-    """Describe a result."""
+    """Describe a result, or a model folder and its history."""
     from pca_dist.cli.display import show
     from pca_dist.estimators.methods import load
+    from pca_dist.jobs.findings import of_history
     from pca_dist.jobs.summary import details, of_model
+    from pca_dist.store.results import history
 
-    dataset = load(model).to_dataset()
+    dataset, versions = load(model).to_dataset(), history(model)
     if as_json:
-        print(json.dumps(details(dataset), indent=2))
-    else:
-        show(of_model(dataset, model))
+        past = {"history": [version.record for version in versions]} if versions else {}
+        print(json.dumps(details(dataset) | past, indent=2))
+        return
+    show(of_model(dataset, model))
+    if versions:
+        print()
+        show(of_history(versions, model))
 
 
 @app.command()
@@ -156,6 +198,16 @@ def run(config: Annotated[str, typer.Argument(help="A YAML file that describes o
     from pca_dist.config import read_config
 
     _run_flow(read_config(config))
+
+
+@app.command()
+def serve(
+    configs: Annotated[list[str], typer.Argument(help="YAML files, each with one job.")],
+) -> None:
+    """Run configs on their schedules, against the Prefect server in PREFECT_API_URL."""
+    from pca_dist import flows
+
+    flows.serve(configs)
 
 
 @app.command()

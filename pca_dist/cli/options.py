@@ -13,7 +13,8 @@ def _text(*flags: str, help: str, metavar: str) -> Any:
 
 Source = Annotated[str, Argument(help="Zarr, NetCDF (or a quoted glob), .npy or AnnData.")]
 Output = Annotated[str, Argument(help="Where the result goes: a path or URL of a Zarr store.")]
-Model = Annotated[str, Argument(help="The result of a fit.")]
+Model = Annotated[str, Argument(help="The result of a fit, or a model folder.")]
+Folder = Annotated[str, Argument(help="The model folder: a path or URL. The first call makes it.")]
 
 Components = Annotated[
     str | None,
@@ -93,8 +94,28 @@ Device = Annotated[str | None, _text("--device", help="cpu or cuda.", metavar="N
 Cluster = Annotated[str, Option(help="threads, local, or a scheduler's address.", metavar="WHERE")]
 Scores = Annotated[bool, Option("--scores/--no-scores", help="Also write scores, t2 and q.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+KeptScores = Annotated[
+    bool | None, Option("--scores/--no-scores", help="Also write scores, t2 and q of new samples.")
+]
+Check = Annotated[
+    bool | None, Option("--check/--no-check", help="Check new samples against the old model first.")
+]
+Alpha = Annotated[
+    str | None, _text("--alpha", help="The rate of false alarms. Default: 0.01.", metavar="RATE")
+]
+Hold = Annotated[bool, Option("--hold-on-drift", help="Publish nothing if there is drift.")]
+Keep = Annotated[
+    str | None, _text("--keep", help="Delete all but the last N versions.", metavar="N")
+]
+Refit = Annotated[bool, Option("--refit", help="Start over: fit all the samples again.")]
+Reference = Annotated[
+    str | None, _text("--reference", help="The model's own data, if it has moved.", metavar="PATH")
+]
 
-_JOB_KEYS = {"source", "output", "model", "sample_weight", "scores", "overwrite", "cluster"}
+_JOB_KEYS = {
+    *("source", "output", "model", "sample_weight", "scores", "overwrite", "cluster"),
+    *("check", "alpha", "hold_on_drift", "keep", "refit", "reference"),
+}
 
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.context import refresh_global_settings_context
+from prefect.events import emit_event
 
 from pca_dist.config import Config
 from pca_dist.data.locations import is_transient
@@ -14,10 +15,12 @@ from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
+from pca_dist.jobs.findings import Outcome
 from pca_dist.jobs.summary import Summary
 
 T = TypeVar("T")
 
+DRIFT_EVENT = "pca-dist.drift"
 RETRY_DELAYS_SECONDS = [2.0, 10.0, 30.0]
 
 # In case the caller imported Prefect before this package set its defaults.
@@ -36,7 +39,19 @@ def transform(config: Config) -> Summary:
     return _run("transform", config)
 
 
-FLOWS = {"fit": fit, "transform": transform}
+@flow(name="pca-dist-update", persist_result=False)
+def update(config: Config) -> Summary:
+    """Check a source's new samples, fold them into a model folder, and publish a version."""
+    return _run("update", config)
+
+
+@flow(name="pca-dist-monitor", persist_result=False)
+def monitor(config: Config) -> Summary:
+    """Check a source against a saved model, and publish its anomalies and drift."""
+    return _run("monitor", config)
+
+
+FLOWS = {"fit": fit, "update": update, "transform": transform, "monitor": monitor}
 
 
 def run_flow(config: Config) -> Summary:
@@ -49,8 +64,20 @@ def _run(job: str, config: Config) -> Summary:
     if config.job != job:
         raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
     summary = run_job(config, _as_task)
+    if isinstance(summary, Outcome) and summary.findings.get("drift"):
+        _emit_drift(config, summary.findings)
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
+
+
+def _emit_drift(config: Config, findings: dict[str, Any]) -> None:
+    model = config.model or config.output
+    emit_event(
+        DRIFT_EVENT,
+        # A label may hold only 500 characters, and an automation matches the end of a path best.
+        {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"},
+        payload={"model": model, "source": config.source, "held": False} | findings,
+    )
 
 
 def _as_task(name: str, step: Callable[[], T]) -> T:

@@ -1,11 +1,18 @@
 """A job is a config in and a published result out. The command and the flows only wrap this."""
 
+from collections.abc import Callable
+
 from pca_dist.config import Config
-from pca_dist.jobs import fit, transform
+from pca_dist.jobs import fit, monitor, transform, update
 from pca_dist.jobs.stages import Stage, directly
 from pca_dist.jobs.summary import Summary
 
-JOBS = {"fit": fit.run, "transform": transform.run}
+JOBS: dict[str, Callable[[Config, Stage], Summary]] = {
+    "fit": fit.run,
+    "update": update.run,
+    "transform": transform.run,
+    "monitor": monitor.run,
+}
 
 
 def run_job(config: Config, stage: Stage = directly) -> Summary:

@@ -5,6 +5,7 @@ from typing import Any
 from pca_dist.config import Config
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.methods import load
+from pca_dist.estimators.monitor import Monitor
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.summary import Summary
 from pca_dist.store.publishing import Destination
@@ -34,13 +35,18 @@ def run(config: Config, stage: Stage) -> Summary:
 
 def opened(config: Config) -> tuple[Any, Any]:
     """The saved estimator, and the source as a table that matches it."""
+    estimator = load(str(config.model))
+    estimator = estimator.estimator_ if isinstance(estimator, Monitor) else estimator
+    return estimator, matched(config, estimator)
+
+
+def matched(config: Config, estimator: Any) -> Any:
+    """The source as a table that matches the estimator, which gets the config's limits."""
     given = config.changed_parameters()
     if fixed := [name for name in given if name not in _ABOUT_NEW_DATA]:
         raise ParameterError(
             f"method.{fixed[0]} is set by the model. For {config.job}, method takes only: "
             f"{', '.join(_ABOUT_NEW_DATA)}."
         )
-    assert config.model is not None
-    estimator = load(config.model)
     variables, select = given.pop("variables", None), given.pop("select", None)
-    return estimator, estimator.set_params(**given).match(config.source, variables, select)
+    return estimator.set_params(**given).match(config.source, variables, select)

@@ -21,9 +21,9 @@ from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, 
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, StoreError
-from pca_dist.store.folders import Folder
+from pca_dist.store.folders import Folder, Version
 from pca_dist.store.publishing import Destination, last_good, root_metadata
-from pca_dist.variables import FORMAT_VERSION, MODE
+from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 # The group in which a version keeps the check of its new samples. It is no part of the model.
 CHECK = "check"
@@ -107,6 +107,16 @@ def resolve(location: str | os.PathLike[str]) -> str:
     if (latest := folder.latest()) is None:
         raise NotFoundError(f"The model folder {location} has no version yet. Run pca-dist update.")
     return folder.path(latest.result)
+
+
+def history(location: str | os.PathLike[str]) -> list[Version]:
+    """Every version that a model folder has published. A plain result has none."""
+    return Folder(normalise(location)).history()
+
+
+def read_model(location: str | os.PathLike[str]) -> dict[str, xr.Dataset]:
+    """`read_result` without the variables along the samples, which may be large."""
+    return read_result(location, tuple(n for n, own in OUTPUTS.items() if SAMPLES in own.dims))
 
 
 def read_result(

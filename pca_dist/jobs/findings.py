@@ -1,0 +1,62 @@
+"""What a check found, and a model folder's history, for people and for automations."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.jobs.summary import Summary
+from pca_dist.store.folders import Version
+
+_MOST_VERSIONS = 20
+
+
+@dataclass(frozen=True)
+class Outcome(Summary):
+    """The summary of a job that checks samples."""
+
+    findings: dict[str, Any] = field(default_factory=dict, kw_only=True)
+
+
+def findings(found: xr.Dataset) -> dict[str, Any]:
+    """The gist of `Monitor.check`, as JSON can hold it."""
+    p_values = [found[f"{test}_p_value"].to_numpy() for test in ("drift", "q_drift", "mean_drift")]
+    return {
+        "checked": int(found["q"].count()),
+        "anomalies": int(found["anomaly"].sum()),
+        "drift": bool(found["drift"]),
+        "p_value": float(np.nan_to_num(np.hstack(p_values), nan=1).min()),
+    }
+
+
+def describe_check(found: xr.Dataset) -> dict[str, str]:
+    gist, alpha = findings(found), found.attrs["alpha"]
+    shift = float(found["mean_drift_effect_size"])
+    return {
+        "anomalies": f"{gist['anomalies']:,} of {gist['checked']:,} samples "
+        f"({alpha * gist['checked']:.3g} expected by chance)",
+        "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; the mean has "
+        f"moved by {shift:.2f} standard deviations)",
+    }
+
+
+def of_history(versions: list[Version], location: str) -> Summary:
+    table = [
+        {
+            "version": str(version.number) + "*" * version.facts["from_start"],
+            "published (UTC)": version.facts["published"][:16].replace("T", " "),
+            "samples": f"{version.facts['samples']:,}",
+            "added": f"{version.facts['added']:,}",
+            "angle": _optional(version, "largest_angle", "{:.2f}°"),
+            "anomalies": _optional(version, "anomalies", "{:,}"),
+            "drift": {None: "", True: "yes", False: "no"}[version.facts.get("drift")],
+        }
+        for version in versions[-_MOST_VERSIONS:]
+    ]
+    title = f"History: the last {len(table)} of {len(versions)} versions"
+    return Summary(title, {"*": "fitted from the start", "folder": location}, table)
+
+
+def _optional(version: Version, name: str, form: str) -> str:
+    return form.format(version.facts[name]) if name in version.facts else ""

@@ -1,0 +1,82 @@
+"""Check new samples against a saved model, and publish what was found."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pca_dist.config import Config
+from pca_dist.data.samples import at_steps, step_count, stretches
+from pca_dist.data.table import Table
+from pca_dist.diagnostics.held_out import HeldOut
+from pca_dist.errors import DataError, NotFoundError, ParameterError
+from pca_dist.estimators.monitor import HELD_OUT, Monitor
+from pca_dist.estimators.pca import PCA
+from pca_dist.jobs.findings import Outcome, describe_check, findings
+from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.jobs.transform import matched
+from pca_dist.store.publishing import Destination
+from pca_dist.store.results import read_model, write_draft
+
+_STRETCH_VALUES = 2**21
+_NAME_IT = "Name the data that it was fitted to with --reference (in a config, reference)."
+
+
+def run(config: Config, stage: Stage) -> Outcome:
+    inputs = [config.source, config.model, config.reference]
+    destination = Destination.checked(config.output, config.overwrite, inputs)
+    with resources(config):
+        monitor, table = stage("plan", lambda: _opened(config))
+        found = stage("check", lambda: monitor.check(table))
+        found = found.assign_attrs(model=config.model, source=config.source)
+        with destination.draft() as draft:
+            stage("write", lambda: write_draft(draft, found, monitor.runner(table), {}))
+            stage("publish", lambda: publish(draft, destination))
+    facts = {"source": config.source, "model": str(config.model)} | describe_check(found)
+    flagged = found["top_feature"].to_numpy()[found["anomaly"].to_numpy()]
+    if len(flagged):
+        facts["most often"] = monitor.feature_label(int(np.bincount(flagged[:, 0]).argmax()))
+    facts["result"] = destination.location
+    return Outcome(f"Check of {table.shape[0]:,} samples", facts, findings=findings(found))
+
+
+def _opened(config: Config) -> tuple[Monitor, Table]:
+    groups = read_model(str(config.model))
+    if (method := groups[""].attrs.get("method")) not in (PCA.method, Monitor.method):
+        raise ParameterError(
+            f"{config.model} holds {f'a {method} model' if method else 'no model'}. Give a PCA, a "
+            "model folder or a saved Monitor."
+        )
+    saved = Monitor.from_datasets(groups) if HELD_OUT in groups else None
+    pca = saved.estimator_ if saved else PCA.from_datasets(groups)
+    table, monitor = matched(config, pca), saved or Monitor()
+    if saved is None or not saved.held_out_.is_enough:
+        monitor.calibrate(pca, _fitted_data(pca, config.reference or groups[""].attrs["source"]))
+    return monitor.set_params(alpha=config.alpha or monitor.alpha), table
+
+
+def _fitted_data(pca: PCA, location: str) -> Any:
+    """The samples of a model that has no limits yet. Their store may have grown since."""
+    lacking = "The model has no limits, and calibrating them needs its samples"
+    if not location:
+        raise ParameterError(f"{lacking}, which came from memory. {_NAME_IT}")
+    try:
+        problem = pca.prepare(location)
+    except NotFoundError as error:
+        raise NotFoundError(f"{lacking}, but {location} is gone. {_NAME_IT}") from error
+    table, fitted = problem.table, pca.n_samples_ + pca._fitted.record.empty_samples
+    steps = np.arange(min(fitted, table.shape[0]) * step_count(table) // table.shape[0])
+    if table.shape[1] != pca.n_features_in_ or not _gives(pca, at_steps(table, steps)):
+        raise DataError(f"{lacking}, but {location} holds others. {_NAME_IT}")
+    return replace(problem, table=at_steps(table, steps))
+
+
+def _gives(pca: PCA, table: Table) -> bool:
+    """Over a model's own samples, T² adds up to the divisor for each component."""
+    model = pca._fitted.spectrum
+    if model.divisor != model.n_samples - 1:
+        return True  # its sample weights are not saved, so there is nothing to compare
+    probe = Monitor().watching(pca, none := HeldOut.none(model))
+    parts = (at_steps(table, s) for s in stretches(table, _STRETCH_VALUES // (none.count + 2)))
+    total = sum(np.nansum(probe.measure(part)[:, -1]) for part in parts)
+    return bool(np.isclose(total, none.count * model.divisor, rtol=1e-4 + 2 * model.errors.max()))

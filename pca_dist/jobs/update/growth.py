@@ -1,0 +1,83 @@
+"""How far a store that grows has been written. A writer resizes it first, and fills it later."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pca_dist.data.blocks import staged
+from pca_dist.data.fields import Field, Source
+from pca_dist.data.resources import Resources
+from pca_dist.data.samples import as_series, at_steps, step_count
+from pca_dist.data.table import Block, Table
+from pca_dist.linalg.arrays import Array
+from pca_dist.solvers.gaps import numbers
+from pca_dist.solvers.scoring import tiles
+
+_STAGED_SHARE = 0.1
+
+
+def stored_steps(source: Source, dim: str, known: int, fill_is_data: bool) -> int:
+    """How many steps lie before the trailing chunks that are absent. Reads no values.
+
+    Chunks across a step may arrive one by one, so it also waits for those that were always there
+    among the first `known` steps, unless `fill_is_data`.
+    """
+    return min(_stored_steps(field, dim, known, fill_is_data) for field in source.fields)
+
+
+def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int:
+    axis = field.dims.index(dim)
+    if field.absent is None:
+        return field.shape[axis]
+    edges: Array = field.edges[axis]
+    present = ~np.moveaxis(field.absent.chunks, axis, 0).reshape(len(edges) - 1, -1)
+    whole = present.any(axis=1)
+    if whole.any() and not fill_is_data:
+        begun = np.flatnonzero(whole)
+        settled = begun[: max(1, int((edges[begun] < known).sum()) or len(begun) // 2)]
+        whole &= present[:, present[settled].all(axis=0)].all(axis=1)
+    return int(edges[np.flatnonzero(whole).max(initial=-1) + 1])
+
+
+def fill_values(source: Source) -> list[float]:
+    """What the unwritten part of a chunk reads as, besides NaN."""
+    fills = []
+    for field in source.fields:
+        reader = getattr(field.values, "reader", field.values)
+        if not field.is_dask and hasattr(reader, "fill"):
+            decode = getattr(field.values, "decode", np.asarray)
+            fills.append(float(decode(np.full(1, reader.fill, reader.dtype))[0]))
+    return fills
+
+
+def filled_steps(table: Table, fills: list[float], resources: Resources) -> int:
+    """How many steps lie before the trailing ones that hold only NaN and fill values."""
+    stop, length = step_count(table), 1
+    while stop and not table.is_sparse:
+        part = at_steps(table, np.arange(max(0, stop - length), stop))
+        filled = np.zeros(part.shape[0], bool)
+        blocks = tiles(part, resources, 1, "cpu")
+        filled[blocks.reduce(partial(_filled_rows, fills=fills), "Looking", np.union1d)] = True
+        steps = as_series(part, filled[:, None]).reshape(-1, step_count(part)).any(axis=0)
+        stop -= len(steps) - 1 - int(np.flatnonzero(steps).max(initial=-1))
+        if steps.any():
+            break
+        length = max(2 * length, *table.sample_axes.chunk)
+    return stop
+
+
+def _filled_rows(block: Block, fills: list[float]) -> Array:
+    blank = np.isnan(block.values) | np.isin(block.values, fills)
+    return numbers(block.rows)[~blank.all(axis=1)]
+
+
+def in_memory_if_small(table: Table, resources: Resources) -> Table:
+    """New samples are checked, folded in and scored. A few need be decoded only once for that."""
+    size = table.shape[0] * table.shape[1] * table.bytes_per_value + 2 * table.chunk_bytes
+    if resources.client or table.is_sparse or size > _STAGED_SHARE * resources.own_memory_bytes:
+        return table
+    blocks = tiles(table, resources, 1, "cpu")
+    copy = staged(table, blocks.grid, blocks.runner).source
+    fields = tuple(replace(field, absent=None) for field in copy.fields)
+    return replace(table, source=replace(copy, fields=fields, lazy=False, staged=False))

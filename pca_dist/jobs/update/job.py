@@ -1,0 +1,153 @@
+"""The stages of an update, and what it publishes."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import xarray as xr
+
+from pca_dist.config import Config
+from pca_dist.data.samples import ordered_dim
+from pca_dist.diagnostics.held_out import HeldOut
+from pca_dist.errors import StoreError
+from pca_dist.estimators import encoding
+from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.pca import PCA
+from pca_dist.jobs.findings import Outcome, describe_check, findings
+from pca_dist.jobs.stages import Stage, resources
+from pca_dist.jobs.summary import of_model
+from pca_dist.jobs.update import folding, options
+from pca_dist.jobs.update.batch import Batch, Earlier, first_batch, next_batch
+from pca_dist.store.folders import Folder, Version
+from pca_dist.store.results import CHECK, seal, write_draft
+
+
+def run(config: Config, stage: Stage) -> Outcome:
+    """A run that loses a race starts again from the winner's version."""
+    folder = Folder.checked(config.output, [config.source])
+    with resources(config):
+        while True:
+            latest = folder.latest()
+            try:
+                if outcome := _attempt(config, folder, latest, stage):
+                    return outcome
+            except StoreError:
+                # The winner deletes the drafts that lost, and may delete the version before.
+                if folder.latest() == latest:
+                    raise
+
+
+def _attempt(
+    config: Config, folder: Folder, latest: Version | None, stage: Stage
+) -> Outcome | None:
+    """None if another run has published first."""
+
+    def plan() -> tuple[Config, Earlier | None, Batch]:
+        earlier = Earlier.read(folder.path(latest.result), config) if latest else None
+        full = earlier.config if earlier else config
+        return (
+            full,
+            earlier,
+            next_batch(earlier) if earlier and not full.refit else first_batch(full),
+        )
+
+    full, earlier, batch = stage("plan", plan)
+    base, new = None if full.refit else earlier, batch.new
+    facts = {"source": full.source, "folder": folder.location} | _waiting(batch)
+    current = f"Version {latest.number} is" if latest else ""
+    if new is None:
+        stage("publish", lambda: folder.tidy(full.keep))  # completes a run that died at its end
+        return Outcome(f"No new samples. {current} up to date", facts)
+
+    checked = stage("check", lambda: folding.check(base, new)) if base and full.check else None
+    found = checked.found if checked else None
+    verdict = {} if found is None else findings(found)
+    if checked:
+        facts |= {"not checked": checked.reason} if found is None else describe_check(found)
+    if verdict.get("drift") and full.hold_on_drift:
+        facts["to accept"] = "update without --hold-on-drift, or with --refit"
+        title = f"{new.shape[0]:,} new samples show drift, and are held back. {current} the latest"
+        return Outcome(title, facts, findings=verdict | {"held": True})
+
+    pca, held_out = stage(
+        "decompose",
+        lambda: folding.extend(base, batch, checked) if base else folding.start(full, batch),
+    )
+    model = _model(pca, base.pca if base else None, full, batch)
+    draft = stage(
+        "score", lambda: _written(folder, latest, full, model, pca, held_out, batch, found)
+    )
+    record = _record(model, new.shape[0], base is None) | verdict
+    version = stage("publish", lambda: _published(folder, draft, record, full.keep))
+    if version is None:
+        return None
+    summary = of_model(model, folder.path(version.result))
+    facts |= {"added": f"{new.shape[0]:,} samples"}
+    if "largest_angle" in record:
+        facts["turned"] = f"by at most {record['largest_angle']:.2f}° from the version before"
+    title = f"Version {version.number}: {summary.title}"
+    return Outcome(title, summary.facts | facts, summary.table, findings=verdict)
+
+
+def _model(pca: PCA, before: PCA | None, config: Config, batch: Batch) -> xr.Dataset:
+    state = {"options": options.kept(config), "seen": asdict(batch.seen)}
+    model = pca.to_dataset().assign_attrs(
+        update=json.dumps(state), monitor=json.dumps({"alpha": config.limit_alpha})
+    )
+    if before is None:
+        return model
+    turned = encoding.to_variables(folding.angles(before, pca), pca._fitted.layout)
+    return model.assign({name: variable.variable for name, variable in turned.data_vars.items()})
+
+
+def _written(
+    folder: Folder,
+    latest: Version | None,
+    config: Config,
+    model: xr.Dataset,
+    pca: PCA,
+    held_out: HeldOut | None,
+    batch: Batch,
+    found: xr.Dataset | None,
+) -> Version:
+    """A sealed draft of the next version."""
+    groups = (Monitor().watching(pca, held_out) if held_out else pca).saved_groups()
+    if found is not None:
+        groups[CHECK] = found
+    if config.scores:
+        model = model.merge(pca.score_dataset(batch.new), compat="override", join="exact")
+    draft = folder.draft(latest)
+    try:
+        write_draft(folder.path(draft.result), model, pca.runner(batch.new), groups)
+        seal(folder.path(draft.result))
+    except BaseException:
+        folder.discard(draft)
+        raise
+    return draft
+
+
+def _published(
+    folder: Folder, draft: Version, record: dict[str, Any], keep: int | None
+) -> Version | None:
+    # After a failure here the draft stays, since its claim may have arrived.
+    version = folder.claim(draft, record)
+    if version is None:
+        folder.discard(draft)
+    else:
+        folder.tidy(keep)
+    return version
+
+
+def _record(model: xr.Dataset, added: int, from_start: bool) -> dict[str, Any]:
+    """What the folder's history keeps of a version."""
+    record = {"samples": int(model.attrs["n_samples"]), "added": added, "from_start": from_start}
+    if "principal_angle" not in model:
+        return record
+    return record | {"largest_angle": float(model["principal_angle"].max())}
+
+
+def _waiting(batch: Batch) -> dict[str, str]:
+    if not batch.waiting:
+        return {}
+    dim = "" if batch.new is None else f" of {ordered_dim(batch.new.sample_dims)}"
+    return {"waiting": f"for the last {batch.waiting:,} step(s){dim}, which are not written yet"}

@@ -1,0 +1,30 @@
+"""The options of a model folder: given to the first update, and reused by the rest."""
+
+from typing import Any
+
+from pca_dist.config import Config, make_config
+from pca_dist.errors import ParameterError
+
+# These describe a machine or a store, and leave the model as it is.
+MAY_CHANGE = ("memory_limit", "device", "unwritten")
+_KEPT = {"method", "sample_weight", "scores", "check", "alpha"}
+
+
+def kept(config: Config) -> dict[str, Any]:
+    return config.model_dump(mode="json", include=_KEPT)
+
+
+def combined(config: Config, saved: dict[str, Any]) -> Config:
+    """The config, with saved options for those that it does not give."""
+    given = config.model_dump(mode="json", exclude_unset=True)
+    method = given.get("method", {})
+    if not config.refit:
+        earlier = saved["method"] | {"sample_weight": saved["sample_weight"]}
+        asked = method | {"sample_weight": given.get("sample_weight", saved["sample_weight"])}
+        for name, value in asked.items():
+            if name not in MAY_CHANGE and value != earlier.get(name, value):
+                raise ParameterError(
+                    f"{name}={value!r} conflicts with this model folder, which was started with "
+                    f"{name}={earlier[name]!r}. Leave the option out, or start over with --refit."
+                )
+    return make_config(saved | given | {"method": saved["method"] | method})
