@@ -1,12 +1,18 @@
 """The fitted state of a PCA: one immutable value."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pca_dist.data.layout import Layout
-from pca_dist.solvers.incremental import spectrum_of
+from pca_dist.diagnostics import rules
+from pca_dist.diagnostics.choice import spectrum_by_rule
+from pca_dist.diagnostics.modes import Modes
+from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.solvers.problem import Goal, Spectrum, Summary
+from pca_dist.solvers.scree import Scree
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,14 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Saved:
+    """What a result holds that is not derived again when it is loaded."""
+
+    modes: Modes
+    verdicts: dict[str, rules.Verdict]
+
+
+@dataclass(frozen=True)
 class Model:
     settings: Any  # the validated parameters, as they were at the fit
     layout: Layout
@@ -31,6 +45,8 @@ class Model:
     record: Record
     summary: Summary | None
     solved: Spectrum | None
+    effective_samples: Array | None = None  # one number, or one for each mode
+    saved: Saved | None = None
 
     @cached_property
     def spectrum(self) -> Spectrum:
@@ -38,4 +54,43 @@ class Model:
         if self.solved is not None:
             return self.solved
         assert self.summary is not None
-        return spectrum_of(self.summary, self.goal)
+        return spectrum_by_rule(self.summary, self.goal, self.settings.n_components)
+
+    @cached_property
+    def modes(self) -> Modes:
+        if self.saved is not None:
+            return self.saved.modes
+        return Modes.of(self.spectrum.components, self.spectrum.variances, self.settings.rotation)
+
+    @cached_property
+    def shown(self) -> Spectrum:
+        """The modes as users see them. `spectrum` is always unrotated, and so orthonormal."""
+        found, modes = self.spectrum, self.modes
+        if modes.turn is None:
+            return found
+        components, errors = modes.components(found.components), found.errors
+        errors = np.full_like(errors, errors.max())
+        return replace(found, components=components, variances=modes.variances, errors=errors)
+
+    @cached_property
+    def whitening(self) -> Array:
+        """Null components score 0: their rounding noise is not scaled up to unit variance."""
+        if not self.settings.whiten:
+            return np.ones(len(self.spectrum.variances))
+        return quotient(1, np.sqrt(self.modes.variances + self.settings.whiten_ridge))
+
+    @cached_property
+    def scree(self) -> Scree:
+        return self.spectrum.full_scree()
+
+    @cached_property
+    def verdicts(self) -> dict[str, rules.Verdict]:
+        """Every rule that reads no data, and the one that chose k."""
+        if self.saved is not None:
+            return self.saved.verdicts
+        found = {name: rules.verdict(name, self.scree) for name in rules.SIDE_BY_SIDE}
+        asked = self.settings.n_components
+        if isinstance(asked, float | str):
+            name = asked if isinstance(asked, str) else f"{100 * asked:.12g}%"
+            found[name] = rules.Verdict(len(self.spectrum.variances))
+        return found

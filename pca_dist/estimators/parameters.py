@@ -15,6 +15,7 @@ from dask.utils import parse_bytes
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from pca_dist.data.selection import plain_form
+from pca_dist.diagnostics import rules
 from pca_dist.errors import ParameterError
 
 M = TypeVar("M", bound=pydantic.BaseModel)
@@ -46,6 +47,33 @@ def _component_count(value: Any) -> int | float | None:
     raise ValueError(
         "give a count of at least 1, a variance fraction between 0 and 1, or None for all"
     )
+
+
+def _count_or_rule(value: Any) -> int | float | str | None:
+    if isinstance(value, str) and (name := rules.standard_name(value)):
+        return name
+    try:
+        return _component_count(value)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}; or a rule: {', '.join(rules.NAMES)}, or a budget such as 'error:5%' or "
+            "'rmse:0.2'"
+        ) from None
+
+
+def _effective_samples(value: Any) -> float | str | None:
+    value = _lower(value)
+    if value is None or value == "auto":
+        return None if value is None else "auto"
+    with suppress(TypeError, ValueError):
+        if 1 < float(value) < np.inf:
+            return float(value)
+    raise ValueError("give a number above 1, 'auto' to measure it, or None")
+
+
+def _whitening(value: Any) -> Any:
+    value = _lower(_plain_number(value))
+    return True if value == "pca" else value
 
 
 def _names(value: Any) -> Any:
@@ -97,6 +125,29 @@ Components = Annotated[
     int | float | None,
     BeforeValidator(_component_count),
     described("How many components: a count, a variance fraction, or None for all."),
+]
+ComponentsOrRule = Annotated[
+    int | float | str | None,
+    BeforeValidator(_count_or_rule),
+    described("How many components: a count, a variance fraction, a rule's name, or None for all."),
+]
+Whiten = Annotated[
+    bool | Literal["zca"],
+    BeforeValidator(_whitening),
+    described("Scale the scores to unit variance; with 'zca', also turn them back into features."),
+]
+Ridge = Annotated[
+    float, described("Added to each variance before whitening.", ge=0, allow_inf_nan=False)
+]
+Rotation = Annotated[
+    Literal["varimax", "promax"] | None,
+    AnyCase,
+    described("Rotate the components towards a few large loadings each."),
+]
+EffectiveSamples = Annotated[
+    float | str | None,
+    BeforeValidator(_effective_samples),
+    described("Independent samples, for sampling errors. 'auto' measures it in one more pass."),
 ]
 Tolerance = Annotated[float, described("The relative error allowed in each variance.", gt=0, lt=1)]
 Seed = Annotated[

@@ -1,9 +1,8 @@
 """Principal component analysis."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,16 +10,16 @@ import xarray as xr
 from sklearn.base import TransformerMixin
 
 from pca_dist.data.table import Table
-from pca_dist.data.unwritten import ranges
-from pca_dist.errors import ParameterError
-from pca_dist.estimators import encoding, inputs, mapping
+from pca_dist.diagnostics.choice import goal_for, solve_by_rule
+from pca_dist.estimators import encoding, findings, fitting, inputs
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.base import Estimator, first_recipe, recipe_for, resources_for
-from pca_dist.estimators.model import Model, Record
+from pca_dist.estimators.base import Estimator, first_recipe, recipe_for
+from pca_dist.estimators.model import Model
+from pca_dist.estimators.scores import Scorer
 from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.solvers.plan import Plan, make_plan
-from pca_dist.solvers.problem import Goal, Problem, Spectrum
-from pca_dist.solvers.solve import SUMMARY_FEATURES, Solution, add_samples, solve
+from pca_dist.solvers.plan import Plan
+from pca_dist.solvers.problem import Problem, Spectrum
+from pca_dist.solvers.solve import add_samples, first_plan
 from pca_dist.variables import MODE
 
 Solver = Annotated[
@@ -28,9 +27,6 @@ Solver = Annotated[
     p.AnyCase,
     p.described("Where to start. Every solver refines or hands over until it meets `tol`."),
 ]
-
-# These shape the summary, so they cannot change between batches.
-_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims")
 
 
 @dataclass(eq=False, repr=False)
@@ -50,11 +46,14 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     method: ClassVar[str] = "pca"
 
-    n_components: p.Components = None
+    n_components: p.ComponentsOrRule = None
     _: KW_ONLY
     solver: Solver = "auto"
     tol: p.Tolerance = 1e-6
-    whiten: Annotated[p.Flag, p.described("Scale the scores to unit variance.")] = False
+    whiten: p.Whiten = False
+    whiten_ridge: p.Ridge = 0.0
+    rotation: p.Rotation = None
+    effective_samples: p.EffectiveSamples = None
 
     def prepare(self, X: Any, sample_weight: Any = None) -> Problem:
         """Open and check the input without reading its values. `plan`, `fit` and the methods that
@@ -63,36 +62,40 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
             return X
         settings = self.settings()
         table, layout = inputs.open_for_fit(X, settings)
-        goal = Goal(settings.n_components, first_recipe(settings, layout, table), settings.tol)
-        return _problem(inputs.with_groups(table, settings, sample_weight), layout, goal, settings)
+        recipe = first_recipe(settings, layout, table)
+        return fitting.problem_for(table, layout, recipe, settings, sample_weight)
 
     def plan(self, X: Any) -> Plan:
         """The solver, passes and memory that `fit` would start with, from metadata alone."""
-        problem = self.prepare(X)
-        problem.goal.check(*problem.table.shape)
-        return make_plan(problem)
+        return first_plan(self.prepare(X))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """A `sample_weight` counts as that many copies of its sample."""
-        problem = self.prepare(X, sample_weight)
-        self._model = _model(self.settings(), problem, solve(problem), None)
+        problem, settings = self.prepare(X, sample_weight), self.settings()
+        solution = solve_by_rule(problem, settings.n_components)
+        model = fitting.model_of(settings, problem, solution, None)
+        if settings.rotation:
+            _ = model.modes  # a rotation that does not settle fails the fit, not a later call
+        if settings.effective_samples == "auto":
+            scores = Scorer(model, settings).dataset(problem.table)["scores"]
+            record = replace(model.record, passes=model.record.passes + 1)
+            model = replace(findings.with_measured_samples(model, scores), record=record)
+        self._model = model
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add samples. The model equals one fit of all the samples so far."""
         settings = self.settings()
         earlier: Model | None = self._model if self.__sklearn_is_fitted__() else None
+        fitting.check_batchable(settings, earlier)
         if earlier is None:
             problem = self.prepare(X, sample_weight)
         else:
-            _check_continuable(earlier, settings)
-            table = self.match(X)
-            recipe = recipe_for(settings, earlier.layout, earlier.goal.recipe.weights)
-            goal = Goal(settings.n_components, recipe, settings.tol)
-            table = inputs.with_groups(table, settings, sample_weight)
-            problem = _problem(table, earlier.layout, goal, settings)
+            layout, table = earlier.layout, self.match(X)
+            recipe = recipe_for(settings, layout, earlier.goal.recipe.weights)
+            problem = fitting.problem_for(table, layout, recipe, settings, sample_weight)
         solution = add_samples(problem, earlier.summary if earlier else None)
-        self._model = _model(settings, problem, solution, earlier)
+        self._model = fitting.model_of(settings, problem, solution, earlier)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -100,61 +103,40 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self.fit(problem)._transform(problem)
 
     def transform(self, X: Any) -> Any:
-        """Scores of shape (*samples, mode). Labelled in, labelled out; lazy in, lazy out."""
+        """Scores of shape (*samples, mode), or with `whiten="zca"`, data of the input's shape.
+        Labelled in, labelled out; lazy in, lazy out."""
         return self._transform(X)
 
     def _transform(self, X: Any) -> Any:
-        table, finish = self._table(X), partial(_scores, whitening=self._whitening)
-        scores = self._project(table, finish, self.n_components_)
-        if not table.source.xarray_out:
-            return scores
-        return encoding.described({"scores": inputs.labelled(scores, table, (MODE,))})["scores"]
+        return (self._scorer.zca if self._is_zca else self._scorer.scores)(self._table(X))
 
     def score_dataset(self, X: Any) -> xr.Dataset:
         """`scores`, Hotelling's `t2` and the squared reconstruction error `q`, in one read."""
-        table, precision = self._table(X), quotient(1, self.explained_variance_)
-        finish = partial(_diagnostics, whitening=self._whitening, precision=precision)
-        values = self._project(table, finish, self.n_components_ + 2)
-        return encoding.described(
-            {
-                "scores": inputs.labelled(values[..., :-2], table, (MODE,)),
-                "t2": inputs.labelled(values[..., -2], table, ()),
-                "q": inputs.labelled(values[..., -1], table, ()),
-            }
-        )
+        return self._scorer.dataset(self._table(X))
 
     def reconstruction_error(self, X: Any) -> Any:
         """Each sample's squared distance from the components, once centred, scaled and weighted."""
-        table = self._table(X)
-        errors = self._project(table, _residuals, 1)[..., 0]
-        if not table.source.xarray_out:
-            return errors
-        return encoding.described({"q": inputs.labelled(errors, table, ())})["q"]
+        return self._scorer.errors(self._table(X))
 
     def inverse_transform(self, X: Any) -> Any:
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
-        axes = self._spectrum.components
-        if self._fitted.settings.whiten:
-            axes = np.sqrt(self.explained_variance_)[:, None] * axes
-        return mapping.reconstruct(X, self._fitted, axes, self.settings())
+        if self._is_zca and MODE not in getattr(X, "coords", ()):
+            return self._scorer.undo_zca(self.match(X))
+        return self._scorer.reconstruct(X)
 
     def _table(self, X: Any) -> Table:
-        model: Model = self._fitted
-        table = X.table if isinstance(X, Problem) else self.match(X)
-        return inputs.with_seasons(table, model.settings.anomalies, model.spectrum.scaling.cycle)
-
-    def _project(self, table: Table, finish: Callable[[Array, Array], Array], width: int) -> Any:
-        return mapping.project(table, self._fitted, finish, width, self.settings())
+        return X.table if isinstance(X, Problem) else self.match(X)
 
     @property
-    def _whitening(self) -> Array:
-        """Null components score 0: their rounding noise is not scaled up to unit variance."""
-        if self._fitted.settings.whiten:
-            return quotient(1, np.sqrt(self.explained_variance_))
-        return np.ones(self.n_components_)
+    def _scorer(self) -> Scorer:
+        return Scorer(self._fitted, self.settings())
+
+    @property
+    def _is_zca(self) -> bool:
+        return bool(self._fitted.settings.whiten == "zca")
 
     def to_dataset(self) -> xr.Dataset:
-        return encoding.model_to_dataset(self._fitted, self.method)
+        return findings.to_dataset(self._fitted, self.method)
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
         model: Model = self._fitted
@@ -173,13 +155,17 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         pca = cls(**parameters | {"memory_limit": None, "device": "cpu", "unwritten": "error"})
         settings = p.settings_from(cls, parameters)
         recipe = recipe_for(settings, layout, spectrum.scaling.weights)
-        goal, summary = Goal(settings.n_components, recipe, settings.tol), None
+        goal, summary = goal_for(settings.n_components, recipe, settings.tol), None
         if "summary" in groups:
             summary = encoding.summary_from(groups["summary"], spectrum, settings.tol)
-        pca._model = Model(settings, layout, goal, encoding.record_from(dataset), summary, spectrum)
+        model = Model(settings, layout, goal, encoding.record_from(dataset), summary, spectrum)
+        pca._model = findings.restored(model, dataset)
         return pca
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        if self._is_zca:
+            numbered = np.array([f"zca{index}" for index in range(self.n_features_in_)], object)
+            return getattr(self, "feature_names_in_", numbered)
         return np.array([f"pca{index}" for index in range(self.n_components_)], object)
 
     def __sklearn_tags__(self) -> Any:
@@ -189,12 +175,12 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def _spectrum(self) -> Spectrum:
-        spectrum: Spectrum = self._fitted.spectrum
+        spectrum: Spectrum = self._fitted.shown
         return spectrum
 
     @property
     def components_(self) -> Array:
-        """(n_components, n_features), orthonormal; NaN at masked features."""
+        """(n_components, n_features), orthonormal unless rotated; NaN at masked features."""
         return encoding.masked(self._spectrum.components, self._spectrum.scaling)
 
     @property
@@ -215,9 +201,29 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._spectrum.errors
 
     @property
+    def sampling_error_(self) -> Array:
+        """North's standard error of each variance, before any rotation."""
+        return findings.sampling_errors(self._fitted)["sampling_error"]
+
+    @property
+    def degenerate_(self) -> Array:
+        """Whether each unrotated mode cannot be told apart from a neighbour."""
+        return findings.sampling_errors(self._fitted)["degenerate"]
+
+    @property
+    def loadings_(self) -> Array:
+        """(n_components, n_features): the correlation of each mode's scores with each feature."""
+        return findings.loadings(self._fitted)
+
+    @property
+    def feature_variance_ratio_(self) -> Array:
+        """The share of each feature's variance that the components explain."""
+        return findings.feature_variance_ratio(self._fitted)
+
+    @property
     def noise_variance_(self) -> float:
         """The mean variance of the components that were left out."""
-        found = self._spectrum
+        found = self._fitted.spectrum
         rest = min(found.n_samples, int(found.scaling.valid.sum())) - len(found.variances)
         return float(quotient(max(0, found.total_variance - found.variances.sum()), rest))
 
@@ -247,56 +253,3 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
     def passes_(self) -> int:
         """How many times the last fit read its input, rounded up."""
         return int(self._fitted.record.passes)
-
-
-def _problem(table: Table, layout: Any, goal: Goal, settings: Any) -> Problem:
-    resources = resources_for(table, settings)
-    return Problem(
-        table, layout, goal, resources, settings.solver, settings.random_state, settings.device
-    )
-
-
-def _model(settings: Any, problem: Problem, solution: Solution, earlier: Model | None) -> Model:
-    table, state = problem.table, solution.summary or solution.spectrum
-    assert state is not None
-    before = 0 if earlier is None or earlier.summary is None else earlier.summary.n_samples
-    old = earlier.record if earlier else Record("", [], 0, "", 0, [], 0)
-    offset = before + old.empty_samples
-    record = Record(
-        solver=solution.attempts[-1].split()[0],
-        attempts=list(solution.attempts),
-        passes=solution.passes,
-        source=table.source.location or "",
-        empty_samples=offset + table.shape[0] - state.n_samples,
-        skipped_samples=old.skipped_samples + ranges(offset + table.unwritten.skipped),
-        absent_chunks=old.absent_chunks + table.unwritten.chunks,
-    )
-    return Model(
-        settings, problem.layout, problem.goal, record, solution.summary, solution.spectrum
-    )
-
-
-def _check_continuable(model: Model, settings: Any) -> None:
-    if model.summary is None:
-        raise ParameterError(
-            f"This model ({model.layout.size} features, solver {model.record.solver!r}) kept no "
-            f"summary to add samples to; fit keeps one for tall data of up to {SUMMARY_FEATURES} "
-            "features. Fit with solver='incremental', or use partial_fit from the first batch."
-        )
-    changed = [n for n in _FIXED_BY_SUMMARY if getattr(settings, n) != getattr(model.settings, n)]
-    if changed:
-        raise ParameterError(
-            f"{changed[0]} cannot change between batches. Set it back, or fit again."
-        )
-
-
-def _scores(scores: Array, residuals: Array, whitening: Array) -> Array:
-    return scores * whitening
-
-
-def _residuals(scores: Array, residuals: Array) -> Array:
-    return residuals[:, None]
-
-
-def _diagnostics(scores: Array, residuals: Array, whitening: Array, precision: Array) -> Array:
-    return np.column_stack([scores * whitening, np.square(scores) @ precision, residuals])

@@ -13,7 +13,7 @@ from pca_dist.linalg.scaling import Recipe
 from pca_dist.solvers.gaps import GAP_REMEDY
 from pca_dist.solvers.problem import Goal, Problem, Spectrum, Summary
 from pca_dist.solvers.rows import RowBlocks, merge_scatter
-from pca_dist.solvers.spectrum import leading, spectrum, wanted
+from pca_dist.solvers.spectrum import leading, spectrum, wanted, with_remainder
 from pca_dist.solvers.totals import Totals, prepared, spread
 
 
@@ -54,14 +54,16 @@ def _shrink(factor: Factor, rank: int | None, recipe: Recipe) -> Factor:
 def spectrum_of(summary: Summary, goal: Goal) -> Spectrum:
     """Reads no data."""
     totals, factor = prepared(with_factor(summary, goal.tol), goal)
-    pairs = leading(partial(factor.eigenpairs, longest_side=totals.longest_side), totals, goal)
+    eigenpairs = partial(factor.eigenpairs, longest_side=totals.longest_side)
+    pairs = leading(eigenpairs, totals, goal)
     error = pairs.errors[: wanted(pairs, totals, goal)].max(initial=0)
     if factor.rounding.any() and error > goal.tol:
         raise ConvergenceError(
             f"The summary left by the first fit gives these components only to {error:.1g}, and "
             f"tol is {goal.tol:g}. Fit again from the start with solver='incremental'."
         )
-    return spectrum(pairs, totals, goal, _components)
+    found = spectrum(pairs, totals, goal, _components)
+    return found if factor.dropped.any() else with_remainder(found, eigenpairs, factor.rows, True)
 
 
 def _components(totals: Totals, vectors: Array) -> Array:

@@ -1,6 +1,7 @@
 """What a solver is asked, and what it answers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.scaling import Recipe, Scaling
+from pca_dist.solvers.scree import Remainder, Scree
 
 
 @dataclass(frozen=True)
 class Goal:
     """Which components are wanted, of what preparation of the data, and how exactly."""
 
-    n_components: int | float | None
+    n_components: int | float | str | None  # text names the rule
     recipe: Recipe
     tol: float
+    rule: Callable[[Scree], int | None] | None = None  # gives None until it has seen enough
+    at_most: bool = False  # whether a count is cut down to what the data can give
 
     @property
     def count(self) -> int | None:
@@ -33,7 +37,7 @@ class Goal:
                 f"The data has {samples} sample(s) and {features} feature(s) that hold values. "
                 "A variance needs at least 2 samples and 1 feature."
             )
-        if self.count is not None and self.count > min(samples, features):
+        if self.count is not None and not self.at_most and self.count > min(samples, features):
             raise ParameterError(
                 f"n_components={self.count} is more than the data can give: it has {samples} "
                 f"samples and {features} features that hold values. Ask for at most "
@@ -46,11 +50,18 @@ class Goal:
         None if more must be computed first; `complete` says that there are no more.
         """
         if not isinstance(self.n_components, float):
-            return self.n_components or most
+            return min(self.count or most, most)
         enough = int(np.searchsorted(np.cumsum(shares), self.n_components, side="right")) + 1
         if enough <= len(shares):
             return enough
         return max(1, int(np.count_nonzero(shares))) if complete else None
+
+
+def no_signal(rule: object) -> DataError:
+    return DataError(
+        f"The rule n_components={rule!r} finds no signal: it would keep no component of this data. "
+        "To fit some anyway, give a count or a variance fraction."
+    )
 
 
 @dataclass(frozen=True)
@@ -62,9 +73,7 @@ class Problem:
     solver: str = "auto"
     seed: int | None = 0
     device: str = "cpu"
-    warm: Array | None = (
-        None  # (count, features): earlier components for an iteration to start from
-    )
+    warm: Array | None = None  # (count, features): components for an iteration to start from
 
 
 @dataclass(frozen=True)
@@ -88,3 +97,20 @@ class Spectrum:
     scaling: Scaling
     n_samples: int  # those that hold values
     divisor: float  # their total weight, less 1
+    scree: Scree | None = None
+    remainder: Remainder | None = None
+
+    def full_scree(self) -> Scree:
+        """With every variance that can be had without reading data."""
+        assert self.scree is not None
+        if self.remainder is None or self.scree.rank <= 0:
+            return self.scree
+        return self.remainder.completed(self.scree)
+
+    def first(self, count: int) -> "Spectrum":
+        return replace(
+            self,
+            components=self.components[:count],
+            variances=self.variances[:count],
+            errors=self.errors[:count],
+        )

@@ -19,6 +19,8 @@ from pca_dist.solvers.spectrum import Shortfall
 
 # Up to this width the summary of any exact fit is small enough to keep, so samples can be added.
 SUMMARY_FEATURES = 1024
+# What a rule is expected to look at, until the spectrum says otherwise.
+_RULE_GUESS = 64
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,18 @@ class Solution:
     passes: int
 
 
-def solve(problem: Problem) -> Solution:
+def first_plan(problem: Problem) -> Plan:
     problem.goal.check(*problem.table.shape)
+    return make_plan(problem, count=_RULE_GUESS if problem.goal.rule else None)
+
+
+def solve(problem: Problem) -> Solution:
     if problem.solver == "incremental":
+        problem.goal.check(*problem.table.shape)
         solution = add_samples(problem, None)
         assert solution.summary is not None
         return replace(solution, spectrum=incremental.spectrum_of(solution.summary, problem.goal))
-    plan, warm = make_plan(problem), problem.warm
+    plan, warm = first_plan(problem), problem.warm
     runner = Runner(problem.resources, plan.threads, problem.device)
     attempts: list[str] = []
     while True:

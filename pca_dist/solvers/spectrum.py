@@ -1,15 +1,21 @@
 """From eigenpairs to the Spectrum that users see, the same way for every solver."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.orthogonal import complete_basis, signs
-from pca_dist.solvers.problem import Goal, Spectrum
+from pca_dist.solvers.problem import Goal, Spectrum, no_signal
+from pca_dist.solvers.scree import Remainder, Scree, resolved
 from pca_dist.solvers.totals import Totals, spread
+
+# A rule is trusted once the first variance that it rejects is known this well.
+_RULE_TOL = 3e-3
+# A scatter matrix of up to this many values is kept for the rest of its spectrum.
+_KEPT_VALUES = 1280 * 1024
 
 
 @dataclass(frozen=True)
@@ -22,25 +28,61 @@ class Shortfall:
     vectors: Array | None = None  # a warm start, along the whole spanned side
 
 
-def leading(eigenpairs: Callable[[int], Eigenpairs], totals: Totals, goal: Goal) -> Eigenpairs:
+def leading(
+    eigenpairs: Callable[[int], Eigenpairs], totals: Totals, goal: Goal, least: int = 0
+) -> Eigenpairs:
     """As many eigenpairs as the goal can need."""
-    count = min(goal.count or totals.rank, totals.rank)
+    count = min(max(goal.count or totals.rank, least), totals.rank)
     if count > 0:
         return eigenpairs(count)
     return Eigenpairs(np.zeros(0), np.zeros((0, totals.active.sum())), np.zeros(0))
 
 
 def wanted(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool = True) -> int | None:
+    if goal.rule is not None:
+        return _ruled(pairs, totals, goal, complete)
     found = totals.statistics
     most = min(totals.n_samples, int(found.scaling.valid.sum()))
     return goal.choose(quotient(pairs.values, found.squares.sum()), complete, most)
+
+
+def _ruled(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool) -> int | None:
+    assert goal.rule is not None
+    scree = _scree(resolved(pairs) if complete else pairs.values, totals, goal)
+    count = goal.rule(scree)
+    if count is None or not (scree.complete or (pairs.errors[count:][:1] <= _RULE_TOL).all()):
+        return None
+    if not count:
+        raise no_signal(goal.n_components)
+    return count
+
+
+def _scree(values: Array, totals: Totals, goal: Goal) -> Scree:
+    found = totals.statistics
+    seasons = len(np.unique(found.moments.groups // 2)) if goal.recipe.seasons else 0
+    # A weight above 1 repeats a sample, which makes it no more independent.
+    samples = min(totals.n_samples, found.divisor + 1)
+    means = seasons or int(goal.recipe.center)
+    return Scree(values / found.divisor, found.squares / found.divisor, totals.rank, samples, means)
+
+
+def with_remainder(
+    found: Spectrum, eigenpairs: Callable[[int], Eigenpairs], matrix: Array, spans_features: bool
+) -> Spectrum:
+    if matrix.size > _KEPT_VALUES:
+        return found
+    return replace(found, remainder=Remainder(eigenpairs, found.divisor, spans_features))
 
 
 def spectrum(
     pairs: Eigenpairs, totals: Totals, goal: Goal, components_of: Callable[[Totals, Array], Array]
 ) -> Spectrum:
     """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
-    found, count = totals.statistics, wanted(pairs, totals, goal) or 0
+    found, values = totals.statistics, resolved(pairs)
+    # An iteration hands over just the pairs that its rule chose, too few to ask the rule again.
+    chosen = goal.rule is not None and len(values) < totals.rank
+    count = len(values) if chosen else wanted(pairs, totals, goal) or 0
+    values[:count] = pairs.values[:count]
     pairs = pairs.first(min(count, int(np.count_nonzero(pairs.values))))
     components = components_of(totals, pairs.vectors)
     if len(components) < count:
@@ -55,6 +97,7 @@ def spectrum(
         found.scaling,
         totals.n_samples,
         found.divisor,
+        replace(_scree(values, totals, goal), components=components),
     )
 
 

@@ -2,11 +2,17 @@
 
 from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES, Output
 
+OTHER_MODE = "other_mode"
+SCREE_MODE = "scree_mode"
+RULE = "rank_rule"
+MEASURE = "dimension_measure"
+BOUND = "dimension_bound"
+
 OUTPUTS = {
     "components": Output(
         (MODE, FEATURES),
         "principal components",
-        "Orthonormal directions in the prepared data; NaN where a feature is masked.",
+        "Unit directions in the prepared data, orthogonal unless rotated; NaN where masked.",
     ),
     "explained_variance": Output(
         (MODE,), "explained variance", "Variance along each component, with divisor n - 1."
@@ -28,6 +34,52 @@ OUTPUTS = {
         "seasonal cycle",
         "Subtracted besides the mean, by month or day of the year. Only for anomalies.",
         True,
+    ),
+    "loadings": Output(
+        (MODE, FEATURES), "loadings", "Correlation of each mode's scores with each feature."
+    ),
+    "feature_variance": Output(
+        (FEATURES,), "feature variance", "Variance of each prepared feature."
+    ),
+    "feature_variance_ratio": Output(
+        (FEATURES,),
+        "explained share of each feature",
+        "Share of each feature's variance that the components explain.",
+    ),
+    "rotation_matrix": Output(
+        (MODE, OTHER_MODE),
+        "rotation matrix",
+        "Turns the principal loadings into the rotated ones. Only if rotated.",
+    ),
+    "mode_correlation": Output(
+        (MODE, OTHER_MODE),
+        "correlation of modes",
+        "Correlations between the rotated scores. Only if rotated.",
+    ),
+    "scree": Output(
+        (SCREE_MODE,),
+        "known variances",
+        "Every principal variance that the fit knows, kept or not, before any rotation.",
+    ),
+    "sampling_error": Output(
+        (MODE,), "sampling error", "North's standard error of each principal variance."
+    ),
+    "effective_sample_size": Output(
+        (MODE,), "effective sample size", "The number of independent samples behind each error."
+    ),
+    "degenerate": Output(
+        (MODE,), "degenerate", "Whether a principal mode cannot be told apart from a neighbour."
+    ),
+    "suggested_components": Output(
+        (RULE,), "suggested components", "How many components each rule keeps; 0 for no signal."
+    ),
+    "suggestion_is_minimum": Output(
+        (RULE,), "suggestion is a minimum", "Whether the rule needs more of the spectrum to settle."
+    ),
+    "dimension_measures": Output(
+        (MEASURE, BOUND),
+        "dimension measures",
+        "Lower and upper bounds, which are equal where the measure is known.",
     ),
     "scores": Output((SAMPLES, MODE), "scores", "Each sample in the basis of the components."),
     "t2": Output(

@@ -1,0 +1,142 @@
+"""Rules for the number of components. Each takes a partial spectrum, and says if it needs more."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pca_dist.diagnostics.noise import uneven_edge, white_edge
+from pca_dist.linalg.arrays import EPS64, Array, quotient
+from pca_dist.solvers.scree import Scree
+
+_BUDGET = re.compile(r"(error|rmse) ?(?:[:=<]|<=) ?(\d*\.?\d+(?:e[-+]?\d+)?)(%?)")
+_ELBOW_WINDOW = 64
+_ELBOW_DEPTH = 0.1
+
+
+class Verdict(NamedTuple):
+    components: int  # 0 if the rule finds no signal
+    is_minimum: bool = False  # the known variances ran out before the rule had settled
+
+
+def _leading(passed: Array, scree: Scree) -> Verdict:
+    """Components up to the first that fails its test."""
+    count = int(np.logical_and.accumulate(passed).sum())
+    return Verdict(count, count == len(passed) and not scree.complete)
+
+
+def leaving(scree: Scree, variance: float) -> Verdict:
+    """The fewest components that leave no more than this variance."""
+    count = int(np.count_nonzero(scree.remainders > variance))
+    return Verdict(count, count > len(scree.positive))
+
+
+def fraction(scree: Scree, share: float) -> Verdict:
+    return leaving(scree, (1 - share) * scree.total)
+
+
+def kaiser(scree: Scree) -> Verdict:
+    """Above the mean variance. The zeros that wide data must have are not counted in that mean."""
+    return _leading(scree.positive * scree.rank > scree.total * (1 + 1e-9), scree)
+
+
+def marchenko_pastur(scree: Scree) -> Verdict:
+    """Each variance against white noise that holds all that the earlier ones leave (after
+    Kritchman and Nadler, 2009). Each accepted component takes a sample and a feature with it."""
+    taken = np.arange(len(scree.positive))
+    features, samples = (scree.features - taken).clip(1), (scree.freedom - taken).clip(1)
+    level = scree.remainders[:-1] / features
+    return _leading(scree.positive > level * white_edge(features, samples), scree)
+
+
+def parallel(scree: Scree) -> Verdict:
+    """Horn's test against independent features, each with the variance that the accepted
+    components leave it. The null's percentile is computed, not simulated (Dobriban and Owen, 2019).
+    """
+    assert scree.components is not None
+    left, unspanned = scree.feature_variances.copy(), np.ones(len(scree.feature_variances))
+    for taken, variance in enumerate(scree.positive):
+        # The accepted components took their share of the noise along, which is put back here.
+        null = quotient(left.clip(0), np.where(unspanned > 1e-9, unspanned, 0))
+        if variance <= uneven_edge(null, max(1, scree.freedom - taken)):
+            return Verdict(taken)
+        if taken == len(scree.components):
+            return Verdict(taken + 1, True)
+        shares = np.square(scree.components[taken])
+        left -= variance * shares
+        unspanned -= shares
+    return Verdict(len(scree.positive), not scree.complete)
+
+
+def information(scree: Scree, bayesian: bool) -> Verdict:
+    """AIC or BIC of the PPCA likelihood. Past half the rank the noise variance collapses and the
+    likelihood runs away, so the search ends there."""
+    most = int(min(scree.samples, scree.features)) // 2
+    variances, samples, features = scree.positive[:most], scree.freedom, scree.features
+    if not len(variances):
+        return Verdict(0)
+    counts = np.arange(len(variances) + 1)
+    noise = scree.remainders[counts].clip(EPS64**2 * scree.total) / (features - counts)
+    fit = np.cumsum([0, *np.log(variances)]) + (features - counts) * np.log(noise)
+    parameters = features * counts - counts * (counts - 1) / 2
+    best = int(np.argmin(samples * fit + (np.log(samples) if bayesian else 2) * parameters))
+    return Verdict(best, best == len(variances) < most and not scree.complete)
+
+
+def elbow(scree: Scree) -> Verdict:
+    """The components before the point that lies farthest below the scree's chord. The window
+    starts at a fixed width, so that the answer does not depend on how much happens to be known."""
+    if scree.rank < 3 or not scree.total:
+        return kaiser(scree)
+    window = min(_ELBOW_WINDOW, scree.rank)
+    while scree.complete or len(scree.variances) >= window:
+        values = np.pad(scree.variances, (0, window))[:window]
+        depths = np.linspace(values[0], values[-1], window) - values
+        count = int(depths.argmax()) if depths.max() >= _ELBOW_DEPTH * values[0] else 0
+        flat = not count and marchenko_pastur(scree).components < window
+        if window == scree.rank or flat or 0 < count <= window / 2:
+            return Verdict(count)
+        window = min(2 * window, scree.rank)
+    return Verdict(0, True)
+
+
+_NAMED: dict[str, Callable[[Scree], Verdict]] = {
+    "elbow": elbow,
+    "kaiser": kaiser,
+    "parallel": parallel,
+    "marchenko-pastur": marchenko_pastur,
+    "aic": partial(information, bayesian=False),
+    "bic": partial(information, bayesian=True),
+}
+NAMES = (*_NAMED, "cv")
+SIDE_BY_SIDE = ("90%", "error:10%", *_NAMED)
+
+
+def standard_name(text: str) -> str | None:
+    """The one spelling of a rule, or None if the text is none."""
+    name = text.strip().lower().replace("_", "-")
+    if budget := _BUDGET.fullmatch(name):
+        kind, size = budget[1], float(budget[2]) / (100 if budget[3] else 1)
+        if kind == "error":
+            return f"error:{100 * size:.12g}%" if 0 < size < 1 else None
+        return f"rmse:{size:.12g}" if size > 0 and not budget[3] else None
+    return name if name in NAMES else None
+
+
+def verdict(name: str, scree: Scree) -> Verdict:
+    """By any rule but "cv", which needs the data."""
+    if name in _NAMED:
+        return _NAMED[name](scree)
+    kind, _, size = name.rstrip("%").rpartition(":")
+    if kind == "rmse":
+        return leaving(scree, float(size) ** 2 * scree.features)
+    share = float(size) / 100
+    return leaving(scree, share**2 * scree.total) if kind else fraction(scree, share)
+
+
+def settled(name: str, scree: Scree) -> int | None:
+    """A rule as the solvers ask it."""
+    count, is_minimum = verdict(name, scree)
+    return None if is_minimum else count

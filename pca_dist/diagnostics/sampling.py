@@ -1,0 +1,60 @@
+"""North's sampling errors (North and others, 1982), and the effective sample size behind them."""
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.variables import MODE
+
+# This many scores give an autocorrelation to three digits, so a longer record is sampled in runs.
+_ENOUGH_VALUES = 2**20
+_RUNS = 8
+
+
+def north_errors(variances: Array, effective_samples: Array) -> Array:
+    return variances * np.sqrt(2 / effective_samples)
+
+
+def degenerate(known: Array, errors: Array) -> Array:
+    """Whether each mode lies within a sampling error of a neighbour, its own or the neighbour's.
+
+    `known` may go on past the modes that have errors. If it does not, the last is judged only
+    against the one before.
+    """
+    count = len(errors)
+    gaps = -np.diff(known[: count + 1])
+    close = gaps <= np.maximum(errors, np.append(errors[1:], 0))[: len(gaps)]
+    return np.append(False, close)[:count] | np.append(close, False)[:count]
+
+
+def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:
+    """The dimension that holds dates or is named for time, if there is one."""
+    for dim in map(str, samples.dims):
+        index = samples.indexes.get(dim)
+        dated = index is not None and (index.dtype.kind == "M" or hasattr(index, "calendar"))
+        if dated or dim.lower() == "time":
+            return dim
+    return None
+
+
+def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:
+    """At lag one, of each mode of `scores @ mixing`: along time, or else the last sample dimension.
+    Only pairs of neighbours that both hold values count."""
+    along = time_dim(scores) or [str(dim) for dim in scores.dims if dim != MODE][-1]
+    length = scores.sizes[along]
+    run = max(64, _ENOUGH_VALUES * length // (scores.size * _RUNS))
+    starts = np.linspace(0, length - run, _RUNS).astype(int) if _RUNS * run < length else [0]
+    sums = np.zeros((2, mixing.shape[1]))
+    for start in starts:
+        part = scores.isel({along: slice(start, start + run)}) if len(starts) > 1 else scores
+        values = part.transpose(along, ..., MODE).to_numpy() @ mixing
+        before, after = (v.reshape(-1, mixing.shape[1]) for v in (values[:-1], values[1:]))
+        sums += np.nansum(before * after, axis=0), np.nansum(before**2 + after**2, axis=0) / 2
+    return quotient(sums[0], sums[1])
+
+
+def effective_sample_size(samples: float, autocorrelation: Array) -> Array:
+    """For the variance of red noise (Bretherton and others, 1999). The better known formula, with
+    r in place of r², is for a mean."""
+    squared = np.square(autocorrelation)
+    return (samples * (1 - squared) / (1 + squared)).clip(min(2, samples))

@@ -1,0 +1,85 @@
+"""From a PCA's settings and input to its fitted state."""
+
+from typing import Any
+
+from pca_dist.data.layout import Layout
+from pca_dist.data.table import Table
+from pca_dist.data.unwritten import ranges
+from pca_dist.diagnostics.choice import goal_for
+from pca_dist.errors import ParameterError
+from pca_dist.estimators import inputs
+from pca_dist.estimators.base import resources_for
+from pca_dist.estimators.model import Model, Record
+from pca_dist.linalg.scaling import Recipe
+from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.solve import SUMMARY_FEATURES, Solution
+
+# These shape the summary, so they cannot change between batches.
+_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims")
+
+
+def problem_for(
+    table: Table, layout: Layout, recipe: Recipe, settings: Any, sample_weight: Any
+) -> Problem:
+    if settings.whiten_ridge and not settings.whiten:
+        raise ParameterError("whiten_ridge applies only to whitening. Set whiten too.")
+    if settings.rotation and settings.whiten == "zca":
+        raise ParameterError(
+            f"rotation={settings.rotation!r} has no effect with whiten='zca', which turns the "
+            "scores back into features. Drop one of them, or use whiten=True."
+        )
+    table = inputs.with_groups(table, settings, sample_weight)
+    goal = goal_for(settings.n_components, recipe, settings.tol)
+    resources = resources_for(table, settings)
+    return Problem(
+        table, layout, goal, resources, settings.solver, settings.random_state, settings.device
+    )
+
+
+def model_of(settings: Any, problem: Problem, solution: Solution, earlier: Model | None) -> Model:
+    table, state = problem.table, solution.summary or solution.spectrum
+    assert state is not None
+    before = 0 if earlier is None or earlier.summary is None else earlier.summary.n_samples
+    old = earlier.record if earlier else Record("", [], 0, "", 0, [], 0)
+    offset = before + old.empty_samples
+    record = Record(
+        solver=solution.attempts[-1].split()[0],
+        attempts=list(solution.attempts),
+        passes=solution.passes,
+        source=table.source.location or "",
+        empty_samples=offset + table.shape[0] - state.n_samples,
+        skipped_samples=old.skipped_samples + ranges(offset + table.unwritten.skipped),
+        absent_chunks=old.absent_chunks + table.unwritten.chunks,
+    )
+    size = getattr(settings, "effective_samples", None)
+    return Model(
+        settings,
+        problem.layout,
+        problem.goal,
+        record,
+        solution.summary,
+        solution.spectrum,
+        None if size == "auto" else size,
+    )
+
+
+def check_batchable(settings: Any, earlier: Model | None) -> None:
+    for name, value in (("n_components", "cv"), ("effective_samples", "auto")):
+        if getattr(settings, name) == value:
+            raise ParameterError(
+                f"{name}={value!r} reads all the samples again, and adding a batch sees only the "
+                "new ones. Give a number, or fit all the samples at once."
+            )
+    if earlier is None:
+        return
+    if earlier.summary is None:
+        raise ParameterError(
+            f"This model ({earlier.layout.size} features, solver {earlier.record.solver!r}) kept "
+            f"no summary to add samples to; fit keeps one for tall data of up to {SUMMARY_FEATURES}"
+            " features. Fit with solver='incremental', or use partial_fit from the first batch."
+        )
+    changed = [n for n in _FIXED_BY_SUMMARY if getattr(settings, n) != getattr(earlier.settings, n)]
+    if changed:
+        raise ParameterError(
+            f"{changed[0]} cannot change between batches. Set it back, or fit again."
+        )
