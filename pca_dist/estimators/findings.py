@@ -4,6 +4,7 @@ All of it is derived when it is first asked for, so a fit pays nothing for it.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,10 +12,12 @@ import xarray as xr
 from pca_dist.diagnostics import dimension, sampling
 from pca_dist.diagnostics.modes import Modes
 from pca_dist.diagnostics.rules import Verdict
+from pca_dist.errors import DataError
 from pca_dist.estimators import encoding
 from pca_dist.estimators.model import Model, Saved
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.solvers.scree import Scree
+from pca_dist.variables import MODE
 from pca_dist.variables import pca as names
 
 
@@ -86,8 +89,16 @@ def sampling_errors(model: Model) -> dict[str, Array]:
     }
 
 
-def with_measured_samples(model: Model, scores: xr.DataArray) -> Model:
+def with_measured_samples(model: Model, scores: Any) -> Model:
     """With the effective sample size that the autocorrelation of its own scores implies."""
+    count = len(model.spectrum.variances)
+    if not isinstance(scores, xr.DataArray) and np.ndim(scores) == 2:
+        scores = xr.DataArray(np.asarray(scores), dims=("sample", MODE))
+    if getattr(scores, "sizes", {}).get(MODE) != count or scores.ndim < 2:
+        raise DataError(
+            f"Expected the scores of the fitted samples on {count} modes, and got shape "
+            f"{np.shape(scores)}. Pass what fit_transform returned."
+        )
     principal = quotient(1, model.whitening)[:, None] * model.modes.mixing
     correlations = sampling.autocorrelations(scores, principal)
     assert model.spectrum.scree is not None

@@ -14,6 +14,7 @@ from pca_dist.diagnostics.choice import goal_for, solve_by_rule
 from pca_dist.estimators import encoding, findings, fitting, inputs
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.base import Estimator, first_recipe, recipe_for
+from pca_dist.estimators.display import Displayed
 from pca_dist.estimators.model import Model
 from pca_dist.estimators.scores import Scorer
 from pca_dist.linalg.arrays import Array, quotient
@@ -30,7 +31,7 @@ Solver = Annotated[
 
 
 @dataclass(eq=False, repr=False)
-class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
+class PCA(Displayed, TransformerMixin, Estimator):  # type: ignore[misc]
     """Exact principal component analysis of data of any size.
 
     `X` may be a path or URL, or an xarray, Dask, Zarr, NumPy, pandas or SciPy sparse object. The
@@ -123,6 +124,13 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         if self._is_zca and MODE not in getattr(X, "coords", ()):
             return self._scorer.undo_zca(self.match(X))
         return self._scorer.reconstruct(X)
+
+    def measure_effective_samples(self, scores: Any) -> xr.Dataset:
+        """Widen the sampling errors by the autocorrelation of the fitted samples' scores, which
+        is what `effective_samples="auto"` spends a pass on. Returns the new errors."""
+        self._model = findings.with_measured_samples(self._fitted, scores)
+        errors = findings.sampling_errors(self._model)
+        return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
     def _table(self, X: Any) -> Table:
         return X.table if isinstance(X, Problem) else self.match(X)

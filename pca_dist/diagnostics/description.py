@@ -1,0 +1,150 @@
+"""A result in words: plain text, for a terminal, a Prefect artifact or a page to lay out.
+
+Each method writes its own variables, so any of them may be absent.
+"""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.variables import MODE
+from pca_dist.variables.pca import MEASURE, RULE
+
+_MOST_ROWS = 20
+_MEASURES = {
+    "participation_ratio": ("participation ratio", "{:.3g}"),
+    "dimension_90": ("modes for 90%", "{:,.0f}"),
+    "top_3_share": ("top-3 share", "{:.1%}"),
+    "decay_exponent": ("decay exponent", "{:.2f}"),
+    "compression_ratio": ("compression ratio", "{:,.1f}"),
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    facts: dict[str, str]
+    table: list[dict[str, str]] = field(default_factory=list)
+
+
+def details(model: xr.Dataset) -> dict[str, Any]:
+    """A model's attributes, its values by mode and its diagnostics, as JSON can hold them."""
+    nested = {
+        k: json.loads(v)
+        for k, v in model.attrs.items()
+        if k not in ("source", "model") and str(v)[:1] in ("{", "[")
+    }
+    found: dict[str, Any] = model.attrs | nested | {"n_components": model.sizes.get(MODE, 0)}
+    if "layout" in found:
+        found["n_features"] = sum(math.prod(own["shape"]) for own in found["layout"]["variables"])
+    for name, variable in model.data_vars.items():
+        if variable.dims == (MODE,):
+            found[str(name)] = _listed(variable)
+    if "suggested_components" in model:
+        columns = (model[n] for n in (RULE, "suggested_components", "suggestion_is_minimum"))
+        found["rules"] = {
+            rule: {"n_components": count, "is_minimum": is_minimum}
+            for rule, count, is_minimum in zip(*map(_listed, columns), strict=True)
+        }
+    if "dimension_measures" in model:
+        bounds = _listed(model["dimension_measures"])
+        found["dimension_measures"] = dict(zip(_listed(model[MEASURE]), bounds, strict=True))
+    return found
+
+
+def _listed(variable: xr.DataArray) -> Any:
+    return np.where(variable.isnull(), None, variable.to_numpy().astype(object)).tolist()  # type: ignore[call-overload]
+
+
+def rules_in_words(found: dict[str, Any]) -> dict[str, str]:
+    def words(n_components: int, is_minimum: bool) -> str:
+        if is_minimum:
+            return f"at least {n_components}" if n_components else "undecided"
+        return str(n_components or "no signal")
+
+    return {rule: words(**verdict) for rule, verdict in found.get("rules", {}).items()}
+
+
+def measures_in_words(found: dict[str, Any]) -> dict[str, str]:
+    return {
+        _MEASURES[name][0]: " to ".join(dict.fromkeys(map(_MEASURES[name][1].format, bounds)))
+        for name, bounds in found.get("dimension_measures", {}).items()
+        if None not in bounds
+    }
+
+
+def of_model(model: xr.Dataset, location: str) -> Summary:
+    found = details(model)
+    count, passes = found["n_components"], found["passes"]
+    means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
+    masked = sum(int(mean.isnull().sum()) // mean.sizes.get("cluster", 1) for mean in means)
+    steps = f", {found['iterations']} iterations" if "iterations" in found else ""
+    errors, empty, absent = map(found.get, ("error_estimate", "empty_samples", "absent_chunks"))
+    facts = {
+        "source": found["source"],
+        "method": found["method"] != "pca" and found["method"],
+        "solver": f"{' > '.join(found['attempts'])}, {passes} pass{'es' * (passes != 1)}{steps}",
+        "rotation": found["parameters"].get("rotation"),
+        "explained": _explained(model, found),
+        "accuracy": errors and f"every variance within {max(errors):.1e} (estimated)",
+        "sampling": _sampling(found),
+        "rules for k": _joined(rules_in_words(found)),
+        "dimension": _joined(measures_in_words(found)),
+        "masked": masked and f"{masked:,} features that are always NaN",
+        "left out": empty and f"{empty:,} samples with no values",
+        "unwritten": ", ".join(
+            f"samples {a} to {b}" for a, b in found.get("skipped_samples", [])[:8]
+        ),
+        "absent": absent and f"{absent:,} chunks, read as the fill value",
+        "result": location,
+    }
+    shape = f"{found['n_samples']:,} samples by {found['n_features']:,} features"
+    title = f"{count} component{'s' * (count != 1)} of {shape}"
+    return Summary(title, {name: text for name, text in facts.items() if text}, _table(found))
+
+
+def _joined(words: dict[str, str]) -> str:
+    return "; ".join(f"{name} = {text}" for name, text in words.items())
+
+
+def _explained(model: xr.Dataset, found: dict[str, Any]) -> str:
+    if "explained_variance_ratio" not in found:
+        return ""
+    count, share = found["n_components"], sum(found["explained_variance_ratio"])
+    if "scree" in model and found["total_variance"]:
+        # The variances of oblique modes overlap, so they do not add up to what they explain.
+        share = float(model["scree"][:count].sum()) / found["total_variance"]
+    cut = f" (the table shows the first {_MOST_ROWS} modes)" if count > _MOST_ROWS else ""
+    return f"{share:.2%} of the variance{cut}"
+
+
+def _sampling(found: dict[str, Any]) -> str:
+    if not (sizes := found.get("effective_sample_size")):
+        return ""
+    size = " to ".join(dict.fromkeys(f"{size:,.0f}" for size in (min(sizes), max(sizes))))
+    if min(sizes) == max(sizes) == found["independent_samples"]:
+        return f"North's errors take the {size} samples as independent"
+    return f"North's errors rest on {size} effective samples"
+
+
+def _table(found: dict[str, Any]) -> list[dict[str, str]]:
+    rotation, ratios = found["parameters"].get("rotation"), found.get("explained_variance_ratio")
+    # Sampling errors belong to the principal modes, and say nothing of rotated ones.
+    unrotated = {} if rotation else found
+    marks = ["no" if close else "yes" for close in unrotated.get("degenerate", [])]
+    columns: dict[str, tuple[str, Any]] = {
+        "variance": ("{:.7g}", found.get("explained_variance")),
+        "error": ("{:.3g}", unrotated.get("sampling_error")),
+        "share": ("{:.2%}", ratios),
+        "cumulative": ("{:.2%}", ratios and rotation != "promax" and np.cumsum(ratios).tolist()),
+        "distinct": ("{}", marks),
+    }
+    present = {name: column for name, column in columns.items() if column[1]}
+    return [
+        {"mode": str(mode + 1)} | {n: form.format(own[mode]) for n, (form, own) in present.items()}
+        for mode in range(min(found["n_components"], _MOST_ROWS) if present else 0)
+    ]

@@ -1,0 +1,78 @@
+"""Pictures and HTML of a result's dataset. Matplotlib is imported only when something is drawn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from pca_dist.errors import ParameterError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Plots:
+    """What `estimator.plot` gives. Each method draws on a new pyplot figure unless given one."""
+
+    estimator: Any
+
+    def scree(self, modes: int | None = None, *, log: bool | None = None, ax: Any = None) -> "Axes":
+        """The first `modes` variances, with North's errors and the k of each rule."""
+        from pca_dist.plots.scree import draw_scree
+
+        return draw_scree(self.estimator.to_dataset(), modes, log, ax)
+
+    def components(
+        self,
+        modes: int | Sequence[int] | None = None,
+        *,
+        loadings: bool = False,
+        figure: Any = None,
+    ) -> "Figure":
+        """Maps or images for 2-D features, bars for named ones, and else lines.
+
+        `modes` is how many to show, or their numbers. `loadings` shows correlations instead.
+        """
+        from pca_dist.plots.components import draw_components
+
+        name = "loadings" if loadings else "components"
+        return draw_components(self.estimator.to_dataset(), modes, name, figure)
+
+    def scores(
+        self,
+        X: Any = None,
+        modes: Sequence[int] | None = None,
+        *,
+        color: Any = None,
+        ax: Any = None,
+    ) -> "Axes":
+        """The scores of `X`: against time if it has any, and else one mode against another.
+
+        `color` has a number or a label for each sample, and asks for the latter kind.
+        """
+        from pca_dist.plots.scores import draw_scores
+
+        return draw_scores(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
+
+    def biplot(
+        self, X: Any = None, modes: Sequence[int] = (1, 2), *, color: Any = None, ax: Any = None
+    ) -> "Axes":
+        """The scores of `X` on two modes, with arrows for the features that load most on them."""
+        from pca_dist.plots.scores import draw_biplot
+
+        return draw_biplot(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
+
+    def _scores(self, X: Any) -> xr.DataArray:
+        if X is None:
+            source = self.estimator.to_dataset().attrs["source"]
+            if not source:
+                raise ParameterError(
+                    "This model was fitted on data in memory, and keeps no copy of it. Pass the "
+                    "samples to plot, as in plot.scores(X) or plot.biplot(X)."
+                )
+            X = self.estimator.match(source, select=self.estimator.settings().select)
+        scores: xr.DataArray = self.estimator.score_dataset(X)["scores"]
+        return scores

@@ -1,0 +1,72 @@
+"""Control charts of T² and Q, and drift by mode."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.plots import style
+from pca_dist.variables import MODE
+
+_MOST_STEPS = 2000
+_SLAB_VALUES = 2**21
+_TITLES = {"t2": "T²: distance within the components", "q": "Q: squared distance from them"}
+
+
+def draw_distances(samples: xr.Dataset, figure: Figure) -> Figure:
+    names = [name for name in _TITLES if name in samples]
+    figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
+    axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    for ax, name in zip(map(style.plain, axes), names, strict=True):
+        values = samples[name] if samples[name].ndim else samples[name].expand_dims("sample")
+        along = time_dim(values) or values.dims[0]
+        step = -(-values.sizes[along] // _MOST_STEPS)
+        (x, label), y = style.positions(values, along), _peaks(values, along, step)
+        x = x[::step]
+        if time_dim(values):
+            ax.plot(x, y, color=style.BLUE, linewidth=0.8, marker="." if len(x) < 100 else "")
+        else:
+            ax.plot(x, y, ".", color=style.BLUE, markersize=5 if len(x) < 200 else 2.5)
+        if (limits := samples.get(f"{name}_limit")) is not None:
+            limit = float(limits[(0,) * limits.ndim])
+            ax.axhline(limit, color=style.RED, linewidth=1, linestyle="--")
+            ax.plot(x[y > limit], y[y > limit], ".", color=style.RED, markersize=4)
+        positive = y[y > 0]
+        if len(positive) and positive.max() > 50 * np.median(positive):
+            ax.set_yscale("log", nonpositive="mask")
+        else:
+            ax.set_ylim(bottom=0)
+        pooled = step * values.size // values.sizes[along]
+        note = f" (the largest of every {pooled:,} samples)" if pooled > 1 else ""
+        ax.set_title(_TITLES[name] + note, loc="left", fontsize=10)
+        ax.margins(x=0.005)
+    axes[-1].set_xlabel(label)
+    return figure
+
+
+def _peaks(values: xr.DataArray, along: object, step: int) -> Array:
+    """The largest of each `step` steps, so that no anomaly is thinned away. Reads slab by slab."""
+    length = values.sizes[along]
+    slab = step * max(1, _SLAB_VALUES * length // (values.size * step))
+    peaks = []
+    for steps in slabs(length, slab):
+        part = values.isel({along: steps}).transpose(along, ...).to_numpy()
+        part = np.fmax.reduce(part.reshape(len(part), -1), axis=1)
+        peaks.append(np.fmax.reduceat(part, np.arange(0, len(part), step)))
+    return np.concatenate(peaks)
+
+
+def draw_drift(check: xr.Dataset, figure: Figure) -> Figure:
+    ax = style.axes_on(figure, 10, 2.6)
+    shifts, modes = check["drift_effect_size"].to_numpy(), np.arange(1, check.sizes[MODE] + 1)
+    drifted = check["drift_p_value"].to_numpy() < check.attrs.get("alpha", 0.01)
+    for which, color, label in ((drifted, style.RED, "drift"), (~drifted, style.GREY, "no drift")):
+        if which.any():
+            ax.bar(modes[which], shifts[which], color=color, label=label)
+    ax.axhline(0, color=style.INK, linewidth=0.7)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.set(xlabel="Mode", ylabel="Shift of the mean (sd)")
+    ax.legend(frameon=False, fontsize=style.SMALL, loc="upper left", bbox_to_anchor=(1.01, 1))
+    return figure

@@ -1,0 +1,92 @@
+"""The scree plot."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from pca_dist.diagnostics.description import details
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array
+from pca_dist.plots import style
+from pca_dist.variables import MODE
+
+_MOST_MODES = 60
+
+
+def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: Any) -> Axes:
+    known = model.get("scree", model.get("explained_variance"))
+    if known is None:
+        raise ParameterError("This model has no variances for a scree plot. Plot its components.")
+    kept, found = model.sizes[MODE], details(model)
+    count = len(style.chosen_modes(modes, known.shape[-1], min(_MOST_MODES, max(20, 2 * kept))))
+    total = found.get("total_variance") or np.nan
+    unit, label = (1, "Variance") if np.isnan(total) else (100 / total, "Share of variance (%)")
+    values, numbers = unit * known.to_numpy()[..., :count], np.arange(1, count + 1)
+    ax = style.axes_on(target, 7.6, 4.0)
+    if values.ndim > 1:
+        for cluster, own in enumerate(values, 1):
+            ax.plot(numbers, own, "o-", markersize=4, label=f"cluster {cluster}")
+    else:
+        _draw_variances(ax, values, min(kept, count), found, unit)
+    positive = values[values > 0]
+    if len(positive) and (positive.max() > 60 * positive.min() if log is None else log):
+        ax.set_yscale("log", nonpositive="mask")
+        few = positive.max() < 1e3 * positive.min()
+        ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if few else (1,)))
+        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.set_ylim(bottom=0)
+    ax.set(xlabel="Mode", ylabel=label, xlim=(0.4, count + 0.7))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    _draw_rules(ax, found.get("rules", {}), count)
+    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=style.SMALL)
+    return ax
+
+
+def _draw_variances(ax: Axes, values: Array, kept: int, found: dict[str, Any], unit: float) -> None:
+    numbers = np.arange(1, len(values) + 1)
+    ax.plot(numbers, values, color=style.GREY, linewidth=1, zorder=1)
+    errors = unit * np.array(found.get("sampling_error", np.zeros(kept)))[:kept]
+    close = np.array(found.get("degenerate", np.zeros(kept, bool)))[:kept]
+    label = "kept ± North's error" if errors.any() else "kept"
+    for which, face, text in ((~close, style.BLUE, label), (close, "white", "kept, not distinct")):
+        if which.any():
+            ax.errorbar(
+                numbers[:kept][which],
+                values[:kept][which],
+                errors[which],
+                fmt="o",
+                color=style.BLUE,
+                markerfacecolor=face,
+                markersize=5,
+                capsize=2,
+                linewidth=1,
+                label=text,
+            )
+    if kept < len(values):
+        ax.plot(
+            numbers[kept:], values[kept:], "o", color=style.GREY, markersize=3.5, label="left out"
+        )
+
+
+def _draw_rules(ax: Axes, rules: dict[str, Any], shown: int) -> None:
+    """One line for each k that a rule chose, just past the last mode that it keeps."""
+    groups: dict[tuple[bool, int], list[str]] = {}
+    for name, verdict in rules.items():
+        groups.setdefault((verdict["is_minimum"], verdict["n_components"]), []).append(name)
+    for index, ((is_minimum, count), names) in enumerate(sorted(groups.items())):
+        head = f"k {'≥' if is_minimum else '='} {count}"
+        head = head if count else "undecided" if is_minimum else "no signal"
+        lines = [", ".join(names[at : at + 2]) for at in range(0, len(names), 2)]
+        label = f"{head}: " + ",\n".join(lines)
+        if is_minimum or not 0 < count <= shown:
+            ax.plot([], [], " ", label=label)
+        else:
+            color = style.PALETTE[1 + index % 6]
+            ax.axvline(
+                count + 0.5, color=color, linestyle="--", linewidth=1.1, zorder=0, label=label
+            )

@@ -1,0 +1,88 @@
+"""One self-contained HTML page about a result."""
+
+import os
+import posixpath
+import uuid
+from contextlib import suppress
+
+import xarray as xr
+
+from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, storage_errors
+from pca_dist.errors import OutputExistsError, ParameterError
+from pca_dist.report.page import GENERATOR, page
+from pca_dist.store.publishing import beside, root_metadata
+from pca_dist.store.results import CHECK, read_result, resolve
+from pca_dist.store.samples import open_lazily
+from pca_dist.variables import OUTPUTS, SAMPLES
+
+__all__ = ["is_report", "write_report"]
+
+
+def write_report(
+    model_location: str | os.PathLike[str],
+    output_html: str | os.PathLike[str],
+    overwrite: bool = False,
+) -> str:
+    """Describe a result, the latest version in a model folder, or the output of `transform` or
+    `monitor`. Reads only that, never the source. Returns where the page is."""
+    location, output = resolve(model_location), normalise(output_html)
+    per_sample = tuple(name for name, own in OUTPUTS.items() if SAMPLES in own.dims)
+    model = read_result(location, without=per_sample)[""]
+    _check_output(output, overwrite, [location, model.attrs.get("source")])
+    with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
+        samples = open_lazily(location)
+        html = page(location, model, samples, _check_in(location, samples))
+    retrying(f"write {output}", lambda: _write(output, html.encode()), is_remote(output))
+    return output
+
+
+def is_report(location: str) -> bool:
+    """Whether there is a page from `write_report` there."""
+    system, path = filesystem(location)
+
+    def head() -> bytes:
+        return bytes(system.cat_file(path, 0, 256)) if system.isfile(path) else b""
+
+    marker = f'name="generator" content="{GENERATOR}"'.encode()
+    return marker in retrying(f"read {location}", head, is_remote(location))
+
+
+def _check_in(location: str, samples: xr.Dataset) -> xr.Dataset | None:
+    if "anomaly" in samples:
+        return samples
+    members = ((root_metadata(location) or {}).get("consolidated_metadata") or {}).get("metadata")
+    return open_lazily(location, CHECK) if CHECK in (members or ()) else None
+
+
+def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> None:
+    # The suffix keeps a slip of the arguments from replacing data, even with --overwrite.
+    if not output.lower().endswith((".html", ".htm")):
+        raise ParameterError(f"The report is a web page, and {output} is not. End it in .html.")
+    real = output if is_remote(output) else os.path.realpath(output)
+    for store in filter(None, inputs):
+        if real.startswith(f"{store if is_remote(store) else os.path.realpath(store)}/"):
+            raise OutputExistsError(f"The report {output} would lie inside {store}. Put it beside.")
+    system, path = filesystem(output)
+    with storage_errors(f"write {output}", is_remote(output)):
+        if system.isdir(path):
+            raise OutputExistsError(f"{output} is a folder. Give the name of a file.")
+        if system.exists(path) and not overwrite:
+            raise OutputExistsError(
+                f"{output} already exists. Choose another path, or replace it with --overwrite."
+            )
+
+
+def _write(output: str, content: bytes) -> None:
+    """Whole or not at all. An object store's upload is that already."""
+    system, path = filesystem(output)
+    if is_remote(output):
+        system.pipe_file(path, content)
+        return
+    draft = beside(output, f"draft-{uuid.uuid4().hex[:12]}")
+    os.makedirs(posixpath.dirname(output), exist_ok=True)
+    try:
+        system.pipe_file(draft, content)
+        os.replace(draft, output)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)

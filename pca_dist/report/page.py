@@ -1,0 +1,227 @@
+"""What the report says. A section appears if the result has what it needs."""
+
+import base64
+import io
+import posixpath
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+from pca_dist.diagnostics import description
+from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.linalg.arrays import slabs
+from pca_dist.plots import charts, components, scores, scree, style
+from pca_dist.plots.html import render
+from pca_dist.variables import MODE
+
+GENERATOR = "pca-dist report"
+
+_DPI, _CSS_DPI = 170, 96
+# A page has at most seven pictures, so with base64's extra third it stays under 5 MB.
+_MOST_PICTURE_BYTES = 500_000
+_MOST_ROWS = 20
+_SLAB_VALUES = 2**22
+_IN_TABLES = ("rules for k", "dimension")
+# These say nothing about the model, or have a line of their own.
+_UNREMARKABLE = ("memory_limit", "device", "unwritten", "random_state", "rotation", "tol", "solver")
+
+
+@dataclass(frozen=True)
+class Picture:
+    alt: str
+    format: str
+    data: str
+    width: int
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    note: str
+    pictures: list[Picture]
+    tables: dict[str, Any] = field(default_factory=dict)  # by heading: a mapping, or a list of rows
+
+
+def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Dataset | None) -> str:
+    found = description.details(model)
+    if "method" in found:
+        summary = description.of_model(model, location)
+        title, table = summary.title, summary.table
+        facts = {n: text for n, text in summary.facts.items() if n not in _IN_TABLES}
+        facts["parameters"] = _parameters(found["parameters"])
+    else:
+        count = next((samples[name].size for name in ("t2", "q") if name in samples), None)
+        title, table = "New samples" if count is None else f"{count:,} new samples", []
+        facts = {name: found[name] for name in ("source", "model") if found.get(name)}
+        facts["result"] = location
+    sections = [
+        _how_many(model, found, table),
+        _components(model),
+        _scores(model, samples),
+        _distances(samples if check is None else check),
+        check is not None and _drift(check),
+    ]
+    return render(
+        "report.html",
+        generator=GENERATOR,
+        name=posixpath.basename(location).removesuffix(".zarr"),
+        title=title,
+        facts=facts,
+        sections=list(filter(None, sections)),
+        versions=", ".join(f"{name} {own}" for name, own in found.get("versions", {}).items()),
+    )
+
+
+def _parameters(parameters: dict[str, Any]) -> str:
+    shown = {name: value for name, value in parameters.items() if name not in _UNREMARKABLE}
+    return ", ".join(f"{n}={value!r:.200}" for n, value in shown.items() if value or n == "center")
+
+
+def _picture(alt: str, draw: Callable[[Figure], object]) -> Picture:
+    figure = Figure()
+    FigureCanvasAgg(figure)
+    with warnings.catch_warnings():
+        # Names in a script that the font lacks come out as boxes, which is no reason to complain.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        draw(figure)
+        kind, dpi = "png", _DPI
+        while True:
+            figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
+            if buffer.tell() <= _MOST_PICTURE_BYTES:
+                break
+            kind, dpi = "jpeg", dpi if kind == "png" else int(0.75 * dpi)
+    data = base64.b64encode(buffer.getvalue()).decode()
+    return Picture(alt, kind, data, round(_CSS_DPI * figure.get_figwidth()))
+
+
+def _how_many(model: xr.Dataset, found: dict[str, Any], table: Any) -> Section | None:
+    if "explained_variance" not in model:
+        return None
+    note = "The variance of each mode."
+    if "rules" in found:
+        note = (
+            "Bars are North's sampling errors. A hollow mode lies within one error of a neighbour, "
+            "so the two may be mixed in any way. Each dashed line follows the last mode that a "
+            "rule keeps."
+        )
+        if any(verdict["is_minimum"] for verdict in found["rules"].values()):
+            note += (
+                " A rule without a final answer needs more modes: give its name as n_components."
+            )
+        if "rotation_matrix" in model:
+            note += " The plot shows the modes before rotation."
+    tables = {
+        "Modes": table,
+        "Rules for k": description.rules_in_words(found),
+        "Dimension": description.measures_in_words(found),
+    }
+    picture = _picture("Scree plot", lambda on: scree.draw_scree(model, None, None, on))
+    return Section("How many components", note, [picture], tables)
+
+
+def _components(model: xr.Dataset) -> Section | None:
+    if not (arrays := components.feature_arrays(model, "components")):
+        return None
+    note = "The leading patterns, in the units of the prepared data. A mode's sign is arbitrary."
+    if any(array.ndim > 2 and array.isnull().any() for array in arrays):
+        note += " Masked features are grey."
+    picture = _picture(
+        "Components", lambda on: components.draw_components(model, None, "components", on)
+    )
+    return Section(
+        "Components", note, [picture], {"Correlation with each feature": _loadings(model)}
+    )
+
+
+def _loadings(model: xr.Dataset) -> list[dict[str, str]]:
+    """Only for a few named features."""
+    arrays, shares = (
+        components.feature_arrays(model, n) for n in ("loadings", "feature_variance_ratio")
+    )
+    if not _are_named(arrays) or not shares or arrays[0].shape[1] > _MOST_ROWS:
+        return []
+    names, leading = arrays[0][arrays[0].dims[1]].to_numpy(), arrays[0].to_numpy()[:6]
+    return [
+        {"feature": str(name)}
+        | {f"mode {mode}": f"{value:.2f}" for mode, value in enumerate(own, 1)}
+        | {"explained": f"{share:.0%}"}
+        for name, own, share in zip(names, leading.T, shares[0].to_numpy(), strict=True)
+        if not np.isnan(share)
+    ]
+
+
+def _are_named(arrays: list[xr.DataArray]) -> bool:
+    flat = len(arrays) == 1 and arrays[0].ndim == 2
+    return flat and style.names_along(arrays[0], arrays[0].dims[1]) is not None
+
+
+def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
+    if "scores" not in samples or samples["scores"].dims[-1] != MODE:
+        return None
+    values, pictures = samples["scores"], []
+    count, note = values.size // values.sizes[MODE], "Each sample in the basis of the components."
+    if time_dim(values) or values.sizes[MODE] == 1:
+        pictures.append(
+            _picture("Scores in order", lambda on: scores.draw_series(model, values, on))
+        )
+    if values.sizes[MODE] > 1 and _are_named(components.feature_arrays(model, "components")):
+        note += " Arrows show the features that weigh most in the first two."
+        pictures.append(
+            _picture("Biplot", lambda on: scores.draw_biplot(model, values, (1, 2), None, on))
+        )
+    elif values.sizes[MODE] > 1 and not pictures:
+        pictures.append(
+            _picture("Scores", lambda on: scores.draw_scatter(model, values, None, None, on))
+        )
+    if count > (scores.MOST_STEPS if time_dim(values) else scores.MOST_SAMPLES):
+        note += f" A random part of the {count:,} samples is drawn."
+    return Section("Scores", note, pictures)
+
+
+def _distances(samples: xr.Dataset) -> Section | None:
+    if "t2" not in samples and "q" not in samples:
+        return None
+    note = (
+        "A large T² is an extreme of a known pattern. A large Q is a pattern that the model lacks."
+    )
+    if (flags := samples.get("anomaly")) is not None:
+        flags = flags if flags.ndim else flags.expand_dims("sample")
+        steps = slabs(len(flags), max(1, _SLAB_VALUES * len(flags) // flags.size))
+        count = sum(int(flags[part].to_numpy().sum()) for part in steps)
+        note += f" {count:,} of {flags.size:,} checked samples exceed a limit (dashed)."
+    return Section(
+        "Unusual samples",
+        note,
+        [_picture("T² and Q", lambda on: charts.draw_distances(samples, on))],
+    )
+
+
+def _drift(check: xr.Dataset) -> Section | None:
+    if "drift" not in check:
+        return None
+    parts = ("statistic", "p_value", "effect_size")
+    columns = [check[f"drift_{part}"].to_numpy() for part in parts]
+    tests = {
+        f"mode {mode + 1}": [own[mode] for own in columns]
+        for mode in sorted(np.argsort(columns[1], kind="stable")[:_MOST_ROWS])
+    }
+    for name, prefix in (("Q", "q"), ("mean", "mean")):
+        if f"{prefix}_drift_p_value" in check:
+            tests[name] = [float(check[f"{prefix}_drift_{part}"]) for part in parts]
+    rows = [
+        {"test": name, "statistic": f"{a:.3g}", "p-value": f"{b:.2g}", "effect size": f"{c:.2f}"}
+        for name, (a, b, c) in tests.items()
+    ]
+    note = f"The checked samples show {'' if check['drift'] else 'no '}drift from the reference."
+    return Section(
+        "Drift",
+        note,
+        [_picture("Drift by mode", lambda on: charts.draw_drift(check, on))],
+        {"Tests": rows},
+    )
