@@ -6,11 +6,30 @@ from typing import TYPE_CHECKING, Any
 from pca_dist.errors import PCADistError, PCADistWarning
 
 if TYPE_CHECKING:
+    from pca_dist.estimators.factor_analysis import FactorAnalysis
+    from pca_dist.estimators.kernel_pca import KernelPCA
     from pca_dist.estimators.methods import load
+    from pca_dist.estimators.mixture_ppca import MixturePPCA
+    from pca_dist.estimators.monitor import Monitor
     from pca_dist.estimators.pca import PCA
+    from pca_dist.estimators.probabilistic_pca import ProbabilisticPCA
+    from pca_dist.estimators.robust_pca import RobustPCA
+    from pca_dist.estimators.sparse_pca import SparsePCA
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "PCADistError", "PCADistWarning", "load"]
+__all__ = [
+    "PCA",
+    "FactorAnalysis",
+    "KernelPCA",
+    "MixturePPCA",
+    "Monitor",
+    "PCADistError",
+    "PCADistWarning",
+    "ProbabilisticPCA",
+    "RobustPCA",
+    "SparsePCA",
+    "load",
+]
 
 # Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
 _MODULES = {

@@ -18,11 +18,11 @@ from pca_dist.data.table import Table
 from pca_dist.data.weights import feature_weights
 from pca_dist.errors import ParameterError, PCADistError, require
 from pca_dist.estimators import parameters as p
+from pca_dist.estimators.display import Displayed
 from pca_dist.estimators.inputs import open_for_model
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Recipe
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import seal, write_draft
+from pca_dist.store.results import save_result
 
 
 class NotFittedError(PCADistError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
@@ -30,7 +30,7 @@ class NotFittedError(PCADistError, sklearn.exceptions.NotFittedError):  # type: 
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(BaseEstimator):  # type: ignore[misc]
+class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
     """The constructor only stores its arguments. They are validated when they are used."""
 
     method: ClassVar[str]  # its name in configs and results
@@ -68,12 +68,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model as a Zarr store. A failure leaves an earlier result in place."""
-        dataset = self.to_dataset()
-        destination = Destination.checked(path, overwrite, [dataset.attrs["source"]])
-        with destination.draft() as draft:
-            write_draft(draft, dataset, self.runner(None), self.saved_groups())
-            seal(draft)
-            destination.publish(draft)
+        save_result(path, overwrite, self.to_dataset(), self.runner(None), self.saved_groups())
 
     def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
         """Open new data and match it to the model by label, without reading its values.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pca_dist.data.blocks import Blocks
+from pca_dist.data.blocks import Blocks, store
+from pca_dist.data.layout import Layout
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources import open_source
 from pca_dist.data.table import Grid, Table
@@ -17,7 +18,9 @@ from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers import scoring
+from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import BLOCK_BYTES
+from pca_dist.solvers.slabs import Slab
 from pca_dist.variables import MODE
 
 
@@ -32,34 +35,59 @@ def project(
     return _evaluated(blocks, check, width, "Scoring")
 
 
+def by_slabs(table: Table, kernel: Callable[[Slab], Array], needs: Footprint, settings: Any) -> Any:
+    """(*samples, needs.output) values of a kernel that needs whole rows. Lazy if the table is."""
+    resources = resources_for(table, settings)
+    plan = plan_rows(table, resources, needs)
+    blocks = Blocks(table, plan.grid, Runner(resources, plan.threads)).map(Slab.of)
+    finish = partial(Slab.mapped, kernel=kernel, step=needs.slab_rows, dtype=_float_for(table))
+    return _evaluated(blocks, finish, needs.output, "Scoring")
+
+
+def computed(values: Any, runner: Runner) -> Array:
+    """A small lazy array in memory, on no more threads than the runner has."""
+    if isinstance(values, np.ndarray) or runner.resources.client is not None:
+        return np.asarray(values)
+    result = np.empty(values.shape, values.dtype)
+    store(runner, [values], [result], "Scoring")
+    return result
+
+
+def open_scores(scores: Any, count: int, settings: Any) -> tuple[Table, Array]:
+    """Scores as a table, and the mode (from 0) that each of its columns holds."""
+    source = open_source(scores, ["scores"] if _holds_variables(scores) else None)
+    field, labels, modes = source.fields[0], source.labels, np.arange(count)
+    mode = MODE if MODE in field.dims else field.dims[-1]
+    if mode == MODE and labels is not None and MODE in labels.indexes:
+        given = labels.indexes[MODE]
+        if not given.isin(modes + 1).all():
+            raise DataError(f"The scores have modes {list(given)}, and the model 1 to {count}.")
+        modes = given.to_numpy().astype(int) - 1
+    elif labels is not None and MODE in labels.coords and not labels[MODE].ndim:
+        return open_scores(scores.expand_dims(MODE), count, settings)
+    if field.sizes[mode] != len(modes):
+        raise DataError(
+            f"The scores have {field.sizes[mode]} columns, but the model has {count} "
+            "components. Pass one column for each, or label them with a `mode` coordinate."
+        )
+    return Table.of(source, tuple(d for d in field.dims if d != mode), settings.unwritten), modes
+
+
 def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
     """`scores @ axes`, with the model's preparation undone."""
     layout, scaling = model.layout, model.spectrum.scaling
-    source = open_source(scores, ["scores"] if _holds_variables(scores) else None)
-    field = source.fields[0]
-    mode = MODE if MODE in field.dims else field.dims[-1]
-    if mode == MODE and source.labels is not None and MODE in source.labels.indexes:
-        modes = source.labels.indexes[MODE]
-        if not modes.isin(range(1, len(axes) + 1)).all():
-            raise DataError(f"The scores have modes {list(modes)}, and the model 1 to {len(axes)}.")
-        axes = axes[modes.to_numpy().astype(int) - 1]
-    elif (
-        source.labels is not None and MODE in source.labels.coords and not source.labels[MODE].ndim
-    ):
-        return reconstruct(scores.expand_dims(MODE), model, axes, settings)
-    if field.sizes[mode] != len(axes):
-        raise DataError(
-            f"The scores have {field.sizes[mode]} columns, but the model has {len(axes)} "
-            "components. Pass one column for each, or label them with a `mode` coordinate."
-        )
-    table = Table.of(source, tuple(dim for dim in field.dims if dim != mode), settings.unwritten)
-    table = inputs.with_seasons(table, model.settings.anomalies, scaling.cycle)
+    table, modes = open_scores(scores, len(axes), settings)
+    table, axes = inputs.with_seasons(table, model.settings.anomalies, scaling.cycle), axes[modes]
     resources = resources_for(table, settings)
     grid = Grid(table.sample_axes.cut(max(1, BLOCK_BYTES // (8 * layout.size))))
     kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes, dtype=_float_for(table))
     blocks = Blocks(table, grid, Runner(resources, resources.threads))
-    values = _evaluated(blocks, kernel, layout.size, "Reconstructing")
-    if not source.xarray_out:
+    return as_data(_evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)
+
+
+def as_data(values: Any, table: Table, layout: Layout, labelled: bool = False) -> Any:
+    """(*samples, features) values in the shape of the data, with the table's sample labels."""
+    if not (table.source.xarray_out or labelled):
         shape = layout.variables[0].shape if len(layout.variables) == 1 else (layout.size,)
         return values.reshape(*values.shape[:-1], *shape)
     coords = {} if table.sample_coords is None else table.sample_coords.coords

@@ -5,23 +5,29 @@ from typing import Any
 
 from pca_dist.errors import StoreError
 from pca_dist.estimators.base import Estimator
+from pca_dist.estimators.factor_analysis import FactorAnalysis
+from pca_dist.estimators.kernel_pca import KernelPCA
+from pca_dist.estimators.mixture_ppca import MixturePPCA
+from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
-from pca_dist.store.results import read_result
-from pca_dist.variables import OUTPUTS, SAMPLES
+from pca_dist.estimators.probabilistic_pca import ProbabilisticPCA
+from pca_dist.estimators.robust_pca import RobustPCA
+from pca_dist.estimators.sparse_pca import SparsePCA
+from pca_dist.store.results import read_model
 
-METHODS: dict[str, type[Estimator]] = {estimator.method: estimator for estimator in (PCA,)}
-
-_PER_SAMPLE = tuple(name for name, output in OUTPUTS.items() if SAMPLES in output.dims)
+_FITTED = (PCA, ProbabilisticPCA, MixturePPCA, FactorAnalysis, SparsePCA, RobustPCA, KernelPCA)
+METHODS: dict[str, type[Estimator]] = {estimator.method: estimator for estimator in _FITTED}
+_SAVED: dict[str, Any] = {**METHODS, Monitor.method: Monitor}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The fitted estimator that a result holds. Its scores are left for xarray to read."""
-    groups = read_result(path, without=_PER_SAMPLE)
+    groups = read_model(path)
     method = groups[""].attrs.get("method")
-    if method not in METHODS:
+    if method not in _SAVED:
         held = "only scores" if method is None else f"a model of the unknown method {method!r}"
         raise StoreError(f"{path} holds {held}. Give the result of a fit, or upgrade pca-dist.")
     try:
-        return METHODS[method].from_datasets(groups)
+        return _SAVED[method].from_datasets(groups)
     except KeyError as error:
         raise StoreError(f"The result {path} lacks {error}. Restore it, or fit again.") from error

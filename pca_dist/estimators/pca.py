@@ -14,7 +14,6 @@ from pca_dist.diagnostics.choice import goal_for, solve_by_rule
 from pca_dist.estimators import encoding, findings, fitting, inputs
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.base import Estimator, first_recipe, recipe_for
-from pca_dist.estimators.display import Displayed
 from pca_dist.estimators.model import Model
 from pca_dist.estimators.scores import Scorer
 from pca_dist.linalg.arrays import Array, quotient
@@ -31,7 +30,7 @@ Solver = Annotated[
 
 
 @dataclass(eq=False, repr=False)
-class PCA(Displayed, TransformerMixin, Estimator):  # type: ignore[misc]
+class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
     """Exact principal component analysis of data of any size.
 
     `X` may be a path or URL, or an xarray, Dask, Zarr, NumPy, pandas or SciPy sparse object. The

@@ -1,5 +1,41 @@
 """What PCA's relatives write, beyond the variables that they share with it."""
 
-from pca_dist.variables.output import Output
+from pca_dist.variables.output import FEATURES, MODE, SAMPLES, Output
 
-OUTPUTS: dict[str, Output] = {}
+CLUSTER, LANDMARK, ITERATION = "cluster", "landmark", "iteration"
+
+OUTPUTS = {
+    "convergence": Output(
+        (ITERATION,),
+        "convergence",
+        "Mean log-likelihood at each accepted step; for sparse and robust PCA, the step's size.",
+    ),
+    "log_likelihood": Output((SAMPLES,), "log-likelihood", "Of each sample's observed values."),
+    "noise_variance": Output((), "noise variance", "Of each prepared feature, about the model."),
+    "uniquenesses": Output(
+        (FEATURES,), "uniquenesses", "Variance of each prepared feature that no factor explains."
+    ),
+    "reconstruction_patterns": Output(
+        (MODE, FEATURES), "reconstruction patterns", "Regression of each feature on the scores."
+    ),
+    "cluster_components": Output(
+        (CLUSTER, MODE, FEATURES),
+        "principal components of each cluster",
+        "Orthonormal within a cluster. A mixture stores them under the name components.",
+    ),
+    "cluster_mean": Output((CLUSTER, FEATURES), "cluster means", "In the prepared data."),
+    "cluster_weight": Output((CLUSTER,), "cluster weights", "The share of the samples in each."),
+    "cluster_variance": Output((CLUSTER, MODE), "cluster variances", "Along each component."),
+    "cluster_noise_variance": Output((CLUSTER,), "cluster noise", "Variance in other directions."),
+    "cluster_label": Output((SAMPLES,), "cluster", "The most probable, from 0; -1 if empty."),
+    "cluster_probability": Output(
+        (SAMPLES, CLUSTER), "cluster probabilities", "Posterior probability of each cluster."
+    ),
+    "landmarks": Output(
+        (LANDMARK, FEATURES), "landmarks", "The prepared samples that kernels are taken with."
+    ),
+    "dual_coefficients": Output(
+        (LANDMARK, MODE), "dual coefficients", "Turn kernels with the landmarks into scores."
+    ),
+    "score_offset": Output((MODE,), "score offset", "Subtracted to centre kernel scores."),
+}

@@ -1,0 +1,152 @@
+"""Kernel PCA (Schölkopf, Smola and Müller, 1998), by Nyström's method when there are many rows."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.relative import Count, Kernel, Positive, Relative, explained, saved
+from pca_dist.estimators.state import Found
+from pca_dist.linalg import eigen, kernels
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.kernels import Embedding, PreImage
+from pca_dist.linalg.orthogonal import signs
+from pca_dist.solvers.footprint import Footprint
+from pca_dist.solvers.prepared import Prepared
+from pca_dist.solvers.problem import Goal, Problem
+
+EXACT_SAMPLES = 2048
+_LANDMARKS = 1024
+_HELD_OUT = 1024
+
+
+@dataclass(eq=False, repr=False)
+class KernelPCA(Relative):
+    """PCA in a kernel's feature space.
+
+    It is exact if every sample is a landmark. Otherwise the covariance of all the samples is taken
+    in the leading directions of the landmarks, and `error_estimate_` says what that costs.
+    """
+
+    method: ClassVar[str] = "kernel-pca"
+
+    n_components: Annotated[
+        Count | None, p.described("How many components. By default, all that are not zero.")
+    ] = None
+    _: KW_ONLY
+    kernel: Annotated[
+        Literal["rbf", "poly", "polynomial", "sigmoid", "cosine", "linear"],
+        p.AnyCase,
+        p.described("As in scikit-learn."),
+    ] = "rbf"
+    gamma: Annotated[
+        Positive | None,
+        p.described("By default 1 / median squared distance for rbf, and else 1 / features."),
+    ] = None
+    degree: Annotated[Positive, p.described("Of the polynomial kernel.")] = 3
+    coef0: Annotated[
+        float, p.described("Of the polynomial and sigmoid kernels.", allow_inf_nan=False)
+    ] = 1
+    n_landmarks: Annotated[
+        Count | None, p.described("By default every sample up to 2,048, and 1,024 beyond that.")
+    ] = None
+    alpha: Annotated[Positive, p.described("The ridge of inverse_transform's regression.")] = 0.1
+
+    gamma_ = saved("gamma")
+    error_estimate_ = saved("error_estimate")
+    approximation_error_ = saved("approximation_error")
+
+    @property
+    def eigenvalues_(self) -> Array:
+        """Of the centred kernel matrix."""
+        return self.explained_variance_ * (self.n_samples_ - 1)
+
+    def _goal(self, settings: Any, recipe: Any) -> Goal:
+        # Only two kernels ignore a shift, and for them centring saves digits.
+        center = settings.standardize or settings.kernel in ("rbf", "linear")
+        return Goal(None, replace(recipe, center=center), 1e-6)
+
+    def _footprint(self, problem: Problem, settings: Any) -> Footprint:
+        samples, size = problem.table.shape
+        count = _landmarks(samples, settings)
+        sample, rank = min(samples, count + _HELD_OUT), min(count, _rank(settings) or count)
+        algebra = (3 if rank < count / 8 else 6) * count**2
+        algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * (count < samples))
+        summary = rank**2 + count * (size + rank)
+        row, own = 2 * (size + count + rank), 4 * sample * size + summary
+        return Footprint("kernel", row, summary, own, 2, sample, algebra=algebra)
+
+    def _solve(self, problem: Problem, settings: Any) -> Found:
+        rows, wanted = Prepared(problem, self._footprint(problem, settings)), settings.n_components
+        samples, landmarks = rows.n_samples, rows.sample[: _landmarks(rows.n_samples, settings)]
+        if (wanted or 0) > len(landmarks):
+            raise ParameterError(
+                f"n_components={wanted} is more than the {len(landmarks)} samples that serve as "
+                "landmarks. Ask for fewer, or raise n_landmarks."
+            )
+        gamma, exact = settings.gamma or 1 / rows.frame.size, len(landmarks) == samples
+        if settings.gamma is None and settings.kernel == "rbf":
+            gamma = kernels.median_gamma(rows.sample)
+        kernel = kernels.Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
+        basis, mean_kernel = Embedding.of(kernel, landmarks, wanted if exact else _rank(settings))
+        if not (rank := len(basis.offset)):
+            raise DataError(
+                f"The {kernel.name} kernel with gamma={gamma:g} finds no variance in this data. "
+                "Try another gamma, or standardize=True."
+            )
+        if exact:
+            sums = rows.sample_total(basis.expectations)
+        else:
+            # Large coefficients would magnify float32's rounding of the kernel.
+            single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
+            dtype = problem.table.dtype if single else np.float64
+            sums = rows.total(basis.expectations, "Embedding", dtype)
+        mean, moments, reach = (value / samples for value in sums)
+        covariance = moments - np.outer(mean, mean)
+        pairs = eigen.of_symmetric(covariance, min(wanted or rank, rank))
+        axes = pairs.vectors * signs(pairs.vectors @ basis.coefficients.T)[:, None]
+        total = max(reach + mean_kernel - mean @ mean, covariance.trace())
+        errors = pairs.errors
+        if not exact:
+            errors = (
+                errors + basis.shortfalls(rows.sample[-_HELD_OUT:], axes, samples) / pairs.values
+            )
+        # As in scikit-learn, components beyond the rank are there, and score 0.
+        padding, unbiased = (0, (wanted or rank) - len(axes)), samples / (samples - 1)
+        axes = np.pad(axes, (padding, (0, 0)))
+        arrays = explained(np.pad(pairs.values, padding) * unbiased, total * unbiased) | {
+            "error_estimate": np.pad(errors, padding),
+            "landmarks": landmarks,
+            "dual_coefficients": basis.coefficients @ axes.T,
+            "score_offset": (basis.offset + mean) @ axes.T,
+        }
+        facts = {"gamma": gamma, "approximation_error": 0.0 if exact else float(errors.max())}
+        solver = "exact" if exact else "nystrom"
+        return Found(rows.frame, arrays, facts, solver, rows.passes, samples)
+
+    def _embedding(self) -> Embedding:
+        settings, arrays = self._fitted.settings, self._found.arrays
+        kernel = kernels.Kernel(settings.kernel, self.gamma_, settings.degree, settings.coef0)
+        names = ("landmarks", "dual_coefficients", "score_offset")
+        return Embedding(kernel, *(arrays[name] for name in names))
+
+    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+        return self._embedding(), {"scores": self.n_components_}
+
+    def _decoder(self) -> Kernel:
+        embedding = self._embedding()
+        scores = embedding(embedding.landmarks)
+        return PreImage.of(scores, embedding.landmarks, self.settings().alpha)
+
+
+def _landmarks(samples: int, settings: Any) -> int:
+    usual = EXACT_SAMPLES if samples <= EXACT_SAMPLES else _LANDMARKS
+    return int(min(samples, settings.n_landmarks or usual))
+
+
+def _rank(settings: Any) -> int | None:
+    """How many of the landmarks' directions the pass works in."""
+    count = settings.n_components
+    return count and max(128, 6 * count, (settings.n_landmarks or 0) // 8)

@@ -1,0 +1,245 @@
+"""What PCA's relatives share. Each adds its parameters, `_solve`, and its kernels for scoring."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+import xarray as xr
+from pydantic import BeforeValidator, Field
+from sklearn.base import TransformerMixin
+
+from pca_dist.data.table import Table
+from pca_dist.data.unwritten import ranges
+from pca_dist.errors import ParameterError
+from pca_dist.estimators import encoding, inputs, mapping
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.base import Estimator, first_recipe, resources_for
+from pca_dist.estimators.model import Record
+from pca_dist.estimators.state import Found, State
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.solvers.footprint import Footprint, plan_rows
+from pca_dist.solvers.plan import Plan
+from pca_dist.solvers.problem import Goal, Problem
+from pca_dist.solvers.slabs import Frame, Slab
+from pca_dist.variables import OUTPUTS
+
+Kernel: TypeAlias = Callable[[Array], Array]
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give a whole number")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Components = Annotated[Count, p.described("How many components.")]
+MaxIter = Annotated[Count, p.described("A fit that needs more iterations is an error.")]
+Gain = Annotated[Positive, p.described("Stop at this gain in log-likelihood per sample.")]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
+    takes_gaps: ClassVar[bool] = False
+    always_centres: ClassVar[bool] = True
+
+    def _footprint(self, problem: Problem, settings: Any) -> Footprint:
+        raise NotImplementedError
+
+    def _solve(self, problem: Problem, settings: Any) -> Found:
+        raise NotImplementedError
+
+    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+        """A kernel of prepared rows, and the variables in its columns, with `scores` first."""
+        raise NotImplementedError
+
+    def _decoder(self) -> Kernel:
+        """From scores to prepared rows."""
+        return partial(times, matrix=self._found.arrays["components"])
+
+    def _goal(self, settings: Any, recipe: Any) -> Goal:
+        return Goal(settings.n_components, recipe, 1e-6)
+
+    def settings(self) -> Any:
+        settings, name = super().settings(), type(self).__name__
+        if settings.device != "cpu":
+            raise ParameterError(f"{name} has no GPU code: device='cuda' is for PCA. Use 'cpu'.")
+        if self.always_centres and not settings.center:
+            raise ParameterError(f"{name} always centres, so center=False is not valid. Omit it.")
+        return settings
+
+    def prepare(self, X: Any, sample_weight: Any = None) -> Problem:
+        """Open and check the input without reading its values. The outcome can stand for `X`."""
+        if sample_weight is not None:
+            raise ParameterError(f"{type(self).__name__} takes no sample_weight. Leave it out.")
+        if isinstance(X, Problem):
+            return X
+        settings = self.settings()
+        table, layout = inputs.open_for_fit(X, settings)
+        if table.is_on_gpu:
+            raise ParameterError(f"{type(self).__name__} has no GPU code. Pass a NumPy array.")
+        goal = self._goal(settings, first_recipe(settings, layout, table))
+        goal.check(*table.shape)
+        table, resources = inputs.with_groups(table, settings, None), resources_for(table, settings)
+        return Problem(table, layout, goal, resources, seed=settings.random_state)
+
+    def plan(self, X: Any) -> Plan:
+        """The blocks, memory and typical passes of a fit, from metadata alone."""
+        problem = self.prepare(X)
+        needs = self._footprint(problem, self.settings())
+        return plan_rows(problem.table, problem.resources, needs)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        problem, settings = self.prepare(X), self.settings()
+        found, table = self._solve(problem, settings), problem.table
+        record = Record(
+            solver=found.solver,
+            attempts=[found.solver],
+            passes=found.passes,
+            source=table.source.location or "",
+            empty_samples=table.shape[0] - found.n_samples,
+            skipped_samples=ranges(table.unwritten.skipped),
+            absent_chunks=table.unwritten.chunks,
+        )
+        self._model = State(settings, record, found)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        problem = self.prepare(X)
+        return self.fit(problem)._output(problem, "scores")
+
+    def transform(self, X: Any) -> Any:
+        """Scores of shape (*samples, mode). Labelled in, labelled out; lazy in, lazy out."""
+        return self._output(X, "scores")
+
+    def score_dataset(self, X: Any) -> xr.Dataset:
+        """`scores` and the method's other values for each sample, in one read."""
+        table, (kernel, widths) = self._table(X), self._scorer()
+        values = self._mapped(table, self._guarded(kernel), sum(widths.values()))
+        ends, arrays = np.cumsum([0, *widths.values()]), {}
+        for name, start, stop in zip(widths, ends, ends[1:], strict=False):
+            dims = OUTPUTS[name].dims[1:]
+            part = values[..., start:stop] if dims else values[..., start]
+            if name == "cluster_label":
+                part = np.where(np.isnan(part), -1, part).astype(int)
+            arrays[name] = inputs.labelled(part, table, dims)
+        return encoding.described(arrays)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Data from scores, in its original units, with mask and seasonal cycle restored."""
+        table, modes = mapping.open_scores(X, self.n_components_, self.settings())
+        decode = partial(
+            _decoded,
+            place=np.eye(self.n_components_)[modes],
+            decoder=self._decoder(),
+            frame=self._found.frame,
+        )
+        return self._as_data(self._with_seasons(table), decode)[0]
+
+    def _output(self, X: Any, name: str) -> Any:
+        table = self._table(X)
+        values = self.score_dataset(table)[name]
+        return values if table.source.xarray_out else values.data.copy()
+
+    def _table(self, X: Any) -> Table:
+        return self._with_seasons(X.table if isinstance(X, Problem) else self.match(X))
+
+    def _with_seasons(self, table: Table) -> Table:
+        anomalies, cycle = self._fitted.settings.anomalies, self._found.frame.scaling.cycle
+        return inputs.with_seasons(table, anomalies, cycle)
+
+    def _guarded(self, kernel: Kernel) -> Callable[[Slab], Array]:
+        return partial(self._found.frame.apply, kernel=kernel, gaps=self.takes_gaps)
+
+    def _mapped(self, table: Table, kernel: Callable[[Slab], Array], width: int) -> Any:
+        arrays, size = self._found.arrays, self.n_features_in_
+        row = 6 * size + 4 * self.n_components_**2 * self.takes_gaps
+        row += 2 * len(arrays.get("landmarks", ())) + 3 * width
+        model = sum(array.size for array in arrays.values())
+        needs = Footprint("scoring", row, model // 3, output=width)
+        return mapping.by_slabs(table, kernel, needs, self.settings())
+
+    def _as_data(self, table: Table, kernel: Callable[[Slab], Array], parts: int = 1) -> list[Any]:
+        """`kernel` gives this many arrays like the data, side by side."""
+        layout = self._fitted.layout
+        values = self._mapped(table, kernel, parts * layout.size)
+        spans = (slice(n * layout.size, (n + 1) * layout.size) for n in range(parts))
+        return [mapping.as_data(values[..., span], table, layout) for span in spans]
+
+    def to_dataset(self) -> xr.Dataset:
+        state: State = self._fitted
+        return state.to_dataset(self.method)
+
+    @classmethod
+    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
+        state = State.from_dataset(groups[""], cls)
+        # These describe the machine and the store of the fit, not the model.
+        estimator = cls(**vars(state.settings) | {"memory_limit": None, "unwritten": "error"})
+        estimator._model = state
+        return estimator
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{index}" for index in range(self.n_components_)], object)
+
+    @property
+    def _found(self) -> Found:
+        found: Found = self._fitted.found
+        return found
+
+    @property
+    def n_components_(self) -> int:
+        return len(self.explained_variance_)
+
+    @property
+    def n_samples_(self) -> int:
+        return self._found.n_samples
+
+    @property
+    def passes_(self) -> int:
+        return self._found.passes
+
+    @property
+    def solver_(self) -> str:
+        return self._found.solver
+
+    @property
+    def mean_(self) -> Array:
+        return encoding.masked(self._found.frame.scaling.mean, self._found.frame.scaling)
+
+    @property
+    def scale_(self) -> Array:
+        return encoding.masked(self._found.frame.scaling.scale, self._found.frame.scaling)
+
+    components_ = property(lambda self: self._saved("components"))
+    explained_variance_ = property(lambda self: self._saved("explained_variance"))
+    explained_variance_ratio_ = property(lambda self: self._saved("explained_variance_ratio"))
+    convergence_ = property(lambda self: self._saved("convergence"))
+    n_iter_ = property(lambda self: self._saved("iterations"))
+
+    def _saved(self, name: str) -> Any:
+        if name in self._found.facts:
+            return self._found.facts[name]
+        if name not in self._found.arrays:
+            raise AttributeError(f"This {type(self).__name__} has no {name.replace('_', ' ')}.")
+        return self._found.spread(name)[()]
+
+
+def saved(name: str) -> Any:
+    """A fitted attribute that is this variable or attribute of the result."""
+    return property(lambda self: self._saved(name))
+
+
+def explained(variances: Array, total: float) -> dict[str, Array]:
+    return {"explained_variance": variances, "explained_variance_ratio": quotient(variances, total)}
+
+
+def times(values: Array, matrix: Array) -> Array:
+    return values @ matrix
+
+
+def _decoded(slab: Slab, place: Array, decoder: Kernel, frame: Frame) -> Array:
+    return frame.restore(decoder(slab.values @ place), slab)

@@ -1,0 +1,159 @@
+"""Sparse PCA (Zou, Hastie and Tibshirani, 2006)."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from pca_dist.errors import ParameterError
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.relative import (
+    Components,
+    Count,
+    Kernel,
+    MaxIter,
+    Positive,
+    Relative,
+    explained,
+    times,
+)
+from pca_dist.estimators.state import Found
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.ascent import unconverged
+from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.sparse_loadings import adjusted_variances, elastic_net, thresholded
+from pca_dist.solvers.covariance import Covariance, footprint
+from pca_dist.solvers.footprint import Footprint
+from pca_dist.solvers.problem import Problem
+
+_NET_FEATURES = 2048
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        return value.strip("[] ").split(",")
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+Penalty = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(eq=False, repr=False)
+class SparsePCA(Relative):
+    """Components with few nonzero loadings, each of unit length.
+
+    Give `alpha` or `n_nonzero`, as one value or one for each component. `explained_variance_` is
+    adjusted: it counts only what a component adds to those before it.
+    """
+
+    method: ClassVar[str] = "sparse-pca"
+    always_centres: ClassVar[bool] = False
+
+    n_components: Components = 1
+    _: KW_ONLY
+    alpha: Annotated[
+        Penalty | list[Penalty] | None,
+        BeforeValidator(_listed),
+        p.described("The L1 penalty, in units of variance. By default, 0.1 of the mean variance."),
+    ] = None
+    n_nonzero: Annotated[
+        Count | list[Count] | None,
+        BeforeValidator(_listed),
+        p.described("How many loadings are not zero, in place of a penalty."),
+    ] = None
+    wide: Annotated[
+        p.Flag | None,
+        p.described("Soft-threshold in place of the elastic net. By default, if the data is wide."),
+    ] = None
+    ridge: Annotated[Positive, p.described("The L2 penalty, over the mean variance.")] = 1e-6
+    tol: Annotated[Positive, p.described("Stop when no loading changes by more.")] = 1e-4
+    max_iter: MaxIter = 10_000
+
+    def settings(self) -> Any:
+        settings = super().settings()
+        if settings.alpha is not None and settings.n_nonzero is not None:
+            raise ParameterError("alpha and n_nonzero both set the sparsity. Give only one.")
+        given = settings.n_nonzero or settings.alpha
+        if settings.n_nonzero == [] or (
+            isinstance(given, list) and len(given) != settings.n_components
+        ):
+            raise ParameterError(
+                f"The sparsity is given as {given} for n_components={settings.n_components}. Give "
+                "one value, or one for each component."
+            )
+        return settings
+
+    def _footprint(self, problem: Problem, settings: Any) -> Footprint:
+        return footprint(
+            problem, settings.n_components, None if _is_wide(problem, settings) else True
+        )
+
+    def _solve(self, problem: Problem, settings: Any) -> Found:
+        data = Covariance(problem, self._footprint(problem, settings), settings.n_components)
+        problem.goal.check(data.n_samples, data.frame.size)
+        if np.max(settings.n_nonzero or 0) > data.frame.size:
+            raise ParameterError(
+                f"n_nonzero={settings.n_nonzero} is more than the {data.frame.size} feature(s) "
+                "that count. Ask for fewer."
+            )
+        wide = _is_wide(problem, settings)
+        components, cross, changes = _alternate(data, settings, wide)
+        flips = signs(components)[:, None]
+        components, cross = components * flips + 0.0, cross * flips
+        covariance = cross @ components.T
+        arrays = explained(adjusted_variances(covariance), data.variances.sum()) | {
+            "components": components,
+            "reconstruction_patterns": np.linalg.lstsq(covariance, cross, rcond=1e-12)[0],
+            "convergence": np.array(changes),
+        }
+        solver, facts = "thresholding" if wide else "elastic-net", {"iterations": len(changes)}
+        return Found(data.frame, arrays, facts, solver, data.passes, data.n_samples)
+
+    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+        axes = self._found.arrays["components"]
+        return partial(times, matrix=axes.T), {"scores": len(axes)}
+
+    def _decoder(self) -> Kernel:
+        return partial(times, matrix=self._found.arrays["reconstruction_patterns"])
+
+
+def _is_wide(problem: Problem, settings: Any) -> bool:
+    """By shape alone: the two routes give different answers, so memory must not choose."""
+    samples, size = problem.table.shape
+    return bool(size > min(samples, _NET_FEATURES) if settings.wide is None else settings.wide)
+
+
+def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Array, list[float]]:
+    """The unit loadings, their product with the covariance, and each iteration's change."""
+    count, unit = settings.n_components, data.variances.mean()
+    alphas = np.broadcast_to(0.1 * unit if settings.alpha is None else settings.alpha, count)
+    counts = np.broadcast_to(settings.n_nonzero, count).tolist()
+    gram = None if wide else data.matrix + settings.ridge * unit * np.eye(data.frame.size)
+    axes, loadings, components = data.axes, np.zeros_like(data.axes), data.axes
+    changes: list[float] = []
+    for iteration in range(1, settings.max_iter + 1):
+        targets = data.times(axes, stage := f"Iteration {iteration}")
+        if wide:
+            loadings = np.array(list(map(thresholded, targets, alphas, counts)))
+        else:
+            loadings = np.array(
+                list(map(partial(elastic_net, gram), targets, alphas, counts, loadings))
+            )
+        lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+        if not lengths.any():
+            raise ParameterError(
+                f"The penalty {alphas.min():g} leaves no loading. Use an alpha below "
+                f"{2 * np.abs(targets).max():g}, or n_nonzero."
+            )
+        earlier, components = components, quotient(loadings, lengths)
+        cross = data.times(components, stage)
+        changes.append(float(np.abs(components - earlier).max()))
+        if changes[-1] <= settings.tol:
+            return components, cross, changes
+        live = lengths[:, 0] > 0
+        left, _, right = np.linalg.svd((cross * lengths)[live], full_matrices=False)
+        axes = np.zeros_like(axes)
+        axes[live] = left @ right
+    raise unconverged("Sparse PCA", settings.max_iter, settings.tol)

@@ -1,0 +1,161 @@
+"""The latent Gaussian model x = mean + z @ loadings + noise, and its EM step.
+
+The step is parameter-expanded (Liu, Rubin and Wu, 1998): it also fits the mean and covariance of z
+and folds them back. Plain EM all but stalls when the noise is small; this does not.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.orthogonal import signs
+
+LOG_2PI = float(np.log(2 * np.pi))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    scores: Array  # (rows, k)
+    covariance: Array  # (k, k), or (rows, k, k) if there are gaps
+    log_likelihood: Array  # (rows,) of the observed values
+    residuals: Array  # (rows, features), 0 at gaps
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    mean: Array  # (features,)
+    loadings: Array  # (k, features)
+    noise: Array  # a variance, or one for each feature
+
+    @classmethod
+    def of_axes(cls, mean: Array, axes: Array, variances: Array, noise: float) -> "Gaussian":
+        """Tipping and Bishop's (1999) closed form."""
+        return cls(mean, np.sqrt((variances - noise).clip(0))[:, None] * axes, noise)
+
+    @classmethod
+    def near(cls, values: Array, count: int, floor: float) -> "Gaussian":
+        """A start: the closed form, with the means in the gaps."""
+        seen = ~np.isnan(values)
+        mean = quotient(np.nansum(values, axis=0), seen.sum(axis=0))
+        centred = np.where(seen, values - mean, 0) / np.sqrt(len(values))
+        axes = np.random.default_rng(0).standard_normal((count + 10, len(mean)))
+        for _ in range(8):
+            axes = np.linalg.qr(centred.T @ (centred @ axes.T))[0].T
+        variances, turn = np.linalg.eigh(axes @ (centred.T @ (centred @ axes.T)))
+        variances, axes = variances[::-1][:count], turn.T[::-1][:count] @ axes
+        noise = max((np.square(centred).sum() - variances.sum()) / (len(mean) - count), floor)
+        # EM cannot move a loading away from zero.
+        return cls.of_axes(mean, axes, np.maximum(variances, 1.1 * noise), noise)
+
+    def principal(self) -> tuple[Array, Array]:
+        """Orthonormal axes and the variance along each, for noise that is the same everywhere."""
+        _, singular, axes = np.linalg.svd(self.loadings, full_matrices=False)
+        return axes * signs(axes)[:, None], singular**2 + self.noise
+
+    def packed(self, unit: float) -> Array:
+        """As a vector in which any point is a valid model, in units of the data's spread."""
+        noise = np.log(np.atleast_1d(self.noise) / unit**2)
+        return np.concatenate([self.mean / unit, self.loadings.ravel() / unit, noise])
+
+    @classmethod
+    def unpacked(cls, point: Array, count: int, size: int, unit: float, floor: float) -> "Gaussian":
+        rows, noise = np.split(point, [(count + 1) * size])
+        rows = rows.reshape(count + 1, size) * unit
+        noise = np.maximum(np.exp(noise.clip(max=50)) * unit**2, floor)
+        return cls(rows[0], rows[1:], noise if len(noise) > 1 else noise[0])
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        noise = np.sqrt(self.noise) * rng.standard_normal((count, len(self.mean)))
+        return self.mean + rng.standard_normal((count, len(self.loadings))) @ self.loadings + noise
+
+    def posterior(self, values: Array) -> Posterior:
+        centred, count = values - self.mean, len(self.loadings)
+        noise, gaps = np.broadcast_to(self.noise, self.mean.shape), np.isnan(centred)
+        weighted, normaliser = self.loadings / noise, LOG_2PI + np.log(noise)
+        if gaps.any():
+            seen = (~gaps).astype(np.float64)
+            centred = np.where(gaps, 0, centred)
+            first, second = np.triu_indices(count)
+            pairs = seen @ (weighted[first] * self.loadings[second]).T
+            precision = _symmetric(pairs, count) + np.eye(count)
+            covariance, log_volume = _inverted(precision)
+            scores = np.einsum("ikl,il->ik", covariance, centred @ weighted.T)
+            residuals, normaliser = (centred - scores @ self.loadings) * seen, seen @ normaliser
+        else:
+            covariance, log_volume = _inverted(weighted @ self.loadings.T + np.eye(count))
+            scores = centred @ (covariance @ weighted).T
+            residuals, normaliser = centred - scores @ self.loadings, normaliser.sum()
+        # A sum of squares, where Woodbury's difference would cancel if the noise is small.
+        distances = np.square(residuals) @ (1 / noise) + np.einsum("ik,ik->i", scores, scores)
+        return Posterior(scores, covariance, -(distances + log_volume + normaliser) / 2, residuals)
+
+    def predictive_variance(self, found: Posterior) -> Array:
+        """(rows, features): of a value that was not observed."""
+        first, second = np.triu_indices(len(self.loadings))
+        pairs = found.covariance[..., first, second] * np.where(first == second, 1, 2)
+        variance = pairs @ (self.loadings[first] * self.loadings[second]) + self.noise
+        return np.broadcast_to(variance, found.residuals.shape)
+
+    def expectations(self, values: Array) -> tuple[Array, ...]:
+        """Sums over the rows for `improved`, and last the log-likelihood."""
+        found, count = self.posterior(values), len(self.loadings)
+        seen = (~np.isnan(values)).astype(np.float64)
+        latent = np.column_stack([found.scores, np.ones(len(values))])
+        first, second = np.triu_indices(count + 1)
+        moments = latent[:, first] * latent[:, second]
+        inner = np.triu_indices(count)
+        moments[:, second < count] += found.covariance[..., inner[0], inner[1]]
+        centred = (found.residuals + found.scores @ self.loadings) * seen
+        squares, likelihood = np.vdot(centred, centred), found.log_likelihood.sum()
+        return seen.T @ moments, centred.T @ latent, squares, moments.sum(axis=0), likelihood
+
+    def improved(self, sums: tuple[Array, ...]) -> "Gaussian":
+        """Regress each feature on z over the samples that observed it."""
+        width = len(self.loadings) + 1
+        grams, cross, squares = _symmetric(sums[0], width), sums[1], sums[2]
+        observed = grams[:, -1, -1].sum()
+        grams[grams[:, -1, -1] == 0] = np.eye(width)  # a feature that a subsample never saw
+        fit = np.linalg.solve(grams, cross[..., None])[..., 0]
+        noise = (squares - np.vdot(fit, cross)) / observed
+        return self.expanded(fit.T, _symmetric(sums[3], width), noise)
+
+    def expanded(self, fit: Array, moments: Array, noise: float) -> "Gaussian":
+        """From the regression of x - mean on (z, 1), and the second moments of (z, 1)."""
+        moments = moments / moments[-1, -1]
+        centre = moments[-1, :-1]
+        spread = root(moments[:-1, :-1] - np.outer(centre, centre))
+        mean = self.mean + fit[-1] + centre @ fit[:-1]
+        return Gaussian(mean, spread @ fit[:-1], max(noise, np.finfo(float).tiny))
+
+
+def root(matrix: Array) -> Array:
+    """The symmetric square root, which unlike Cholesky's turns nothing."""
+    values, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
+
+
+def _symmetric(upper: Array, size: int) -> Array:
+    first, second = np.triu_indices(size)
+    places = np.empty((size, size), int)
+    places[first, second] = places[second, first] = np.arange(len(first))
+    return upper[..., places]
+
+
+def _inverted(matrices: Array) -> tuple[Array, Array]:
+    """Inverses and log-determinants of positive definite matrices.
+
+    Gauss-Jordan across the whole stack, since LAPACK spends its time on overhead for small ones.
+    """
+    size = matrices.shape[-1]
+    if matrices.ndim == 2 or size > 12:
+        return np.linalg.inv(matrices), np.linalg.slogdet(matrices)[1]
+    work, log_volume = np.moveaxis(matrices, 0, -1).copy(), 0.0
+    for at in range(size):
+        pivot, column = work[at, at].copy(), work[:, at].copy()
+        log_volume = log_volume + np.log(pivot)
+        work[:, at], work[at, at] = 0, 1
+        row = work[at] / pivot
+        work -= column[:, None] * row
+        work[at] = row
+    return np.moveaxis(work, -1, 0), log_volume

@@ -1,0 +1,155 @@
+"""Kernels as scikit-learn defines them, and coordinates in their feature space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from pca_dist.errors import DataError
+from pca_dist.linalg import eigen
+from pca_dist.linalg.arrays import EPS64, Array, like, quotient
+
+
+def _squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def median_gamma(rows: Array) -> float:
+    """The median heuristic: 1 over the median squared distance between distinct rows."""
+    rows = rows[:512] - rows[:512].mean(axis=0)
+    squares = _squares(rows)
+    distances = squares + squares[:, None] - 2 * rows @ rows.T
+    distances = distances[distances > 1e-12 * squares.max()]
+    return float(1 / np.median(distances)) if len(distances) else 1.0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    gamma: float
+    degree: float = 3
+    coef0: float = 1
+
+    def __call__(self, rows: Array, others: Array) -> Array:
+        return self._of_products(rows @ others.T, _squares(rows)[:, None], _squares(others))
+
+    def diagonal(self, rows: Array) -> Array:
+        squares = _squares(rows)
+        return self._of_products(squares.copy(), squares, squares)
+
+    def _of_products(self, products: Array, left: Array, right: Array) -> Array:
+        if self.name == "linear":
+            return products
+        if self.name == "cosine":
+            products *= quotient(1, np.sqrt(left))
+            products *= quotient(1, np.sqrt(right))
+            return products
+        if self.name == "rbf":
+            products *= 2 * self.gamma
+            products -= self.gamma * left
+            products -= self.gamma * right
+            return np.exp(products, out=products)
+        products *= self.gamma
+        products += self.coef0
+        if self.name == "sigmoid":
+            return np.tanh(products, out=products)
+        with np.errstate(invalid="ignore", over="ignore"):
+            products **= self.degree
+        if not np.isfinite(products).all():
+            raise DataError(
+                f"The polynomial kernel of degree {self.degree:g} is not finite on this data. Use "
+                "a small whole degree, or standardize=True."
+            )
+        return products
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """x ↦ kernel(x, landmarks) @ coefficients - offset. Each column of the coefficients sums to
+    zero, which centres a new point in feature space."""
+
+    kernel: Kernel
+    landmarks: Array  # (landmarks, features)
+    coefficients: Array  # (landmarks, rank)
+    offset: Array  # (rank,)
+
+    @classmethod
+    def of(cls, kernel: Kernel, landmarks: Array, rank: int | None) -> tuple["Embedding", float]:
+        """The landmarks' own kernel PCA, without the directions that are rounding noise, and the
+        mean of their kernel matrix."""
+        matrix = kernel(landmarks, landmarks)
+        means, noise = matrix.mean(axis=0), 8 * EPS64 * len(matrix) * np.abs(matrix).max()
+        matrix -= means
+        matrix -= (means - means.mean())[:, None]
+        values, vectors = _leading(matrix, min(rank or len(matrix), len(matrix)))
+        kept = values > max(noise, 1e-12 * values[0])
+        vectors = vectors[kept] - vectors[kept].mean(axis=1, keepdims=True)
+        coefficients = vectors.T / np.sqrt(values[kept])
+        return cls(kernel, landmarks, coefficients, means @ coefficients), float(means.mean())
+
+    def __call__(self, rows: Array) -> Array:
+        return self.kernel(rows, self.landmarks) @ self.coefficients - self.offset
+
+    def expectations(self, rows: Array) -> tuple[Array, Array, float]:
+        """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks)."""
+        matrix = self.kernel(rows, like(self.landmarks, rows))
+        found = (matrix @ like(self.coefficients, rows)).astype(np.float64) - self.offset
+        reach = (self.kernel.diagonal(rows) - 2 * matrix.mean(axis=1)).sum(dtype=np.float64)
+        return found.sum(axis=0), found.T @ found, float(reach)
+
+    def shortfalls(self, rows: Array, axes: Array, samples: int) -> Array:
+        """The variance along each axis that the embedding misses: to first order, vᵀ(K - ΦΦᵀ)v
+        for its scores v. These random `rows` stand for all the `samples`."""
+        found = self(rows)
+        found -= found.mean(axis=0)
+        missed = self.kernel(rows, rows)
+        missed -= missed.mean(axis=0)
+        missed -= missed.mean(axis=1, keepdims=True)
+        missed -= found @ found.T
+        scores = found @ axes.T
+        scores *= quotient(1, np.linalg.norm(scores, axis=0))
+        own = missed.diagonal() @ np.square(scores)
+        pairs = np.einsum("ik,ik->k", missed @ scores, scores) - own
+        return np.abs(pairs) / (len(rows) - 1) + np.abs(own) / samples
+
+
+def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
+    if len(matrix) > 200 and count <= len(matrix) / 40:
+        start = np.random.default_rng(0).standard_normal((len(matrix), 2 * count + 20))
+        basis = np.linalg.qr(matrix @ start)[0]
+        # Subspace iteration is all matrix products, and most kernels' spectra fall quickly.
+        for _ in range(25):
+            image = matrix @ basis
+            values, turn = np.linalg.eigh(basis.T @ image)
+            top, vectors = values[::-1][:count], basis @ turn[:, ::-1][:, :count]
+            misfit = np.linalg.norm(image @ turn[:, ::-1][:, :count] - vectors * top, axis=0)
+            if (misfit <= 1e-10 * top).all():
+                return top, vectors.T
+            basis = np.linalg.qr(image)[0]
+    pairs = eigen.of_symmetric(matrix, count)
+    return pairs.values, pairs.vectors
+
+
+@dataclass(frozen=True)
+class PreImage:
+    """A learned way back from scores (Bakır, Weston and Schölkopf, 2004): a linear map, which is
+    exact for a linear kernel, and kernel ridge regression on what it leaves."""
+
+    kernel: Kernel
+    scores: Array
+    linear: Array
+    dual: Array
+
+    @classmethod
+    def of(cls, scores: Array, points: Array, ridge: float) -> "PreImage":
+        design = np.column_stack([scores, np.ones(len(scores))])
+        linear = np.linalg.lstsq(design, points)[0]
+        kernel = Kernel("rbf", 2 * median_gamma(scores))
+        matrix = kernel(scores, scores)
+        matrix[np.diag_indices(len(matrix))] += ridge
+        factor = scipy.linalg.cho_factor(matrix, overwrite_a=True)
+        return cls(kernel, scores, linear, scipy.linalg.cho_solve(factor, points - design @ linear))
+
+    def __call__(self, scores: Array) -> Array:
+        rest = self.kernel(scores, self.scores) @ self.dual
+        return scores @ self.linear[:-1] + self.linear[-1] + rest

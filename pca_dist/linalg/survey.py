@@ -1,0 +1,56 @@
+"""Counts, means and squares of each feature in data that may have gaps anywhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.moments import Moments
+
+
+@dataclass(frozen=True)
+class Survey:
+    """By group of samples, merged as in Chan, Golub and LeVeque (1979). NaN is left out."""
+
+    rows: Array  # (groups,) samples that hold any value
+    counts: Array  # (groups, features)
+    means: Array  # (groups, features)
+    squares: Array  # (features,) about the group means
+
+    @classmethod
+    def of(cls, values: Array, members: Array, groups: int) -> "Survey":
+        """`members` numbers each row's group, from 0."""
+        rows, squares = np.zeros(groups), np.zeros(values.shape[1])
+        counts, means = np.zeros((2, groups, values.shape[1]))
+        for group in np.unique(members):
+            part = (values if groups == 1 else values[members == group]).astype(np.float64)
+            gaps = np.isnan(part)
+            rows[group], counts[group], origin = len(part), len(part), part[0].copy()
+            if gapped := gaps.any():
+                rows[group] -= gaps.all(axis=1).sum()
+                counts[group] -= gaps.sum(axis=0)
+                origin = np.nan_to_num(np.fmax.reduce(part))
+            part -= origin  # so that a constant feature has no variance at all
+            if gapped:
+                np.copyto(part, 0, where=gaps)
+            sums = part.sum(axis=0)
+            shift = quotient(sums, counts[group])
+            means[group] = origin + shift
+            squares += np.einsum("ij,ij->j", part, part) - sums * shift
+        return cls(rows, counts, means, squares)
+
+    def merge(self, other: "Survey") -> "Survey":
+        counts, step = self.counts + other.counts, other.means - self.means
+        share = quotient(other.counts, counts)
+        squares = self.squares + other.squares + (self.counts * share * step**2).sum(axis=0)
+        return Survey(self.rows + other.rows, counts, self.means + share * step, squares)
+
+    def completed(self, codes: Array) -> tuple[Moments, Array]:
+        """The moments and squares to be expected without gaps. `codes` names the groups."""
+        seen, counts = self.rows > 0, self.counts.sum(axis=0)
+        origin = np.take_along_axis(self.means, self.counts.argmax(axis=0)[None], 0)[0]
+        means = self.means - origin
+        overall = quotient((self.counts * means).sum(axis=0), counts)
+        means = np.where(self.counts > 0, means, overall)
+        squares = self.squares * quotient(self.rows.sum() - 1, (counts - 1).clip(0))
+        return Moments(codes[seen], self.rows[seen], origin, means[seen]), squares

@@ -1,0 +1,48 @@
+"""EM at one pass for each iteration, started from a fit of a sample that costs no pass."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.ascent import Ascent, ascend, unconverged
+from pca_dist.solvers.prepared import Prepared
+
+# The least noise variance, as a share of the mean variance. Without one the likelihood of data
+# that lies in a subspace has no maximum.
+NOISE_FLOOR = 1e-10
+_TRIAL_ITERATIONS = 15
+
+
+def maximise(
+    rows: Prepared, starts: Iterable[Any], count: int, floor: float, tol: float, max_iter: int
+) -> tuple[Any, Ascent]:
+    """The best model from these starts (Gaussians or Mixtures), and how it was reached."""
+    starts, unit = list(starts), float(np.sqrt(rows.variances.mean()))
+    # The likelihood is given for the data's own units.
+    stretch = rows.counts @ np.log(np.abs(rows.frame.factor)) / rows.n_samples
+
+    def model_at(point: Array) -> Any:
+        return type(starts[0]).unpacked(point, count, rows.frame.size, unit, floor)
+
+    def stepping(total: Callable[..., Any], samples: int) -> Callable[..., tuple[float, Array]]:
+        def step(point: Array, iteration: int) -> tuple[float, Array]:
+            model = model_at(point)
+            sums = total(model.expectations, f"EM iteration {iteration}")
+            image = model_at(model.improved(sums).packed(unit)).packed(unit)
+            return sums[-1] / samples + stretch, image
+
+        return step
+
+    points = [start.packed(unit) for start in starts]
+    on_sample = stepping(lambda kernel, _: rows.sample_total(kernel), len(rows.sample))
+    if len(points) > 1:
+        trials = [ascend(on_sample, point, 1e-3, _TRIAL_ITERATIONS) for point in points]
+        points = [max(trials, key=lambda trial: float(trial.history[-1])).point]
+    if 4 * len(rows.sample) <= rows.n_samples:
+        points = [ascend(on_sample, points[0], max(tol, 1e-3), 100).point]
+    found = ascend(stepping(rows.total, rows.n_samples), points[0], tol, max_iter)
+    if not found.converged:
+        raise unconverged("EM", max_iter, tol)
+    return model_at(found.point), found

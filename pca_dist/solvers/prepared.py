@@ -1,0 +1,148 @@
+"""Passes over the analysed matrix, for methods that need more of it than its spectrum."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pca_dist.data.blocks import Blocks
+from pca_dist.data.layout import Layout
+from pca_dist.data.runner import Runner
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.census import Census
+from pca_dist.linalg.survey import Survey
+from pca_dist.solvers.footprint import Footprint, plan_rows
+from pca_dist.solvers.gaps import check_gaps
+from pca_dist.solvers.plan import whole_passes
+from pca_dist.solvers.problem import Problem, Summary
+from pca_dist.solvers.slabs import Frame, Slab
+from pca_dist.solvers.totals import Totals
+
+Sums = tuple[Any, ...]
+Kernel = Callable[[Array], Sums]
+
+
+@dataclass(frozen=True)
+class _Surveyed:
+    survey: Survey
+    empty: list[Array]
+    picked: list[Slab]
+
+    def merge(self, other: "_Surveyed") -> "_Surveyed":
+        survey = self.survey.merge(other.survey)
+        return _Surveyed(survey, self.empty + other.empty, self.picked + other.picked)
+
+
+class Prepared:
+    """The first pass finds the scaling, keeps the blocks that fit, and draws a random sample of
+    the rows, which does not depend on how they are chunked."""
+
+    def __init__(self, problem: Problem, needs: Footprint, gaps: bool = False) -> None:
+        table, plan = problem.table, plan_rows(problem.table, problem.resources, needs)
+        self._runner, self._step = Runner(problem.resources, plan.threads), needs.slab_rows
+        self._blocks = Blocks(table, plan.grid, self._runner).map(Slab.of)
+        self._blocks = self._blocks.keep(plan.kept, "Reading")
+        found = self._survey(problem, needs.sample)
+        survey, codes = found.survey, _codes(problem)
+        valid, self.n_samples = survey.counts.any(axis=0), int(survey.rows.sum())
+        self.gaps = int(self.n_samples * valid.sum() - survey.counts.sum())
+        if not gaps:
+            empty = np.concatenate(found.empty)
+            census = Census(valid, empty, int(survey.counts.sum()), 0)
+            check_gaps(census, self._blocks, problem.layout, empty, valid)
+        moments, squares = survey.completed(codes)
+        summary = Summary(self.n_samples, valid, moments, None)
+        statistics = Totals.of(summary, squares, problem.goal).statistics
+        self.frame = Frame(problem.layout, statistics.scaling)
+        self.counts = survey.counts.sum(axis=0)[self.frame.active]
+        self.variances = statistics.squares[self.frame.active] / (self.n_samples - 1)
+        check_varies(self.variances)
+        self._has_holes = bool(self.gaps) or self.n_samples < table.shape[0]
+        self.sample = self._gathered(found.picked, problem, needs.sample)
+
+    def _survey(self, problem: Problem, count: int) -> _Surveyed:
+        samples = problem.table.shape[0]
+        picks = np.sort(np.random.default_rng(problem.seed).choice(samples, count, replace=False))
+        kernel = partial(
+            _survey, layout=problem.layout, codes=_codes(problem), picks=picks, step=self._step
+        )
+        found: _Surveyed = self._blocks.reduce(kernel, "Summarising")
+        self._empty = np.concatenate(found.empty)
+        return found
+
+    def _gathered(self, picked: list[Slab], problem: Problem, count: int) -> Array:
+        """In random order. If empty samples were drawn, one more pass draws from the others."""
+        rng = np.random.default_rng(problem.seed)
+        if sum(len(slab.rows) for slab in picked) < min(count, self.n_samples):
+            picks = np.sort(rng.choice(self.n_samples, min(count, self.n_samples), replace=False))
+            before = np.sort(self._empty) - np.arange(len(self._empty))
+            picks += np.searchsorted(before, picks, side="right")
+            picked = self._blocks.reduce(partial(_pick, picks=picks), "Sampling", list.__add__)
+        if not picked:
+            return np.empty((0, self.frame.size))
+        order = np.argsort(np.concatenate([slab.rows for slab in picked]))
+        return np.concatenate(list(map(self.frame.prepare, picked)))[rng.permutation(order)]
+
+    @property
+    def passes(self) -> int:
+        return whole_passes(self._runner.reads)
+
+    def total(self, kernel: Kernel, stage: str, dtype: Any = np.float64) -> Sums:
+        """One pass: the sums of what `kernel` returns for slabs of the analysed matrix."""
+        prepare = partial(_prepared, frame=self.frame, dtype=dtype, holes=self._has_holes)
+        summed = partial(_summed, prepare=prepare, kernel=kernel, step=self._step)
+        sums: Sums = self._blocks.reduce(summed, stage, _added)
+        return sums
+
+    def sample_total(self, kernel: Kernel) -> Sums:
+        parts = np.split(self.sample, range(self._step, len(self.sample), self._step))
+        return functools.reduce(_added, map(kernel, parts))
+
+
+def check_varies(variances: Array) -> None:
+    if not variances.any():
+        raise DataError("Every feature is constant, so there is nothing to model. Check the data.")
+
+
+def _codes(problem: Problem) -> Array:
+    return np.unique(problem.table.per_sample.get("group", [0]))
+
+
+def _survey(block: Slab, layout: Layout, codes: Array, picks: Array, step: int) -> _Surveyed:
+    def of(slab: Slab) -> _Surveyed:
+        empty = slab.rows[:0]
+        if not np.isfinite(slab.values).all():
+            slab.refuse_infinity(layout)
+            empty = slab.rows[np.isnan(slab.values).all(axis=1)]
+        groups = np.zeros(len(slab.rows), int) if slab.groups is None else slab.groups
+        survey = Survey.of(slab.values, np.searchsorted(codes, groups), len(codes))
+        return _Surveyed(survey, [empty], [])
+
+    found = functools.reduce(_Surveyed.merge, map(of, block.split(step)))
+    empty = np.concatenate(found.empty)
+    return replace(found, empty=[empty], picked=_pick(block, np.setdiff1d(picks, empty)))
+
+
+def _pick(block: Slab, picks: Array) -> list[Slab]:
+    rows = np.flatnonzero(np.isin(block.rows, picks))
+    return [block.part(rows)] if len(rows) else []
+
+
+def _prepared(slab: Slab, frame: Frame, dtype: Any, holes: bool) -> Array:
+    values = frame.prepare(slab, dtype)
+    if holes and (empty := np.isnan(slab.values).all(axis=1)).any():
+        return values[~empty]
+    return values
+
+
+def _summed(block: Slab, prepare: Callable[[Slab], Array], kernel: Kernel, step: int) -> Sums:
+    parts = (kernel(values) for values in map(prepare, block.split(step)) if len(values))
+    return functools.reduce(_added, parts, ())
+
+
+def _added(first: Sums, second: Sums) -> Sums:
+    return tuple(map(np.add, first, second)) if first and second else first or second
