@@ -21,8 +21,10 @@ from pca_dist.linalg.gaussian import Gaussian
 from pca_dist.linalg.mixture import Mixture
 from tests.oracles import with_spectrum, write_array
 
-HARMAN = "438 780 644 651 352 312 283 485 257 240 551 435 491 646 696 549 598 593 762 592"
+HARMAN = (
+    "438 780 644 651 352 312 283 485 257 240 551 435 491 646 696 549 598 593 762 592"
     " 583 601 497 500"
+)
 
 
 def latent(samples, features, count, noise=0.5, gaps=0.0, seed=0):
