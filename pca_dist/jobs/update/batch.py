@@ -1,6 +1,7 @@
 """Find the samples that a model folder has not seen."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from pca_dist.config import Config
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout
-from pca_dist.data.resources import Resources
 from pca_dist.data.samples import at_steps, ordered_dim, step_count
 from pca_dist.data.selection import at_positions
 from pca_dist.data.sources import open_source
@@ -85,9 +85,15 @@ def next_batch(earlier: Earlier) -> Batch:
     resources = resources_for(table, settings)
     # From the last sample seen, which mostly shares its chunk with the first new ones.
     tail = at_steps(table, np.arange(seen.steps - 1, step_count(table)))
-    tail = growth.in_memory_if_small(tail, resources)
-    near: Resources = resources_for(tail, settings)
-    seen.check_values(fingerprint(table, 0, resources), fingerprint(tail, 0, near))
+    if growth.is_small(tail, resources):
+        # Decoding the first sample's chunk may take as long as all the new samples.
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(fingerprint, table, 0, resources)
+            tail, first = growth.in_memory(tail, resources), reading.result()
+    else:
+        first = fingerprint(table, 0, resources)
+    near = resources_for(tail, settings)
+    seen.check_values(first, fingerprint(tail, 0, near))
     added = max(0, growth.filled_steps(tail, growth.fill_values(opened), near) - 1)
     waiting = absent + step_count(tail) - 1 - added
     if not added:

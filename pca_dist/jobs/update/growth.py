@@ -72,11 +72,15 @@ def _filled_rows(block: Block, fills: list[float]) -> Array:
     return numbers(block.rows)[~blank.all(axis=1)]
 
 
-def in_memory_if_small(table: Table, resources: Resources) -> Table:
+def is_small(table: Table, resources: Resources) -> bool:
+    """Whether this process can hold the table, and has no cluster that should read it."""
+    size = table.shape[0] * table.shape[1] * table.bytes_per_value + 4 * table.chunk_bytes
+    room = _STAGED_SHARE * resources.own_memory_bytes
+    return resources.client is None and not table.is_sparse and size <= room
+
+
+def in_memory(table: Table, resources: Resources) -> Table:
     """New samples are checked, folded in and scored. A few need be decoded only once for that."""
-    size = table.shape[0] * table.shape[1] * table.bytes_per_value + 2 * table.chunk_bytes
-    if resources.client or table.is_sparse or size > _STAGED_SHARE * resources.own_memory_bytes:
-        return table
     blocks = tiles(table, resources, 1, "cpu")
     copy = staged(table, blocks.grid, blocks.runner).source
     fields = tuple(replace(field, absent=None) for field in copy.fields)
