@@ -19,11 +19,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=90, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause)
     return outcome
 
 

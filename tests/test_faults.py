@@ -1,0 +1,238 @@
+"""Kills, full disks, S3 errors and races: versions stay whole, and no sample counts twice."""
+
+import errno
+import itertools
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+
+import dask.array as da
+import fsspec
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client
+
+from pca_dist import PCA, PCADistError, load
+from pca_dist.config import make_config
+from pca_dist.data import locations
+from pca_dist.jobs import run_job
+from pca_dist.store import results
+from pca_dist.store.folders import Folder
+from tests.oracles import assert_exact, decaying, small_blocks, write_array
+from tests.services import dask_cluster, wait_until
+from tests.test_update import K3, append, update
+
+VALUES = decaying(200, 6)
+# Children start from one process that has imported this module, which saves seconds each.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__])
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
+    monkeypatch.setattr(locations, "RETRY_DELAYS_SECONDS", (0, 0, 0))
+
+
+def started(folder, tmp_path):
+    """A source that has grown from 120 to 200 samples since the folder's only version."""
+    source = write_array(tmp_path / "x.zarr", VALUES[:120], (50, 6))
+    update(folder, source, K3, check=False)
+    append(source, VALUES[120:])
+    return source
+
+
+def assert_recovers(folder, source):
+    """Returns how many samples the latest version had before the rerun."""
+    samples = load(folder).n_samples_
+    assert_exact(load(folder), VALUES[:samples])
+    assert np.isfinite(xr.open_zarr(results.resolve(folder)).scores).all()
+    update(folder, source, keep=1)
+    assert_exact(load(folder), VALUES)
+    assert [version.facts["added"] for version in results.history(folder)] == [120, 80]
+    system, path = locations.filesystem(str(folder))
+    (left,) = (name for name in system.ls(path, detail=False) if name.endswith(".zarr"))
+    assert os.path.basename(left).encode() in system.cat_file(f"{path}/latest.json")
+    return samples
+
+
+def update_until(folder, source, fault, step):
+    """In a child: `fault` strikes at this change to the folder, or 25th change to a result."""
+    steps, inner = itertools.count(), itertools.count()
+    changes = {"os.mkdir", "os.rename", "os.link"} | (
+        {"os.remove", "shutil.rmtree"} if fault == "kill" else set()
+    )
+    struck = []
+
+    def watch(event, arguments):
+        writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if not (writing or event in changes) or not str(arguments[0]).startswith(str(folder)):
+            return
+        counts = ".zarr/" not in str(arguments[0]) or event == "os.remove" or not next(inner) % 25
+        if struck or (counts and next(steps) == step):
+            struck.append(True)
+            if fault == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    sys.addaudithook(watch)
+    try:
+        update(folder, source, keep=1)
+    except PCADistError as error:
+        sys.exit(2 if "No space left" in str(error) else 1)
+    sys.exit(3 if struck else 0)
+
+
+@pytest.mark.parametrize("fault", ["kill", "full disk"])
+def test_a_fault_at_each_step_of_publishing(tmp_path, fault):
+    source, seen = started(tmp_path / "first", tmp_path), set()
+    for step in itertools.count():
+        folder = shutil.copytree(tmp_path / "first", tmp_path / f"model{step}")
+        child = PROCESSES.Process(target=update_until, args=(folder, source, fault, step))
+        child.start()
+        child.join()
+        if child.exitcode == 0:
+            break
+        assert child.exitcode == (-signal.SIGKILL if fault == "kill" else 2)
+        seen.add(assert_recovers(folder, source))
+    assert seen == {120, 200}  # faults came both before and after the claim
+
+
+@pytest.mark.parametrize(
+    ("method", "key", "samples"),
+    [
+        ("PUT", "components/c", 120),
+        ("PUT", "versions/000002.json", 120),
+        ("GET", "latest.json", 120),
+        ("PUT", "latest.json", 200),
+        ("DELETE", "zarr.json", 200),
+    ],
+)
+def test_an_s3_outage_at_each_step_of_publishing(s3, tmp_path, method, key, samples):
+    source, outage = started(folder := f"{s3.url}/model", tmp_path), []
+
+    def fault(verb, path):
+        outage.extend([500] * (verb == method and key in path))
+        return outage and 500
+
+    s3.fault = fault
+    try:
+        update(folder, source, keep=1)
+    except PCADistError:
+        assert method != "DELETE"
+    assert outage
+    s3.fault = None
+    assert assert_recovers(folder, source) == samples
+
+
+def test_a_claim_whose_answer_is_lost_still_counts(s3, tmp_path, monkeypatch):
+    source = started(folder := f"{s3.url}/model", tmp_path)
+    system, lost = fsspec.filesystem("s3", use_listings_cache=False), []
+    put = system.pipe_file
+
+    def unanswered(path, *arguments, **options):
+        put(path, *arguments, **options)
+        if "versions" in path:
+            lost.append(path)
+            raise ConnectionResetError
+
+    monkeypatch.setattr(system, "pipe_file", unanswered)
+    assert update(folder, source).title.startswith("Version 2")
+    assert len(lost) == 1
+    assert assert_recovers(folder, source) == 200
+
+
+def test_a_store_without_create_if_absent_is_refused(s3, tmp_path, monkeypatch):
+    system = fsspec.filesystem("s3", use_listings_cache=False)
+    put = system.pipe_file
+    monkeypatch.setattr(system, "pipe_file", lambda path, data, mode: put(path, data))
+    with pytest.raises(PCADistError, match="If-None-Match"):
+        started(f"{s3.url}/model", tmp_path)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("overtaken_before", ["score", "publish"])
+def test_an_overtaken_run_adds_only_what_is_left(request, tmp_path, remote, overtaken_before):
+    folder = f"{request.getfixturevalue('s3').url if remote else tmp_path}/model"
+    source, rivals = started(folder, tmp_path), [150, 170]
+
+    def stage(name, step):
+        # Two versions on, and with the first of them deleted, this run's number is still taken.
+        while name == overtaken_before and rivals:
+            rows = rivals.pop(0)
+            update(folder, write_array(tmp_path / f"{rows}.zarr", VALUES[:rows], (50, 6)), keep=1)
+        return step()
+
+    config = {"job": "update", "source": str(source), "output": folder, "cluster": "threads"}
+    run_job(make_config(config), stage)
+    assert [version.facts["added"] for version in results.history(folder)] == [120, 30, 20, 30]
+    assert_exact(load(folder), VALUES)
+
+
+def race(folder, source, barrier, rounds):
+    for _ in range(rounds):
+        barrier.wait(60)
+        update(folder, source, K3, keep=1)
+        load(folder)
+        barrier.wait(60)
+
+
+def test_racing_processes_count_each_sample_once(tmp_path):
+    folder, source = tmp_path / "model", write_array(tmp_path / "x.zarr", VALUES[:0], (50, 6))
+    barrier = PROCESSES.Barrier(4)
+    racers = [PROCESSES.Process(target=race, args=(folder, source, barrier, 5)) for _ in range(3)]
+    for racer in racers:
+        racer.start()
+    for rows in np.split(VALUES, 5):
+        append(source, rows)
+        barrier.wait(60)
+        barrier.wait(60)
+    for racer in racers:
+        racer.join()
+    assert [racer.exitcode for racer in racers] == [0, 0, 0]
+    assert [version.facts["added"] for version in results.history(folder)] == [40] * 5
+    assert_exact(load(folder), VALUES)
+
+
+def test_a_reader_whose_version_is_deleted_gets_the_next(tmp_path, monkeypatch):
+    source, read = started(folder := tmp_path / "model", tmp_path), results._read
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(results, "_read", read)
+        update(folder, source, keep=1)
+        return read(*arguments)
+
+    monkeypatch.setattr(results, "_read", overtaken)
+    assert load(folder).n_samples_ == 200
+
+
+def test_a_damaged_pointer_is_mended_and_a_damaged_claim_named(tmp_path):
+    source = started(folder := tmp_path / "model", tmp_path)
+    (folder / "latest.json").write_text("{")
+    assert_recovers(folder, source)
+    (folder / "versions/000003.json").write_text('{"version": 3, "result": "../x.zarr"}')
+    with pytest.raises(PCADistError, match="damaged"):
+        Folder(str(folder)).latest()
+
+
+def test_killing_a_worker_in_mid_fit_changes_nothing(tmp_path):
+    values = decaying(600, 80)
+
+    def fatal_once(block, fuse, block_id=None):
+        if block_id == (7, 0) and fuse.exists():
+            fuse.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    with dask_cluster(workers=4) as (address, workers), Client(address), small_blocks(2**15):
+        for dead, solver in enumerate(["gram", "randomized"], 1):
+            fuse, chunks = tmp_path / solver, da.from_array(values, (50, 80))
+            array = chunks.map_blocks(fatal_once, fuse, meta=values[:0])
+            calm = PCA(3, solver=solver).fit(array)
+            fuse.touch()
+            shaken = PCA(3, solver=solver).fit(array)
+            wait_until(lambda dead=dead: sum(w.poll() is not None for w in workers) == dead)
+            np.testing.assert_array_equal(shaken.components_, calm.components_)
+            assert_exact(shaken, values)
