@@ -11,11 +11,14 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, flows, load
-from pca_dist.config import make_config
+from pca_dist.config import make_config, read_config
 from pca_dist.demo import PLANTED_VARIANCES
 from pca_dist.errors import TransientError
-from tests.oracles import assert_exact, climate_field, write_field
-from tests.services import free_port, run_command, wait_until
+from tests.oracles import assert_exact, climate_field, write_array, write_field
+from tests.services import answers, free_port, run_command, running, wait_until
+from tests.test_deploy import manifest
+from tests.test_monitor import process
+from tests.test_update import append
 
 ROOT = Path(__file__).parents[1]
 
@@ -121,3 +124,74 @@ def test_usage_reporting_is_off_even_if_prefect_was_imported_first():
         subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
         == "False"
     )
+
+
+def test_the_laptop_and_monitor_configs_run(api, tmp_path):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    write_field(tmp_path / "pca-demo/field.zarr", climate_field())
+    for name in ("laptop", "monitor"):
+        flows.run_flow(read_config(tmp_path / f"configs/{name}.yaml"))
+    assert xr.open_zarr(tmp_path / "pca-demo/check.zarr").anomaly.shape == (48,)
+
+
+def test_drift_is_held_back_and_starts_an_automation(api, prefect_server, tmp_path):
+    draw, folder = process(10, seed=0), tmp_path / "model"
+    source = write_array(tmp_path / "x.zarr", draw(300), (100, 10))
+    job = "job: update\nsource: x.zarr\noutput: model\ncluster: threads\n"
+    (tmp_path / "first.yaml").write_text(job + "method: {n_components: 5}")
+    (tmp_path / "later.yaml").write_text(job + "hold_on_drift: true")
+    (tmp_path / "answer.yaml").write_text(job + "refit: true")
+    (answer,) = flows.deployments._deployments([tmp_path / "answer.yaml"])
+    answer_id = answer.apply()
+    script = [sys.executable, ROOT / "flows/on_drift.py", answer.full_name, "--model", folder]
+    subprocess.run(script, env=os.environ | {"PREFECT_API_URL": prefect_server}, check=True)
+    flows.run_flow(read_config(tmp_path / "first.yaml"))
+    append(source, draw(100) + 3)
+    assert "held back" in flows.run_flow(read_config(tmp_path / "later.yaml")).title
+    assert load(folder).n_samples_ == 300
+    wait_until(lambda: any(run.deployment_id == answer_id for run in api.read_flow_runs()), pause=1)
+
+
+def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp_path):
+    text = (ROOT / "configs/cluster.yaml").read_text()
+    text = text.replace("s3://your-bucket", str(tmp_path))
+    (tmp_path / "cluster.yaml").write_text(text.replace("tcp://pca-dist-scheduler:8786", scheduler))
+    write_field(tmp_path / "field.zarr", climate_field())
+    environment = {"PREFECT_API_URL": prefect_server, "PREFECT_WORKER_QUERY_SECONDS": "1"}
+    health = {"PREFECT_WORKER_WEBSERVER_HOST": "127.0.0.1"}
+    health["PREFECT_WORKER_WEBSERVER_PORT"] = port = str(free_port())
+    with pytest.raises(PCADistError, match="no work pool"):
+        flows.deploy([tmp_path / "cluster.yaml"], "pca-dist")
+    (container,) = manifest("prefect-worker")["spec"]["template"]["spec"]["containers"]
+    with running(*container["args"], env=environment | health):
+        wait_until(lambda: api.read_work_pools() and answers(f"http://127.0.0.1:{port}/health"))
+        script = [
+            sys.executable,
+            ROOT / "flows/deploy.py",
+            "--pool=pca-dist",
+            tmp_path / "cluster.yaml",
+        ]
+        name = subprocess.check_output(script, env=os.environ | environment, text=True).strip()
+        deployment = api.read_deployment_by_name(name)
+        assert deployment.schedules[0].schedule.cron == "0 4 * * 0"
+        run = api.create_flow_run_from_deployment(deployment.id)
+        wait_until(lambda: api.read_flow_run(run.id).state.is_final(), 240, pause=1)
+        assert api.read_flow_run(run.id).state.is_completed()
+    assert load(tmp_path / "field-pca.zarr").n_components_ == 10
+
+
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ("{cron: '0 3 * * *'}", "PREFECT_API_URL is not set"),
+        ("{cron: nightly}", "cannot be scheduled"),
+        ("{cron: '0 3 * * *', interval: 1h}", "either cron"),
+        ("{interval: soon}", "such as '6h'"),
+        ("{interval: 1h, timezone: Mars/Base}", "Europe/Oslo"),
+    ],
+)
+def test_serve_names_what_is_wrong(command, tmp_path, schedule, message):
+    (tmp_path / "job.yaml").write_text(f"source: x.zarr\noutput: m.zarr\nschedule: {schedule}")
+    done = command("serve", tmp_path / "job.yaml")
+    assert done.returncode == 2
+    assert message in done.stderr
