@@ -30,6 +30,13 @@ def manifest(name):
     return yaml.safe_load((ROOT / f"deploy/kubernetes/{name}.yaml").read_text())
 
 
+def test_hadolint_accepts_the_dockerfile():
+    if not shutil.which("hadolint"):
+        pytest.skip("needs hadolint")
+    subprocess.run(["hadolint", ROOT / "deploy/Dockerfile"], check=True)
+    assert "\nUSER 1000:1000\n" in (ROOT / "deploy/Dockerfile").read_text()
+
+
 def test_compose_accepts_the_file_only_with_passwords():
     if not shutil.which("docker-compose"):
         pytest.skip("needs docker-compose")

@@ -59,7 +59,7 @@ def test_stages_are_tasks_and_the_summary_is_an_artifact(api, tmp_path):
         tasks = [task for task in api.read_task_runs() if task.flow_run_id == run]
         return {task.name.split("-")[0] for task in tasks if task.state.is_completed()}
 
-    wait_until(lambda: stages() == {"plan", "decompose", "score", "publish"})
+    wait_until(lambda: stages() == {"plan", "decompose", "score", "publish", "report"})
     (artifact,) = [artifact for artifact in api.read_artifacts() if artifact.flow_run_id == run]
     assert f"{load(tmp_path / 'm.zarr').explained_variance_ratio_[0]:.2%}" in artifact.data
     assert "<b>" not in artifact.data
@@ -132,6 +132,8 @@ def test_the_laptop_and_monitor_configs_run(api, tmp_path):
     for name in ("laptop", "monitor"):
         flows.run_flow(read_config(tmp_path / f"configs/{name}.yaml"))
     assert xr.open_zarr(tmp_path / "pca-demo/check.zarr").anomaly.shape == (48,)
+    assert (tmp_path / "pca-demo/check.html").exists()
+    assert len(list(tmp_path.glob("pca-demo/model/000001-*.html"))) == 1
 
 
 def test_drift_is_held_back_and_starts_an_automation(api, prefect_server, tmp_path):

@@ -1,10 +1,13 @@
 """An update equals a refit, reads only what is new, and refuses all but an append."""
 
 import json
+import os
 import shutil
 
+import anndata
 import numpy as np
 import pytest
+import scipy.sparse
 import xarray as xr
 import zarr
 
@@ -12,6 +15,7 @@ from pca_dist import PCA, Monitor, PCADistError, PCADistWarning, load
 from pca_dist.config import make_config
 from pca_dist.data.sources.zarr_reader import ZarrReader
 from pca_dist.jobs import run_job
+from pca_dist.jobs.fit import with_report
 from pca_dist.store.results import history, resolve
 from tests.oracles import (
     assert_exact,
@@ -65,6 +69,7 @@ def test_a_hundred_uneven_appends_equal_one_fit(paths):
         {"weights": "coslat", "standardize": True, "anomalies": "month"},
         {"select": {"lat": "-60..60"}, "center": False},
         {"n_components": 0.9, "whiten": True},
+        {"n_components": "cv"},
     ],
 )
 def test_updates_of_a_masked_field_equal_a_refit(paths, method):
@@ -83,6 +88,17 @@ def test_updates_of_a_masked_field_equal_a_refit(paths, method):
     cosines = np.nansum(before.components_[:2] * refit.components_[:2], axis=1)
     expected = np.degrees(np.arccos(np.abs(cosines)))
     np.testing.assert_allclose(version.component_angle[:2], expected, atol=1e-4)
+
+
+def test_a_rotated_model_is_updated_and_its_report_expires_with_it(paths):
+    (folder, source), values = paths, decaying(150, 8)
+    write_array(source, values[:100], (40, 8))
+    page = with_report(update(folder, source, K3 | {"rotation": "varimax"}), folder).facts["report"]
+    assert os.path.exists(page)
+    append(source, values[100:])
+    update(folder, source, keep=1)
+    assert_same_model(load(folder), PCA(3, rotation="varimax").fit(values))
+    assert not os.path.exists(page)
 
 
 def test_members_and_sample_weights(paths):
@@ -201,6 +217,32 @@ def test_a_skipped_sample_that_arrives_late_is_not_lost_in_silence(paths):
     array[30:40] = values[30:40]
     with pytest.raises(PCADistError, match="lacked 10"):
         update(folder, source)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--method", "ppca"], "Only pca can be updated"),
+        (["-k", 40], "more than the data can give"),
+        (["--keep", 0], "keep='0'"),
+        (["--no-check", "--hold-on-drift"], "needs the check"),
+    ],
+)
+def test_bad_options_are_named_and_write_nothing(paths, command, options, message):
+    folder, source = paths
+    done = command("update", folder, write_array(source, decaying(30, 5), (10, 5)), *options)
+    assert (done.returncode, folder.exists()) == (2, False)
+    assert message in done.stderr
+
+
+def test_a_sparse_store_grows_too(paths):
+    (folder, source), values = paths, decaying(200, 15)
+    values = (values - values.mean(axis=0)).clip(0)
+    for rows in (120, 200):
+        anndata.AnnData(scipy.sparse.csr_matrix(values[:rows])).write_zarr(source)
+        update(folder, source, K3)
+    assert [version.facts["added"] for version in history(folder)] == [120, 80]
+    assert_exact(load(folder), values)
 
 
 def test_a_folder_with_other_files_is_never_written_to(paths):

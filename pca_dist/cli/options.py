@@ -19,7 +19,11 @@ Folder = Annotated[str, Argument(help="The model folder: a path or URL. The firs
 Components = Annotated[
     str | None,
     _text(
-        "-k", "--n-components", help="A count or a variance fraction. Default: all.", metavar="K"
+        "-k",
+        "--n-components",
+        help="A count, a variance fraction, or a rule: elbow, kaiser, parallel, "
+        "marchenko-pastur, aic, bic, cv, error:5% or rmse:0.2. Default: all.",
+        metavar="K",
     ),
 ]
 Variables = Annotated[

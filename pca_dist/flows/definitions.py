@@ -1,6 +1,7 @@
 """One flow for each kind of job."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from prefect import flow, task
@@ -16,6 +17,7 @@ from pca_dist.flows.artifacts import as_markdown
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
 from pca_dist.jobs.findings import Outcome
+from pca_dist.jobs.fit import with_report
 from pca_dist.jobs.summary import Summary
 
 T = TypeVar("T")
@@ -66,6 +68,8 @@ def _run(job: str, config: Config) -> Summary:
     summary = run_job(config, _as_task)
     if isinstance(summary, Outcome) and summary.findings.get("drift"):
         _emit_drift(config, summary.findings)
+    if job != "transform" and (result := summary.facts.get("result")):
+        summary = _as_task("report", partial(with_report, summary, result))
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
 

@@ -3,6 +3,7 @@
 import copy
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,7 +12,7 @@ from pca_dist.config import Config
 from pca_dist.data.samples import as_series, at_steps, stretches
 from pca_dist.data.table import Table
 from pca_dist.diagnostics.held_out import LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
-from pca_dist.errors import DataError, MemoryLimitError
+from pca_dist.errors import DataError, MemoryLimitError, ParameterError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update.batch import Batch, Earlier
@@ -52,11 +53,8 @@ def start(config: Config, batch: Batch) -> tuple[PCA, HeldOut | None]:
     pca: PCA = config.estimator()
     problem = pca.prepare(batch.source, config.sample_weight)
     problem = replace(problem, table=at_steps(problem.table, np.arange(batch.seen.steps)))
-    if problem.solver != "incremental" and problem.layout.size <= EXACT_FEATURES:
-        problem.goal.check(*problem.table.shape)
-        with suppress(MemoryLimitError):
-            pca.partial_fit(problem)
-    if not pca.__sklearn_is_fitted__():
+    narrow = problem.solver != "incremental" and problem.layout.size <= EXACT_FEATURES
+    if not (narrow and _added(pca, problem, None)):
         pca.fit(problem)
     # The folds keep no summary, so they may use the quickest solver.
     folds = problem if problem.solver != "incremental" else replace(problem, solver="auto")
@@ -66,9 +64,7 @@ def start(config: Config, batch: Batch) -> tuple[PCA, HeldOut | None]:
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
     pca, old = copy.copy(earlier.pca), _spectrum(earlier.pca)
     weight = earlier.config.sample_weight
-    if pca._fitted.summary is not None:
-        pca.partial_fit(batch.new, sample_weight=weight)
-    else:
+    if pca._fitted.summary is None or not _added(pca, batch.new, weight):
         problem = pca.prepare(batch.source, weight)
         table = at_steps(problem.table, np.arange(batch.seen.steps))
         pca.fit(replace(problem, table=table, warm=old.components))
@@ -79,6 +75,15 @@ def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, 
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
         held_out = held_out.followed_by(checked.normal, most)
     return pca, held_out and held_out.carried(old, _spectrum(pca))
+
+
+def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:
+    """False if the summary does not fit in memory, or the rule for k needs all the samples. Any
+    other bad parameter fails again in the fit that follows."""
+    with suppress(MemoryLimitError, ParameterError):
+        pca.partial_fit(samples, sample_weight=sample_weight)
+        return True
+    return False
 
 
 def angles(old: PCA, new: PCA) -> dict[str, Array]:
