@@ -138,7 +138,7 @@ def _table(found: dict[str, Any]) -> list[dict[str, str]]:
     marks = ["no" if close else "yes" for close in unrotated.get("degenerate", [])]
     columns: dict[str, tuple[str, Any]] = {
         "variance": ("{:.7g}", found.get("explained_variance")),
-        "error": ("{:.3g}", unrotated.get("sampling_error")),
+        "error": ("{:.7g}", [float(f"{e:.2g}") for e in unrotated.get("sampling_error", [])]),
         "share": ("{:.2%}", ratios),
         "cumulative": ("{:.2%}", ratios and rotation != "promax" and np.cumsum(ratios).tolist()),
         "distinct": ("{}", marks),

@@ -45,9 +45,8 @@ def _dimension(scree: Scree, share: float) -> Bounds:
     count, is_minimum = rules.fraction(scree, share)
     if not is_minimum:
         return count, count
-    rest, least, most = _tail(scree)
-    missing, known = rest - (1 - share), len(scree.positive)
-    return known + math.ceil(missing / most), min(scree.rank, known + math.ceil(missing / least))
+    rest, least, _ = _tail(scree)
+    return count, min(scree.rank, len(scree.positive) + math.ceil((rest - 1 + share) / least))
 
 
 def _top_share(scree: Scree, count: int) -> Bounds:

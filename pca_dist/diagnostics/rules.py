@@ -1,5 +1,6 @@
 """Rules for the number of components. Each takes a partial spectrum, and says if it needs more."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +31,11 @@ def _leading(passed: Array, scree: Scree) -> Verdict:
 def leaving(scree: Scree, variance: float) -> Verdict:
     """The fewest components that leave no more than this variance."""
     count = int(np.count_nonzero(scree.remainders > variance))
-    return Verdict(count, count > len(scree.positive))
+    if count <= (known := len(scree.positive)):
+        return Verdict(count)
+    # No unknown variance exceeds the last known one.
+    more = math.ceil((scree.remainders[-1] - variance) / scree.positive[-1])
+    return Verdict(min(known + more, scree.rank), True)
 
 
 def fraction(scree: Scree, share: float) -> Verdict:

@@ -62,7 +62,7 @@ def restored(model: Model, dataset: xr.Dataset) -> Model:
         known, np.nan_to_num(variances), attrs["rank"], attrs["independent_samples"], attrs["means"]
     )
     turn = dataset["rotation_matrix"].to_numpy() if "rotation_matrix" in dataset else None
-    modes = Modes(shown.variances if turn is None else np.pad(known, (0, count))[:count], turn)
+    modes = Modes(known[:count], turn)
     columns = (names.RULE, "suggested_components", "suggestion_is_minimum")
     rows = zip(*(dataset[name].to_numpy().tolist() for name in columns), strict=True)
     verdicts = {rule: Verdict(*verdict) for rule, *verdict in rows}

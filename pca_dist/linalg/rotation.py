@@ -8,7 +8,7 @@ variance become `scores @ inv(turn)`, and their correlation matrix is `inv(turn 
 import numpy as np
 
 from pca_dist.errors import ConvergenceError
-from pca_dist.linalg.arrays import Array, quotient, slabs
+from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.linalg.orthogonal import signs
 
 MAX_STEPS = 20_000
@@ -32,7 +32,7 @@ def rotation(loadings: Array, method: str) -> Array:
 
 def varimax(loadings: Array) -> Array:
     """Orthogonal. Features are scaled to unit length first (Kaiser's normalisation)."""
-    lengths = np.linalg.norm(loadings, axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->j", loadings, loadings))
     # Scaling up a feature whose loadings are rounding noise would give that noise a full vote.
     voting = lengths > 1e-12 * lengths.max()
     unit = loadings[:, voting]
@@ -86,11 +86,17 @@ def _start(unit: Array) -> Array:
 def promax(loadings: Array) -> Array:
     """Oblique: the least-squares fit of the varimax loadings to their own fourth power."""
     turn = varimax(loadings)
-    rotated = turn @ loadings
-    rotated /= np.abs(rotated).max()
-    target = rotated * np.abs(rotated) ** (_PROMAX_POWER - 1)
-    # Each mode's scale is set below, so a weak one may be scaled up to keep the fit well posed.
-    target *= quotient(1, np.abs(target).max(axis=1))[:, None]
-    shear = np.linalg.lstsq(rotated.T, target.T)[0].T
+    # Regressing on the given modes at unit length keeps the normal equations well conditioned.
+    lengths = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))[:, None]
+    scatter, cross = np.zeros_like(turn), np.zeros_like(turn)
+    for features in slabs(loadings.shape[1], _SLAB_FEATURES):
+        unit, rotated = (
+            loadings[:, features] / lengths,
+            turn @ loadings[:, features] / lengths.max(),
+        )
+        scatter += unit @ unit.T
+        cross += unit @ (rotated * np.abs(rotated) ** (_PROMAX_POWER - 1)).T
+    turn = (np.linalg.lstsq(scatter, cross)[0] / lengths).T
+    turn /= np.linalg.norm(turn, axis=1, keepdims=True)
     # These lengths give the rotated scores unit variance.
-    return (np.linalg.norm(np.linalg.pinv(shear), axis=0)[:, None] * shear) @ turn
+    return np.linalg.norm(np.linalg.inv(turn), axis=0)[:, None] * turn

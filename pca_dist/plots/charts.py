@@ -8,17 +8,19 @@ from matplotlib.ticker import MaxNLocator
 from pca_dist.diagnostics.sampling import time_dim
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.plots import style
+from pca_dist.plots.labels import Label, write_labels
 from pca_dist.variables import MODE
 
 _MOST_STEPS = 2000
+_NAMED_SAMPLES = 3
 _SLAB_VALUES = 2**21
 _TITLES = {"t2": "T²: distance within the components", "q": "Q: squared distance from them"}
 
 
-def draw_distances(samples: xr.Dataset, figure: Figure) -> Figure:
-    names = [name for name in _TITLES if name in samples]
+def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure) -> Figure:
     figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
     axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
+    labels = {}
     for ax, name in zip(map(style.plain, axes), names, strict=True):
         values = samples[name] if samples[name].ndim else samples[name].expand_dims("sample")
         along = time_dim(values) or values.dims[0]
@@ -37,12 +39,17 @@ def draw_distances(samples: xr.Dataset, figure: Figure) -> Figure:
         if len(positive) and positive.max() > 50 * np.median(positive):
             ax.set_yscale("log", nonpositive="mask")
         else:
-            ax.set_ylim(bottom=0)
+            ax.set_ylim(0, 1.1 * ax.get_ylim()[1])
         pooled = step * values.size // values.sizes[along]
         note = f" (the largest of every {pooled:,} samples)" if pooled > 1 else ""
         ax.set_title(_TITLES[name] + note, loc="left", fontsize=10)
-        ax.margins(x=0.005)
+        ax.margins(x=0.01)
+        if pooled == 1 and (own := style.names_along(values, along)) is not None:
+            largest = np.argsort(-np.nan_to_num(y))[:_NAMED_SAMPLES]
+            labels[ax] = [Label(np.array([x[at], y[at]]), own[at]) for at in largest]
     axes[-1].set_xlabel(label)
+    for ax, named in labels.items():
+        write_labels(ax, named)
     return figure
 
 
@@ -68,5 +75,5 @@ def draw_drift(check: xr.Dataset, figure: Figure) -> Figure:
     ax.axhline(0, color=style.INK, linewidth=0.7)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.set(xlabel="Mode", ylabel="Shift of the mean (sd)")
-    ax.legend(frameon=False, fontsize=style.SMALL, loc="upper left", bbox_to_anchor=(1.01, 1))
+    ax.legend(**style.BESIDE)
     return figure

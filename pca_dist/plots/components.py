@@ -50,17 +50,19 @@ def draw_components(
     clusters = range(model.sizes["cluster"]) if "cluster" in arrays[0].dims else [None]
     columns, height = _arrangement(_slice(arrays[0], 1, clusters[0])[0])
     each = len(arrays) * len(clusters)
-    default = max(1, {1: 4, 2: 6, 3: 6, 4: 8}[columns] // each)
-    numbers = style.chosen_modes(
-        modes, model.sizes[MODE], default if each == 1 else max(2, default)
-    )
+    default = min(model.sizes[MODE], max(2, {1: 4, 2: 6, 3: 6, 4: 8}[columns] // each))
+    default -= default % columns if each == 1 and default > 4 else 0  # whole rows
+    numbers = style.chosen_modes(modes, model.sizes[MODE], default)
     cases = [(a, m, c) for c in clusters for m in numbers for a in arrays]
     cases = cases[:_MOST_PANELS] if modes is None else cases
-    across = 2 if len(cases) == 4 and columns == 3 else min(columns, len(cases))
+    across = 4 if len(cases) == 4 and columns == 3 else min(columns, len(cases))
     rows = math.ceil(len(cases) / across)
-    figure = style.sized(figure, _WIDTH * (across + 0.3) / (columns + 0.3), rows * height + 0.3)
+    figure = style.sized(
+        figure, _WIDTH * min(1, (across + 0.3) / (columns + 0.3)), rows * height + 0.3
+    )
     panels = [_slice(*case) for case in cases]
     meshes, limit = [], 1.0 if name == "loadings" else _limit(panels)
+    reach = 1.08 * max(float(abs(values).max()) for values, _ in panels) or 1.0
     for index, ((array, mode, cluster), (values, place)) in enumerate(
         zip(cases, panels, strict=True)
     ):
@@ -72,7 +74,7 @@ def draw_components(
             if len(arrays) == 1 and index % across:
                 ax.set(ylabel="", yticklabels=[])
         else:
-            _draw_profile(style.plain(ax), values)
+            _draw_profile(style.plain(ax), values, reach)
         parts = [
             style.mode_label(model, mode),
             cluster is not None and f"cluster {cluster + 1}",
@@ -120,7 +122,7 @@ def _arrangement(values: xr.DataArray) -> tuple[int, float]:
         columns = 1 if shape < 0.25 else 2 if shape < 0.7 else 4 if _is_image(values) else 3
         return columns, 0.84 * _WIDTH / columns * shape + 0.42
     if _has_bars(values):
-        return 3, 0.75 + 0.18 * (values.size if values.size <= _MOST_BARS else _TOP_BARS)
+        return 3, 0.9 + 0.17 * (values.size if values.size <= _MOST_BARS else _TOP_BARS)
     return 2, 2.0
 
 
@@ -171,7 +173,7 @@ def _has_bars(values: xr.DataArray) -> bool:
     return values.size <= _MOST_BARS or style.names_along(values, values.dims[0]) is not None
 
 
-def _draw_profile(ax: Axes, values: xr.DataArray) -> None:
+def _draw_profile(ax: Axes, values: xr.DataArray, reach: float) -> None:
     dim, heights = values.dims[0], values.to_numpy()
     if not _has_bars(values):
         x, label = style.positions(values, dim)
@@ -188,7 +190,6 @@ def _draw_profile(ax: Axes, values: xr.DataArray) -> None:
     colors = np.where(heights[shown] > 0, style.RED, style.BLUE).tolist()
     ax.barh(range(len(shown)), heights[shown], color=colors, height=0.7)
     ax.set_yticks(range(len(shown)), list(map(style.literal, values[dim].to_numpy()[shown])))
-    reach = 1.08 * np.abs(heights).max() or 1
     ax.set(xlim=(-reach, reach), ylim=(len(shown) - 0.4, -0.6))
     ax.axvline(0, color=style.INK, linewidth=0.7)
     ax.spines["left"].set_visible(False)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -15,12 +14,13 @@ from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
 from pca_dist.plots.components import feature_arrays
+from pca_dist.plots.labels import Label, write_labels
 from pca_dist.variables import MODE
 
 MOST_SAMPLES = 20_000
 MOST_STEPS = 5000
 _MOST_NAMES = 60
-_MOST_ARROWS = 12
+_MOST_ARROWS = 14
 _MOST_GROUPS = 20
 
 
@@ -80,22 +80,31 @@ def _series(scores: xr.DataArray, modes: list[int], ax: Axes) -> tuple[dict[int,
 def draw_scatter(
     model: xr.Dataset, scores: xr.DataArray, modes: Sequence[int] | None, color: Any, target: Any
 ) -> Axes:
-    pair = _pair(modes, scores.sizes[MODE])
+    ax, labels = _scatter(model, scores, _pair(modes, scores.sizes[MODE]), color, target)
+    write_labels(ax, labels)
+    return ax
+
+
+def _scatter(
+    model: xr.Dataset, scores: xr.DataArray, pair: list[int], color: Any, target: Any
+) -> tuple[Axes, list[Label]]:
     picks, scores = thinned(scores), scores.transpose(..., MODE)
     shown = scores.isel(picks | {MODE: np.subtract(pair, 1)})
-    x, y = shown.to_numpy().reshape(-1, 2).T
+    points = shown.to_numpy().reshape(-1, 2)
     colors = None if color is None else _per_sample(color, scores, picks)
-    ax = style.axes_on(target, 7.2, 5.8)
+    ax = style.axes_on(target, 8, 6)
     for line in (ax.axhline, ax.axvline):
         line(0, color=style.GREY, linewidth=0.6, zorder=0)
-    size, alpha = np.clip(9000 / len(x), 2, 22), np.clip(60 / np.sqrt(len(x)), 0.35, 0.85)
-    _draw_points(ax, x, y, colors, {"s": size, "alpha": alpha, "linewidths": 0})
-    names = style.names_along(shown, shown.dims[0]) if shown.ndim == 2 else None
-    if names is not None and len(names) <= _MOST_NAMES:
-        ax.margins(0.09)
-        _label_points(ax, np.column_stack([x, y]), names, color=style.INK, fontsize=7)
+    size, alpha = np.clip(9000 / len(points), 2, 20), np.clip(14 / np.sqrt(len(points)), 0.3, 0.9)
+    _draw_points(
+        ax, points[:, 0], points[:, 1], colors, {"s": size, "alpha": alpha, "linewidths": 0}
+    )
     ax.set(xlabel=style.mode_label(model, pair[0]), ylabel=style.mode_label(model, pair[1]))
-    return ax
+    names = style.names_along(shown, shown.dims[0]) if shown.ndim == 2 else None
+    if names is None or len(names) > _MOST_NAMES:
+        return ax, []
+    ax.margins(0.14, 0.07)
+    return ax, [Label(point, name) for point, name in zip(points, names, strict=True)]
 
 
 def _pair(modes: Sequence[int] | None, available: int) -> list[int]:
@@ -129,48 +138,7 @@ def _draw_points(ax: Axes, x: Array, y: Array, colors: Array | None, look: dict[
         ax.scatter(
             x[own], y[own], color=style.PALETTE[shade], marker="o^s"[lap], label=label, **look
         )
-    ax.legend(
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        frameon=False,
-        fontsize=style.SMALL,
-        markerscale=np.sqrt(30 / look["s"]),
-    )
-
-
-def _label_points(ax: Axes, points: Array, names: Array, **look: Any) -> None:
-    """Each name goes on the side of its point where it covers least of the other text."""
-    ax.autoscale_view()
-    outline = [patheffects.withStroke(linewidth=2, foreground="white")]
-    taken = [text.get_window_extent() for text in ax.texts if text.get_text()]
-    for point, name in zip(points, names, strict=True):
-        if not np.isfinite(point).all():
-            continue
-        text = ax.annotate(
-            style.literal(name),
-            point,
-            (0, 0),
-            textcoords="offset points",
-            path_effects=outline,
-            **look,
-        )
-        outward, overlaps = int(np.sign(point[0])) or 1, {}
-        for side in ((outward, 0), (0, 1), (0, -1), (-outward, 0), (outward, 3), (outward, -3)):
-            box = _placed(text, side)
-            overlaps[side] = box.count_overlaps(taken)
-            if not overlaps[side]:
-                break
-        taken.append(_placed(text, min(overlaps, key=overlaps.__getitem__)))
-
-
-def _placed(text: Any, side: tuple[int, int]) -> Any:
-    across, up = np.sign(side)
-    text.set(
-        position=(3.5 * side[0], 2.5 * side[1]),
-        ha=("center", "left", "right")[across],
-        va=("center", "bottom", "top")[up],
-    )
-    return text.get_window_extent()
+    ax.legend(markerscale=np.sqrt(30 / look["s"]), **style.BESIDE)
 
 
 def draw_biplot(
@@ -178,34 +146,41 @@ def draw_biplot(
 ) -> Axes:
     pair = _pair(modes, scores.sizes[MODE])
     tips, names = _strongest_features(model, pair)
-    ax = draw_scatter(model, scores, pair, color, target)
+    ax, labels = _scatter(model, scores, pair, color, target)
     # Equal units keep the angles between arrows true.
     ax.set_aspect("equal", adjustable="datalim")
-    stretch = (
-        0.8 * np.abs(ax.dataLim.get_points()).max(axis=0).mean() / (np.hypot(*tips.T).max() or 1)
-    )
-    arrow = {"arrowstyle": "-|>", "color": style.RED, "linewidth": 1.1, "shrinkA": 0, "shrinkB": 0}
-    for tip in stretch * tips:
+    tips *= np.abs(ax.dataLim.get_points()).max(axis=0).mean() / (np.hypot(*tips.T).max() or 1)
+    arrow = {"arrowstyle": "-|>", "color": style.RED, "linewidth": 1, "shrinkA": 0, "shrinkB": 0}
+    for tip in tips:
         ax.annotate("", tip, (0, 0), arrowprops=arrow)
-    ax.update_datalim(1.25 * stretch * tips)
-    _label_points(ax, stretch * tips, names, color=style.RED, fontsize=9, fontweight="bold")
+    ax.update_datalim(1.15 * tips)
+    features = [Label(tip, name, strong=True) for tip, name in zip(tips, names, strict=True)]
+    write_labels(ax, features + labels)
     return ax
 
 
 def _strongest_features(model: xr.Dataset, pair: list[int]) -> tuple[Array, list[str]]:
-    """Their weights in the two components, and their names."""
-    arrays, found = feature_arrays(model, "components"), []
+    """Their weights in the two components, and their names. Of many, the longest in each
+    direction, because the very longest tend to lie on top of each other."""
+    arrays = feature_arrays(model, "components")
     if not arrays or "cluster" in arrays[0].dims:
-        raise ParameterError(
-            "A biplot needs one set of components. Use plot.scores for this model."
-        )
+        raise ParameterError("A biplot needs one set of components. Plot this model's scores.")
+    parts = [array.to_numpy()[np.subtract(pair, 1)].reshape(2, -1) for array in arrays]
+    x, y = np.nan_to_num(np.concatenate(parts, axis=1))
+    lengths = np.hypot(x, y)
+    chosen = np.argsort(-lengths, kind="stable")[: max(1, np.count_nonzero(lengths))]
+    if len(chosen) > _MOST_ARROWS:
+        chosen = chosen[lengths[chosen] >= lengths.max() / 3]
+        sectors = (np.arctan2(y, x)[chosen] / (2 * np.pi) * _MOST_ARROWS).round() % _MOST_ARROWS
+        chosen = chosen[np.sort(np.unique(sectors, return_index=True)[1])]
+    return np.column_stack([x, y])[chosen], [_name(arrays, feature) for feature in chosen]
+
+
+def _name(arrays: list[xr.DataArray], feature: int) -> str:
     for array in arrays:
-        tips = np.nan_to_num(array.to_numpy()[np.subtract(pair, 1)]).reshape(2, -1).T
-        for feature in np.argsort(-np.hypot(*tips.T))[:_MOST_ARROWS]:
-            steps = zip(array.dims[1:], np.unravel_index(feature, array.shape[1:]), strict=True)
-            labels = [array.name] * (len(arrays) > 1) + [array[d].to_numpy()[at] for d, at in steps]
-            found.append(
-                (tips[feature], " ".join(str(part) for part in labels if part is not None))
-            )
-    found = sorted(found, key=lambda own: -np.hypot(*own[0]))[:_MOST_ARROWS]
-    return np.array([tip for tip, _ in found]), [name for _, name in found]
+        if feature < (size := array[0].size):
+            break
+        feature -= size
+    steps = zip(array.dims[1:], np.unravel_index(feature, array.shape[1:]), strict=True)
+    labels = [array.name] * (len(arrays) > 1) + [array[dim].to_numpy()[at] for dim, at in steps]
+    return " ".join(str(label) for label in labels if label is not None)

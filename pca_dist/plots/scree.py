@@ -21,11 +21,13 @@ def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: A
     if known is None:
         raise ParameterError("This model has no variances for a scree plot. Plot its components.")
     kept, found = model.sizes[MODE], details(model)
-    count = len(style.chosen_modes(modes, known.shape[-1], min(_MOST_MODES, max(20, 2 * kept))))
+    near = [own["n_components"] + 2 for own in found.get("rules", {}).values()]
+    usual = min(_MOST_MODES, max(20, kept + 5, *(count for count in near if count <= _MOST_MODES)))
+    count = len(style.chosen_modes(modes, known.shape[-1], usual))
     total = found.get("total_variance") or np.nan
     unit, label = (1, "Variance") if np.isnan(total) else (100 / total, "Share of variance (%)")
     values, numbers = unit * known.to_numpy()[..., :count], np.arange(1, count + 1)
-    ax = style.axes_on(target, 7.6, 4.0)
+    ax = style.axes_on(target, 9.6, 4.0)
     if values.ndim > 1:
         for cluster, own in enumerate(values, 1):
             ax.plot(numbers, own, "o-", markersize=4, label=f"cluster {cluster}")
@@ -43,7 +45,10 @@ def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: A
     ax.set(xlabel="Mode", ylabel=label, xlim=(0.4, count + 0.7))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     _draw_rules(ax, found.get("rules", {}), count)
-    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=style.SMALL)
+    ax.legend(
+        handles=[*ax.containers, *(line for line in ax.lines if str(line.get_label())[0] != "_")],
+        **style.BESIDE,
+    )
     return ax
 
 
@@ -81,7 +86,7 @@ def _draw_rules(ax: Axes, rules: dict[str, Any], shown: int) -> None:
     for index, ((is_minimum, count), names) in enumerate(sorted(groups.items())):
         head = f"k {'≥' if is_minimum else '='} {count}"
         head = head if count else "undecided" if is_minimum else "no signal"
-        lines = [", ".join(names[at : at + 2]) for at in range(0, len(names), 2)]
+        lines = [", ".join(names[at : at + 3]) for at in range(0, len(names), 3)]
         label = f"{head}: " + ",\n".join(lines)
         if is_minimum or not 0 < count <= shown:
             ax.plot([], [], " ", label=label)

@@ -16,6 +16,12 @@ BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#9aa3ad", "#22272e"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
 SMALL = 8.5
+BESIDE: dict[str, Any] = {
+    "loc": "upper left",
+    "bbox_to_anchor": (1.01, 1),
+    "frameon": False,
+    "fontsize": SMALL,
+}
 _LONGEST_LABEL = 32
 
 
@@ -26,7 +32,7 @@ def sized(figure: Figure | None, width: float, height: float) -> Figure:
 
         figure = pyplot.figure()
     figure.set_size_inches(width, height)
-    figure.set_layout_engine("constrained")
+    figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.08)
     return figure
 
 

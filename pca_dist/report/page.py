@@ -64,7 +64,7 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
         _how_many(model, found, table),
         _components(model),
         _scores(model, samples),
-        _distances(samples if check is None else check),
+        _distances(model, samples if check is None else check),
         check is not None and _drift(check),
     ]
     return render(
@@ -184,8 +184,10 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
     return Section("Scores", note, pictures)
 
 
-def _distances(samples: xr.Dataset) -> Section | None:
-    if "t2" not in samples and "q" not in samples:
+def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
+    # With every mode kept, the fitted samples' Q is only rounding.
+    whole = "q_limit" not in samples and model.sizes.get(MODE, 0) >= model.attrs.get("rank", np.inf)
+    if not (names := [name for name in ("t2", "q")[: 2 - whole] if name in samples]):
         return None
     note = (
         "A large T² is an extreme of a known pattern. A large Q is a pattern that the model lacks."
@@ -198,7 +200,7 @@ def _distances(samples: xr.Dataset) -> Section | None:
     return Section(
         "Unusual samples",
         note,
-        [_picture("T² and Q", lambda on: charts.draw_distances(samples, on))],
+        [_picture("T² and Q", lambda on: charts.draw_distances(samples, names, on))],
     )
 
 

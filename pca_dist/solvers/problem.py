@@ -31,6 +31,10 @@ class Goal:
         """The number of components, if it is known beforehand."""
         return self.n_components if isinstance(self.n_components, int) else None
 
+    @property
+    def is_ruled(self) -> bool:
+        return isinstance(self.n_components, str)
+
     def check(self, samples: int, features: int) -> None:
         if samples < 2 or not features:
             raise DataError(

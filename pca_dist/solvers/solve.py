@@ -33,7 +33,7 @@ class Solution:
 
 def first_plan(problem: Problem) -> Plan:
     problem.goal.check(*problem.table.shape)
-    return make_plan(problem, count=_RULE_GUESS if problem.goal.rule else None)
+    return make_plan(problem, count=_RULE_GUESS if problem.goal.is_ruled else None)
 
 
 def solve(problem: Problem) -> Solution:

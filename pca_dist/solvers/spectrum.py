@@ -39,7 +39,7 @@ def leading(
 
 
 def wanted(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool = True) -> int | None:
-    if goal.rule is not None:
+    if goal.is_ruled:
         return _ruled(pairs, totals, goal, complete)
     found = totals.statistics
     most = min(totals.n_samples, int(found.scaling.valid.sum()))
@@ -80,9 +80,10 @@ def spectrum(
     """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
     found, values = totals.statistics, resolved(pairs)
     # An iteration hands over just the pairs that its rule chose, too few to ask the rule again.
-    chosen = goal.rule is not None and len(values) < totals.rank
+    chosen = goal.is_ruled and len(values) < totals.rank
     count = len(values) if chosen else wanted(pairs, totals, goal) or 0
     values[:count] = pairs.values[:count]
+    values = np.pad(values, (0, max(0, count - len(values))))
     pairs = pairs.first(min(count, int(np.count_nonzero(pairs.values))))
     components = components_of(totals, pairs.vectors)
     if len(components) < count:
