@@ -178,3 +178,16 @@ def test_zca_of_wide_data_forms_no_square_matrix():
 def test_bad_parameters_name_the_cause(options, message):
     with pytest.raises(PCADistError, match=message):
         PCA(**options).fit(decaying(20, 5))
+
+
+@pytest.mark.parametrize("rotation", [None, "promax"])
+def test_diagnostics_stay_within_the_planned_memory(rotation):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((60, 40)) @ rng.laplace(size=(40, 40_000)) ** 3
+    pca = PCA(30, rotation=rotation)
+    planned = pca.plan(values).memory_bytes
+    tracemalloc.start()
+    pca.fit(values).to_dataset()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= planned

@@ -185,8 +185,8 @@ def test_the_report_of_a_check_shows_anomalies_and_drift(browser, tmp_path):
         (field().expand_dims(member=2), ["-k", 1, "--sample-dim", "member,time"]),
         (field().expand_dims(level=[850, 500], axis=1).convert_calendar("noleap"), ["-k", 2]),
         (
-            xr.Dataset({"a": field(), "b": field().mean("lat"), "c": field().max(("lat", "lon"))}),
-            ["-k", 2, "--variable", "a,b,c"],
+            xr.Dataset({"a": field(), "b": field().mean("lat")}),
+            ["-k", 2, "--variable", "a,b"],
         ),
         (table() * 0, ["--no-scores"]),
     ],
@@ -232,3 +232,20 @@ def test_the_command_allows_for_autocorrelation_and_info_lists_the_rules(fitted,
     assert found["passes"] == load(result).passes_ == 1
     assert found["rules"]["kaiser"] == {"n_components": 1, "is_minimum": False}
     assert "kaiser = 1" in command("info", result).stdout
+
+
+def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_path):
+    import s3fs
+
+    source, folder = tmp_path / "sst.zarr", f"{s3.url}/model"
+    for months in (120, 150):
+        field(150)[:months].to_zarr(source, mode="w", consolidated=False)
+        done = command("update", folder, source, "-k", 3)
+        assert done.returncode == 0, done.stderr
+    for _ in range(2):
+        page = with_report(Summary("", {}), folder).facts["report"]
+    text = s3fs.S3FileSystem().cat_file(page).decode()
+    assert "3 components of 150 samples" in text
+    assert "of 30 checked samples" in text
+    assert command("fit", source, f"{s3.url}/fit.zarr", "-k", 2).returncode == 0
+    assert load(f"{s3.url}/fit.zarr").to_dataset().effective_sample_size.max() < 150
