@@ -15,6 +15,7 @@ import xarray as xr
 from matplotlib import pyplot
 
 from pca_dist import PCA, PCADistError, load
+from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
 from pca_dist.jobs.summary import Summary
 from pca_dist.report import write_report
@@ -194,6 +195,19 @@ def test_the_report_of_a_check_shows_anomalies_and_drift(browser, tmp_path):
 def test_any_layout_has_a_report(fitted, data, options, tmp_path):
     write_report(fitted(data, *options), tmp_path / "page.html")
     assert 'alt="Components"' in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_has_a_report_and_a_display(fitted, method, command, tmp_path):
+    rng = np.random.default_rng(0)
+    values = 3 * rng.standard_normal((150, 2)) @ rng.standard_normal((2, 8))
+    values = xr.DataArray(values + rng.standard_normal((150, 8)), dims=("row", "x"), name="v")
+    values = values.assign_coords(x=np.array(list("abcdefgh"), object))
+    result = fitted(values, "-k", 2, "--method", method)
+    write_report(result, tmp_path / "page.html")
+    for text in (tmp_path / "page.html").read_text(), load(result)._repr_html_():
+        assert "2 components of 150 samples by 8 features" in text
+    assert json.loads(command("info", result, "--json").stdout)["method"] == method
 
 
 def test_the_report_stays_small_with_millions_of_samples(fitted, tmp_path):

@@ -95,6 +95,8 @@ def test_textbook_answers(data):
     tests = pd.read_csv(data / "tables/holzinger_swineford_1939.csv").filter(regex=r"^x\d")
     found = suggestions(PCA(standardize=True).fit(tests))
     assert found["kaiser"] == found["parallel"] == 3
+    iris = pd.read_csv(data / "tables/iris.csv").iloc[:, :4]
+    assert chosen("parallel", iris) >= 1  # although one feature holds most of the variance
     faces = np.load(data / "images/olivetti_faces.npz")["data"]
     assert PCA(f"error:{0.05**0.5}").fit(faces).n_components_ == 123
 
@@ -160,6 +162,17 @@ def test_a_partial_spectrum_bounds_the_measures(seed, size, decay, draw):
         lower, upper = found[name]
         assert lower - 1e-9 <= truth <= upper + 1e-9
         assert known < size or lower == upper
+
+
+@settings(max_examples=150)
+@given(st.integers(0, 10**6), st.floats(0, 4), st.integers(1, 99))
+def test_a_partial_spectrum_never_contradicts_the_whole(seed, decay, known):
+    spread = np.random.default_rng(seed).lognormal(size=100)
+    variances = np.sort(spread * np.arange(1.0, 101) ** -decay + 1e-3)[::-1]
+    for rule in ("90%", "error:10%", "elbow", "kaiser", "marchenko-pastur"):
+        whole = rules.verdict(rule, Scree(variances, variances, 100, 500, 1)).components
+        count, is_minimum = rules.verdict(rule, Scree(variances[:known], variances, 100, 500, 1))
+        assert count <= whole if is_minimum else count == whole
 
 
 def test_decay_exponent_and_compression():

@@ -8,6 +8,8 @@ from pca_dist.linalg.arrays import Array
 # The 99th percentile of the Tracy-Widom law for real matrices.
 _TRACY_WIDOM_99 = 2.0234
 _LEVELS = 512
+_FEW_FEATURES = 20
+_DRAWS = 599
 
 
 def white_edge(features: Array, samples: Array) -> Array:
@@ -17,11 +19,33 @@ def white_edge(features: Array, samples: Array) -> Array:
     return ((width + height) ** 2 + _TRACY_WIDOM_99 * spread) / samples
 
 
+def exceeds_noise(first: float, variances: Array, samples: float) -> bool:
+    """Whether independent features with these variances give so large a first variance less than
+    once in a hundred.
+
+    The formula lets the features' variances vary too, although they are given. Among few features
+    that hides a component which the largest of them leads, so a simulation has the last word.
+    """
+    variances = variances[variances > 0]
+    if not len(variances) or first > uneven_edge(variances, samples):
+        return True
+    few = len(variances) <= min(_FEW_FEATURES, samples)
+    return few and first > (1 + 1e-9) * _simulated_edge(variances, samples)
+
+
+def _simulated_edge(variances: Array, samples: float) -> float:
+    """Bartlett's factor of a Wishart matrix costs the same for any number of samples."""
+    rng, steps = np.random.default_rng(0), np.arange(len(variances))
+    factors = np.tril(rng.standard_normal((_DRAWS, len(steps), len(steps))))
+    factors[:, steps, steps] = np.sqrt(rng.chisquare(samples - steps, (_DRAWS, len(steps))))
+    factors *= np.sqrt(variances[:, None]) / np.linalg.norm(factors, axis=2, keepdims=True)
+    firsts = np.linalg.eigvalsh(factors @ factors.mT)[:, -1]
+    return float(np.quantile(firsts, 0.99, method="higher"))
+
+
 def uneven_edge(variances: Array, samples: float) -> float:
-    """The same for independent features with these variances (El Karoui, 2007)."""
+    """`white_edge` for independent features with these variances (El Karoui, 2007)."""
     largest = variances.max()
-    if largest <= 0:
-        return 0.0
     # Pooling near-equal variances makes the cost of the search independent of their number.
     pools = (variances / largest * _LEVELS).astype(int)
     counts, sums = np.bincount(pools), np.bincount(pools, variances / largest)

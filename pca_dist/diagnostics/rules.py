@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pca_dist.diagnostics.noise import uneven_edge, white_edge
+from pca_dist.diagnostics.noise import exceeds_noise, white_edge
 from pca_dist.linalg.arrays import EPS64, Array, quotient
 from pca_dist.solvers.scree import Scree
 
@@ -58,14 +58,13 @@ def marchenko_pastur(scree: Scree) -> Verdict:
 
 def parallel(scree: Scree) -> Verdict:
     """Horn's test against independent features, each with the variance that the accepted
-    components leave it. The null's percentile is computed, not simulated (Dobriban and Owen, 2019).
-    """
+    components leave it."""
     assert scree.components is not None
     left, unspanned = scree.feature_variances.copy(), np.ones(len(scree.feature_variances))
     for taken, variance in enumerate(scree.positive):
         # The accepted components took their share of the noise along, which is put back here.
         null = quotient(left.clip(0), np.where(unspanned > 1e-9, unspanned, 0))
-        if variance <= uneven_edge(null, max(1, scree.freedom - taken)):
+        if not exceeds_noise(variance, null, max(1, scree.freedom - taken)):
             return Verdict(taken)
         if taken == len(scree.components):
             return Verdict(taken + 1, True)
@@ -96,15 +95,23 @@ def elbow(scree: Scree) -> Verdict:
     if scree.rank < 3 or not scree.total:
         return kaiser(scree)
     window = min(_ELBOW_WINDOW, scree.rank)
-    while scree.complete or len(scree.variances) >= window:
-        values = np.pad(scree.variances, (0, window))[:window]
-        depths = np.linspace(values[0], values[-1], window) - values
-        count = int(depths.argmax()) if depths.max() >= _ELBOW_DEPTH * values[0] else 0
+    while True:
+        known = scree.variances[:window]
+        # Unknown variances lie between 0 and the last known one. If both agree, so would they.
+        fills = (0,) if scree.complete else (0, known[-1])
+        counts = {_bend(np.append(known, [fill] * (window - len(known)))) for fill in fills}
+        count = max(counts)
+        if len(counts) > 1 or not (scree.complete or count < len(known)):
+            return Verdict(0, True)
         flat = not count and marchenko_pastur(scree).components < window
         if window == scree.rank or flat or 0 < count <= window / 2:
             return Verdict(count)
         window = min(2 * window, scree.rank)
-    return Verdict(0, True)
+
+
+def _bend(values: Array) -> int:
+    depths = np.linspace(values[0], values[-1], len(values)) - values
+    return int(depths.argmax()) if depths.max() >= _ELBOW_DEPTH * values[0] else 0
 
 
 _NAMED: dict[str, Callable[[Scree], Verdict]] = {

@@ -120,7 +120,7 @@ def model_to_dataset(model: Model, method: str) -> xr.Dataset:
         "n_samples": found.n_samples,
         "divisor": found.divisor,
         "total_variance": found.total_variance,
-        "layout": _layout_attribute(model.layout),
+        "layout": layout_attribute(model.layout),
     }
     # Nested values are JSON text, so that the dataset can also be written as NetCDF.
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
@@ -128,7 +128,7 @@ def model_to_dataset(model: Model, method: str) -> xr.Dataset:
     return to_variables(arrays, model.layout).copy(deep=True).assign_attrs(attrs)
 
 
-def _layout_attribute(layout: Layout) -> dict[str, Any]:
+def layout_attribute(layout: Layout) -> dict[str, Any]:
     return {
         "variables": list(map(asdict, layout.variables)),
         "sample_dims": layout.sample_dims,

@@ -68,7 +68,7 @@ class State:
             "method": method,
             "parameters": parameters,
             "n_samples": found.n_samples,
-            "layout": encoding._layout_attribute(self.layout),
+            "layout": encoding.layout_attribute(self.layout),
             "fitted": {"arrays": list(found.arrays), "facts": list(found.facts)},
         }
         attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}

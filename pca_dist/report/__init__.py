@@ -41,7 +41,7 @@ def is_report(location: str) -> bool:
     system, path = filesystem(location)
 
     def head() -> bytes:
-        return bytes(system.cat_file(path, 0, 256)) if system.isfile(path) else b""
+        return bytes(system.cat_file(path, start=0, end=256)) if system.isfile(path) else b""
 
     marker = f'name="generator" content="{GENERATOR}"'.encode()
     return marker in retrying(f"read {location}", head, is_remote(location))

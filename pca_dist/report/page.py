@@ -111,9 +111,7 @@ def _how_many(model: xr.Dataset, found: dict[str, Any], table: Any) -> Section |
             "rule keeps."
         )
         if any(verdict["is_minimum"] for verdict in found["rules"].values()):
-            note += (
-                " A rule without a final answer needs more modes: give its name as n_components."
-            )
+            note += " Ask for an open rule by name to settle it."
         if "rotation_matrix" in model:
             note += " The plot shows the modes before rotation."
     tables = {
