@@ -9,11 +9,13 @@ import scipy.sparse
 import xarray as xr
 from distributed import Client
 from sklearn.base import clone
+from sklearn.utils.estimator_checks import check_estimator
 
 import pca_dist
 from pca_dist import PCADistError, load
 from pca_dist.data.progress import reporting_to
 from pca_dist.errors import MemoryLimitError
+from pca_dist.estimators.methods import METHODS
 from tests.oracles import small_blocks, write_array, write_field
 from tests.test_costs import peak_bytes
 
@@ -126,6 +128,25 @@ def test_the_memory_limit_holds(case, estimator, tmp_path):
         estimator.set_params(memory_limit="10kB").fit(source)
 
 
+def test_the_memory_limit_holds_on_wide_data(case, estimator, tmp_path):
+    values, limit = values_for(case, 300, 6000).astype("f4"), 48 * 2**20
+    source = write_array(tmp_path / "x.zarr", values, (20, 6000))
+    if "kernel" in case:
+        estimator.set_params(n_landmarks=20)
+    elif "sparse" in case or "mixture" in case:
+        estimator.set_params(tol=0.1)
+    assert peak_bytes(lambda: estimator.set_params(memory_limit=limit).fit(source))[1] < limit
+
+
+@pytest.mark.filterwarnings("ignore::pca_dist.errors.PCADistWarning")
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "pca"])
+def test_scikit_learns_checks(name):
+    # These two take anything with predict_proba for a classifier.
+    kinds = ("array", "matrix") if name == "mixture-ppca" else ()
+    excused = {f"check_estimator_sparse_{kind}": "not a classifier" for kind in kinds}
+    check_estimator(METHODS[name](), expected_failed_checks=excused, on_skip=None)
+
+
 def test_sparse_and_lazy_input_equal_dense(case, estimator):
     values = values_for(case, 90, 12) - 280
     expected = clone(estimator).fit_transform(values)
@@ -140,6 +161,7 @@ def test_the_command_fits_scores_and_describes(case, field, tmp_path, command):
         ["plan", source, *options],
         ["fit", source, model, *options],
         ["info", model],
+        ["report", model, tmp_path / "report.html"],
         ["transform", model, source, scores],
     ):
         done = command(*arguments)

@@ -69,6 +69,12 @@ def test_ppca_likelihood_criteria_and_samples():
     np.testing.assert_allclose(np.cov(drawn.T), ppca_covariance(model), atol=0.02)  # 4 sigma
 
 
+def test_faint_noise_in_float32_is_measured():
+    values = latent(40_000, 256, 2, noise=1e-3).astype("f4")
+    left = np.linalg.eigvalsh(np.cov(values.T.astype("f8"), bias=True))[:-2]
+    assert ProbabilisticPCA(2).fit(values).noise_variance_ == pytest.approx(left.mean(), rel=1e-4)
+
+
 def test_em_reaches_the_closed_form_on_complete_data():
     values = latent(200, 9, 3)
     closed, rng = ProbabilisticPCA(3).fit(values), np.random.default_rng(1)

@@ -131,6 +131,13 @@ def test_dense_noise_is_tolerated(shape, center):
     assert ((gross != 0) != (sparse != 0)).mean() < 0.002
 
 
+def test_data_without_errors_keeps_its_rank():
+    low = corrupted((200, 30), 2)[1]
+    model = RobustPCA().fit(low)
+    assert model.n_components_ == 2
+    assert not model.decompose(low)[1].any()
+
+
 def test_unconverged_fits_are_errors():
     with pytest.raises(ConvergenceError):
         RobustPCA(max_iter=1).fit(corrupted((6000, 60), 5, noise=0.05)[0])

@@ -13,13 +13,14 @@ from pca_dist.linalg import eigen, kernels
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.kernels import Embedding, PreImage
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.solvers.footprint import Footprint
+from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.prepared import Prepared
 from pca_dist.solvers.problem import Goal, Problem
 
 EXACT_SAMPLES = 2048
 _LANDMARKS = 1024
-_HELD_OUT = 1024
+# Rows that estimate the error.
+_HELD_OUT, _LEAST_HELD_OUT = 1024, 64
 
 
 @dataclass(eq=False, repr=False)
@@ -71,10 +72,12 @@ class KernelPCA(Relative):
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
         samples, size = problem.table.shape
         count = _landmarks(samples, settings)
-        sample, rank = min(samples, count + _HELD_OUT), min(count, _rank(settings) or count)
+        wanted, least = count + _HELD_OUT, count + _LEAST_HELD_OUT
+        sample = sample_rows(problem.table, problem.resources, wanted, 3, least)
+        rank = min(count, _rank(settings) or count)
         algebra = (3 if rank < count / 8 else 6) * count**2
         algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * (count < samples))
-        summary = rank**2 + count * (size + rank)
+        summary = rank**2 + count * (size + rank) // 3
         row, own = 2 * (size + count + rank), 4 * sample * size + summary
         return Footprint("kernel", row, summary, own, 2, sample, algebra=algebra)
 
@@ -90,29 +93,27 @@ class KernelPCA(Relative):
         if settings.gamma is None and settings.kernel == "rbf":
             gamma = kernels.median_gamma(rows.sample)
         kernel = kernels.Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
-        basis, mean_kernel = Embedding.of(kernel, landmarks, wanted if exact else _rank(settings))
+        directions = wanted if exact else _rank(settings)
+        basis, mean_kernel, sums = Embedding.of(kernel, landmarks, directions)
         if not (rank := len(basis.offset)):
             raise DataError(
                 f"The {kernel.name} kernel with gamma={gamma:g} finds no variance in this data. "
                 "Try another gamma, or standardize=True."
             )
-        if exact:
-            sums = rows.sample_total(basis.expectations)
-        else:
+        if not exact:
             # Large coefficients would magnify float32's rounding of the kernel.
             single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
             dtype = problem.table.dtype if single else np.float64
             sums = rows.total(basis.expectations, "Embedding", dtype)
-        mean, moments, reach = (value / samples for value in sums)
+        mean, moments, reach = sums[0] / samples, sums[1] / samples, sums[2] / samples
         covariance = moments - np.outer(mean, mean)
         pairs = eigen.of_symmetric(covariance, min(wanted or rank, rank))
         axes = pairs.vectors * signs(pairs.vectors @ basis.coefficients.T)[:, None]
         total = max(reach + mean_kernel - mean @ mean, covariance.trace())
         errors = pairs.errors
         if not exact:
-            errors = (
-                errors + basis.shortfalls(rows.sample[-_HELD_OUT:], axes, samples) / pairs.values
-            )
+            others = rows.sample[min(len(landmarks), max(0, samples - _LEAST_HELD_OUT)) :]
+            errors = errors + basis.shortfalls(others, axes, samples) / pairs.values
         # As in scikit-learn, components beyond the rank are there, and score 0.
         padding, unbiased = (0, (wanted or rank) - len(axes)), samples / (samples - 1)
         axes = np.pad(axes, (padding, (0, 0)))

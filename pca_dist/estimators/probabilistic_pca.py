@@ -1,6 +1,6 @@
 """Probabilistic PCA (Tipping and Bishop, 1999), which takes data with gaps."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from pca_dist.solvers.plan import Plan, make_plan
 from pca_dist.solvers.prepared import Prepared, check_varies
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.slabs import Frame, Slab
-from pca_dist.solvers.solve import solve
+from pca_dist.solvers.solve import Solution, solve
 
 
 @dataclass(eq=False, repr=False)
@@ -52,7 +52,7 @@ class ProbabilisticPCA(Density):
     def _solve(self, problem: Problem, settings: Any) -> Found:
         count = settings.n_components
         try:
-            solution = solve(problem)
+            solution = _closed_form(problem)
         except DataError:
             solution = None  # gaps, or a fault that the survey below names too
         if solution is None:
@@ -106,6 +106,18 @@ class ProbabilisticPCA(Density):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _closed_form(problem: Problem) -> Solution:
+    """The noise is what the components leave, so a small one needs them more exactly."""
+    first = solve(problem)
+    found = first.spectrum
+    assert found is not None
+    explained, doubt = found.variances.sum(), found.errors @ found.variances
+    if doubt <= 1e-4 * max(found.total_variance - explained, NOISE_FLOOR * explained):
+        return first
+    second = solve(replace(problem, goal=replace(problem.goal, tol=1e-12)))
+    return replace(second, passes=first.passes + second.passes)
 
 
 def _described(axes: Array, variances: Array, noise: float) -> tuple[dict[str, Any], ...]:

@@ -26,7 +26,7 @@ from pca_dist.solvers.prepared import Prepared
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.slabs import Frame, Slab
 
-_SAMPLE_COPIES = 9
+_SAMPLE_COPIES = 12
 # A sample shows a rank only if it has several times as many rows.
 _ROWS_PER_RANK = 5
 # Refining stops when the low-rank part moves by this share of the dense noise.

@@ -9,6 +9,8 @@ from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import EPS64, Array, like, quotient
 
+Sums = tuple[Array, Array, float]
+
 
 def _squares(rows: Array) -> Array:
     return np.einsum("ij,ij->i", rows, rows)
@@ -74,23 +76,30 @@ class Embedding:
     offset: Array  # (rank,)
 
     @classmethod
-    def of(cls, kernel: Kernel, landmarks: Array, rank: int | None) -> tuple["Embedding", float]:
-        """The landmarks' own kernel PCA, without the directions that are rounding noise, and the
-        mean of their kernel matrix."""
+    def of(
+        cls, kernel: Kernel, landmarks: Array, rank: int | None
+    ) -> tuple["Embedding", float, Sums]:
+        """The landmarks' own kernel PCA, without the directions that are rounding noise; the
+        mean of their kernel matrix; and their own `expectations`."""
         matrix = kernel(landmarks, landmarks)
-        means, noise = matrix.mean(axis=0), 8 * EPS64 * len(matrix) * np.abs(matrix).max()
+        means, noise = (
+            matrix.mean(axis=0),
+            8 * EPS64 * len(matrix) * max(matrix.max(), -matrix.min()),
+        )
+        reach = float(matrix.trace() - 2 * means.sum())
         matrix -= means
         matrix -= (means - means.mean())[:, None]
         values, vectors = _leading(matrix, min(rank or len(matrix), len(matrix)))
         kept = values > max(noise, 1e-12 * values[0])
         vectors = vectors[kept] - vectors[kept].mean(axis=1, keepdims=True)
         coefficients = vectors.T / np.sqrt(values[kept])
-        return cls(kernel, landmarks, coefficients, means @ coefficients), float(means.mean())
+        sums = np.zeros(len(vectors)), np.diag(values[kept]), reach
+        return cls(kernel, landmarks, coefficients, means @ coefficients), float(means.mean()), sums
 
     def __call__(self, rows: Array) -> Array:
         return self.kernel(rows, self.landmarks) @ self.coefficients - self.offset
 
-    def expectations(self, rows: Array) -> tuple[Array, Array, float]:
+    def expectations(self, rows: Array) -> Sums:
         """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks)."""
         matrix = self.kernel(rows, like(self.landmarks, rows))
         found = (matrix @ like(self.coefficients, rows)).astype(np.float64) - self.offset

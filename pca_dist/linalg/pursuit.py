@@ -14,7 +14,7 @@ from pca_dist.linalg.orthogonal import signs
 _HUBER, _GROSS = 2.0, 4.0
 _MAD_TO_SPREAD = 1.4826
 _MAX_STEPS = 500
-_POLISHES = 2
+_POLISHES = 3
 
 
 def pursue(values: Array, penalty: float, tol: float = 1e-6) -> Array:
@@ -46,6 +46,12 @@ def _noise(residuals: Array, rank: int) -> float:
     return float(_MAD_TO_SPREAD * np.median(np.abs(residuals)) / np.sqrt(freedom))
 
 
+def _rank(singular: Array, noise: float, matrix: Array) -> int:
+    """How many singular values exceed the largest that noise alone would give."""
+    edge = 1.1 * noise * np.sqrt(matrix.shape).sum()
+    return max(1, int((singular > max(edge, 1e-5 * singular[0])).sum()))
+
+
 @dataclass(frozen=True)
 class Subspace:
     offset: Array  # (features,)
@@ -60,22 +66,21 @@ class Subspace:
         mean = low.mean(axis=0) * center
         low, rest = low - mean, values - (median + mean)
         pairs = eigen.of_factor(low, min(low.shape), 1e-2, max(low.shape))
-        singular, edge = np.sqrt(pairs.values), np.sqrt(low.shape).sum()
         count = rank or max(1, min(low.shape) // 3)
         for _ in range(30):
             axes = pairs.vectors[:count]
             noise = _noise(rest - (low @ axes.T) @ axes, count)
-            found = rank or max(1, int((singular > max(noise * edge, 1e-5 * singular[0])).sum()))
+            found = rank or _rank(np.sqrt(pairs.values), noise, low)
             if found == count:
                 break
             count = found
         floor = 1e-8 * np.sqrt(np.square(low if low.any() else rest).mean())
         model = cls(median + mean, axes, float(max(noise, floor)))
         for _ in range(_POLISHES):
-            model = model._refitted(values, center, floor)
+            model = model._refitted(values, rank, center, floor)
         return model
 
-    def _refitted(self, values: Array, center: bool, floor: float) -> "Subspace":
+    def _refitted(self, values: Array, rank: int | None, center: bool, floor: float) -> "Subspace":
         """Regress each feature on the scores. That undoes pursuit's shrinkage, and mends features
         in which it failed, which later steps of the size of the noise would not."""
         design = np.column_stack([np.ones((len(values), int(center))), self.scores(values)])
@@ -83,8 +88,8 @@ class Subspace:
         fit = Subspace(np.zeros(len(values)), basis, self.noise).scores(centred)
         noise = max(_noise(centred - fit @ basis, len(self.axes)), floor)
         shift = center * fit[:, 0] * basis[0, 0]
-        axes = np.linalg.svd(fit[:, int(center) :].T, full_matrices=False)[2]
-        return Subspace(self.offset + shift, axes, noise)
+        _, singular, axes = np.linalg.svd(fit[:, int(center) :].T, full_matrices=False)
+        return Subspace(self.offset + shift, axes[: rank or _rank(singular, noise, values)], noise)
 
     def regress(self, values: Array) -> tuple[Array, Array]:
         """Each row's scores by Huber's regression, and its residuals as clipped there.
