@@ -1,6 +1,7 @@
 """The rules for k, and the dimension measures."""
 
 import dask.array as da
+import distributed
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +90,11 @@ def test_cross_validation_on_tiles_masks_and_sparse_data():
     assert chosen("cv", da.from_array(values, (50, 40))) == 3
     with pytest.raises(PCADistError, match="reads all the samples again"):
         PCA("cv").partial_fit(values)
+
+
+def test_cross_validation_on_a_cluster(scheduler):
+    with distributed.Client(scheduler):
+        assert chosen("cv", da.from_array(planted((120, 90), 3, 2), (60, 45))) == 3
 
 
 def test_textbook_answers(data):

@@ -81,7 +81,7 @@ def of_model(model: xr.Dataset, location: str) -> Summary:
     found = details(model)
     count, passes = found["n_components"], found["passes"]
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
-    masked = sum(int(mean.isnull().sum()) // mean.sizes.get("cluster", 1) for mean in means)
+    masked = sum(int(mean.isnull().sum()) for mean in means)
     steps = f", {found['iterations']} iterations" if "iterations" in found else ""
     errors, empty, absent = map(found.get, ("error_estimate", "empty_samples", "absent_chunks"))
     facts = {

@@ -14,10 +14,12 @@ from matplotlib.figure import Figure
 from pca_dist.errors import ParameterError
 from pca_dist.plots import style
 from pca_dist.variables import MODE
+from pca_dist.variables.relatives import CLUSTER
 
 _WIDTH = 10.0
 _MOST_BARS = 24
 _TOP_BARS = 15
+_FEW_BARS = 6  # along a numeric coordinate, more than this make a curve
 _MOST_PANELS = 24
 _MOST_PIXELS = 1000
 _MOST_POINTS = 5000
@@ -47,7 +49,7 @@ def draw_components(
     arrays = feature_arrays(model, name)
     if not arrays:
         raise ParameterError(f"This model has no {name} along its features. Plot its scores.")
-    clusters = range(model.sizes["cluster"]) if "cluster" in arrays[0].dims else [None]
+    clusters = range(model.sizes[CLUSTER]) if CLUSTER in arrays[0].dims else [None]
     columns, height = _arrangement(_slice(arrays[0], 1, clusters[0])[0])
     each = len(arrays) * len(clusters)
     default = min(model.sizes[MODE], max(2, {1: 4, 2: 6, 3: 6, 4: 8}[columns] // each))
@@ -77,7 +79,7 @@ def draw_components(
             _draw_profile(style.plain(ax), values, reach)
         parts = [
             style.mode_label(model, mode),
-            cluster is not None and f"cluster {cluster + 1}",
+            cluster is not None and f"cluster {cluster}",
             len(arrays) > 1 and array.name is not None and style.literal(array.name),
             *place,
         ]
@@ -99,7 +101,7 @@ def draw_components(
 
 def _slice(array: xr.DataArray, mode: int, cluster: int | None) -> tuple[xr.DataArray, list[str]]:
     """At most two dimensions of one mode: of the others, the step where it is strongest."""
-    values = array.isel({MODE: mode - 1} | ({} if cluster is None else {"cluster": cluster}))
+    values = array.isel({MODE: mode - 1} | ({} if cluster is None else {CLUSTER: cluster}))
     values = values.squeeze(
         [dim for dim in values.dims if values.sizes[dim] == 1][: values.ndim - 1]
     )
@@ -170,7 +172,8 @@ def _draw_field(ax: Axes, values: xr.DataArray, limit: float) -> Any:
 
 
 def _has_bars(values: xr.DataArray) -> bool:
-    return values.size <= _MOST_BARS or style.names_along(values, values.dims[0]) is not None
+    few = values.size <= (_FEW_BARS if values.dims[0] in values.indexes else _MOST_BARS)
+    return few or style.names_along(values, values.dims[0]) is not None
 
 
 def _draw_profile(ax: Axes, values: xr.DataArray, reach: float) -> None:

@@ -16,6 +16,7 @@ from pca_dist.plots import style
 from pca_dist.plots.components import feature_arrays
 from pca_dist.plots.labels import Label, write_labels
 from pca_dist.variables import MODE
+from pca_dist.variables.relatives import CLUSTER
 
 MOST_SAMPLES = 20_000
 MOST_STEPS = 5000
@@ -116,6 +117,8 @@ def _pair(modes: Sequence[int] | None, available: int) -> list[int]:
 
 def _per_sample(color: Any, scores: xr.DataArray, picks: dict[Any, Array]) -> Array:
     shape = scores.shape[:-1]
+    if isinstance(color, xr.DataArray) and color.sizes == {d: scores.sizes[d] for d in picks}:
+        return color.isel(picks).transpose(*scores.dims[:-1]).to_numpy().ravel()
     if np.size(color) != np.prod(shape):
         raise ParameterError(
             f"color has {np.size(color)} value(s) for {np.prod(shape)} samples. Give one for each."
@@ -163,7 +166,7 @@ def _strongest_features(model: xr.Dataset, pair: list[int]) -> tuple[Array, list
     """Their weights in the two components, and their names. Of many, the longest in each
     direction, because the very longest tend to lie on top of each other."""
     arrays = feature_arrays(model, "components")
-    if not arrays or "cluster" in arrays[0].dims:
+    if not arrays or CLUSTER in arrays[0].dims:
         raise ParameterError("A biplot needs one set of components. Plot this model's scores.")
     parts = [array.to_numpy()[np.subtract(pair, 1)].reshape(2, -1) for array in arrays]
     x, y = np.nan_to_num(np.concatenate(parts, axis=1))

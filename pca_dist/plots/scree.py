@@ -14,10 +14,11 @@ from pca_dist.plots import style
 from pca_dist.variables import MODE
 
 _MOST_MODES = 60
+_VARIANCES = ("scree", "cluster_variance", "explained_variance")
 
 
 def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: Any) -> Axes:
-    known = model.get("scree", model.get("explained_variance"))
+    known = next((model[name] for name in _VARIANCES if name in model), None)
     if known is None:
         raise ParameterError("This model has no variances for a scree plot. Plot its components.")
     kept, found = model.sizes[MODE], details(model)
@@ -29,7 +30,7 @@ def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: A
     values, numbers = unit * known.to_numpy()[..., :count], np.arange(1, count + 1)
     ax = style.axes_on(target, 9.6, 4.0)
     if values.ndim > 1:
-        for cluster, own in enumerate(values, 1):
+        for cluster, own in enumerate(values):
             ax.plot(numbers, own, "o-", markersize=4, label=f"cluster {cluster}")
     else:
         _draw_variances(ax, values, min(kept, count), found, unit)

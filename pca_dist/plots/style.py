@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
-from pca_dist.variables import MODE
+from pca_dist.variables.relatives import CLUSTER
 
 BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#9aa3ad", "#22272e"
 # Okabe and Ito's colours, which stay apart under colour blindness.
@@ -55,7 +55,7 @@ def literal(text: object) -> str:
 
 def mode_label(model: xr.Dataset, mode: int) -> str:
     shares = model.get("explained_variance_ratio")
-    if shares is None or shares.dims != (MODE,):
+    if shares is None or CLUSTER in model.dims:  # a mixture's modes differ by cluster
         return f"Mode {mode}"
     share = float(shares[mode - 1])
     return f"Mode {mode} ({share:.{1 if share >= 0.001 else 3}%})"

@@ -27,6 +27,10 @@ _DPI, _CSS_DPI = 170, 96
 _MOST_PICTURE_BYTES = 500_000
 _MOST_ROWS = 20
 _SLAB_VALUES = 2**22
+_DISTANCES = {
+    "t2": "A large T² is an extreme of a known pattern.",
+    "q": "A large Q is a pattern that the model lacks.",
+}
 _IN_TABLES = ("rules for k", "dimension")
 # These say nothing about the model, or have a line of their own.
 _UNREMARKABLE = ("memory_limit", "device", "unwritten", "random_state", "rotation", "tol", "solver")
@@ -164,6 +168,7 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
         return None
     values, pictures = samples["scores"], []
     count, note = values.size // values.sizes[MODE], "Each sample in the basis of the components."
+    color = samples.get("cluster_label")
     if time_dim(values) or values.sizes[MODE] == 1:
         pictures.append(
             _picture("Scores in order", lambda on: scores.draw_series(model, values, on))
@@ -175,7 +180,7 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
         )
     elif values.sizes[MODE] > 1 and not pictures:
         pictures.append(
-            _picture("Scores", lambda on: scores.draw_scatter(model, values, None, None, on))
+            _picture("Scores", lambda on: scores.draw_scatter(model, values, None, color, on))
         )
     if count > (scores.MOST_STEPS if time_dim(values) else scores.MOST_SAMPLES):
         note += f" A random part of the {count:,} samples is drawn."
@@ -187,9 +192,7 @@ def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
     whole = "q_limit" not in samples and model.sizes.get(MODE, 0) >= model.attrs.get("rank", np.inf)
     if not (names := [name for name in ("t2", "q")[: 2 - whole] if name in samples]):
         return None
-    note = (
-        "A large T² is an extreme of a known pattern. A large Q is a pattern that the model lacks."
-    )
+    note = " ".join(_DISTANCES[name] for name in names)
     if (flags := samples.get("anomaly")) is not None:
         flags = flags if flags.ndim else flags.expand_dims("sample")
         steps = slabs(len(flags), max(1, _SLAB_VALUES * len(flags) // flags.size))
