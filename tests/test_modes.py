@@ -46,11 +46,11 @@ def test_close_modes_are_marked_even_if_the_neighbour_was_not_kept():
     assert PCA(2).fit(values).degenerate_.tolist() == [False, True]
 
 
-def kaiser_varimax(loadings):
+def kaiser_varimax(loadings, sweeps=300):
     """The original algorithm: sweeps of planar turns. Loadings are (features, factors)."""
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
     unit = loadings / lengths
-    for _, (i, j) in itertools.product(range(300), itertools.combinations(range(len(unit.T)), 2)):
+    for i, j in sweeps * list(itertools.combinations(range(len(unit.T)), 2)):
         plane = unit[:, i] + 1j * unit[:, j]
         plane *= np.exp(-0.25j * np.angle(np.mean(plane**4) - np.mean(plane**2) ** 2))
         unit[:, i], unit[:, j] = plane.real, plane.imag
@@ -80,6 +80,12 @@ def test_rotations_match_an_independent_implementation(method):
     oracle = {"varimax": kaiser_varimax, "promax": textbook_promax}[method]
     expected = as_rows(oracle(pattern(PCA(4).fit(values)).T))
     np.testing.assert_allclose(pattern(PCA(4, rotation=method).fit(values)), expected, atol=1e-6)
+
+
+def test_varimax_settles_for_many_modes_of_very_unequal_strength(data):
+    pca = PCA(30, rotation="varimax").fit(data / "climate/sst_ndjfm_anom.nc")
+    found = pattern(pca)[:, ~np.isnan(pca.mean_)]
+    np.testing.assert_allclose(kaiser_varimax(found.T, sweeps=1).T, found, atol=1e-6)
 
 
 def test_varimax_leaves_a_symmetric_start():

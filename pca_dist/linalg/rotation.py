@@ -5,14 +5,20 @@ Loadings are (modes, features), like components, and hold no NaN. Each function 
 variance become `scores @ inv(turn)`, and their correlation matrix is `inv(turn @ turn.T)`.
 """
 
+from collections import deque
+from dataclasses import dataclass
+
 import numpy as np
+import scipy.linalg
 
 from pca_dist.errors import ConvergenceError
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.linalg.orthogonal import signs
 
-MAX_STEPS = 20_000
+MAX_STEPS = 10_000
 _TOL = 1e-9
+_ROUNDING = 1e-14
+_MEMORY = 10
 _SLAB_FEATURES = 4096
 _PROMAX_POWER = 4
 
@@ -37,50 +43,56 @@ def varimax(loadings: Array) -> Array:
     voting = lengths > 1e-12 * lengths.max()
     unit = loadings[:, voting]
     unit /= lengths[voting]
-    scatter = unit @ unit.T / unit.shape[1]
-    turn = _start(unit)
+    turn, step = np.eye(len(unit)), 1.0
+    here = _Slope.at(turn, unit)
+    recent = deque([here.criterion], _MEMORY)
     for _ in range(MAX_STEPS):
-        gradient = np.zeros_like(turn)
-        for features in slabs(unit.shape[1], _SLAB_FEATURES):
-            rotated = turn @ unit[:, features]
-            gradient += (rotated * rotated * rotated) @ unit[:, features].T / unit.shape[1]
-        spread = turn @ scatter
-        gradient -= np.einsum("ij,ij->i", spread, turn)[:, None] * spread
-        tangent = gradient @ turn.T
-        if np.abs(tangent - tangent.T).max() <= _TOL * np.abs(spread).max() ** 2:
+        if not here.angles.any():
             return turn
-        # A share of the present turn damps the step, which else can swing between two answers.
-        left, _, right = np.linalg.svd(gradient + 0.5 * np.abs(tangent).max() * turn)
-        turn = left @ right
+        trial = scipy.linalg.expm(step * (here.angles - here.angles.T)) @ turn
+        there = _Slope.at(trial, unit)
+        if there.criterion < min(recent) - _ROUNDING:
+            step /= 4
+            continue
+        # Barzilai and Borwein's step length. It needs leave to go downhill for a few steps.
+        before, after = (np.vdot(here.angles, own.gradient) for own in (here, there))
+        step = step * before / (before - after) if 0 < before > after else 1.0
+        step = min(step, np.pi / 4 / (np.abs(there.angles).max() or 1))
+        turn, here = trial, there
+        recent.append(here.criterion)
     raise ConvergenceError(
         f"The varimax rotation of {len(loadings)} modes did not settle in {MAX_STEPS} steps, so "
         "they have no clear simple structure. Rotate fewer components."
     )
 
 
-def _start(unit: Array) -> Array:
-    """The identity, unless it is a stationary point that a turn of two modes improves on.
+@dataclass(frozen=True)
+class _Slope:
+    """Kaiser's best turn of each pair of modes on its own, for all pairs from two products.
 
-    Symmetric data, such as two standardized features, starts at the criterion's minimum, where
-    the gradient is zero too. Kaiser's closed form for a pair of modes leaves it.
+    Unlike the plain gradient, these angles do not shrink with the modes' strength, and they lead
+    away from the criterion's minimum, where symmetric data starts.
     """
-    count, features = unit.shape
-    turn, free = np.eye(count), np.ones(count, bool)
-    products = unit @ unit.T / features
-    skew, cross = np.zeros((count, count)), np.zeros((count, count))
-    for part in slabs(features, _SLAB_FEATURES):
-        squares = np.square(unit[:, part])
-        skew += (squares * unit[:, part]) @ unit[:, part].T / features
-        cross += squares @ squares.T / features
-    fourth, gaps = cross.diagonal(), products.diagonal()[:, None] - products.diagonal()
-    sine = 4 * (skew - skew.T - gaps * products)
-    cosine = fourth[:, None] + fourth - 6 * cross - gaps**2 + 4 * products**2
-    stuck = (cosine < -_TOL) & (np.abs(sine) <= 1e-6 * np.abs(cosine))
-    for pair in map(list, np.argwhere(np.triu(stuck, 1))):
-        if free[pair].all():
-            turn[np.ix_(pair, pair)] = np.array([[1, 1], [-1, 1]]) / np.sqrt(2)
-            free[pair] = False
-    return turn
+
+    criterion: float
+    gradient: Array  # (modes, modes)
+    angles: Array  # above the diagonal; 0 for a pair that has settled
+
+    @classmethod
+    def at(cls, turn: Array, unit: Array) -> "_Slope":
+        moments = np.zeros((3, *turn.shape))
+        for features in slabs(unit.shape[1], _SLAB_FEATURES):
+            rotated = turn @ unit[:, features]
+            squares = np.square(rotated)
+            moments += rotated @ rotated.T, (squares * rotated) @ rotated.T, squares @ squares.T
+        products, skew, cross = moments / unit.shape[1]
+        second, fourth = products.diagonal(), cross.diagonal()
+        gaps, size = second[:, None] - second, fourth[:, None] + fourth
+        sine = 4 * (skew - skew.T - gaps * products)
+        cosine = size - 6 * cross - gaps**2 + 4 * products**2
+        unsettled = np.triu((np.abs(sine) > _TOL * size) | (cosine < -_TOL * size), 1)
+        angles = np.where(unsettled, np.arctan2(sine, cosine) / 4, 0)
+        return cls(float((fourth - second**2).sum()), sine, angles)
 
 
 def promax(loadings: Array) -> Array:
