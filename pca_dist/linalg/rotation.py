@@ -55,7 +55,7 @@ def varimax(loadings: Array) -> Array:
             step /= 4
             continue
         # Barzilai and Borwein's step length. It needs leave to go downhill for a few steps.
-        before, after = (np.vdot(here.angles, own.gradient) for own in (here, there))
+        before, after = (float(np.vdot(here.angles, own.gradient)) for own in (here, there))
         step = step * before / (before - after) if 0 < before > after else 1.0
         step = min(step, np.pi / 4 / (np.abs(there.angles).max() or 1))
         turn, here = trial, there
