@@ -121,3 +121,21 @@ def test_editing_the_dataset_leaves_the_model_alone():
     before = pca.components_.copy()
     pca.to_dataset().components[:] = 0
     np.testing.assert_array_equal(pca.components_, before)
+
+
+def test_an_output_beside_an_array_is_still_inside_its_store(tmp_path, command):
+    source = write_field(tmp_path / "x.zarr", climate_field())
+    assert "inside the input" in command("fit", source / "sst", source / "pca").stderr
+
+
+def test_saving_a_model_never_drops_stored_scores(tmp_path, command):
+    command("fit", write_field(tmp_path / "x.zarr", climate_field()), tmp_path / "m.zarr", "-k", 2)
+    with pytest.raises(FileExistsError, match="scores"):
+        load(tmp_path / "m.zarr").save(tmp_path / "m.zarr", overwrite=True)
+
+
+def test_variables_that_are_plain_series(tmp_path):
+    values = climate_field().values[:, 0, :3]
+    series = xr.Dataset({name: ("time", values[:, i]) for i, name in enumerate("abc")})
+    PCA(2, variables=list("abc")).fit(series).save(tmp_path / "m.zarr")
+    assert_exact(load(tmp_path / "m.zarr"), values)

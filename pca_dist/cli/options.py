@@ -126,7 +126,10 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     """A subcommand's arguments, which are named after config keys, laid out as a config."""
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
     if "select" in given:
-        given["select"] = dict(map(_choice, given["select"]))
+        choices = dict(map(_choice, given["select"]))
+        if len(choices) < len(given["select"]):
+            raise ParameterError("--select names a coordinate twice. Give one range or one list.")
+        given["select"] = choices
     for name in ("variables", "sample_dims"):
         if name in given:
             given[name] = ",".join(given[name])

@@ -16,14 +16,6 @@ MAX_CHUNKS = 5_000_000
 
 
 @dataclass(frozen=True)
-class Absent:
-    """The chunks that a Zarr store does not hold, and that read as its fill value."""
-
-    chunks: Array  # bool, one per chunk
-    fill: float
-
-
-@dataclass(frozen=True)
 class Field:
     """Building one reads no values."""
 
@@ -35,7 +27,8 @@ class Field:
     values: Any  # a Dask array, or anything that returns an array when indexed with a Region
     attrs: dict[str, Any] = field(default_factory=dict)
     density: float | None = None  # the share of entries stored, if sparse
-    absent: Absent | None = None
+    fill: float = math.nan  # what a part that was never written reads as
+    absent: Array | None = None  # bool, for each chunk: the store lacks it. None if it lacks none
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
 
     def __post_init__(self) -> None:
@@ -73,7 +66,7 @@ class Field:
     def with_leading(self, dim: str) -> "Field":
         """With one more dimension, of length one."""
         values = self.values[None] if self.is_dask else Leading(self.values)
-        absent = self.absent and replace(self.absent, chunks=self.absent.chunks[None])
+        absent = None if self.absent is None else self.absent[None]
         shape, edges = (1, *self.shape), (np.array([0, 1]), *self.edges)
         return replace(
             self, dims=(dim, *self.dims), shape=shape, edges=edges, values=values, absent=absent
@@ -81,14 +74,7 @@ class Field:
 
     def selected(self, positions: dict[str, Array]) -> "Field":
         """Only these ascending positions along the named dimensions."""
-        picks = [positions.get(dim, np.arange(size)) for dim, size in self.sizes.items()]
-        owners = [
-            None if edges is None else np.searchsorted(edges, pick, side="right") - 1
-            for edges, pick in zip(self.edges, picks, strict=True)
-        ]
-        absent = self.absent
-        if absent is not None:
-            absent = replace(absent, chunks=absent.chunks[np.ix_(*map(np.unique, owners))])  # type: ignore[arg-type]
+        picks = [positions[d] if d in positions else np.arange(n) for d, n in self.sizes.items()]
         values = self.values
         if self.is_dask:
             for axis, pick in enumerate(picks):
@@ -101,10 +87,17 @@ class Field:
                 values=values,
                 stored_chunk=self.chunk_values,
             )
+        ends: list[Array] = [
+            None if edges is None else np.searchsorted(pick, edges)
+            for edges, pick in zip(self.edges, picks, strict=True)
+        ]
+        absent = self.absent
+        if absent is not None:
+            absent = absent[np.ix_(*(np.diff(own) > 0 for own in ends))]
         return replace(
             self,
             shape=tuple(map(len, picks)),
-            edges=tuple(None if owner is None else _changes(owner) for owner in owners),
+            edges=tuple(None if own is None else np.unique(own) for own in ends),
             values=Window(values, picks, self.edges, self.density or 1.0),
             stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
             absent=absent,
@@ -141,7 +134,3 @@ def dask_edges(array: da.Array) -> tuple[Edges, ...]:
 
 def _has_holes(positions: Array) -> bool:
     return bool(positions[-1] - positions[0] >= len(positions))
-
-
-def _changes(values: Array) -> Array:
-    return np.concatenate([[0], np.flatnonzero(np.diff(values)) + 1, [len(values)]])

@@ -65,7 +65,7 @@ class Layout:
         """An array of shape (*dims, features) as one labelled array per variable. Stays lazy."""
         return [
             xr.DataArray(
-                values[..., features].reshape(*values.shape[:-1], *variable.shape),
+                values[..., features].reshape((*values.shape[:-1], *variable.shape)),
                 None
                 if self.coords is None
                 else coords_along(self.coords, variable.dims, True).coords,

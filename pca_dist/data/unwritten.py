@@ -23,10 +23,10 @@ def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str
         if field.absent is None:
             continue
         axes = [field.dims.index(dim) for dim in sizes]
-        absent = np.moveaxis(field.absent.chunks, axes, range(len(axes)))
+        absent = np.moveaxis(field.absent, axes, range(len(axes)))
         absent = absent.reshape(*absent.shape[: len(axes)], -1)
         whole = absent.all(axis=-1)
-        is_gap = np.isnan(field.absent.fill)
+        is_gap = np.isnan(field.fill)
         if whole.any() and (is_gap or policy != "fill"):
             samples = whole
             for place, axis in enumerate(axes):
@@ -36,7 +36,7 @@ def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str
                 raise DataError(
                     f"Samples {describe_ranges(np.flatnonzero(samples))} (counted from 0) lie in "
                     "chunks that the store does not hold. Zarr reads those as "
-                    f"{field.absent.fill:g}, so lost data and real data of that value look alike. "
+                    f"{field.fill:g}, so lost data and real data of that value look alike. "
                     "Finish writing the store, or set unwritten='fill' to accept the value, or "
                     "'skip' to leave them out."
                 )

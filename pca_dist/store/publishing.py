@@ -52,7 +52,7 @@ def last_good(location: str) -> str:
 def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> str:
     """The location of an output, which must have no file in common with an input."""
     location = _resolved(normalise(output))
-    for source in map(_resolved, filter(None, inputs)):
+    for source in map(_whole_store, filter(None, inputs)):
         if f"{location}/".startswith(f"{source}/") or source.startswith(f"{location}/"):
             raise OutputExistsError(
                 f"The output {location} is, holds or lies inside the input {source}. Choose a "
@@ -134,6 +134,17 @@ class Destination:
                 f"The output {self.location} already holds a result. Choose another path, or "
                 "replace it with --overwrite (in a config or in Python, set overwrite to true)."
             )
+
+
+def _whole_store(location: str) -> str:
+    """The outermost Zarr group around an input, since writing inside it would change that store."""
+    location = _resolved(location)
+    system, _ = filesystem(location)
+    while (parent := posixpath.dirname(location)).count("/") > 2 * is_remote(location):
+        if not any(system.isfile(f"{parent}/{name}") for name in (ROOT, ".zgroup")):
+            break
+        location = parent
+    return location
 
 
 def _resolved(location: str) -> str:

@@ -20,7 +20,7 @@ from pca_dist.data import blocks
 from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, zarr_store
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
-from pca_dist.errors import NotFoundError, StoreError
+from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.publishing import Destination, last_good, root_metadata
 from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
@@ -39,6 +39,12 @@ def save_result(
 ) -> None:
     """Write and publish a model. A failure leaves an earlier result in place."""
     destination = Destination.checked(path, overwrite, [dataset.attrs["source"]])
+    members = (root_metadata(destination.location) or {}).get("consolidated_metadata") or {}
+    if "scores" in members.get("metadata", {}):
+        raise OutputExistsError(
+            f"{destination.location} also holds scores, which a saved model does not, so they "
+            "would be lost. Save to another path, or delete that result first."
+        )
     with destination.draft() as draft:
         write_draft(draft, dataset, runner, groups)
         seal(draft)

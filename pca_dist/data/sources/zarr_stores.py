@@ -13,7 +13,7 @@ from zarr.abc.store import Store
 from zarr.errors import NodeNotFoundError
 from zarr.storage import LocalStore
 
-from pca_dist.data.fields import Absent, Field, Source, regular_edges
+from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose, data_variables
 from pca_dist.data.sources.conventions import Unpacked, decode_dataset, split_attrs, unpack
@@ -120,7 +120,7 @@ def _check_written(dim: str, array: zarr.Array[Any], labels: Any, fields: Sequen
     for field in (field for field in fields if dim in field.dims and len(lost)):
         # A store that is laid out but not yet filled lacks labels and values alike.
         absent = field.selected({dim: lost}).absent
-        if absent is None or not absent.chunks.all():
+        if absent is None or not absent.all():
             raise StoreError(
                 f"The coordinate {dim!r} lacks the chunk for positions {lost[0]} onward, though "
                 f"{field.name!r} has values there. Write the coordinate again."
@@ -169,7 +169,7 @@ def array_field(
     packing, attrs = split_attrs(attrs)
     if packing and array.dtype.kind in "iuf":
         values, fill = Unpacked(reader, packing), unpack(fill, packing)
-    field = Field(
+    return Field(
         name,
         _dims(array) or plain_dims(array.shape),
         array.shape,
@@ -177,11 +177,8 @@ def array_field(
         tuple(map(regular_edges, array.shape, array.chunks)),
         values,
         attrs,
-    )
-    return (
-        replace(field, absent=Absent(reader.absent, float(fill[0])))
-        if reader.absent.any()
-        else field
+        fill=float(fill[0]) if fill.dtype.kind in "biuf" else np.nan,
+        absent=reader.absent if reader.absent.any() else None,
     )
 
 

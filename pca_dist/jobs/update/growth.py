@@ -31,7 +31,7 @@ def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int
     if field.absent is None:
         return field.shape[axis]
     edges: Array = field.edges[axis]
-    present = ~np.moveaxis(field.absent.chunks, axis, 0).reshape(len(edges) - 1, -1)
+    present = ~np.moveaxis(field.absent, axis, 0).reshape(len(edges) - 1, -1)
     whole = present.any(axis=1)
     if whole.any() and not fill_is_data:
         begun = np.flatnonzero(whole)
@@ -42,13 +42,7 @@ def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int
 
 def fill_values(source: Source) -> list[float]:
     """What the unwritten part of a chunk reads as, besides NaN."""
-    fills = []
-    for field in source.fields:
-        reader = getattr(field.values, "reader", field.values)
-        if not field.is_dask and hasattr(reader, "fill"):
-            decode = getattr(field.values, "decode", np.asarray)
-            fills.append(float(decode(np.full(1, reader.fill, reader.dtype))[0]))
-    return fills
+    return [field.fill for field in source.fields]
 
 
 def filled_steps(table: Table, fills: list[float], resources: Resources) -> int:
