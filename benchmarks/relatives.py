@@ -86,7 +86,7 @@ def sparse_pca(rng, scale):
         "1 - least cosine to the true loadings",
         lambda found: 1 - np.abs(found @ truth.T).max(axis=0).min(),
         {
-            "pca-dist": lambda: pca_dist.SparsePCA(5, alpha=1).fit(x).components_,
+            "pca-dist": lambda: pca_dist.SparsePCA(5, alpha=0.1).fit(x).components_,
             "scikit-learn": lambda: decomposition.SparsePCA(5, **options).fit(x).components_,
             "scikit-learn mini-batch": lambda: batched.fit(x).components_,
         },
