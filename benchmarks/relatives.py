@@ -114,13 +114,13 @@ def robust_pca(rng, scale):
     )
 
 
-def kernel_contest(x, peers):
+def kernel_contest(x, peers, **options):
     """Judged by the variance that the scores capture, against more landmarks."""
     best = pca_dist.KernelPCA(8, gamma=0.005, n_landmarks=2048).fit(x).explained_variance_
     return (
         "worst error of a variance",
         lambda scores: np.abs(scores.var(axis=0, ddof=1) / best - 1).max(),
-        {"pca-dist": lambda: pca_dist.KernelPCA(8, gamma=0.005).fit_transform(x)}
+        {"pca-dist": lambda: pca_dist.KernelPCA(8, gamma=0.005, **options).fit_transform(x)}
         | {name: lambda peer=peer: peer.fit_transform(x) for name, peer in peers.items()},
     )
 
@@ -143,7 +143,7 @@ def kernel_pca(rng, scale):
         )
         for count in (256, 512, 1024)
     }
-    return kernel_contest(low_rank(rng, int(100_000 * scale), 32, 4), peers)
+    return kernel_contest(low_rank(rng, int(100_000 * scale), 32, 4), peers, n_landmarks=512)
 
 
 CONTESTS = [

@@ -150,4 +150,4 @@ def _landmarks(samples: int, settings: Any) -> int:
 def _rank(settings: Any) -> int | None:
     """How many of the landmarks' directions the pass works in."""
     count = settings.n_components
-    return count and max(128, 6 * count, (settings.n_landmarks or 0) // 8)
+    return count and max(256, 6 * count, (settings.n_landmarks or 0) // 4)
