@@ -80,6 +80,8 @@ def test_seasons_without_a_mean_are_errors():
     field = climate_field()
     with pytest.raises(PCADistError, match=r"base period.* 7 "):
         PCA(2, anomalies="month", base_period="2000-01..2000-06").fit(field)
+    with pytest.raises(PCADistError, match="only one sample"):
+        PCA(2, anomalies="month").fit(field[:12])
     with pytest.raises(PCADistError, match="month 3"):
         PCA(2, anomalies="month").fit(field[field.time.dt.month < 3]).transform(field)
 

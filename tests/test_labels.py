@@ -216,3 +216,21 @@ def test_a_selection_by_position_or_among_repeated_names_applies_to_new_data(tmp
     frame = pd.DataFrame(values, columns=list("xabcxy"))
     pca = PCA(2, select={"feature": list("abc")}).fit(frame)
     np.testing.assert_allclose(pca.transform(frame.iloc[:, ::-1]), expected)
+
+
+def test_loaded_weights_keep_their_labels_and_cannot_change_between_batches(tmp_path):
+    field = climate_field()
+    pca = PCA(2, weights=100 + field.lat).fit(field)
+    pca.save(tmp_path / "m.zarr")
+    refitted = load(tmp_path / "m.zarr").fit(field.isel(lat=slice(None, None, -1)))
+    np.testing.assert_allclose(refitted.explained_variance_, pca.explained_variance_)
+    with pytest.raises(PCADistError, match="weights cannot change"):
+        pca.set_params(weights="coslat").partial_fit(field)
+
+
+def test_a_frame_of_scores_is_matched_by_its_columns():
+    values = decaying(20, 3)
+    pca = PCA().set_output(transform="pandas")
+    np.testing.assert_allclose(
+        pca.inverse_transform(pca.fit_transform(values).iloc[:, ::-1]), values
+    )

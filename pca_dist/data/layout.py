@@ -75,6 +75,13 @@ class Layout:
             for variable, features in zip(self.variables, self.ranges, strict=True)
         ]
 
+    def labelled_weights(self, weights: Array) -> Any:
+        """Flat weights in a form that is matched by label if they are used for another fit."""
+        if self.coords is None:
+            return weights
+        parts = self.unflatten(weights, ())
+        return parts[0] if len(parts) == 1 else {part.name: part for part in parts}
+
     def describe(self, feature: int) -> str:
         """A feature by its labels, for a message."""
         variable, features = next(

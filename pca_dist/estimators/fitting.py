@@ -79,6 +79,11 @@ def check_batchable(settings: Any, earlier: Model | None) -> None:
             " features. Fit with solver='incremental', or use partial_fit from the first batch."
         )
     changed = [n for n in _FIXED_BY_SUMMARY if getattr(settings, n) != getattr(earlier.settings, n)]
+    now, before = settings.weights, earlier.settings.weights
+    if now is not before and not (
+        isinstance(now, str) and isinstance(before, str) and now == before
+    ):
+        changed.append("weights")
     if changed:
         raise ParameterError(
             f"{changed[0]} cannot change between batches. Set it back, or fit again."

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from sklearn.base import TransformerMixin
 
@@ -122,6 +123,9 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
         if self._is_zca and MODE not in getattr(X, "coords", ()):
             return self._scorer.undo_zca(self.match(X))
+        names = self.get_feature_names_out()
+        if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
+            X = X[names]
         return self._scorer.reconstruct(X)
 
     def measure_effective_samples(self, scores: Any) -> xr.Dataset:
@@ -157,7 +161,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         layout, parameters = encoding.layout_from(dataset), json.loads(dataset.attrs["parameters"])
         spectrum = encoding.spectrum_from(dataset, layout)
         if parameters["weights"] == encoding.SAVED_WEIGHTS:
-            parameters["weights"] = spectrum.scaling.weights
+            parameters["weights"] = layout.labelled_weights(spectrum.scaling.weights)
         # These describe the machine and the store of the fit, not the model.
         pca = cls(**parameters | {"memory_limit": None, "device": "cpu", "unwritten": "error"})
         settings = p.settings_from(cls, parameters)

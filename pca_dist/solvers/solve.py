@@ -8,7 +8,6 @@ from pca_dist.data.blocks import Blocks, staged
 from pca_dist.data.runner import Runner
 from pca_dist.errors import ConvergenceError, MemoryLimitError
 from pca_dist.linalg.factor import Factor
-from pca_dist.linalg.gram import Gram
 from pca_dist.solvers import exact, incremental
 from pca_dist.solvers.panels import ColumnPanels
 from pca_dist.solvers.plan import Plan, make_plan, whole_passes
@@ -54,10 +53,7 @@ def solve(problem: Problem) -> Solution:
             outcome = {"gram": exact.gram, "tsqr": exact.tsqr}[plan.solver](side, problem.goal)
         if isinstance(outcome, Spectrum):
             summary = side.summary if problem.layout.size <= SUMMARY_FEATURES else None
-            whole = summary is not None and isinstance(summary.scatter, Gram | Factor)
-            return Solution(
-                outcome, summary if whole else None, tuple(attempts), whole_passes(runner.reads)
-            )
+            return Solution(outcome, summary, tuple(attempts), whole_passes(runner.reads))
         del side  # and with it the blocks that it kept
         plan, warm = _next_plan(problem, plan, outcome), outcome.vectors
 

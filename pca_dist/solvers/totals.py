@@ -42,6 +42,11 @@ class Totals:
         seasons = len(np.unique(summary.moments.groups // 2))
         means = seasons if goal.recipe.seasons else int(goal.recipe.center)
         rank = min(summary.n_samples - means, int(varying.sum()))
+        if goal.recipe.seasons and summary.n_samples <= means:
+            raise DataError(
+                f"Each of the {means} months or days of the year has only one sample, so every "
+                "anomaly is 0. Fit on more than one year, or leave anomalies out."
+            )
         return cls(found, summary.n_samples, varying if active is None else active, rank)
 
     @property
