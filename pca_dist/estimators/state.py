@@ -93,7 +93,7 @@ class State:
 
         names, parameters = (json.loads(dataset.attrs[key]) for key in ("fitted", "parameters"))
         if parameters["weights"] == encoding.SAVED_WEIGHTS:
-            parameters["weights"] = weights
+            parameters["weights"] = layout.labelled_weights(weights)
         arrays = {name: array(name) for name in names["arrays"]}
         facts = {name: dataset.attrs[name] for name in names["facts"]}
         samples = dataset.attrs["n_samples"]
