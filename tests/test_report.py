@@ -19,7 +19,7 @@ from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
 from pca_dist.jobs.summary import Summary
 from pca_dist.report import write_report
-from tests.oracles import decaying
+from tests.oracles import climate_field, decaying
 
 matplotlib.use("Agg")
 
@@ -263,3 +263,14 @@ def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_pat
     assert "of 30 checked samples" in text
     assert command("fit", source, f"{s3.url}/fit.zarr", "-k", 2).returncode == 0
     assert load(f"{s3.url}/fit.zarr").to_dataset().effective_sample_size.max() < 150
+
+
+def test_a_map_across_the_seam_is_drawn_in_one_piece():
+    figure = PCA(2, select={"lon": "290..40"}).fit(climate_field()).plot.components()
+    assert figure.axes[0].get_xlim() == pytest.approx((-74.9, 45.1))
+
+
+def test_colours_are_matched_by_label():
+    frame = pd.DataFrame(decaying(8, 3), index=list("abcdefgh"))
+    ax = PCA(2).fit(frame).plot.scores(frame, color=frame[0].sort_values())
+    np.testing.assert_array_equal(ax.collections[0].get_array(), frame[0])

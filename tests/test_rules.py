@@ -14,7 +14,7 @@ from pca_dist import PCA, PCADistError, load
 from pca_dist.diagnostics import dimension, rules
 from pca_dist.diagnostics.noise import uneven_edge, white_edge
 from pca_dist.solvers.scree import Scree
-from tests.oracles import assert_exact, decaying
+from tests.oracles import assert_exact, climate_field, decaying
 
 STRICT = ["parallel", "marchenko-pastur", "bic", "cv"]
 TALL, WIDE = (300, 30), (50, 400)
@@ -186,3 +186,34 @@ def test_decay_exponent_and_compression():
     found = dimension.measures(Scree(variances, variances, 50, 1000, 1), 5, 1000, 50)
     assert found["decay_exponent"][0] == pytest.approx(1.5)
     assert found["compression_ratio"][0] == 1000 * 50 / (1000 * 5 + 5 * 50 + 50)
+
+
+def test_uneven_sample_weights_are_no_signal():
+    found = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        pca = PCA(2).fit(rng.standard_normal((300, 40)), sample_weight=rng.exponential(1, 300))
+        found += suggestions(pca)["parallel"] > 0
+    assert found <= 2
+    assert "marchenko-pastur" not in suggestions(pca)
+    with pytest.raises(PCADistError, match="sample_weight"):
+        PCA("marchenko-pastur").fit(decaying(30, 5), sample_weight=np.arange(30))
+
+
+def test_rules_against_noise_refuse_a_base_period():
+    options = {"anomalies": "month", "base_period": "2000..2001"}
+    with pytest.raises(PCADistError, match="base_period"):
+        PCA("bic", **options).fit(climate_field())
+    assert "bic" not in suggestions(PCA(2, **options).fit(climate_field()))
+
+
+def test_effective_samples_follow_labels_and_ignore_a_mean():
+    field = climate_field(400).rolling(time=5, min_periods=1).mean()
+    pca = PCA(3).fit(field)
+    scores = pca.transform(field)
+    expected = pca.measure_effective_samples(scores).effective_sample_size
+    shuffled = 10 + scores.isel(time=np.random.default_rng(0).permutation(400), mode=[2, 0, 1])
+    np.testing.assert_allclose(
+        pca.measure_effective_samples(shuffled).effective_sample_size, expected
+    )
+    assert (expected < 200).all()

@@ -19,7 +19,7 @@ _MEASURES = {
     "participation_ratio": ("participation ratio", "{:.3g}"),
     "dimension_90": ("modes for 90%", "{:,.0f}"),
     "top_3_share": ("top-3 share", "{:.1%}"),
-    "decay_exponent": ("decay exponent", "{:.2f}"),
+    "decay_exponent": ("decay of known modes", "{:.2f}"),
     "compression_ratio": ("compression ratio", "{:,.1f}"),
 }
 
@@ -82,7 +82,7 @@ def of_model(model: xr.Dataset, location: str) -> Summary:
     count, passes = found["n_components"], found["passes"]
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
     masked = sum(int(mean.isnull().sum()) for mean in means)
-    steps = f", {found['iterations']} iterations" if "iterations" in found else ""
+    steps = f", {found['iterations']} iterations" if found.get("iterations", 0) > 1 else ""
     errors, empty, absent = map(found.get, ("error_estimate", "empty_samples", "absent_chunks"))
     facts = {
         "source": found["source"],

@@ -126,6 +126,15 @@ NAMES = (*_NAMED, "cv")
 SIDE_BY_SIDE = ("90%", "error:10%", *_NAMED)
 
 
+def misled(base_period: bool, uneven_weights: bool) -> dict[str, str]:
+    """The rules whose idea of noise does not hold for such data, each with the cause."""
+    white = ("marchenko-pastur", "aic", "bic")
+    if base_period:
+        # The sampling error of the period's means forms modes of its own.
+        return dict.fromkeys((*white, "parallel", "cv"), "base_period")
+    return dict.fromkeys(white if uneven_weights else (), "sample_weight")
+
+
 def standard_name(text: str) -> str | None:
     """The one spelling of a rule, or None if the text is none."""
     name = text.strip().lower().replace("_", "-")

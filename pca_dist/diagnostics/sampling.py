@@ -42,12 +42,17 @@ def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:
     Only pairs of neighbours that both hold values count."""
     along = time_dim(scores) or [str(dim) for dim in scores.dims if dim != MODE][-1]
     length = scores.sizes[along]
+    if time_dim(scores) in scores.indexes and not scores.indexes[along].is_monotonic_increasing:
+        scores = scores.sortby(along)
     run = max(64, _ENOUGH_VALUES * length // (scores.size * _RUNS))
     starts = np.linspace(0, length - run, _RUNS).astype(int) if _RUNS * run < length else [0]
     sums = np.zeros((2, mixing.shape[1]))
     for start in starts:
         part = scores.isel({along: slice(start, start + run)}) if len(starts) > 1 else scores
         values = part.transpose(along, ..., MODE).to_numpy() @ mixing
+        if present := np.count_nonzero(~np.isnan(values)) // values.shape[-1]:
+            # Uncentred scores have a mean, which is no persistence.
+            values = values - np.nansum(values.reshape(-1, values.shape[-1]), axis=0) / present
         before, after = (v.reshape(-1, mixing.shape[1]) for v in (values[:-1], values[1:]))
         sums += np.nansum(before * after, axis=0), np.nansum(before**2 + after**2, axis=0) / 2
     return quotient(sums[0], sums[1])

@@ -194,11 +194,16 @@ def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
     factor = with_factor(summary, tol).scatter
     variables = {name: (dims, getattr(summary.moments, name)) for name, dims in _MOMENTS.items()}
     variables |= {name: (dims, getattr(factor, name)) for name, dims in _FACTOR.items()}
-    return xr.Dataset(variables, attrs={"error": factor.error})
+    return xr.Dataset(
+        variables, attrs={"error": factor.error, "unevenness": summary.moments.unevenness}
+    )
 
 
 def summary_from(dataset: xr.Dataset, spectrum: Spectrum, tol: float) -> Summary:
-    moments = Moments(**{name: dataset[name].to_numpy() for name in _MOMENTS})
+    moments = Moments(
+        **{name: dataset[name].to_numpy() for name in _MOMENTS},
+        unevenness=dataset.attrs["unevenness"],
+    )
     arrays = {name: dataset[name].to_numpy() for name in _FACTOR}
     factor = Factor(**arrays, tol=tol, error=dataset.attrs["error"])
     return Summary(spectrum.n_samples, spectrum.scaling.valid, moments, factor)

@@ -94,11 +94,14 @@ def with_measured_samples(model: Model, scores: Any) -> Model:
     count = len(model.spectrum.variances)
     if not isinstance(scores, xr.DataArray) and np.ndim(scores) == 2:
         scores = xr.DataArray(np.asarray(scores), dims=("sample", MODE))
-    if getattr(scores, "sizes", {}).get(MODE) != count or scores.ndim < 2:
+    fits = getattr(scores, "sizes", {}).get(MODE) == count
+    if not fits or scores.size < count * model.spectrum.n_samples:
         raise DataError(
             f"Expected the scores of the fitted samples on {count} modes, and got shape "
-            f"{np.shape(scores)}. Pass what fit_transform returned."
+            f"{np.shape(scores)}. Pass score_dataset(X).scores."
         )
+    if MODE in scores.indexes:
+        scores = scores.sortby(MODE)
     principal = quotient(1, model.whitening)[:, None] * model.modes.mixing
     correlations = sampling.autocorrelations(scores, principal)
     assert model.spectrum.scree is not None

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from pca_dist.data.layout import Layout
 from pca_dist.data.table import Table
 from pca_dist.data.unwritten import ranges
+from pca_dist.diagnostics import rules
 from pca_dist.diagnostics.choice import goal_for
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import inputs
@@ -29,6 +32,13 @@ def problem_for(
             "scores back into features. Drop one of them, or use whiten=True."
         )
     table = inputs.with_groups(table, settings, sample_weight)
+    weights = table.per_sample.get("weight", np.ones(1))
+    misled = rules.misled(recipe.has_base_period, bool(np.ptp(weights[weights > 0])))
+    if cause := misled.get(settings.n_components):
+        raise ParameterError(
+            f"n_components={settings.n_components!r} takes noise for signal when there is a "
+            f"{cause}. Find k without that, then give it as a count."
+        )
     goal = goal_for(settings.n_components, recipe, settings.tol)
     resources = resources_for(table, settings)
     return Problem(

@@ -88,7 +88,9 @@ class Model:
         """Every rule that reads no data, and the one that chose k."""
         if self.saved is not None:
             return self.saved.verdicts
-        found = {name: rules.verdict(name, self.scree) for name in rules.SIDE_BY_SIDE}
+        uneven = self.scree.samples < (1 - 1e-9) * self.spectrum.n_samples
+        unfit = rules.misled(self.goal.recipe.has_base_period, uneven)
+        found = {n: rules.verdict(n, self.scree) for n in rules.SIDE_BY_SIDE if n not in unfit}
         asked = self.settings.n_components
         if isinstance(asked, float | str):
             name = asked if isinstance(asked, str) else f"{100 * asked:.12g}%"

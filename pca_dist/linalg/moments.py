@@ -24,6 +24,13 @@ class Moments:
     weights: Array  # (groups,) the number of samples, or their total weight
     origin: Array  # (features,)
     means: Array  # (groups, features)
+    unevenness: float = 0.0  # Σ w (w - 1) over the samples, which is 0 without weights
+
+    @property
+    def independent_samples(self) -> float:
+        """Kish's count, (Σw)² / Σw². Uneven weights leave fewer samples' worth of information."""
+        total = float(self.weights.sum())
+        return min(total, total**2 / (total + self.unevenness))
 
     def merge(self, other: "Moments") -> tuple["Moments", Array]:
         """The joint moments, and the rows that carry the scatter between the two parts."""
@@ -39,7 +46,8 @@ class Moments:
         step = (other.origin - self.origin) + other.means - means[theirs]
         means[theirs] += share[:, None] * step
         between = (np.sqrt(before * share)[:, None] * step)[before > 0]
-        return Moments(groups, weights, self.origin, means), between
+        unevenness = self.unevenness + other.unevenness
+        return Moments(groups, weights, self.origin, means, unevenness), between
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,9 @@ class Membership:
     def codes(self) -> Array:
         counted = self.groups[self.weights > 0]
         return np.unique(counted) if counted.any() else counted[:1]
+
+    def unevenness(self) -> float:
+        return float(self.weights @ (self.weights - 1))
 
     def matrix(self) -> Array:
         """(rows, groups): the root of the row's weight, in the column of its group."""
@@ -85,7 +96,9 @@ def centre(values: Array, members: Membership, dtype: Any) -> tuple[Deviations, 
             deviations[rows] = part
     if weighted:
         deviations *= like(np.sqrt(members.weights)[:, None], deviations)
-    return deviations, Moments(codes, totals, to_host(origin).astype(np.float64), means)
+    return deviations, Moments(
+        codes, totals, to_host(origin).astype(np.float64), means, members.unevenness()
+    )
 
 
 def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
@@ -109,4 +122,4 @@ def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviat
         values = scipy.sparse.diags_array(np.sqrt(members.weights)) @ exact
     values = values.astype(dtype, copy=False)
     deviations = SparseDeviations(values, left.astype(dtype), means.astype(dtype))
-    return deviations, Moments(members.codes(), totals, shift, means)
+    return deviations, Moments(members.codes(), totals, shift, means, members.unevenness())

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -23,6 +24,8 @@ class Plots:
         """The first `modes` variances, with North's errors and the k of each rule."""
         from pca_dist.plots.scree import draw_scree
 
+        if modes is not None and not (isinstance(modes, Integral) and modes > 0):
+            raise ParameterError(f"modes={modes!r} is not a count. Say how many modes to show.")
         return draw_scree(self.estimator.to_dataset(), modes, log, ax)
 
     def components(

@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pca_dist.data.coordinates import is_axis
 from pca_dist.errors import ParameterError
 from pca_dist.plots import style
 from pca_dist.variables import MODE
@@ -114,7 +115,20 @@ def _slice(array: xr.DataArray, mode: int, cluster: int | None) -> tuple[xr.Data
         values = values.isel({dim: step})
     if values.ndim == 2 and str(values.dims[1]).lower() in _NORTHWARD:
         values = values.T
-    return values, place
+    return _unwrapped(values), place
+
+
+def _unwrapped(values: xr.DataArray) -> xr.DataArray:
+    """A region across the seam of its longitudes, such as 330 to 5, as one piece: -30 to 5."""
+    for dim in values.dims:
+        if dim in values.indexes and values.sizes[dim] > 1 and is_axis(values[dim], "longitude"):
+            degrees = values[dim].to_numpy().astype(float)
+            ordered = np.sort(degrees)
+            gaps = np.diff(ordered)
+            if gaps.max() > 1.5 * max(360 - np.ptp(ordered), np.median(gaps)):
+                degrees = np.where(degrees > ordered[gaps.argmax()], degrees - 360, degrees)
+                values = values.assign_coords({dim: (dim, degrees, values[dim].attrs)})
+    return values
 
 
 def _arrangement(values: xr.DataArray) -> tuple[int, float]:

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pca_dist.data.coordinates import positions
 from pca_dist.diagnostics.sampling import time_dim
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
@@ -117,6 +118,13 @@ def _pair(modes: Sequence[int] | None, available: int) -> list[int]:
 
 def _per_sample(color: Any, scores: xr.DataArray, picks: dict[Any, Array]) -> Array:
     shape = scores.shape[:-1]
+    if isinstance(color, pd.Series) and len(shape) == 1 and color.index.nlevels == 1:
+        numbered = color.index.equals(pd.RangeIndex(len(color)))
+        coords = None if numbered else {scores.dims[0]: color.index.to_numpy()}
+        color = xr.DataArray(color.to_numpy(), coords, scores.dims[:1])
+    if isinstance(color, xr.DataArray):
+        labelled = [dim for dim in picks if dim in color.indexes and dim in scores.indexes]
+        color = color.isel({dim: positions(scores[dim], color[dim], "color") for dim in labelled})
     if isinstance(color, xr.DataArray) and color.sizes == {d: scores.sizes[d] for d in picks}:
         return color.isel(picks).transpose(*scores.dims[:-1]).to_numpy().ravel()
     if np.size(color) != np.prod(shape):

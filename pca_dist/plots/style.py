@@ -62,11 +62,16 @@ def mode_label(model: xr.Dataset, mode: int) -> str:
 
 
 def chosen_modes(modes: int | Sequence[int] | None, available: int, default: int) -> list[int]:
+    given = modes
     if modes is None or isinstance(modes, int | np.integer):
         modes = range(1, min(available, default if modes is None else modes) + 1)
-    if not len(modes) or not all(mode in range(1, available + 1) for mode in modes):
+    if (
+        np.ndim(modes) != 1
+        or not len(modes)
+        or not all(m in range(1, available + 1) for m in modes)
+    ):
         raise ParameterError(
-            f"modes={list(modes)} does not fit the model. Choose among modes 1 to {available}."
+            f"modes={given!r} does not fit the model. Choose among modes 1 to {available}."
         )
     return [int(mode) for mode in modes]
 

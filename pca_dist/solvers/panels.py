@@ -112,7 +112,7 @@ class ColumnPanels:
                 own,
                 moments.means,
             )
-        moments = Moments(first.groups, first.weights, origin, means)
+        moments = replace(first, origin=origin, means=means)
         summary = Summary(int(census.spanned.sum()), valid, moments, None)
         return Totals.of(summary, squares, goal, census.spanned), survey.scatter
 

@@ -62,6 +62,10 @@ class Goal:
 
 
 def no_signal(rule: object) -> DataError:
+    if str(rule).startswith("rmse"):
+        return DataError(
+            f"n_components={rule!r} is met with no component at all. Lower the budget."
+        )
     return DataError(
         f"The rule n_components={rule!r} finds no signal: it would keep no component of this data. "
         "To fit some anyway, give a count or a variance fraction."

@@ -60,8 +60,7 @@ def _ruled(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool) -> int
 def _scree(values: Array, totals: Totals, goal: Goal) -> Scree:
     found = totals.statistics
     seasons = len(np.unique(found.moments.groups // 2)) if goal.recipe.seasons else 0
-    # A weight above 1 repeats a sample, which makes it no more independent.
-    samples = min(totals.n_samples, found.divisor + 1)
+    samples = min(totals.n_samples, found.moments.independent_samples)
     means = seasons or int(goal.recipe.center)
     return Scree(values / found.divisor, found.squares / found.divisor, totals.rank, samples, means)
 
