@@ -8,6 +8,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import xarray as xr
@@ -44,6 +45,30 @@ def ours_from_command(case, path, *options):
         with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
             output = f"{folder}/result.zarr"
             app(["fit", path, output, "-k", str(case.k), *weights, *options], standalone_mode=False)
+            return xr.open_zarr(output).explained_variance.values
+
+    return work
+
+
+def ours_from_flow(case, path):
+    """The `decompose` task of the fit flow, on a LocalCluster. Start-up is left out."""
+    from pca_dist import PCA
+    from pca_dist.config import make_config
+    from pca_dist.flows import run_flow
+
+    fit = PCA.fit
+
+    def timed_fit(self, problem):
+        start = time.perf_counter()
+        fit(self, problem)
+        work.seconds = time.perf_counter() - start
+
+    def work():
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(PCA, "fit", timed_fit):
+            output = f"{folder}/result.zarr"
+            run_flow(
+                make_config({"source": path, "output": output, "method": {"n_components": case.k}})
+            )
             return xr.open_zarr(output).explained_variance.values
 
     return work
@@ -97,6 +122,7 @@ CONTENDERS = {
         lambda case, path: ours_from_command(case, path, "--memory-limit", "1GiB"),
         {"matrix", "field", "sparse"},
     ),
+    "flow": (ours_from_flow, {"matrix"}),
     "scikit-learn": (scikit_learn, {"matrix", "sparse"}),
     "scikit-learn-eigh": (partial(scikit_learn, solver="covariance_eigh"), {"sparse"}),
     "dask-ml": (dask_ml, {"matrix"}),
@@ -117,6 +143,6 @@ if __name__ == "__main__":
     work = CONTENDERS[name][0](CASES[case_name], str(CASES[case_name].path(folder)))
     start = time.perf_counter()
     variances = work()
-    seconds = time.perf_counter() - start
+    seconds = getattr(work, "seconds", time.perf_counter() - start)
     found = None if variances is None else np.asarray(variances, float).tolist()
     print(json.dumps({"seconds": seconds, "peak": peak_bytes(), "variances": found}))
