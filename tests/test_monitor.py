@@ -189,3 +189,29 @@ def test_bad_input_is_named(monitor, rows, message):
         monitor.fit(process(40, seed=0)(rows))
     with pytest.raises(PCADistError, match="not fitted"):
         monitor.check(np.ones((3, 40)))
+
+
+@pytest.mark.parametrize("level", [0.0, 0.3])
+@pytest.mark.parametrize("balanced", [False, True])
+def test_a_constant_feature_that_moves_is_flagged(level, balanced):
+    values = process(10, seed=0)(1500)
+    values[:, 4] = level
+    monitor = Monitor(PCA(5, standardize=True, balance_variables=balanced)).fit(values[:500])
+    new = values[500:]
+    new[7, 4] += 1e-4
+    found = monitor.check(new)
+    assert (found.anomaly[7], found.top_feature[7, 0]) == (True, 4)
+    assert found.anomaly.mean() < 0.025
+    for feature in (-1, 10):
+        with pytest.raises(PCADistError, match="between 0 and 9"):
+            monitor.feature_label(feature)
+
+
+def test_a_reference_is_never_ignored_and_info_describes_the_check(tmp_path, command):
+    draw, model, output = process(10, seed=0), tmp_path / "m.zarr", tmp_path / "found.zarr"
+    own, new = (write_array(tmp_path / name, draw(200), (50, 10)) for name in "xy")
+    Monitor(PCA(5)).fit(own).save(model)
+    assert "holds others" in command("monitor", model, new, output, "--reference", new).stderr
+    assert command("monitor", model, new, output, "--reference", own).returncode == 0
+    assert "Check of 200 samples" in command("info", output).stdout
+    assert '"checked": 200' in command("info", output, "--json").stdout

@@ -170,7 +170,6 @@ CHANGES = {
     "other values in the first": lambda f: f + 1,
     "other values in the last": lambda f: f.where(f.time != f.time[23], f + 1e-9),
     "other labels": lambda f: f[[0, 2, 1, *range(3, 48)]],
-    "twice": lambda f: f[[*range(30), *range(24, 30)]],
     "another order": lambda f: f.isel(lat=slice(None, None, -1)),
     "'lon'": lambda f: f.isel(lon=slice(1, None)),
 }
@@ -303,3 +302,159 @@ def test_monitor_calibrates_a_plain_result_on_its_own_data(tmp_path, command):
         options = ["--reference"] * len(options) + options
         done = command("monitor", model, later, output, "--overwrite", *options)
         assert (done.returncode, "--reference" in done.stderr) == (status, bool(status))
+
+
+def test_a_hole_in_a_stored_chunk_is_waited_for(paths):
+    (folder, source), values = paths, decaying(120, 8) + 5
+    array = zarr.create_array(source, shape=(100, 8), chunks=(50, 8), dtype="f8", fill_value=0)
+    array[:] = values[:100]
+    update(folder, source, K3)
+    array.resize((120, 8))
+    array[110:] = values[110:]
+    for refit in (False, True):
+        with pytest.warns(PCADistWarning, match=" 100 .*--unwritten fill"):
+            assert "--unwritten fill" in update(folder, source, refit=refit).facts["waiting"]
+        assert load(folder).n_samples_ == 100
+    array[100:110] = values[100:110]
+    update(folder, source)
+    assert_exact(load(folder), values)
+
+
+@pytest.mark.parametrize("fill", [0.0, np.nan])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_lagging_chunk_or_variable_is_waited_for(paths, fill, names):
+    (folder, source), values = paths, decaying(108, 8) + 5
+    method = K3 | {"variables": list(names)}
+
+    def write(table):
+        own = zip(names, np.split(table, len(names), axis=1), strict=True)
+        encoding = {n: {"chunks": (10, 4), "fill_value": fill, "_FillValue": None} for n in names}
+        data = xr.Dataset({name: (("time", "x"), part) for name, part in own})
+        data.to_zarr(source, mode="w", encoding=encoding, consolidated=False)
+
+    write(values[:105])
+    update(folder, source, method)
+    lagging = values.copy()
+    lagging[105:, 4:] = fill
+    write(lagging)
+    with pytest.warns(PCADistWarning, match="time 105"):
+        assert "3 step" in update(folder, source).facts["waiting"]
+    write(values)
+    update(folder, source)
+    np.testing.assert_allclose(
+        load(folder).explained_variance_, PCA(3).fit(values).explained_variance_
+    )
+
+
+def test_real_zeros_are_taken_if_usual_or_accepted(paths):
+    (folder, source), values = paths, np.random.default_rng(0).poisson([1, 2, 40], (300, 3)) * 1.0
+    values[250, 2] = 0
+    array = zarr.create_array(source, shape=(100, 3), chunks=(50, 1), dtype="f8", fill_value=0)
+    array[:] = values[:100]
+    for rows in (values[100:200], values[200:]):
+        assert "waiting" not in update(folder, source, K3).facts
+        append(source, rows)
+    with pytest.warns(PCADistWarning, match=" 250 "):
+        update(folder, source)
+    update(folder, source, {"unwritten": "fill"})
+    assert_exact(load(folder), values)
+
+
+@pytest.mark.parametrize("day", [40, 110])
+def test_a_missing_day_is_passed_and_its_backfill_noticed(paths, day):
+    (folder, source), values = paths, decaying(130, 8)
+    gappy = values.copy()
+    gappy[day] = np.nan
+    write_array(source, gappy[:100], (50, 8))
+    update(folder, source, K3)
+    append(source, gappy[100:])
+    update(folder, source)
+    assert "up to date" in update(folder, source).title
+    assert load(folder).n_samples_ == 129
+    zarr.open_array(source, mode="r+")[day] = values[day]
+    with pytest.raises(PCADistError, match=f"filled in at .* {day} .*--refit"):
+        update(folder, source)
+    update(folder, source, refit=True)
+    assert_exact(load(folder), values)
+
+
+def test_repeated_dates_are_never_fitted(paths):
+    (folder, source), field = paths, climate_field()
+    write_field(source, field[:24], {"time": 6})
+    update(folder, source, K3, check=False)
+    for _ in range(2):
+        append_field(source, field[24:30])
+    for output, refit in [(folder, False), (folder, True), (folder.parent / "new", False)]:
+        with pytest.raises(PCADistError, match=r"twice.*Remove the repeats, at 30 to 35"):
+            update(output, source, refit=refit)
+
+
+@pytest.mark.parametrize("k", [None, 0.99])
+def test_the_check_follows_a_rank_that_rises(paths, k):
+    (folder, source), draw = paths, process(8, seed=0)
+    write_array(source, draw(3), (50, 8))
+    update(folder, source, {"n_components": k})
+    for rows in (5, 100, 50):
+        modes = load(folder).n_components_
+        append(source, draw(rows))
+        update(folder, source)
+    assert xr.open_zarr(resolve(folder), group="check").sizes["mode"] == modes > 3
+
+
+def test_drift_is_held_back_after_a_start_without_limits(paths):
+    (folder, source), draw = paths, process(10, seed=0)
+    write_array(source, draw(300), (100, 10))
+    update(folder, source, K3, check=False)
+    append(source, draw(100) + 3)
+    assert update(folder, source, check=True, hold_on_drift=True).findings["held"]
+
+
+def test_a_new_season_leaves_the_others_checked(paths):
+    folder, source = paths
+    days = {"time": xr.date_range("2000-01-01", periods=400)}
+    field = xr.DataArray(process(10, seed=0)(400), days, ("time", "x"), "v")
+    field[335:] += 5
+    write_field(source, field[:335], {"time": 50})
+    update(folder, source, K3 | {"anomalies": "month"})
+    append_field(source, field[335:])
+    outcome = update(folder, source, hold_on_drift=True)
+    assert (outcome.findings["held"], outcome.findings["checked"]) == (True, 34)
+    assert outcome.facts["not checked"].startswith("31 step")
+
+
+def test_a_version_is_not_overwritten_and_a_lost_one_is_refitted(paths, command):
+    (folder, source), values = paths, decaying(60, 6)
+    update(folder, write_array(source, values, (20, 6)), K3 | {"standardize": True})
+    for output in (resolve(folder), folder / "versions" / "a.zarr"):
+        done = command("fit", source, output, "--overwrite")
+        assert (done.returncode, "inside the model folder" in done.stderr) == (2, True)
+    shutil.rmtree(resolve(folder))
+    with pytest.raises(PCADistError, match="--refit"):
+        update(folder, source)
+    update(folder, source, refit=True)
+    assert_exact(load(folder), values, standardize=True)
+
+
+def test_defaults_may_be_named_and_a_refit_takes_options_back(paths, command):
+    (folder, source), field = paths, climate_field()
+    write_field(source, field, {"time": 12})
+    update(folder, source, K3 | {"standardize": True, "anomalies": "month", "weights": "coslat"})
+    assert (
+        "up to date"
+        in command(
+            "update", folder, source, "--variable", field.name, "--sample-dim", "time"
+        ).stdout
+    )
+    undone = ["--no-standardize", "--anomalies", "none", "--weights", "none", "--select", "none"]
+    assert command("update", folder, source, "--refit", *undone).returncode == 0
+    assert_same_model(load(folder), PCA(3).fit(field))
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_bad_value_is_reported_at_its_place_in_the_source(paths, value):
+    (folder, source), values = paths, decaying(220, 6)
+    values[205, 2] = value
+    update(folder, write_array(source, values[:200], (50, 6)), K3)
+    append(source, values[200:])
+    with pytest.raises(PCADistError, match=r" 205, \w+ 2\."):
+        update(folder, source)

@@ -161,13 +161,22 @@ def info(
     model: o.Model,
     as_json: Annotated[bool, typer.Option("--json", help="Print every detail, as JSON.")] = False,
 ) -> None:
-    """Describe a result, or a model folder and its history."""
+    """Describe a result, the output of monitor, or a model folder and its history."""
     from pca_dist.cli.display import show
     from pca_dist.estimators.methods import load
-    from pca_dist.jobs.findings import of_history
+    from pca_dist.jobs.findings import findings, of_check, of_history
     from pca_dist.jobs.summary import details, of_model
-    from pca_dist.store.results import history
+    from pca_dist.store.publishing import root_metadata
+    from pca_dist.store.results import history, read_result, resolve
 
+    root = root_metadata(resolve(model))
+    if root and {"alpha", "model"} <= root["attributes"].keys():
+        found = read_result(model, ("top_feature", "top_feature_share"))[""]
+        if as_json:
+            print(json.dumps(found.attrs | findings(found), indent=2))
+        else:
+            show(of_check(found))
+        return
     dataset, versions = load(model).to_dataset(), history(model)
     if as_json:
         past = {"history": [version.record for version in versions]} if versions else {}

@@ -66,11 +66,14 @@ Center = Annotated[
     bool | None, Option("--center/--no-center", help="Subtract each feature's mean.")
 ]
 Standardize = Annotated[
-    bool | None, Option("--standardize", help="Scale features to unit variance.")
+    bool | None, Option("--standardize/--no-standardize", help="Scale features to unit variance.")
 ]
-Whiten = Annotated[bool | None, Option("--whiten", help="Scale scores to unit variance.")]
+Whiten = Annotated[
+    bool | None, Option("--whiten/--no-whiten", help="Scale scores to unit variance.")
+]
 Balance = Annotated[
-    bool | None, Option("--balance-variables", help="Give each variable equal variance.")
+    bool | None,
+    Option("--balance-variables/--no-balance-variables", help="Give each variable equal variance."),
 ]
 Weights = Annotated[
     str | None,
@@ -111,21 +114,31 @@ Hold = Annotated[bool, Option("--hold-on-drift", help="Publish nothing if there 
 Keep = Annotated[
     str | None, _text("--keep", help="Delete all but the last N versions.", metavar="N")
 ]
-Refit = Annotated[bool, Option("--refit", help="Start over: fit all the samples again.")]
+Refit = Annotated[
+    bool,
+    Option(
+        "--refit",
+        help="Start over: fit all the samples again, with the folder's options unless given.",
+    ),
+]
 Reference = Annotated[
-    str | None, _text("--reference", help="The model's own data, if it has moved.", metavar="PATH")
+    str | None, _text("--reference", help="The model's own data, to calibrate on.", metavar="PATH")
 ]
 
 _JOB_KEYS = {
     *("source", "output", "model", "sample_weight", "scores", "overwrite", "cluster"),
     *("check", "alpha", "hold_on_drift", "keep", "refit", "reference"),
 }
+# "none" takes these back, as a refit needs, since it inherits all that is not given.
+_REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select")
 
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     """A subcommand's arguments, which are named after config keys, laid out as a config."""
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
-    if "select" in given:
+    removed = [n for n in _REMOVABLE if given.get(n) in ("none", ["none"], ("none",))]
+    given |= dict.fromkeys(removed)
+    if given.get("select"):
         choices = dict(map(_choice, given["select"]))
         if len(choices) < len(given["select"]):
             raise ParameterError("--select names a coordinate twice. Give one range or one list.")

@@ -61,3 +61,8 @@ def as_series(table: Table, values: Array) -> Array:
     axis = table.sample_dims.index(ordered_dim(table.sample_dims))
     shaped = values.reshape(*table.sample_sizes.values(), -1)
     return np.moveaxis(shaped, axis, -2).reshape(values.shape)
+
+
+def by_step(table: Table, values: Array) -> Array:
+    """One row of values for each sample, as (samples in a step, steps, columns)."""
+    return as_series(table, values).reshape(-1, step_count(table), values.shape[-1])

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -35,6 +35,9 @@ Alpha = Annotated[
 ]
 # Q is a difference of squares, so this share of the total variance is lost to rounding.
 _NOISE = 1e-13
+# The unit of a feature that never varied: a share of its size well above float32's rounding.
+_RESOLUTION = 1e-6
+_NEGLIGIBLE = 1e-12
 
 
 @dataclass(eq=False, repr=False)
@@ -147,6 +150,11 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
 
     def feature_label(self, feature: int) -> str:
         """A value of `top_feature` in words, such as 'lat 3 (10.0), lon 7 (140.0)'."""
+        if not 0 <= int(feature) < self.n_features_in_:
+            raise ParameterError(
+                f"feature={int(feature)} is not between 0 and {self.n_features_in_ - 1}. Take it "
+                "from top_feature at an anomaly; other samples have -1 there."
+            )
         return str(self._pca._fitted.layout.describe(int(feature)))
 
     @property
@@ -199,7 +207,10 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     @property
     def _model(self) -> Spectrum:
         spectrum: Spectrum = self._pca._fitted.spectrum
-        return spectrum
+        settings = self._pca._fitted.settings
+        if not settings.standardize:
+            return spectrum
+        return _with_constants_magnified(spectrum, settings.balance_variables)
 
     @property
     def _limits(self) -> tuple[float, float]:
@@ -216,6 +227,24 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any) -> Table:
         anomalies = self._pca._fitted.settings.anomalies
         return inputs.with_seasons(self.match(X), anomalies, self._model.scaling.cycle)
+
+
+def _with_constants_magnified(model: Spectrum, balanced: bool) -> Spectrum:
+    """Standardising leaves a constant feature in its own units, although any move of it is
+    infinitely many standard deviations."""
+    scaling = model.scaling
+    suspects = np.flatnonzero(scaling.valid & ((scaling.scale == 1) | balanced))
+    loadings = model.components[:, suspects][model.variances > 0]
+    constant = suspects[(np.abs(loadings) < _NEGLIGIBLE).all(axis=0)]
+    if not len(constant):
+        return model
+    size = np.abs(scaling.mean[constant])
+    if scaling.cycle is not None:
+        size += np.abs(np.nan_to_num(scaling.cycle[:, constant])).max(axis=0)
+    scale, components = scaling.scale.copy(), model.components.copy()
+    scale[constant] *= np.where(size > 0, _RESOLUTION * size, _NEGLIGIBLE).clip(max=1)
+    components[:, constant] = 0
+    return replace(model, components=components, scaling=replace(scaling, scale=scale))
 
 
 def _steps_with(table: Table, flagged: Array) -> Array:

@@ -41,6 +41,12 @@ def describe_check(found: xr.Dataset) -> dict[str, str]:
     }
 
 
+def of_check(found: xr.Dataset) -> Summary:
+    """Of the output of a monitor job."""
+    facts = {name: str(found.attrs[name]) for name in ("source", "model")}
+    return Summary(f"Check of {found['q'].size:,} samples", facts | describe_check(found))
+
+
 def of_history(versions: list[Version], location: str) -> Summary:
     table = [
         {

@@ -12,7 +12,7 @@ from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, NotFoundError, ParameterError
 from pca_dist.estimators.monitor import HELD_OUT, Monitor
 from pca_dist.estimators.pca import PCA
-from pca_dist.jobs.findings import Outcome, describe_check, findings
+from pca_dist.jobs.findings import Outcome, findings, of_check
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
 from pca_dist.store.publishing import Destination
@@ -32,12 +32,13 @@ def run(config: Config, stage: Stage) -> Outcome:
         with destination.draft() as draft:
             stage("write", lambda: write_draft(draft, found, monitor.runner(table), {}))
             stage("publish", lambda: publish(draft, destination))
-    facts = {"source": config.source, "model": str(config.model)} | describe_check(found)
+    summary = of_check(found)
+    facts = dict(summary.facts)
     flagged = found["top_feature"].to_numpy()[found["anomaly"].to_numpy()]
     if len(flagged):
         facts["most often"] = monitor.feature_label(int(np.bincount(flagged[:, 0]).argmax()))
     facts["result"] = destination.location
-    return Outcome(f"Check of {table.shape[0]:,} samples", facts, findings=findings(found))
+    return Outcome(summary.title, facts, findings=findings(found))
 
 
 def _opened(config: Config) -> tuple[Monitor, Table]:
@@ -50,14 +51,14 @@ def _opened(config: Config) -> tuple[Monitor, Table]:
     saved = Monitor.from_datasets(groups) if HELD_OUT in groups else None
     pca = saved.estimator_ if saved else PCA.from_datasets(groups)
     table, monitor = matched(config, pca), saved or Monitor()
-    if saved is None or not saved.held_out_.is_enough:
+    if saved is None or config.reference or not saved.held_out_.is_enough:
         monitor.calibrate(pca, _fitted_data(pca, config.reference or groups[""].attrs["source"]))
     return monitor.set_params(alpha=config.alpha or monitor.alpha), table
 
 
 def _fitted_data(pca: PCA, location: str) -> Any:
-    """The samples of a model that has no limits yet. Their store may have grown since."""
-    lacking = "The model has no limits, and calibrating them needs its samples"
+    """The samples of a model, to calibrate its limits on. Their store may have grown since."""
+    lacking = "Calibrating the limits needs the samples that the model was fitted to"
     if not location:
         raise ParameterError(f"{lacking}, which came from memory. {_NAME_IT}")
     try:

@@ -24,10 +24,9 @@ from typing import Any
 
 from pca_dist.data.locations import filesystem, is_remote, retrying
 from pca_dist.errors import OutputExistsError, StoreError
-from pca_dist.store.publishing import apart_from, entries, remove
+from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, entries, is_model_folder, remove
 
-MARKER, POINTER = "folder.json", "latest.json"
-_IDENTITY = {"software": "pca-dist", "kind": "model folder"}
+POINTER = "latest.json"
 _RESULT = re.compile(r"(\d{6,})-[0-9a-f]{8}\.zarr")
 _PARTIAL = ".partial-"
 _REQUESTS = 16
@@ -62,9 +61,7 @@ class Folder:
         return folder
 
     def exists(self) -> bool:
-        with suppress(ValueError):
-            return bool(json.loads(self._read(MARKER) or "null") == _IDENTITY)
-        return False
+        return is_model_folder(self.location)
 
     def latest(self) -> Version | None:
         """The pointer lags behind the claims if a run died between writing the two."""
@@ -84,8 +81,8 @@ class Folder:
 
     def draft(self, after: Version | None) -> Version:
         """A candidate for the next version, whose result is still to be written."""
-        self._create(MARKER, _IDENTITY)
-        if self._create(MARKER, _IDENTITY):
+        self._create(MARKER, IDENTITY)
+        if self._create(MARKER, IDENTITY):
             raise StoreError(
                 f"The storage at {self.location} ignores create-if-absent (If-None-Match), so two "
                 "runs could overwrite each other. Use a disk, or an object store that supports it."

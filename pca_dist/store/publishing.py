@@ -18,22 +18,32 @@ from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, 
 from pca_dist.errors import OutputExistsError, StoreError
 
 ROOT = "zarr.json"
+MARKER, IDENTITY = "folder.json", {"software": "pca-dist", "kind": "model folder"}
 # Marks the files of an interrupted move as ours, so that the next run may clear them.
 _CLAIM = ".pca-dist-incomplete"
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
-def root_metadata(location: str) -> dict[str, Any] | None:
-    """The root metadata of a whole result, or None if there is none at this location."""
+def _read_json(location: str, name: str) -> Any:
+    """None if there is no such file, or it is no JSON."""
     system, path = filesystem(location)
 
     def read() -> Any:
         try:
-            return json.loads(system.cat_file(f"{path}/{ROOT}"))
+            return json.loads(system.cat_file(f"{path}/{name}"))
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
 
-    root = retrying(f"read {location}", read, is_remote(location))
+    return retrying(f"read {location}", read, is_remote(location))
+
+
+def is_model_folder(location: str) -> bool:
+    return bool(_read_json(location, MARKER) == IDENTITY)
+
+
+def root_metadata(location: str) -> dict[str, Any] | None:
+    """The root metadata of a whole result, or None if there is none at this location."""
+    root = _read_json(location, ROOT)
     attrs = root.get("attributes", {}) if isinstance(root, dict) else {}
     return root if "format_version" in attrs and attrs.get("software") == "pca-dist" else None
 
@@ -60,7 +70,27 @@ def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> 
             )
     if is_remote(location) and location.count("/") < 3:
         raise StoreError(f"The output {location} is a whole bucket. Add a name to it.")
+    if folder := _folder_around(location):
+        raise OutputExistsError(
+            f"The output {location} lies inside the model folder {folder}, whose versions only "
+            "update may write. Choose a path beside the folder."
+        )
     return location
+
+
+def _folder_around(location: str) -> str | None:
+    while (parent := posixpath.dirname(location)).count("/") > 2 * is_remote(location):
+        if parent == location:
+            break
+        try:
+            if is_model_folder(parent):
+                return parent
+        except StoreError as error:
+            # Access may be granted to the output's own prefix alone.
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+        location = parent
+    return None
 
 
 @dataclass(frozen=True)

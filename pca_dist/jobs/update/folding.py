@@ -1,6 +1,7 @@
 """Check a batch against the old model, and make the new one."""
 
 import copy
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,16 +10,17 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.data.samples import as_series, at_steps, stretches
+from pca_dist.data.samples import as_series, at_steps, by_step, step_count, stretches
+from pca_dist.data.seasons import seasons
 from pca_dist.data.table import Table
-from pca_dist.diagnostics.held_out import LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
-from pca_dist.errors import DataError, MemoryLimitError, ParameterError
+from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
+from pca_dist.errors import MemoryLimitError, ParameterError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update.batch import Batch, Earlier
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import EXACT_FEATURES
-from pca_dist.solvers.problem import Spectrum
+from pca_dist.solvers.problem import Problem, Spectrum
 
 # A sample this many times over a limit is a fault, and must not widen the limits.
 _GROSS = 3
@@ -27,54 +29,93 @@ _GROSS = 3
 @dataclass(frozen=True)
 class Check:
     found: xr.Dataset | None  # None if the samples could not be checked
-    reason: str  # why not
+    reason: str  # why some or all were not
+    held_out: HeldOut  # what they were checked against
     normal: Array | None = None  # measurements that join the held-out rows
 
 
-def check(earlier: Earlier, new: Table) -> Check:
+def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
     """New samples are held out of the old model, so they also keep the limits current."""
-    held_out = earlier.held_out or HeldOut.none(_spectrum(earlier.pca))
-    monitor = Monitor(alpha=earlier.config.limit_alpha).watching(earlier.pca, held_out)
-    try:
-        if not held_out.is_enough:
-            latest = at_steps(new, stretches(new, MOST_ROWS)[-1])
-            reason = f"limits need {LEAST_ROWS} held-out samples; there were {len(held_out.values)}"
-            return Check(None, reason, as_series(latest, monitor.measure(latest)))
-        found, rows = monitor.inspect(new)
-    except DataError as error:
-        # Such as a season that the old model has not met. Bad values fail again when folded in.
-        return Check(None, str(error))
+    pca = earlier.pca
+    held_out = earlier.held_out or HeldOut.none(_spectrum(pca))
+    if not held_out.is_enough:
+        held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
+    monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
+    known = _steps_of_known_seasons(pca, new)
+    unknown = step_count(new) - len(known)
+    reason = f"{unknown:,} step(s) in seasons that the model has not met" if unknown else ""
+    if not len(known):
+        return Check(None, reason, held_out)
+    new = at_steps(new, known)
+    if not held_out.is_enough:
+        latest = at_steps(new, stretches(new, MOST_ROWS)[-1])
+        reason = f"limits need {LEAST_ROWS} held-out samples; there were {len(held_out.values)}"
+        rows = as_series(latest, monitor.measure(latest)) if held_out.count else None
+        return Check(None, reason, held_out, rows)
+    found, rows = monitor.inspect(new)
     gross = (rows[:, -2:] > _GROSS * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
-    return Check(found, "", None if found["drift"] else rows[~gross])
+    return Check(found, reason, held_out, None if found["drift"] else rows[~gross])
+
+
+def _steps_of_known_seasons(pca: PCA, table: Table) -> Array:
+    cycle = _spectrum(pca).scaling.cycle
+    if cycle is None:
+        return np.arange(step_count(table))
+    known = ~np.isnan(cycle).all(axis=1)
+    known[365:] |= known[364:365].any()  # the last day of a leap year may pass for the one before
+    season = seasons(pca.settings().anomalies, table.sample_sizes, table.sample_coords)
+    return np.flatnonzero(by_step(table, known[season - 1, None]).all(axis=(0, 2)))
+
+
+def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:
+    """Held-out rows for all of a model's components, if its samples can give enough."""
+    rank, samples = HeldOut.none(_spectrum(pca)).count, pca.n_samples_
+    if not 0 < rank < samples - math.ceil(samples / FOLDS):
+        return None
+    held_out = _cross_validated(pca, _problem(pca, config, batch, steps))
+    return held_out if held_out.is_enough else None
+
+
+def _cross_validated(pca: PCA, problem: Problem) -> HeldOut:
+    # The folds keep no summary, so they may use the quickest solver.
+    folds = problem if problem.solver != "incremental" else replace(problem, solver="auto")
+    return cross_validate(folds, _spectrum(pca))
+
+
+def _problem(pca: PCA, config: Config, batch: Batch, steps: int) -> Problem:
+    problem = pca.prepare(batch.source, config.sample_weight)
+    return replace(problem, table=at_steps(problem.table, np.arange(steps)))
 
 
 def start(config: Config, batch: Batch) -> tuple[PCA, HeldOut | None]:
     """The first model, with a summary to add to unless the data is too wide for an exact one."""
     pca: PCA = config.estimator()
-    problem = pca.prepare(batch.source, config.sample_weight)
-    problem = replace(problem, table=at_steps(problem.table, np.arange(batch.seen.steps)))
+    problem = _problem(pca, config, batch, batch.seen.steps)
     narrow = problem.solver != "incremental" and problem.layout.size <= EXACT_FEATURES
     if not (narrow and _added(pca, problem, None)):
         pca.fit(problem)
-    # The folds keep no summary, so they may use the quickest solver.
-    folds = problem if problem.solver != "incremental" else replace(problem, solver="auto")
-    return pca, cross_validate(folds, _spectrum(pca)) if config.check else None
+    return pca, _cross_validated(pca, problem) if config.check else None
 
 
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
-    pca, old = copy.copy(earlier.pca), _spectrum(earlier.pca)
-    weight = earlier.config.sample_weight
-    if pca._fitted.summary is None or not _added(pca, batch.new, weight):
-        problem = pca.prepare(batch.source, weight)
-        table = at_steps(problem.table, np.arange(batch.seen.steps))
-        pca.fit(replace(problem, table=table, warm=old.components))
-    held_out = earlier.held_out
+    pca, old, config = copy.copy(earlier.pca), _spectrum(earlier.pca), earlier.config
+    if pca._fitted.summary is None or not _added(pca, batch.new, config.sample_weight):
+        pca.fit(replace(_problem(pca, config, batch, batch.seen.steps), warm=old.components))
+    held_out = checked.held_out if checked else earlier.held_out
+    if held_out is None:
+        return pca, None
+    restarted = HeldOut.none(_spectrum(pca))
+    if restarted.count > held_out.count:
+        # The rows lack the scores of the new components.
+        if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
+            return pca, fresh
+        if not held_out.count or not checked:
+            return pca, restarted
     if checked is not None and checked.normal is not None:
-        held_out = held_out or HeldOut.none(old)
         # The oldest rows go first: a model of fewer samples fitted them less well than this would.
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
         held_out = held_out.followed_by(checked.normal, most)
-    return pca, held_out and held_out.carried(old, _spectrum(pca))
+    return pca, held_out.carried(old, _spectrum(pca))
 
 
 def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:

@@ -1,17 +1,14 @@
 """How far a store that grows has been written. A writer resizes it first, and fills it later."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from pca_dist.data.blocks import staged
 from pca_dist.data.fields import Field, Source
 from pca_dist.data.resources import Resources
-from pca_dist.data.samples import as_series, at_steps, step_count
-from pca_dist.data.table import Block, Table
+from pca_dist.data.table import Table
 from pca_dist.linalg.arrays import Array
-from pca_dist.solvers.gaps import numbers
 from pca_dist.solvers.scoring import tiles
 
 _STAGED_SHARE = 0.1
@@ -38,32 +35,6 @@ def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int
         settled = begun[: max(1, int((edges[begun] < known).sum()) or len(begun) // 2)]
         whole &= present[:, present[settled].all(axis=0)].all(axis=1)
     return int(edges[np.flatnonzero(whole).max(initial=-1) + 1])
-
-
-def fill_values(source: Source) -> list[float]:
-    """What the unwritten part of a chunk reads as, besides NaN."""
-    return [field.fill for field in source.fields]
-
-
-def filled_steps(table: Table, fills: list[float], resources: Resources) -> int:
-    """How many steps lie before the trailing ones that hold only NaN and fill values."""
-    stop, length = step_count(table), 1
-    while stop and not table.is_sparse:
-        part = at_steps(table, np.arange(max(0, stop - length), stop))
-        filled = np.zeros(part.shape[0], bool)
-        blocks = tiles(part, resources, 1, "cpu")
-        filled[blocks.reduce(partial(_filled_rows, fills=fills), "Looking", np.union1d)] = True
-        steps = as_series(part, filled[:, None]).reshape(-1, step_count(part)).any(axis=0)
-        stop -= len(steps) - 1 - int(np.flatnonzero(steps).max(initial=-1))
-        if steps.any():
-            break
-        length = max(2 * length, *table.sample_axes.chunk)
-    return stop
-
-
-def _filled_rows(block: Block, fills: list[float]) -> Array:
-    blank = np.isnan(block.values) | np.isin(block.values, fills)
-    return numbers(block.rows)[~blank.all(axis=1)]
 
 
 def is_small(table: Table, resources: Resources) -> bool:

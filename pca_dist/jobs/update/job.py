@@ -7,7 +7,6 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.data.samples import ordered_dim
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import StoreError
 from pca_dist.estimators import encoding
@@ -17,7 +16,7 @@ from pca_dist.jobs.findings import Outcome, describe_check, findings
 from pca_dist.jobs.stages import Stage, resources
 from pca_dist.jobs.summary import of_model
 from pca_dist.jobs.update import folding, options
-from pca_dist.jobs.update.batch import Batch, Earlier, first_batch, next_batch
+from pca_dist.jobs.update.batch import IF_WRITTEN, Batch, Earlier, first_batch, next_batch
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.results import CHECK, seal, write_draft
 
@@ -43,27 +42,32 @@ def _attempt(
     """None if another run has published first."""
 
     def plan() -> tuple[Config, Earlier | None, Batch]:
-        earlier = Earlier.read(folder.path(latest.result), config) if latest else None
-        full = earlier.config if earlier else config
-        return (
-            full,
-            earlier,
-            next_batch(earlier) if earlier and not full.refit else first_batch(full),
-        )
+        if latest and not config.refit:
+            earlier = Earlier.read(folder.path(latest.result), config)
+            return earlier.config, earlier, next_batch(earlier)
+        # The claim has the options too, so a refit needs nothing of a result that may be lost.
+        full = options.combined(config, latest.facts["options"]) if latest else config
+        return full, None, first_batch(full)
 
-    full, earlier, batch = stage("plan", plan)
-    base, new = None if full.refit else earlier, batch.new
+    full, base, batch = stage("plan", plan)
+    new = batch.new
     facts = {"source": full.source, "folder": folder.location} | _waiting(batch)
     current = f"Version {latest.number} is" if latest else ""
     if new is None:
         stage("publish", lambda: folder.tidy(full.keep))  # completes a run that died at its end
+        if batch.waiting:
+            return Outcome(f"No new samples are ready. {current} the latest", facts)
         return Outcome(f"No new samples. {current} up to date", facts)
 
-    checked = stage("check", lambda: folding.check(base, new)) if base and full.check else None
+    checked = (
+        stage("check", lambda: folding.check(base, batch, new)) if base and full.check else None
+    )
     found = checked.found if checked else None
     verdict = {} if found is None else findings(found)
-    if checked:
-        facts |= {"not checked": checked.reason} if found is None else describe_check(found)
+    if found is not None:
+        facts |= describe_check(found)
+    if checked and checked.reason:
+        facts["not checked"] = checked.reason
     if verdict.get("drift") and full.hold_on_drift:
         facts["to accept"] = "update without --hold-on-drift, or with --refit"
         title = f"{new.shape[0]:,} new samples show drift, and are held back. {current} the latest"
@@ -77,7 +81,7 @@ def _attempt(
     draft = stage(
         "score", lambda: _written(folder, latest, full, model, pca, held_out, batch, found)
     )
-    record = _record(model, new.shape[0], base is None) | verdict
+    record = _record(model, new.shape[0], base is None) | verdict | {"options": options.kept(full)}
     version = stage("publish", lambda: _published(folder, draft, record, full.keep))
     if version is None:
         return None
@@ -149,5 +153,5 @@ def _record(model: xr.Dataset, added: int, from_start: bool) -> dict[str, Any]:
 def _waiting(batch: Batch) -> dict[str, str]:
     if not batch.waiting:
         return {}
-    dim = "" if batch.new is None else f" of {ordered_dim(batch.new.sample_dims)}"
-    return {"waiting": f"for the last {batch.waiting:,} step(s){dim}, which are not written yet"}
+    steps = f"the last {batch.waiting:,} step(s), from {batch.seen.steps} (counted from 0)"
+    return {"waiting": f"for {steps}, which is not wholly written. {IF_WRITTEN}"}

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pca_dist.config import Config, make_config
+from pca_dist.data.layout import Layout
 from pca_dist.errors import ParameterError
 
 # These describe a machine or a store, and leave the model as it is.
@@ -14,11 +15,18 @@ def kept(config: Config) -> dict[str, Any]:
     return config.model_dump(mode="json", include=_KEPT)
 
 
-def combined(config: Config, saved: dict[str, Any]) -> Config:
-    """The config, with saved options for those that it does not give."""
+def combined(config: Config, saved: dict[str, Any], layout: Layout | None = None) -> Config:
+    """The config, with saved options for those that it does not give. Given the `layout` of
+    a model that is to be added to, it refuses options that conflict with that."""
     given = config.model_dump(mode="json", exclude_unset=True)
     method = given.get("method", {})
-    if not config.refit:
+    if layout is not None:
+        # Naming what the first update chose by default changes nothing.
+        chosen = {
+            "variables": [variable.name for variable in layout.variables],
+            "sample_dims": list(layout.sample_dims),
+        }
+        method = {k: v for k, v in method.items() if k not in chosen or v != chosen[k]}
         earlier = saved["method"] | {"sample_weight": saved["sample_weight"]}
         asked = method | {"sample_weight": given.get("sample_weight", saved["sample_weight"])}
         for name, value in asked.items():

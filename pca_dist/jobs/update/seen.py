@@ -1,12 +1,13 @@
 """What a version has seen of its source, so that the next can tell an append from anything else."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import xarray as xr
 
 from pca_dist.data.blocks import Blocks
 from pca_dist.data.resources import Resources
@@ -14,8 +15,9 @@ from pca_dist.data.runner import Runner
 from pca_dist.data.samples import at_steps, ordered_dim, step_count
 from pca_dist.data.selection import at_positions
 from pca_dist.data.table import Block, Grid, Table
-from pca_dist.data.unwritten import Unwritten
+from pca_dist.data.unwritten import Unwritten, describe_ranges
 from pca_dist.errors import DataError
+from pca_dist.jobs.update.blanks import MOST_WATCHED, Blanks, Parts
 
 START_OVER = "Restore the source, or start over with --refit (in a config, refit: true)."
 
@@ -28,20 +30,23 @@ class Seen:
     first: str
     last: str
     skipped: int  # samples in absent chunks
+    # The latest steps that were passed with blanks, each with its count of blank values.
+    watched: list[list[int]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: Table, first: str, last: str) -> "Seen":
+    def of(cls, table: Table, first: str, last: str, watched: list[list[int]]) -> "Seen":
         dim = ordered_dim(table.sample_dims)
         sizes = {name: size for name, size in table.sample_sizes.items() if name != dim}
         skipped = len(table.unwritten.skipped)
-        return cls(step_count(table), sizes, _label_digest(table), first, last, skipped)
+        labels, watched = _label_digest(table), watched[-MOST_WATCHED:]
+        return cls(step_count(table), sizes, labels, first, last, skipped, watched)
 
     def check_metadata(self, table: Table) -> None:
         """Refuse a table that is not the one seen with more steps. Reads no values."""
         dim = ordered_dim(table.sample_dims)
         if (steps := step_count(table)) < self.steps:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
-        now = Seen.of(at_steps(table, np.arange(self.steps)), self.first, self.last)
+        now = Seen.of(at_steps(table, np.arange(self.steps)), self.first, self.last, [])
         if now.sizes != self.sizes:
             refuse(f"has the sizes {now.sizes} for {self.sizes}; only {dim!r} may grow")
         if table.order is not None:
@@ -59,15 +64,36 @@ class Seen:
             which = "first" if first != self.first else "last"
             refuse(f"has other values in the {which} sample that the model saw")
 
-    def check_repeats(self, table: Table) -> None:
-        """An append that is run twice stores its samples twice, under the same labels."""
-        dim = ordered_dim(table.sample_dims)
-        labels = _indexes(table).get(dim)
-        if labels is None or labels.is_unique:
+    def check_watched(self, table: Table, parts: Parts, resources: Resources) -> None:
+        """Read again the steps that had blanks, in case they have been filled in."""
+        if not self.watched:
             return
-        # Labels that have always repeated, such as classes, do not name their samples.
-        if (first := labels.duplicated().argmax()) >= self.steps:
-            refuse(f"has the {dim} {labels[first]} twice, as if an append was repeated")
+        steps, before = np.transpose(self.watched)
+        changed = steps[Blanks.of(at_steps(table, steps), parts, resources).values != before]
+        if len(changed):
+            raise DataError(
+                f"The source has been filled in at {ordered_dim(table.sample_dims)} "
+                f"{describe_ranges(changed)} (counted from 0), which the model passed while it was "
+                "blank. Take those values in with --refit (in a config, refit: true)."
+            )
+
+
+def check_repeats(table: Table, known: int) -> None:
+    """An append that is run twice stores its samples twice, under the same labels."""
+    dim = ordered_dim(table.sample_dims)
+    labels = _indexes(table).get(dim)
+    if labels is None or labels.is_unique:
+        return
+    repeats = np.flatnonzero(labels.duplicated() & labels.to_flat_index().notna())
+    dated = dim.lower() == "time" or isinstance(labels, pd.DatetimeIndex | xr.CFTimeIndex)
+    # Other labels that have always repeated, such as classes, do not name their samples.
+    if len(repeats) and (dated or 0 < known <= repeats[0]):
+        raise DataError(
+            f"The source has the {dim} {labels[repeats[0]]} twice, as if an append was repeated. "
+            f"Remove the repeats, at {describe_ranges(repeats)} (counted from 0), or give each "
+            "sample a label of its own."
+            + ("" if dated else " If the labels are meant to repeat, start over with --refit.")
+        )
 
 
 def refuse(problem: str) -> NoReturn:
