@@ -180,3 +180,10 @@ def test_bad_input_is_a_clear_error(case, estimator):
     for count in (0, 500):
         with pytest.raises(PCADistError, match="n_components"):
             estimator.set_params(n_components=count).fit(values_for(case, 40, 12))
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "pca"])
+def test_sample_weights_are_a_clear_error(name):
+    for fit in (METHODS[name]().fit, METHODS[name]().fit_transform):
+        with pytest.raises(PCADistError, match="sample_weight"):
+            fit(values_for(name, 40, 12), sample_weight=np.ones(40))

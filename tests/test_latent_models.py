@@ -242,3 +242,20 @@ def test_a_heywood_case_is_bounded_and_named(data):
         model = FactorAnalysis(1, standardize=True).fit(values)
     assert model.heywood_.tolist() == [False, False, True, False]
     assert np.isfinite(model.score(values))
+
+
+@pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
+def test_factors_are_in_order_of_variance(rotation):
+    values = latent(300, 12, 3)
+    plain = FactorAnalysis(3, rotation=rotation).fit(values)
+    for feature in range(12):
+        units = np.where(np.arange(12) == feature, 100, 1)
+        model = FactorAnalysis(3, rotation=rotation).fit(values * units)
+        assert (np.diff(model.explained_variance_) <= 0).all()
+        assert model.score(values * units) == pytest.approx(plain.score(values) - np.log(100))
+
+
+@pytest.mark.parametrize("seed", ["a", -1, 0.5])
+def test_a_bad_seed_for_sampling_is_an_error(seed):
+    with pytest.raises(ParameterError, match="random_state"):
+        ProbabilisticPCA(2).fit(latent(50, 8, 2)).sample(2, random_state=seed)

@@ -10,7 +10,8 @@ from sklearn.datasets import make_swiss_roll
 from sklearn.linear_model import Lasso
 
 from pca_dist import PCA, KernelPCA, RobustPCA, SparsePCA
-from pca_dist.errors import ConvergenceError, ParameterError
+from pca_dist.errors import ConvergenceError, ParameterError, PCADistWarning
+from pca_dist.linalg.pursuit import pursue
 from pca_dist.linalg.sparse_loadings import elastic_net
 from tests.test_latent_models import latent, with_correlation
 
@@ -182,3 +183,78 @@ def test_the_pre_image_of_new_points_is_near_them():
     model = KernelPCA(8, gamma=0.01).fit(values[:800])
     back = model.inverse_transform(model.transform(values[800:]))
     assert relative(back, values[800:]) < 0.05
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
+@pytest.mark.parametrize(("share", "size"), [(0, 1e9), (0, 1e20), (0, -1e100), (0.02, 1e8)])
+def test_the_size_of_an_error_does_not_matter(share, size, options):
+    low = corrupted((500, 100), 5)[1]
+    values = np.where(np.random.default_rng(1).random(low.shape) < share, size, low)
+    values[3, 4] = size
+    model = RobustPCA(**options).fit(values)
+    assert model.n_components_ == 5
+    assert relative(model.decompose(values)[0], low) < 1e-5
+
+
+def test_huge_errors_outside_the_sample_do_not_matter():
+    values, low, _ = corrupted((9000, 60), 3, noise=0.05)
+    values[::3000, 4] = 1e30
+    model = RobustPCA().fit(values := values.astype("f4"))
+    assert model.n_components_ == 3
+    assert (model.decompose(values)[0] - low).std() < 0.05 / 2
+
+
+@pytest.mark.parametrize("rank", [None, 12])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_estimator_is_no_worse_than_pursuit(seed, rank):
+    rng = np.random.default_rng(seed)
+    low = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 200))
+    values = low + (rng.random(low.shape) < 0.25) * rng.choice([-20, 20], low.shape)
+    model = RobustPCA(rank).fit(values)
+    reached = relative(pursue(values, 200**-0.5, 1e-9), low)
+    assert model.n_components_ == (rank or 10)
+    assert relative(model.decompose(values)[0], low) < max(1e-5, reached)
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("blank", [np.s_[:, :50], np.s_[:, :70], np.s_[:300]])
+def test_blank_rows_and_features_do_not_hide_the_noise(blank, center):
+    values = corrupted((500, 100), 5)[1] + 0.1 * np.random.default_rng(1).normal(size=(500, 100))
+    values[blank] = 0
+    model = RobustPCA(center=center).fit(values)
+    assert model.n_components_ == 5
+    assert np.sqrt(model.noise_variance_) == pytest.approx(0.1, rel=0.15)
+    assert (model.decompose(values)[1] != 0).mean() < 0.002
+
+
+@pytest.mark.parametrize("count", [2, 7, None])
+def test_nystrom_finds_a_component_of_three_rows(count):
+    values = np.c_[np.random.default_rng(0).normal(size=(20000, 5)), np.zeros(20000)]
+    values[-3:, 5] = 1000
+    model = KernelPCA(count, kernel="linear", n_landmarks=128).fit(values)
+    expected = PCA(2).fit(values).explained_variance_
+    np.testing.assert_allclose(model.explained_variance_[:2], expected)
+    assert model.passes_ == 3
+
+
+@pytest.mark.parametrize("landmarks", [16, 300])
+def test_nystroms_estimate_covers_heavy_tails(landmarks):
+    values = np.random.default_rng(0).standard_t(2, size=(1500, 30))
+    exact, near = (
+        KernelPCA(3, kernel="poly", n_landmarks=n).fit(values) for n in (1500, landmarks)
+    )
+    error = 1 - near.eigenvalues_ / exact.eigenvalues_
+    assert error.max() < 0.01
+    assert (error <= 2 * near.error_estimate_ + 1e-9).all()
+
+
+@pytest.mark.parametrize("wide", [True, False])
+def test_tied_features_keep_the_count_of_loadings(wide):
+    values = np.random.default_rng(0).normal(size=(100, 8))
+    model = SparsePCA(2, n_nonzero=[2, 4], wide=wide).fit(np.c_[5 * values[:, [0, 0, 0]], values])
+    assert np.count_nonzero(model.components_, axis=1).tolist() == [2, 4]
+
+
+def test_an_empty_sparse_component_warns():
+    with pytest.warns(PCADistWarning, match="1 of the 2 sparse components"):
+        SparsePCA(2, alpha=[0.1, 1e9]).fit(latent(50, 8, 2))

@@ -62,7 +62,13 @@ class Density(Relative):
         if not isinstance(n_samples, int | np.integer) or n_samples < 1:
             raise ParameterError(f"n_samples={n_samples!r} is not valid: give a count above 0.")
         seed = self.settings().random_state if random_state is None else random_state
-        drawn = self._draw(int(n_samples), np.random.default_rng(seed))
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError) as error:
+            raise ParameterError(
+                f"random_state={seed!r} is not valid: give a whole number from 0, or a Generator."
+            ) from error
+        drawn = self._draw(int(n_samples), rng)
         frame, layout = self._found.frame, self._fitted.layout
         table, _ = inputs.open_for_fit(np.empty((n_samples, 1)), type(self)().settings())
         return mapping.as_data(frame.restore(drawn, None), table, layout, layout.coords is not None)

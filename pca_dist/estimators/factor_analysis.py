@@ -103,7 +103,10 @@ class FactorAnalysis(Density):
             turn = rotation(loadings, settings.rotation)
         spreads = spreads * np.sqrt(1 if settings.standardize else 1 - 1 / samples)
         loadings, related = turn @ loadings * spreads, np.linalg.inv(turn @ turn.T)
-        arrays = explained((related @ loadings * loadings).sum(axis=1), spreads @ spreads) | {
+        variances = (related @ loadings * loadings).sum(axis=1)
+        order = np.argsort(-variances, kind="stable")
+        loadings, related = loadings[order], related[np.ix_(order, order)]
+        arrays = explained(variances[order], spreads @ spreads) | {
             "components": spread(loadings, varying),
             "uniquenesses": spread(noise[None] * spreads**2, varying)[0],
             "mode_correlation": related,

@@ -1,7 +1,8 @@
 """Kernel PCA (Schölkopf, Smola and Müller, 1998), by Nyström's method when there are many rows."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relative import Count, Kernel, Positive, Relative, explained, saved
 from pca_dist.estimators.state import Found
 from pca_dist.linalg import eigen, kernels
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.kernels import Embedding, PreImage
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.solvers.footprint import Footprint, sample_rows
@@ -21,6 +22,9 @@ EXACT_SAMPLES = 2048
 _LANDMARKS = 1024
 # Rows that estimate the error.
 _HELD_OUT, _LEAST_HELD_OUT = 1024, 64
+# A pass is repeated with more landmarks if its worst rows hide over the first share of a variance
+# and more than the other rows do, or over the second share.
+_REPEATS, _HIDDEN = 2, (1e-3, 1e-2)
 
 
 @dataclass(eq=False, repr=False)
@@ -74,10 +78,11 @@ class KernelPCA(Relative):
         count = _landmarks(samples, settings)
         wanted, least = count + _HELD_OUT, count + _LEAST_HELD_OUT
         sample = sample_rows(problem.table, problem.resources, wanted, 3, least)
-        rank = min(count, _rank(settings) or count)
+        added = _REPEATS * _strays(count) * (count < samples)
+        rank, count = min(count, _rank(settings) or count) + added, count + added
         algebra = (3 if rank < count / 8 else 6) * count**2
-        algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * (count < samples))
-        summary = rank**2 + count * (size + rank) // 3
+        algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * bool(added))
+        summary = rank**2 + count * (size + rank) // 3 + added * size
         row, own = 2 * (size + count + rank), 4 * sample * size + summary
         return Footprint("kernel", row, summary, own, 2, sample, algebra=algebra)
 
@@ -93,37 +98,24 @@ class KernelPCA(Relative):
         if settings.gamma is None and settings.kernel == "rbf":
             gamma = kernels.median_gamma(rows.sample)
         kernel = kernels.Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
-        directions = wanted if exact else _rank(settings)
-        basis, mean_kernel, sums = Embedding.of(kernel, landmarks, directions)
-        if not (rank := len(basis.offset)):
-            raise DataError(
-                f"The {kernel.name} kernel with gamma={gamma:g} finds no variance in this data. "
-                "Try another gamma, or standardize=True."
+        fit = _embedded(rows, problem, kernel, landmarks, settings)
+        for _ in range(_REPEATS):
+            if not len(fit.strays):
+                break
+            fit = _embedded(
+                rows, problem, kernel, np.vstack([fit.basis.landmarks, fit.strays]), settings
             )
-        if not exact:
-            # Large coefficients would magnify float32's rounding of the kernel.
-            single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
-            dtype = problem.table.dtype if single else np.float64
-            sums = rows.total(basis.expectations, "Embedding", dtype)
-        mean, moments, reach = sums[0] / samples, sums[1] / samples, sums[2] / samples
-        covariance = moments - np.outer(mean, mean)
-        pairs = eigen.of_symmetric(covariance, min(wanted or rank, rank))
-        axes = pairs.vectors * signs(pairs.vectors @ basis.coefficients.T)[:, None]
-        total = max(reach + mean_kernel - mean @ mean, covariance.trace())
-        errors = pairs.errors
-        if not exact:
-            others = rows.sample[min(len(landmarks), max(0, samples - _LEAST_HELD_OUT)) :]
-            errors = errors + basis.shortfalls(others, axes, samples) / pairs.values
+        basis, axes, count = fit.basis, fit.axes, wanted or len(fit.axes)
         # As in scikit-learn, components beyond the rank are there, and score 0.
-        padding, unbiased = (0, (wanted or rank) - len(axes)), samples / (samples - 1)
+        padding, unbiased = (0, count - len(axes)), samples / (samples - 1)
         axes = np.pad(axes, (padding, (0, 0)))
-        arrays = explained(np.pad(pairs.values, padding) * unbiased, total * unbiased) | {
-            "error_estimate": np.pad(errors, padding),
-            "landmarks": landmarks,
+        arrays = explained(np.pad(fit.variances, padding) * unbiased, fit.total * unbiased) | {
+            "error_estimate": fit.errors,
+            "landmarks": basis.landmarks,
             "dual_coefficients": basis.coefficients @ axes.T,
-            "score_offset": (basis.offset + mean) @ axes.T,
+            "score_offset": (basis.offset + fit.mean) @ axes.T,
         }
-        facts = {"gamma": gamma, "approximation_error": 0.0 if exact else float(errors.max())}
+        facts = {"gamma": gamma, "approximation_error": 0.0 if exact else float(fit.errors.max())}
         solver = "exact" if exact else "nystrom"
         return Found(rows.frame, arrays, facts, solver, rows.passes, samples)
 
@@ -140,6 +132,62 @@ class KernelPCA(Relative):
         embedding = self._embedding()
         scores = embedding(embedding.landmarks)
         return PreImage.of(scores, embedding.landmarks, self.settings().alpha)
+
+
+class _Fit(NamedTuple):
+    basis: Embedding
+    mean: Array
+    axes: Array
+    variances: Array
+    total: float
+    errors: Array  # for every component asked for
+    strays: Array  # rows that should be landmarks too
+
+
+def _embedded(
+    rows: Prepared, problem: Problem, kernel: kernels.Kernel, landmarks: Array, settings: Any
+) -> _Fit:
+    """PCA of every sample in the directions of these landmarks: one pass, unless it is exact."""
+    samples, wanted = rows.n_samples, settings.n_components
+    drawn = _landmarks(samples, settings)
+    exact, directions = drawn == samples, _rank(settings)
+    directions = wanted if exact else directions and directions + len(landmarks) - drawn
+    basis, mean_kernel, sums = Embedding.of(kernel, landmarks, directions)
+    if not (rank := len(basis.offset)):
+        raise DataError(
+            f"The {kernel.name} kernel with gamma={kernel.gamma:g} finds no variance in this "
+            "data. Try another gamma, or standardize=True."
+        )
+    if not exact:
+        # Large coefficients would magnify float32's rounding of the kernel.
+        single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
+        dtype = problem.table.dtype if single else np.float64
+        sums = rows.total(partial(basis.expectations, strays=_strays(drawn)), "Embedding", dtype)
+    mean, moments, reach = sums[0] / samples, sums[1] / samples, sums[2] / samples
+    covariance = moments - np.outer(mean, mean)
+    pairs = eigen.of_symmetric(covariance, min(wanted or rank, rank))
+    axes = pairs.vectors * signs(pairs.vectors @ basis.coefficients.T)[:, None]
+    total = max(reach + mean_kernel - mean @ mean, covariance.trace())
+    padding, strays = (0, (wanted or rank) - len(axes)), landmarks[:0]
+    errors = np.pad(pairs.errors, padding)
+    if not exact:
+        others = rows.sample[min(drawn, max(0, samples - _LEAST_HELD_OUT)) :]
+        errors[: len(axes)] += basis.shortfalls(others, axes, samples) / pairs.values
+        # A random sample seldom holds the rare rows that can make a component of their own.
+        fuller = basis.completed(sums[3].rows, mean_kernel, mean, covariance, samples)
+        fuller = np.pad(fuller, padding)[: len(errors)]
+        gains = fuller - np.pad(pairs.values, padding)
+        hidden = quotient(np.where(gains > 1e-10 * fuller[0], gains, 0), fuller)
+        # The last of all the components are never accurate, so only the leading ones decide.
+        if (hidden > errors.clip(*_HIDDEN))[: wanted or 10].any():
+            strays = sums[3].rows
+        errors += hidden
+    return _Fit(basis, mean, axes, pairs.values, total, errors, strays)
+
+
+def _strays(landmarks: int) -> int:
+    """How many of the worst rows a pass keeps."""
+    return max(8, landmarks // 8)
 
 
 def _landmarks(samples: int, settings: Any) -> int:

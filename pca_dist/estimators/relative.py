@@ -92,7 +92,11 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         needs = self._footprint(problem, self.settings())
         return plan_rows(problem.table, problem.resources, needs)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+        """No `options` are valid. scikit-learn would take a named `sample_weight` for support."""
+        for name, value in options.items():
+            if name != "sample_weight" or value is not None:
+                raise ParameterError(f"{type(self).__name__}.fit takes no {name}. Leave it out.")
         problem, settings = self.prepare(X), self.settings()
         found, table = self._solve(problem, settings), problem.table
         record = Record(
@@ -107,9 +111,9 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         self._model = State(settings, record, found)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         problem = self.prepare(X)
-        return self.fit(problem)._output(problem, "scores")
+        return self.fit(problem, **options)._output(problem, "scores")
 
     def transform(self, X: Any) -> Any:
         """Scores of shape (*samples, mode). Labelled in, labelled out; lazy in, lazy out."""

@@ -66,10 +66,10 @@ class RobustPCA(Relative):
         return Footprint("pursuit", 8 * size, summary, own, 4, sample, algebra=algebra)
 
     def _solve(self, problem: Problem, settings: Any) -> Found:
-        rows, center = Prepared(problem, self._footprint(problem, settings)), settings.center
+        rows = Prepared(problem, self._footprint(problem, settings), robust=True)
+        center = settings.center
         problem.goal.check(rows.n_samples, rows.frame.size)
-        penalty = settings.penalty / np.sqrt(max(rows.sample.shape))
-        model = Subspace.of(rows.sample, settings.n_components, center, penalty)
+        model = Subspace.of(rows.sample, settings.n_components, center, settings.penalty)
         if len(rows.sample) < min(rows.n_samples, _ROWS_PER_RANK * len(model.axes)):
             raise MemoryLimitError(
                 f"The rank is at least {len(model.axes)}, which the {len(rows.sample)} samples "
@@ -89,9 +89,14 @@ class RobustPCA(Relative):
         else:
             raise unconverged("Robust PCA", settings.max_iter, settings.tol)
         variances = squares * rows.n_samples / (rows.n_samples - 1)
-        total = variances.sum() + (rows.frame.size - len(variances)) * model.noise**2
-        arrays = explained(variances, total) | {
-            "components": model.axes,
+        total = (
+            variances.sum()
+            + max(0, int(np.count_nonzero(rows.variances)) - len(variances)) * model.noise**2
+        )
+        # As in kernel PCA, components beyond the rank are there, and score 0.
+        padding = (0, (settings.n_components or len(variances)) - len(variances))
+        arrays = explained(np.pad(variances, padding), total) | {
+            "components": np.pad(model.axes, (padding, (0, 0))),
             "noise_variance": np.array(model.noise**2),
             "convergence": np.array(changes),
         }

@@ -1,5 +1,6 @@
 """Sparse PCA (Zou, Hastie and Tibshirani, 2006)."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -7,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from pca_dist.errors import ParameterError
+from pca_dist.errors import ParameterError, PCADistWarning
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relative import (
     Components,
@@ -100,6 +101,13 @@ class SparsePCA(Relative):
             )
         wide = _is_wide(problem, settings)
         components, cross, changes = _alternate(data, settings, wide)
+        if empty := int((~components.any(axis=1)).sum()):
+            warnings.warn(
+                f"{empty} of the {len(components)} sparse components have no nonzero loading, so "
+                "they score 0. Lower alpha, give n_nonzero, or ask for fewer components.",
+                PCADistWarning,
+                stacklevel=3,
+            )
         flips = signs(components)[:, None]
         components, cross = components * flips + 0.0, cross * flips
         covariance = cross @ components.T

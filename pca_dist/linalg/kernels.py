@@ -1,6 +1,7 @@
 """Kernels as scikit-learn defines them, and coordinates in their feature space."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -9,7 +10,7 @@ from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import EPS64, Array, like, quotient
 
-Sums = tuple[Array, Array, float]
+Sums = tuple[Any, ...]
 
 
 def _squares(rows: Array) -> Array:
@@ -66,6 +67,24 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Strays:
+    """The rows that lie farthest from an embedding in feature space, at most `limit` of them."""
+
+    rows: Array
+    distances: Array  # squared, less a constant
+    limit: int
+
+    @classmethod
+    def of(cls, rows: Array, distances: Array, limit: int) -> "Strays":
+        worst = np.argsort(-distances, kind="stable")[:limit]
+        return cls(rows[worst].astype(np.float64), distances[worst], limit)
+
+    def __add__(self, other: "Strays") -> "Strays":
+        distances = np.concatenate([self.distances, other.distances])
+        return Strays.of(np.vstack([self.rows, other.rows]), distances, self.limit)
+
+
+@dataclass(frozen=True)
 class Embedding:
     """x ↦ kernel(x, landmarks) @ coefficients - offset. Each column of the coefficients sums to
     zero, which centres a new point in feature space."""
@@ -99,12 +118,27 @@ class Embedding:
     def __call__(self, rows: Array) -> Array:
         return self.kernel(rows, self.landmarks) @ self.coefficients - self.offset
 
-    def expectations(self, rows: Array) -> Sums:
-        """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks)."""
+    def expectations(self, rows: Array, strays: int) -> Sums:
+        """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks);
+        and the `strays` rows that the coordinates describe worst."""
         matrix = self.kernel(rows, like(self.landmarks, rows))
         found = (matrix @ like(self.coefficients, rows)).astype(np.float64) - self.offset
-        reach = (self.kernel.diagonal(rows) - 2 * matrix.mean(axis=1)).sum(dtype=np.float64)
-        return found.sum(axis=0), found.T @ found, float(reach)
+        reach = self.kernel.diagonal(rows) - 2 * matrix.mean(axis=1)
+        worst = Strays.of(rows, reach - _squares(found), strays)
+        return found.sum(axis=0), found.T @ found, float(reach.sum(dtype=np.float64)), worst
+
+    def completed(
+        self, rows: Array, mean_kernel: float, mean: Array, covariance: Array, samples: int
+    ) -> Array:
+        """The variances, falling, if these few of the `samples` were embedded without loss.
+        `mean` and `covariance` are those of every sample's coordinates."""
+        found, means = self(rows), self.kernel(rows, self.landmarks).mean(axis=1)
+        missed = self.kernel(rows, rows) - means - means[:, None] + mean_kernel - found @ found.T
+        squares, axes = np.linalg.eigh(missed)
+        extra = axes * np.sqrt(squares.clip(0))
+        cross, shift = (found - mean).T @ extra / samples, extra.sum(axis=0) / samples
+        own = extra.T @ extra / samples - np.outer(shift, shift)
+        return np.linalg.eigvalsh(np.block([[covariance, cross], [cross.T, own]]))[::-1]
 
     def shortfalls(self, rows: Array, axes: Array, samples: int) -> Array:
         """The variance along each axis that the embedding misses: to first order, vᵀ(K - ΦΦᵀ)v

@@ -8,12 +8,18 @@ from sklearn.linear_model import lars_path_gram
 
 from pca_dist.linalg.arrays import Array, quotient
 
+_TIE = 1e-9
+
 
 def thresholded(target: Array, penalty: float, nonzero: int | None) -> Array:
     """The elastic net in the limit of a large ridge, which needs no matrix."""
     sizes, level = np.abs(target), penalty / 2
     if nonzero is not None:
-        level = 0 if nonzero >= len(sizes) else np.partition(sizes, -nonzero - 1)[-nonzero - 1]
+        # Of entries tied for the last place the first are kept, whatever rounding makes of them.
+        last = np.partition(sizes, -nonzero)[-nonzero]
+        below, above = sizes < last * (1 - _TIE), sizes > last * (1 + _TIE)
+        level = sizes[below].max(initial=0)
+        sizes[np.flatnonzero(~below & ~above)[nonzero - above.sum() :]] = 0
     return np.sign(target) * (sizes - level).clip(0)
 
 

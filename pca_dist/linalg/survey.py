@@ -8,6 +8,24 @@ from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.moments import Moments
 
 
+def distinct(values: Array) -> Array:
+    """Without repeated rows, such as blank ones, which say nothing of spread or noise."""
+    first = {row.tobytes(): index for index, row in enumerate(values)}
+    return values if len(first) in (1, len(values)) else values[sorted(first.values())]
+
+
+def median_spreads(values: Array) -> tuple[Array, Array]:
+    """Each feature's median, and its median absolute deviation. That is 0 if most values tie."""
+    median = np.median(values, axis=0)
+    return median, np.median(np.abs(values - median), axis=0, overwrite_input=True)
+
+
+def pooled(spreads: Array) -> Array:
+    """A feature without a spread takes the typical one. If none has any, there is no bound."""
+    known = spreads > 0
+    return np.where(known, spreads, np.median(spreads[known]) if known.any() else np.inf)
+
+
 @dataclass(frozen=True)
 class Survey:
     """By group of samples, merged as in Chan, Golub and LeVeque (1979). NaN is left out."""

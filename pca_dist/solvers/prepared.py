@@ -1,6 +1,7 @@
 """Passes over the analysed matrix, for methods that need more of it than its spectrum."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +15,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.census import Census
-from pca_dist.linalg.survey import Survey
+from pca_dist.linalg.survey import Survey, distinct, median_spreads, pooled
 from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.gaps import check_gaps
 from pca_dist.solvers.plan import whole_passes
@@ -24,6 +25,9 @@ from pca_dist.solvers.totals import Totals
 
 Sums = tuple[Any, ...]
 Kernel = Callable[[Array], Sums]
+# In median absolute deviations: a standard deviation that gross errors must have inflated, and a
+# value that is then left out of the means and scales.
+_INFLATED, _WILD = 15, 30
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,12 @@ class _Surveyed:
 
 class Prepared:
     """The first pass finds the scaling, keeps the blocks that fit, and draws a random sample of
-    the rows, which does not depend on how they are chunked."""
+    the rows, which does not depend on how they are chunked. A `robust` scaling leaves out wild
+    values, which takes one more pass if there are any that matter."""
 
-    def __init__(self, problem: Problem, needs: Footprint, gaps: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, needs: Footprint, gaps: bool = False, robust: bool = False
+    ) -> None:
         table, plan = problem.table, plan_rows(problem.table, problem.resources, needs)
         self._runner, self._step = Runner(problem.resources, plan.threads), needs.slab_rows
         self._blocks = Blocks(table, plan.grid, self._runner).map(Slab.of)
@@ -54,7 +61,10 @@ class Prepared:
             empty = np.concatenate(found.empty)
             census = Census(valid, empty, int(survey.counts.sum()), 0)
             check_gaps(census, self._blocks, problem.layout, empty, valid)
-        moments, squares = survey.completed(codes)
+        picked = self._refilled(found.picked, problem, needs.sample)
+        moments, squares = (self._tamed(survey, picked, codes) if robust else survey).completed(
+            codes
+        )
         summary = Summary(self.n_samples, valid, moments, None)
         statistics = Totals.of(summary, squares, problem.goal).statistics
         self.frame = Frame(problem.layout, statistics.scaling)
@@ -62,7 +72,7 @@ class Prepared:
         self.variances = statistics.squares[self.frame.active] / (self.n_samples - 1)
         check_varies(self.variances)
         self._has_holes = bool(self.gaps) or self.n_samples < table.shape[0]
-        self.sample = self._gathered(found.picked, problem, needs.sample)
+        self.sample = self._gathered(picked, problem)
 
     def _survey(self, problem: Problem, count: int) -> _Surveyed:
         samples = problem.table.shape[0]
@@ -74,14 +84,33 @@ class Prepared:
         self._empty = np.concatenate(found.empty)
         return found
 
-    def _gathered(self, picked: list[Slab], problem: Problem, count: int) -> Array:
-        """In random order. If empty samples were drawn, one more pass draws from the others."""
+    def _tamed(self, survey: Survey, picked: list[Slab], codes: Array) -> Survey:
+        values = np.concatenate([slab.values for slab in picked], dtype=np.float64)
+        median, spreads = median_spreads(distinct(values))
+        spreads = pooled(spreads)
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = survey.squares + (survey.counts * (survey.means - median) ** 2).sum(axis=0)
+            tame = np.sqrt(squares / self.n_samples) <= _INFLATED * spreads
+        if tame[survey.counts.any(axis=0)].all():
+            return survey
+        reach = np.where(tame, np.inf, _WILD * spreads)
+        kernel = partial(_within, centre=median, reach=reach, codes=codes, step=self._step)
+        found: Survey = self._blocks.reduce(kernel, "Scaling")
+        return replace(found, rows=survey.rows)
+
+    def _refilled(self, picked: list[Slab], problem: Problem, count: int) -> list[Slab]:
+        """If empty samples were drawn, one more pass draws from the others."""
         rng = np.random.default_rng(problem.seed)
         if sum(len(slab.rows) for slab in picked) < min(count, self.n_samples):
             picks = np.sort(rng.choice(self.n_samples, min(count, self.n_samples), replace=False))
             before = np.sort(self._empty) - np.arange(len(self._empty))
             picks += np.searchsorted(before, picks, side="right")
             picked = self._blocks.reduce(partial(_pick, picks=picks), "Sampling", list.__add__)
+        return picked
+
+    def _gathered(self, picked: list[Slab], problem: Problem) -> Array:
+        """In random order."""
+        rng = np.random.default_rng(problem.seed)
         if not picked:
             return np.empty((0, self.frame.size))
         order = np.argsort(np.concatenate([slab.rows for slab in picked]))
@@ -118,13 +147,24 @@ def _survey(block: Slab, layout: Layout, codes: Array, picks: Array, step: int) 
         if not np.isfinite(slab.values).all():
             slab.refuse_infinity(layout)
             empty = slab.rows[np.isnan(slab.values).all(axis=1)]
-        groups = np.zeros(len(slab.rows), int) if slab.groups is None else slab.groups
-        survey = Survey.of(slab.values, np.searchsorted(codes, groups), len(codes))
-        return _Surveyed(survey, [empty], [])
+        return _Surveyed(_by_group(slab.values, slab, codes), [empty], [])
 
     found = functools.reduce(_Surveyed.merge, map(of, block.split(step)))
     empty = np.concatenate(found.empty)
     return replace(found, empty=[empty], picked=_pick(block, np.setdiff1d(picks, empty)))
+
+
+def _within(block: Slab, centre: Array, reach: Array, codes: Array, step: int) -> Survey:
+    def of(slab: Slab) -> Survey:
+        wild = np.abs(slab.values - centre) > reach
+        return _by_group(np.where(wild, np.nan, slab.values), slab, codes)
+
+    return functools.reduce(Survey.merge, map(of, block.split(step)))
+
+
+def _by_group(values: Array, slab: Slab, codes: Array) -> Survey:
+    groups = np.zeros(len(slab.rows), int) if slab.groups is None else slab.groups
+    return Survey.of(values, np.searchsorted(codes, groups), len(codes))
 
 
 def _pick(block: Slab, picks: Array) -> list[Slab]:
@@ -145,4 +185,4 @@ def _summed(block: Slab, prepare: Callable[[Slab], Array], kernel: Kernel, step:
 
 
 def _added(first: Sums, second: Sums) -> Sums:
-    return tuple(map(np.add, first, second)) if first and second else first or second
+    return tuple(map(operator.add, first, second)) if first and second else first or second
