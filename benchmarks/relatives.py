@@ -81,14 +81,12 @@ def sparse_pca(rng, scale):
     x = rng.standard_normal((int(100_000 * scale), 5)) * [7, 6, 5, 4, 3] @ truth
     x += rng.standard_normal(x.shape)
     options = {"alpha": 0.1 * np.sqrt(len(x)), "random_state": 0}
-    batched = decomposition.MiniBatchSparsePCA(5, batch_size=50, **options)
     return (
         "1 - least cosine to the true loadings",
         lambda found: 1 - np.abs(found @ truth.T).max(axis=0).min(),
         {
             "pca-dist": lambda: pca_dist.SparsePCA(5, alpha=0.1).fit(x).components_,
             "scikit-learn": lambda: decomposition.SparsePCA(5, **options).fit(x).components_,
-            "scikit-learn mini-batch": lambda: batched.fit(x).components_,
         },
     )
 

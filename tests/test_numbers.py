@@ -1,5 +1,7 @@
 """Values that other PCA tools get wrong. Each case runs for every solver."""
 
+from unittest import mock
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -9,8 +11,15 @@ import scipy.sparse
 from pca_dist import PCA, PCADistError
 from pca_dist.errors import ConvergenceError
 from pca_dist.linalg.moments import Moments
-from pca_dist.solvers import randomized
-from tests.oracles import assert_exact, assert_same_model, decaying, exact_variances, with_spectrum
+from pca_dist.solvers import plan, randomized
+from tests.oracles import (
+    assert_exact,
+    assert_same_model,
+    decaying,
+    exact_variances,
+    small_blocks,
+    with_spectrum,
+)
 
 
 def test_flat_spectrum(solver):
@@ -214,3 +223,32 @@ def test_partial_fit_on_wide_data_is_exact_by_default():
     for batch in np.split(values, 6):
         pca.partial_fit(batch)
     assert_exact(pca, values)
+
+
+@pytest.mark.parametrize("scale", [1, 1e25])
+def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, scale):
+    values = np.zeros((24_000, 201))
+    values[:-300, :200] = decaying(23_700, 200) - decaying(23_700, 200).mean(axis=0)
+    # Just above the fifth component, in the last block alone, and orthogonal to all the others.
+    values[-300:, 200] = np.resize([1, -1], 300) * np.sqrt(1.05 * exact_variances(values)[4] * 80)
+    values = (scale * values).astype(np.float32)
+    pca, source = PCA(5, solver="randomized"), da.from_array(values, (500, -1))
+    spy = mock.Mock(wraps=randomized._rehearsed)
+    monkeypatch.setattr(randomized, "_rehearsed", spy)
+    monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
+    with small_blocks(2**17):
+        pca.fit(source)
+    assert spy.called
+    assert_exact(pca, values)
+
+
+@pytest.mark.parametrize("form", ["dense", "transposed", "sparse"])
+@pytest.mark.parametrize("seed", range(4))
+def test_float32_iteration_on_features_with_two_values(form, seed):
+    rng = np.random.default_rng(seed)
+    shares = np.geomspace(1, 1e-3, 150)
+    one_hot = rng.choice(150, 30_000, p=shares / shares.sum())[:, None] == np.arange(150)
+    values = (one_hot * rng.uniform(0.1, 1, 150) * shares).astype(np.float32)
+    values = values.T.copy() if form == "transposed" else values
+    source = scipy.sparse.csr_array(values) if form == "sparse" else values
+    assert_exact(PCA(5, solver="randomized").fit(source), values)

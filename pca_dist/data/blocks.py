@@ -59,6 +59,15 @@ class Blocks:
 
         return functools.reduce(merge, itertools.starmap(reduced, blocks._waves(self.grid.count)))
 
+    def reduce_kept(
+        self, count: int, of: Callable[[Any], Any], merge: Callable[[Any, Any], Any]
+    ) -> Any:
+        """`reduce` over about `count` of the kept blocks, evenly spaced. Reads nothing."""
+        graph, leaves = self.map(of)._graph(
+            range(0, len(self.kept), len(self.kept) // count)[:count]
+        )
+        return self.runner.fetch(self.runner.run(graph, [_tree(graph, leaves, merge)], leaves)[0])
+
     def keep(self, count: int, stage: str) -> "Blocks":
         """Compute the first `count` blocks and hold them in memory. Later steps must not
         overwrite them. A cluster recomputes those that it loses."""

@@ -72,6 +72,13 @@ def column_squares(deviations: Deviations) -> Array:
 def _sparse_squares(deviations: SparseDeviations) -> Array:
     sparse, width = deviations.sparse, deviations.shape[1]
     left, right = deviations.left.astype(np.float64), deviations.right.astype(np.float64)
+    if len(right) == 1 and (left == 1).all():
+        # Centring shifts the nearly full columns, so here no mean is far above its spread.
+        parts = sparse.data.astype(np.float64), sparse.indices, sparse.indptr
+        exact, ones = type(sparse)(parts, sparse.shape), left[:, 0]
+        sums = ones @ exact
+        exact.data **= 2
+        return (ones @ exact - right[0] * (2 * sums - len(left) * right[0])).clip(0)
     stored, covered, entries = np.zeros(width), np.zeros(width), np.zeros(width)
     step = max(1, max(_SLAB_VALUES, width) * len(left) // max(1, sparse.nnz * len(right)))
     for rows in slabs(len(left), step):

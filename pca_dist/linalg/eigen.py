@@ -23,7 +23,7 @@ class Eigenpairs:
 def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
     """By a symmetric eigensolver, whose error is relative to the largest eigenvalue."""
     size, values = len(matrix), np.empty(0)
-    if namespace(matrix) is np and size > 200 and count < size / 8:
+    if namespace(matrix) is np and size > 600 and count < size / 8:
         values, vectors = scipy.linalg.eigh(
             matrix, subset_by_index=(size - count, size - 1), check_finite=False
         )

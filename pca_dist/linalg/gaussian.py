@@ -20,6 +20,8 @@ class Posterior:
     covariance: Array  # (k, k), or (rows, k, k) if there are gaps
     log_likelihood: Array  # (rows,) of the observed values
     residuals: Array  # (rows, features), 0 at gaps
+    centred: Array  # (rows, features), 0 at gaps
+    seen: Array  # (rows, features): 1, and 0 at gaps
 
 
 @dataclass(frozen=True)
@@ -75,38 +77,42 @@ class Gaussian:
         weighted, normaliser = self.loadings / noise, LOG_2PI + np.log(noise)
         if gaps.any():
             seen = (~gaps).astype(np.float64)
-            centred = np.where(gaps, 0, centred)
+            # These ignore NaN without branching, which scattered gaps make several times slower.
+            centred = np.fmax(centred, 0) + np.fmin(centred, 0)
             first, second = np.triu_indices(count)
             pairs = seen @ (weighted[first] * self.loadings[second]).T
             precision = _symmetric(pairs, count) + np.eye(count)
             covariance, log_volume = _inverted(precision)
             scores = np.einsum("ikl,il->ik", covariance, centred @ weighted.T)
-            residuals, normaliser = (centred - scores @ self.loadings) * seen, seen @ normaliser
+            residuals, normaliser = -scores @ self.loadings, seen @ normaliser
+            residuals *= seen
+            residuals += centred
         else:
+            seen = np.broadcast_to(1.0, centred.shape)
             covariance, log_volume = _inverted(weighted @ self.loadings.T + np.eye(count))
             scores = centred @ (covariance @ weighted).T
             residuals, normaliser = centred - scores @ self.loadings, normaliser.sum()
         # A sum of squares, where Woodbury's difference would cancel if the noise is small.
         distances = np.square(residuals) @ (1 / noise) + np.einsum("ik,ik->i", scores, scores)
-        return Posterior(scores, covariance, -(distances + log_volume + normaliser) / 2, residuals)
+        likelihood = -(distances + log_volume + normaliser) / 2
+        return Posterior(scores, covariance, likelihood, residuals, centred, seen)
 
     def predictive_variance(self, found: Posterior) -> Array:
         """(rows, features): of a value that was not observed."""
         first, second = np.triu_indices(len(self.loadings))
         pairs = found.covariance[..., first, second] * np.where(first == second, 1, 2)
         variance = pairs @ (self.loadings[first] * self.loadings[second]) + self.noise
-        return np.broadcast_to(variance, found.residuals.shape)
+        return np.broadcast_to(variance, found.centred.shape)
 
     def expectations(self, values: Array) -> tuple[Array, ...]:
         """Sums over the rows for `improved`, and last the log-likelihood."""
         found, count = self.posterior(values), len(self.loadings)
-        seen = (~np.isnan(values)).astype(np.float64)
+        seen, centred = np.ascontiguousarray(found.seen), found.centred
         latent = np.column_stack([found.scores, np.ones(len(values))])
         first, second = np.triu_indices(count + 1)
         moments = latent[:, first] * latent[:, second]
         inner = np.triu_indices(count)
         moments[:, second < count] += found.covariance[..., inner[0], inner[1]]
-        centred = (found.residuals + found.scores @ self.loadings) * seen
         squares, likelihood = np.vdot(centred, centred), found.log_likelihood.sum()
         return seen.T @ moments, centred.T @ latent, squares, moments.sum(axis=0), likelihood
 

@@ -34,10 +34,18 @@ class Kernel:
     coef0: float = 1
 
     def __call__(self, rows: Array, others: Array) -> Array:
-        return self._of_products(rows @ others.T, _squares(rows)[:, None], _squares(others))
+        left, right = _squares(rows), _squares(others)
+        if self.name != "rbf":
+            return self._of_products(rows @ others.T, left[:, None], right)
+        # Two more columns make the product the whole exponent, and save three sweeps over it.
+        rows = np.column_stack([2 * rows, -left, np.full_like(left, -1)]) * self.gamma
+        exponents = rows @ np.column_stack([others, np.ones_like(right), right]).T
+        return np.exp(exponents, out=exponents)
 
     def diagonal(self, rows: Array) -> Array:
         squares = _squares(rows)
+        if self.name == "rbf":
+            return np.ones_like(squares)
         return self._of_products(squares.copy(), squares, squares)
 
     def _of_products(self, products: Array, left: Array, right: Array) -> Array:
@@ -47,11 +55,6 @@ class Kernel:
             products *= quotient(1, np.sqrt(left))
             products *= quotient(1, np.sqrt(right))
             return products
-        if self.name == "rbf":
-            products *= 2 * self.gamma
-            products -= self.gamma * left
-            products -= self.gamma * right
-            return np.exp(products, out=products)
         products *= self.gamma
         products += self.coef0
         if self.name == "sigmoid":

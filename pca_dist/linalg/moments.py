@@ -106,7 +106,9 @@ def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviat
     shares = np.square(left) if (members.weights != 1).any() else left
     totals = shares.sum(axis=0)
     origin = values[[int(np.argmax(members.weights > 0))]].toarray()[0].astype(np.float64)
-    exact = values.astype(np.float64, copy=False)
+    # SciPy's own `astype` would copy the indices too.
+    parts = values.data.astype(np.float64, copy=False), values.indices, values.indptr
+    exact = scipy.sparse.csr_array(parts, values.shape)
     means = (shares.T @ exact) / totals[:, None]
     # Where the mean dwarfs the spread, implicit centring would cancel most digits. Such a column
     # has next to no zeros, so shifting it by its first value costs next to no memory.

@@ -23,11 +23,24 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
         return gram, gram, np.inf
     try:
         lower = xp.linalg.cholesky(gram / norms / norms[:, None])
-        inverse = xp.linalg.inv(lower)
+        inverse = _lower_inverse(lower)
     except np.linalg.LinAlgError:
         return gram, gram, np.inf
     error = EPS64 * float(xp.square(inverse).sum())
     return lower * norms[:, None], inverse / norms, error if np.isfinite(error) else np.inf
+
+
+def _lower_inverse(lower: Array) -> Array:
+    """By halves, in a quarter of the operations of a general inverse. SciPy has a routine for it,
+    but brings a second BLAS, whose threads would compete with NumPy's."""
+    xp, half = namespace(lower), len(lower) // 2
+    if len(lower) <= 64 or xp is not np:
+        return xp.linalg.inv(lower)
+    inverse = np.zeros_like(lower)
+    first = inverse[:half, :half] = _lower_inverse(lower[:half, :half])
+    second = inverse[half:, half:] = _lower_inverse(lower[half:, half:])
+    inverse[half:, :half] = -(second @ lower[half:, :half]) @ first
+    return inverse
 
 
 def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:

@@ -1,17 +1,53 @@
 """The fused product XᵀXΩ as a summary: one read of the data for each Krylov step."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like
-from pca_dist.linalg.deviations import Deviations, column_squares, combine, project
+from pca_dist.linalg.arrays import Array, like, slabs
+from pca_dist.linalg.deviations import (
+    Deviations,
+    SparseDeviations,
+    column_squares,
+    combine,
+    project,
+)
+
+_SOUND = 4e-7
+_TILE = 1024
 
 
 def scatter_times(vectors: Array, deviations: Deviations) -> Array:
-    """`vectors @ deviations.T @ deviations`, in the precision of the deviations."""
+    """`vectors @ deviations.T @ deviations`, in the precision of the deviations.
+
+    Float32 errors pile up where a vector follows a feature with few distinct values, and leave the
+    product symmetric. So vᵀ(XᵀXv) is checked against ‖Xv‖², and a doubtful row redone in float64.
+    """
+    vectors = like(vectors, deviations)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver then moves to float64
-        return combine(project(deviations, vectors).T, deviations)
+        scores = project(deviations, vectors)
+        product = combine(scores.T, deviations)
+        if deviations.dtype == np.float32:
+            energy = column_squares(scores)
+            misfit = np.einsum("ij,ij->i", product, vectors, dtype=np.float64) - energy
+            if (doubtful := np.abs(misfit) > _SOUND * energy).any():
+                product[doubtful] = _in_float64(vectors[doubtful].astype(np.float64), deviations)
+    return product
+
+
+def _in_float64(vectors: Array, deviations: Deviations) -> Array:
+    if isinstance(deviations, SparseDeviations):
+        parts = deviations.sparse, deviations.left, deviations.right
+        return scatter_times(vectors, SparseDeviations(*(p.astype(np.float64) for p in parts)))
+    # Tile by tile, so that no copy of the block is made.
+    tiles = list(itertools.product(*(slabs(size, _TILE) for size in deviations.shape)))
+    scores, product = np.zeros((len(vectors), len(deviations))), np.zeros_like(vectors)
+    for rows, columns in tiles:
+        scores[:, rows] += vectors[:, columns] @ deviations[rows, columns].astype(np.float64).T
+    for rows, columns in tiles:
+        product[:, columns] += scores[:, rows] @ deviations[rows, columns].astype(np.float64)
+    return product
 
 
 @dataclass(frozen=True)
@@ -27,7 +63,8 @@ class Sketch:
         return cls(scatter_times(vectors, deviations), column_squares(deviations))
 
     def merge(self, other: "Sketch") -> "Sketch":
-        return Sketch(self.vectors + other.vectors, self.squares + other.squares)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Sketch(self.vectors + other.vectors, self.squares + other.squares)
 
     def extended(self, rows: Array) -> "Sketch":
         return Sketch(self.vectors, self.squares + column_squares(rows))

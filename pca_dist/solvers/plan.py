@@ -164,7 +164,10 @@ class _Route:
         if table.is_on_gpu:
             lines = max(lines, int(_GPU_BLOCK_BYTES / line_bytes))
         elif split * line_bytes > _ONE_BLOCK_BYTES:
-            lines = min(lines, math.ceil(split / (resources.threads * max(1, resources.workers))))
+            share = math.ceil(split / (resources.threads * max(1, resources.workers)))
+            # With nothing to decode, one block on every BLAS thread beats merging factors.
+            costly_merge = self.solver in ("tsqr", "incremental") and not table.source.lazy
+            lines = min(lines, max(share, ample * costly_merge))
         axes = (table.sample_axes,) if self.by_rows else table.feature_axes
         if self.staged:
             axes = tuple(replace(own, edges=(None,) * len(own.shape)) for own in axes)

@@ -1,6 +1,8 @@
 """The randomized solver: block Krylov iteration, one pass over the blocks per step."""
 
 import itertools
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +20,8 @@ from pca_dist.solvers.spectrum import Shortfall, leading, spectrum, wanted
 from pca_dist.solvers.totals import Totals, spread
 
 MAX_STEPS = 200
+_REHEARSAL_STEPS = 4
+_RANDOM_ROWS = 8
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
 
@@ -26,16 +30,21 @@ def randomized(
     side: RowBlocks | ColumnPanels, goal: Goal, plan: Plan, seed: int | None, warm: Array | None
 ) -> Spectrum | Shortfall:
     rng = np.random.default_rng(seed)
-    start = rng.standard_normal((plan.width, side.size), np.float32).astype(plan.dtype, copy=False)
+    random = rng.standard_normal((plan.width, side.size), np.float32).astype(plan.dtype, copy=False)
+    start = random
+    if warm is None and isinstance(side, RowBlocks) and (multiply := side.rehearsal()):
+        warm = _rehearsed(random, multiply, plan, rng)
     if warm is not None and warm.shape[1] == side.size:
-        start[: len(warm)] = warm[: plan.width]
+        # Some rows stay random, to find what the warm start knows nothing of.
+        known = warm[: max(0, plan.width - _RANDOM_ROWS)]
+        start = np.concatenate([known, random[len(known) :]], dtype=plan.dtype)
     totals, sketch = side.scatter(partial(Sketch.of, vectors=start))
     if totals.rank <= 0:
         return spectrum(leading(None, totals, goal), totals, goal, side.components)  # type: ignore[arg-type]
     if plan.dtype == np.float32 and not _suits_float32(totals):
         return Shortfall(np.inf)
-    krylov = Krylov(_start(sketch, start, totals), plan.capacity, rng)
-    del start, sketch
+    krylov = Krylov(_start(sketch, random, totals), plan.capacity, rng)
+    del random, start, sketch, warm
 
     count = min(plan.count, totals.rank)
     # Centring in float32 rounds the data itself, which no comparison of products can see.
@@ -60,6 +69,21 @@ def randomized(
     error = float((convergence + rounding).max())
     stalled = step == MAX_STEPS
     return Shortfall(error, bool(accurate.all()), stalled, spread(vectors, totals.active))
+
+
+def _rehearsed(
+    start: Array, multiply: Callable[[Array], Array], plan: Plan, rng: np.random.Generator
+) -> Array | None:
+    """A few steps on a sample of the blocks cost less than one on all, and save two or three."""
+    krylov = Krylov(start.astype(np.float64), plan.capacity, rng)
+    # The range of the values is not known yet. If they overflow, the true steps find out.
+    with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
+        for _ in range(_REHEARSAL_STEPS):
+            ritz = krylov.step(lambda vectors: np.asarray_chkfinite(multiply(vectors)))
+            if krylov.exhausted:
+                break
+        return krylov.vectors(ritz, len(start))
+    return None
 
 
 def _pairs(ritz: Ritz, count: int, vectors: Array = None) -> Eigenpairs:

@@ -1,5 +1,6 @@
 """Solve on row blocks, which span the features and sum to XᵀX."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, like, namespace
+from pca_dist.linalg.arrays import Array, like, namespace, to_host
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.product import Sketch, scatter_times
@@ -16,6 +17,9 @@ from pca_dist.solvers.centred import Centred
 from pca_dist.solvers.gaps import check_gaps, numbers
 from pca_dist.solvers.problem import Problem, Summary
 from pca_dist.solvers.totals import ScatterOf, Totals, prepared, spread
+
+# Among more, a random row would be too slow to find a direction that the rehearsal lacked.
+_REHEARSED_FEATURES = 2**15
 
 
 def merge_scatter(first: Any, second: Any) -> tuple[Moments, Any]:
@@ -75,6 +79,20 @@ class RowBlocks:
     def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
         return prepared(self.summarise(scatter_of), self._problem.goal)
 
+    def rehearsal(self) -> Callable[[Array], Array] | None:
+        """The product with a small share of the samples, if those say enough about the rest."""
+        blocks, recipe = self._blocks, self._problem.goal.recipe
+        count = min(len(blocks.kept), 2 * (blocks.grid.count // 12))
+        scaled = recipe.standardize or recipe.balanced or np.ptp(recipe.weights)
+        if not count or scaled or self.size > min(blocks.table.shape[0], _REHEARSED_FEATURES):
+            return None
+
+        def multiply(vectors: Array) -> Array:
+            kernel = partial(_own_product, vectors=vectors.astype(self._dtype))
+            return to_host(blocks.reduce_kept(count, kernel, np.add)).astype(np.float64)
+
+        return multiply
+
     def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
         found, active = totals.statistics, totals.active
         factor = like(found.scaling.factor[active], vectors)
@@ -89,6 +107,10 @@ class RowBlocks:
 
     def components(self, totals: Totals, vectors: Array) -> Array:
         return spread(vectors, totals.active)
+
+
+def _own_product(block: Centred, vectors: Array) -> Array:
+    return scatter_times(vectors, block.deviations)
 
 
 def _row_product(block: Centred, vectors: Array, found: Statistics) -> Array:
