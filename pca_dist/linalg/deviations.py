@@ -46,7 +46,10 @@ def project(deviations: Deviations, vectors: Array) -> Array:
     """`deviations @ vectors.T`, for vectors of shape (count, columns)."""
     vectors = like(vectors, deviations).T
     if isinstance(deviations, SparseDeviations):
-        return deviations.sparse @ vectors - deviations.left @ (deviations.right @ vectors)
+        scores, means = deviations.sparse @ vectors, deviations.right @ vectors
+        is_plain = len(means) == 1 and (deviations.left == 1).all()
+        scores -= means if is_plain else deviations.left @ means
+        return scores
     return deviations @ vectors
 
 
