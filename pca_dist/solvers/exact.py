@@ -23,12 +23,15 @@ def gram(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum | Shortfall:
     if not error <= goal.tol:
         return Shortfall(error)
     found = spectrum(pairs, totals, goal, side.components)
+    scatter = scatter.on_host()  # a model must be usable without the GPU
     return with_remainder(found, scatter.eigenpairs, scatter.matrix, isinstance(side, RowBlocks))
 
 
 def tsqr(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum:
     """As exact as an SVD of the whole matrix."""
     totals, factor = side.scatter(partial(Factor.of, tol=goal.tol))
-    eigenpairs = partial(factor.eigenpairs, longest_side=totals.longest_side)
-    found = spectrum(leading(eigenpairs, totals, goal), totals, goal, side.components)
-    return with_remainder(found, eigenpairs, factor.rows, isinstance(side, RowBlocks))
+    eigenpairs = partial(Factor.eigenpairs, longest_side=totals.longest_side)
+    pairs = leading(partial(eigenpairs, factor), totals, goal)
+    found, factor = spectrum(pairs, totals, goal, side.components), factor.on_host()
+    rest = partial(eigenpairs, factor)
+    return with_remainder(found, rest, factor.rows, isinstance(side, RowBlocks))
