@@ -11,8 +11,8 @@ from sklearn.linear_model import Lasso
 
 from pca_dist import PCA, KernelPCA, RobustPCA, SparsePCA
 from pca_dist.errors import ConvergenceError, ParameterError, PCADistWarning
-from pca_dist.linalg.pursuit import pursue
-from pca_dist.linalg.sparse_loadings import elastic_net
+from pca_dist.linalg.relatives.pursuit import pursue
+from pca_dist.linalg.relatives.sparse_loadings import elastic_net
 from tests.test_latent_models import latent, with_correlation
 
 PITPROPS = [

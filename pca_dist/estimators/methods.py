@@ -5,14 +5,14 @@ from typing import Any
 
 from pca_dist.errors import StoreError
 from pca_dist.estimators.base import Estimator
-from pca_dist.estimators.factor_analysis import FactorAnalysis
-from pca_dist.estimators.kernel_pca import KernelPCA
-from pca_dist.estimators.mixture_ppca import MixturePPCA
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
-from pca_dist.estimators.probabilistic_pca import ProbabilisticPCA
-from pca_dist.estimators.robust_pca import RobustPCA
-from pca_dist.estimators.sparse_pca import SparsePCA
+from pca_dist.estimators.relatives.factor_analysis import FactorAnalysis
+from pca_dist.estimators.relatives.kernel_pca import KernelPCA
+from pca_dist.estimators.relatives.mixture_ppca import MixturePPCA
+from pca_dist.estimators.relatives.probabilistic_pca import ProbabilisticPCA
+from pca_dist.estimators.relatives.robust_pca import RobustPCA
+from pca_dist.estimators.relatives.sparse_pca import SparsePCA
 from pca_dist.store.results import read_model
 
 _FITTED = (PCA, ProbabilisticPCA, MixturePPCA, FactorAnalysis, SparsePCA, RobustPCA, KernelPCA)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.relative import (
+from pca_dist.estimators.relatives.base import (
     Count,
     Kernel,
     MaxIter,
@@ -17,13 +17,13 @@ from pca_dist.estimators.relative import (
     explained,
     saved,
 )
-from pca_dist.estimators.state import Found
+from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import EPS32, Array
-from pca_dist.linalg.ascent import unconverged
-from pca_dist.linalg.pursuit import Subspace
+from pca_dist.linalg.relatives.ascent import unconverged
+from pca_dist.linalg.relatives.pursuit import Subspace
 from pca_dist.solvers.footprint import Footprint, sample_rows
-from pca_dist.solvers.prepared import Prepared
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.prepared import Prepared
 from pca_dist.solvers.slabs import Frame, Slab
 
 _SAMPLE_COPIES = 12

@@ -15,7 +15,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.census import Census
-from pca_dist.linalg.survey import Survey, distinct, median_spreads, pooled
+from pca_dist.linalg.relatives.survey import Survey, distinct, median_spreads, pooled
 from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.gaps import check_gaps
 from pca_dist.solvers.plan import whole_passes

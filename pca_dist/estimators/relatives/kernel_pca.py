@@ -8,15 +8,16 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.relative import Count, Kernel, Positive, Relative, explained, saved
-from pca_dist.estimators.state import Found
-from pca_dist.linalg import eigen, kernels
+from pca_dist.estimators.relatives.base import Count, Kernel, Positive, Relative, explained, saved
+from pca_dist.estimators.relatives.state import Found
+from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.linalg.kernels import Embedding, PreImage
 from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.relatives import kernels
+from pca_dist.linalg.relatives.kernels import Embedding, PreImage
 from pca_dist.solvers.footprint import Footprint, sample_rows
-from pca_dist.solvers.prepared import Prepared
 from pca_dist.solvers.problem import Goal, Problem
+from pca_dist.solvers.relatives.prepared import Prepared
 
 EXACT_SAMPLES = 2048
 _LANDMARKS = 1024

@@ -7,9 +7,9 @@ import numpy as np
 
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array, like, quotient
-from pca_dist.linalg.gaussian import root
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.linalg.survey import distinct, median_spreads, pooled
+from pca_dist.linalg.relatives.gaussian import root
+from pca_dist.linalg.relatives.survey import distinct, median_spreads, pooled
 
 # In standard deviations of the dense noise: where a residual's pull stops growing, and where it
 # counts as a gross error.

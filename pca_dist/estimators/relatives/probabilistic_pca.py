@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
-from pca_dist.estimators.relative import Components, Gain, MaxIter, explained, saved
-from pca_dist.estimators.state import Found
+from pca_dist.estimators.relatives.base import Components, Gain, MaxIter, explained, saved
+from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gaussian import Gaussian
-from pca_dist.solvers.em import NOISE_FLOOR, maximise
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.plan import Plan, make_plan
-from pca_dist.solvers.prepared import Prepared, check_varies
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.em import NOISE_FLOOR, maximise
+from pca_dist.solvers.relatives.prepared import Prepared, check_varies
 from pca_dist.solvers.slabs import Frame, Slab
 from pca_dist.solvers.solve import Solution, solve
 

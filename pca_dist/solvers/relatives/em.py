@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.ascent import Ascent, ascend, unconverged
-from pca_dist.solvers.prepared import Prepared
+from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
+from pca_dist.solvers.relatives.prepared import Prepared
 
 # The least noise variance, as a share of the mean variance. Without one the likelihood of data
 # that lies in a subspace has no maximum.

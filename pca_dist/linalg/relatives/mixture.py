@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gaussian import LOG_2PI, Gaussian
+from pca_dist.linalg.relatives.gaussian import LOG_2PI, Gaussian
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import scipy.stats
 
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.ascent import Ascent
-from pca_dist.linalg.gaussian import LOG_2PI, root
 from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.relatives.ascent import Ascent
+from pca_dist.linalg.relatives.gaussian import LOG_2PI, root
 
 
 def profile(correlation: Array, uniquenesses: Array, count: int) -> tuple[float, Array]:

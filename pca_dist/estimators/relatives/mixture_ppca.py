@@ -13,16 +13,24 @@ from sklearn.exceptions import ConvergenceWarning
 
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
-from pca_dist.estimators.relative import Components, Count, Gain, Kernel, MaxIter, explained, saved
-from pca_dist.estimators.state import Found
+from pca_dist.estimators.relatives.base import (
+    Components,
+    Count,
+    Gain,
+    Kernel,
+    MaxIter,
+    explained,
+    saved,
+)
+from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gaussian import Gaussian
-from pca_dist.linalg.mixture import Mixture
-from pca_dist.solvers.em import maximise
+from pca_dist.linalg.relatives.gaussian import Gaussian
+from pca_dist.linalg.relatives.mixture import Mixture
 from pca_dist.solvers.footprint import Footprint, sample_rows
-from pca_dist.solvers.prepared import Prepared
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.em import maximise
+from pca_dist.solvers.relatives.prepared import Prepared
 from pca_dist.solvers.slabs import Slab
 
 # As a share of the mean variance. Distances are expanded into products, which cancel digits.

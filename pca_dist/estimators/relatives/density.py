@@ -8,9 +8,9 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import inputs, mapping
-from pca_dist.estimators.relative import Kernel, Relative, times
+from pca_dist.estimators.relatives.base import Kernel, Relative, times
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gaussian import Gaussian
+from pca_dist.linalg.relatives.gaussian import Gaussian
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

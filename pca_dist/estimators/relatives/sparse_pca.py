@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from pca_dist.errors import ParameterError, PCADistWarning
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.relative import (
+from pca_dist.estimators.relatives.base import (
     Components,
     Count,
     Kernel,
@@ -20,14 +20,14 @@ from pca_dist.estimators.relative import (
     explained,
     times,
 )
-from pca_dist.estimators.state import Found
+from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.linalg.ascent import unconverged
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.linalg.sparse_loadings import adjusted_variances, elastic_net, thresholded
-from pca_dist.solvers.covariance import Covariance, footprint
+from pca_dist.linalg.relatives.ascent import unconverged
+from pca_dist.linalg.relatives.sparse_loadings import adjusted_variances, elastic_net, thresholded
 from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.covariance import Covariance, footprint
 
 _NET_FEATURES = 2048
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from pca_dist.errors import PCADistWarning
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
-from pca_dist.estimators.relative import (
+from pca_dist.estimators.relatives.base import (
     Components,
     Kernel,
     MaxIter,
@@ -19,15 +18,16 @@ from pca_dist.estimators.relative import (
     explained,
     saved,
 )
-from pca_dist.estimators.state import Found
-from pca_dist.linalg import common_factors
+from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.ascent import Ascent, ascend, unconverged
-from pca_dist.linalg.gaussian import Gaussian, root
+from pca_dist.linalg.relatives import common_factors
+from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
+from pca_dist.linalg.relatives.gaussian import Gaussian, root
 from pca_dist.linalg.rotation import rotation
-from pca_dist.solvers.covariance import Covariance, footprint
 from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.covariance import Covariance, footprint
 from pca_dist.solvers.totals import spread
 
 # Above this width an eigenproblem for each step costs more than EM's many products.

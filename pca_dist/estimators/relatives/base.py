@@ -17,7 +17,7 @@ from pca_dist.estimators import encoding, inputs, mapping
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.base import Estimator, first_recipe, resources_for
 from pca_dist.estimators.model import Record
-from pca_dist.estimators.state import Found, State
+from pca_dist.estimators.relatives.state import Found, State
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import Plan

@@ -1,0 +1,1 @@
+"""PCA's six relatives, one to a file, and what they share."""

@@ -1,0 +1,1 @@
+"""The passes over the data that PCA's relatives make."""
