@@ -80,7 +80,7 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
             return X
         settings = self.settings()
         chosen = p.settings_from(type(self), {"variables": variables, "select": select})
-        owner, layout = type(self).__name__, self._fitted.layout
+        owner, layout = type(self).__name__, self.model_.layout
         return open_for_model(X, layout, settings, owner, chosen.variables, chosen.select)
 
     def settings(self) -> Any:
@@ -94,10 +94,13 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
         return Runner(resources, resources.threads, settings.device)
 
     @property
-    def _fitted(self) -> Any:
+    def model_(self) -> Any:
+        """The fitted state, one immutable value. For a PCA it is a `Model`."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
+
+    _fitted = model_
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
@@ -109,12 +112,12 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return int(self._fitted.layout.size)
+        return int(self.model_.layout.size)
 
     @property
     def feature_names_in_(self) -> Array:
         """Only if the features lie along one dimension with text labels."""
-        layout: Layout = self._fitted.layout
+        layout: Layout = self.model_.layout
         dims = [dim for variable in layout.variables for dim in variable.dims]
         if len(dims) == 1 and layout.coords is not None and dims[0] in layout.coords.indexes:
             names = layout.coords.indexes[dims[0]]

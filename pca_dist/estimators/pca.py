@@ -131,7 +131,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
     def measure_effective_samples(self, scores: Any) -> xr.Dataset:
         """Widen the sampling errors by the autocorrelation of the fitted samples' scores, which
         is what `effective_samples="auto"` spends a pass on. Returns the new errors."""
-        self._model = findings.with_measured_samples(self._fitted, scores)
+        self._model = findings.with_measured_samples(self.model_, scores)
         errors = findings.sampling_errors(self._model)
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
@@ -140,17 +140,17 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def _scorer(self) -> Scorer:
-        return Scorer(self._fitted, self.settings())
+        return Scorer(self.model_, self.settings())
 
     @property
     def _is_zca(self) -> bool:
-        return bool(self._fitted.settings.whiten == "zca")
+        return bool(self.model_.settings.whiten == "zca")
 
     def to_dataset(self) -> xr.Dataset:
-        return findings.to_dataset(self._fitted, self.method)
+        return findings.to_dataset(self.model_, self.method)
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
-        model: Model = self._fitted
+        model: Model = self.model_
         if model.summary is None:
             return {}
         return {"summary": encoding.summary_to_dataset(model.summary, model.goal.tol)}
@@ -186,7 +186,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def _spectrum(self) -> Spectrum:
-        spectrum: Spectrum = self._fitted.shown
+        spectrum: Spectrum = self.model_.shown
         return spectrum
 
     @property
@@ -214,27 +214,27 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
     @property
     def sampling_error_(self) -> Array:
         """North's standard error of each variance, before any rotation."""
-        return findings.sampling_errors(self._fitted)["sampling_error"]
+        return findings.sampling_errors(self.model_)["sampling_error"]
 
     @property
     def degenerate_(self) -> Array:
         """Whether each unrotated mode cannot be told apart from a neighbour."""
-        return findings.sampling_errors(self._fitted)["degenerate"]
+        return findings.sampling_errors(self.model_)["degenerate"]
 
     @property
     def loadings_(self) -> Array:
         """(n_components, n_features): the correlation of each mode's scores with each feature."""
-        return findings.loadings(self._fitted)
+        return findings.loadings(self.model_)
 
     @property
     def feature_variance_ratio_(self) -> Array:
         """The share of each feature's variance that the components explain."""
-        return findings.feature_variance_ratio(self._fitted)
+        return findings.feature_variance_ratio(self.model_)
 
     @property
     def noise_variance_(self) -> float:
         """The mean variance of the components that were left out."""
-        found = self._fitted.spectrum
+        found = self.model_.spectrum
         rest = min(found.n_samples, int(found.scaling.valid.sum())) - len(found.variances)
         return float(quotient(max(0, found.total_variance - found.variances.sum()), rest))
 
@@ -252,15 +252,15 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def n_samples_(self) -> int:
-        model: Model = self._fitted
+        model: Model = self.model_
         return (model.summary or model.spectrum).n_samples
 
     @property
     def solver_(self) -> str:
         """The solver that gave the answer."""
-        return str(self._fitted.record.solver)
+        return str(self.model_.record.solver)
 
     @property
     def passes_(self) -> int:
         """How many times the last fit read its input, rounded up."""
-        return int(self._fitted.record.passes)
+        return int(self.model_.record.passes)
