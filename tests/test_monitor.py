@@ -1,5 +1,6 @@
 """False alarms, detection and drift, on data whose truth is known."""
 
+import json
 import pickle
 
 import numpy as np
@@ -155,8 +156,10 @@ def test_labels_masks_and_seasons_survive_saving(tmp_path):
     found = monitor.check(new.isel(lat=slice(None, None, -1)))
     assert found.anomaly.sel(time=new.time[4])
     assert not found.anomaly[9]
+    name = f"lat {field.lat.values[lat]}, lon {field.lon.values[lon]}"
     assert found.contribution[lat, lon] == found.contribution.max()
-    assert monitor.feature_label(found.top_feature[4, 0]).startswith(f"lat {lat} ")
+    assert monitor.feature_label(found.top_feature[4, 0]) == name
+    assert next(iter(json.loads(found.contributors))) == name
     assert monitor.check(new[4]).anomaly.item()
     monitor.save(tmp_path / "m.zarr")
     for copy in (load(tmp_path / "m.zarr"), pickle.loads(pickle.dumps(monitor))):

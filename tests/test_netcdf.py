@@ -9,12 +9,22 @@ from pca_dist import PCA, PCADistError
 from tests.oracles import assert_exact, climate_field, decaying, small_blocks
 
 
-def test_a_truncated_classic_file_is_refused(tmp_path):
-    path = tmp_path / "x.nc"
-    climate_field().to_netcdf(path, format="NETCDF3_CLASSIC")
-    path.write_bytes(path.read_bytes()[:-3000])
+@pytest.mark.parametrize("format", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize(("length", "others"), [(12, 1), (None, 0), (None, 1)])
+def test_a_classic_file_that_lacks_one_value_is_refused(tmp_path, format, length, others):
+    path, values = tmp_path / "x.nc", (100 * decaying(12, 5)).astype("i2")
+    with netCDF4.Dataset(path, "w", format=f"NETCDF3_{format}") as file:
+        file.setncatts({"title": "odd", "range": np.arange(3, dtype="i2")})
+        file.createDimension("time", length)
+        file.createDimension("x", 5)  # so that a record is no multiple of four bytes
+        for name in ["u"] * others + ["v"]:
+            file.createVariable(name, "i2", ("time", "x"))[:] = values
+            file[name].units = "K"
+    assert_exact(PCA(2, variables="v").fit(path), values)
+    padding = 0 if length else 2  # after the last record
+    path.write_bytes(path.read_bytes()[: -1 - padding])
     with pytest.raises(PCADistError, match="truncated"):
-        PCA(2).fit(path)
+        PCA(2, variables="v").fit(path)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -83,12 +83,24 @@ class Layout:
         return parts[0] if len(parts) == 1 else {part.name: part for part in parts}
 
     def describe(self, feature: int) -> str:
-        """A feature by its labels, for a message."""
-        variable, features = next(
-            pair for pair in zip(self.variables, self.ranges, strict=True) if feature < pair[1].stop
-        )
-        place = describe_position(feature - features.start, variable.sizes, self.coords)
+        """A feature by its positions and labels, for a message."""
+        variable, flat = self._locate(feature)
+        place = describe_position(flat, variable.sizes, self.coords)
         return f"{variable.name}: {place}" if len(self.variables) > 1 else place
+
+    def name(self, feature: int) -> str:
+        """A feature as its user would call it: 'pressure', or 'lat 10.0, lon 140.0'."""
+        variable, flat = self._locate(feature)
+        parts = [str(variable.name)] if len(self.variables) > 1 or not variable.dims else []
+        indexes: Any = {} if self.coords is None else self.coords.indexes
+        for dim, at in zip(variable.dims, np.unravel_index(flat, variable.shape), strict=True):
+            label = indexes[dim][at] if dim in indexes else at
+            parts.append(label if isinstance(label, str) else f"{dim} {label!s}")
+        return ", ".join(parts)
+
+    def _locate(self, feature: int) -> tuple[Variable, int]:
+        number = next(n for n, features in enumerate(self.ranges) if feature < features.stop)
+        return self.variables[number], feature - self.ranges[number].start
 
 
 def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:

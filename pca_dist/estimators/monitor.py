@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
@@ -11,6 +12,7 @@ import numpy as np
 import xarray as xr
 from sklearn.base import BaseEstimator, clone
 
+from pca_dist.data.layout import Layout
 from pca_dist.data.runner import Runner
 from pca_dist.data.samples import as_series, at_steps, rows_at, step_count, stretches
 from pca_dist.data.table import Table
@@ -57,7 +59,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     _: KW_ONLY
     alpha: Alpha = 0.01
     n_contributors: Annotated[
-        int, p.described("How many features to name for each anomaly.", ge=1)
+        int, p.described("How many features to name, for each anomaly and in all.", ge=1)
     ] = 3
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -137,7 +139,9 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
         dataset = _on_samples(per_sample, table).merge(
             encoding.to_variables(overall, layout), compat="override"
         )
-        return dataset.assign_attrs(alpha=settings.alpha), as_series(part, values)[-MOST_ROWS:]
+        named = json.dumps(_main_contributors(mean_shares, layout, top))
+        dataset = dataset.assign_attrs(alpha=settings.alpha, contributors=named)
+        return dataset, as_series(part, values)[-MOST_ROWS:]
 
     def measure(self, X: Any) -> Array:
         """(samples, components + 2) in memory: the scores, neither whitened nor rotated, then `q`
@@ -149,13 +153,13 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
         )
 
     def feature_label(self, feature: int) -> str:
-        """A value of `top_feature` in words, such as 'lat 3 (10.0), lon 7 (140.0)'."""
+        """A value of `top_feature` in words, such as 'pressure' or 'lat 10.0, lon 140.0'."""
         if not 0 <= int(feature) < self.n_features_in_:
             raise ParameterError(
                 f"feature={int(feature)} is not between 0 and {self.n_features_in_ - 1}. Take it "
                 "from top_feature at an anomaly; other samples have -1 there."
             )
-        return str(self._pca._fitted.layout.describe(int(feature)))
+        return str(self._pca._fitted.layout.name(int(feature)))
 
     @property
     def t2_limit_(self) -> float:
@@ -245,6 +249,15 @@ def _with_constants_magnified(model: Spectrum, balanced: bool) -> Spectrum:
     scale[constant] *= np.where(size > 0, _RESOLUTION * size, _NEGLIGIBLE).clip(max=1)
     components[:, constant] = 0
     return replace(model, components=components, scaling=replace(scaling, scale=scale))
+
+
+def _main_contributors(shares: Array, layout: Layout, count: int) -> dict[str, float]:
+    """By name, the largest first. Features of one name add up."""
+    named: Counter[str] = Counter()
+    for feature in np.argsort(-np.nan_to_num(shares), kind="stable")[:count]:
+        if shares[feature] > 0:
+            named[layout.name(int(feature))] += shares[feature]
+    return dict(named.most_common())
 
 
 def _steps_with(table: Table, flagged: Array) -> Array:

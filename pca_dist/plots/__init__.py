@@ -14,6 +14,21 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def control_chart(check: xr.Dataset, *, figure: Any = None) -> "Figure":
+    """T² and Q against their limits, beside the features that contribute most to the anomalies.
+
+    `check` is what `Monitor.check` returns, or the output of a monitor job, opened with xarray.
+    """
+    from pca_dist.plots.charts import draw_check
+
+    if not isinstance(check, xr.Dataset) or "contributors" not in check.attrs:
+        raise ParameterError(
+            f"This {type(check).__name__} is not the outcome of a check. Pass monitor.check(X), "
+            "or xarray.open_zarr of the output of `pca-dist monitor`."
+        )
+    return draw_check(check, figure)
+
+
 @dataclass(frozen=True)
 class Plots:
     """What `estimator.plot` gives. Each method draws on a new pyplot figure unless given one."""

@@ -1,9 +1,11 @@
-"""Control charts of T² and Q, and drift by mode."""
+"""Control charts of T² and Q, the features behind anomalies, and drift by mode."""
+
+import json
 
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pca_dist.diagnostics.sampling import time_dim
 from pca_dist.linalg.arrays import Array, slabs
@@ -15,6 +17,22 @@ _MOST_STEPS = 2000
 _NAMED_SAMPLES = 3
 _SLAB_VALUES = 2**21
 _TITLES = {"t2": "T²: distance within the components", "q": "Q: squared distance from them"}
+
+
+def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
+    figure, shares = style.sized(figure, 12, 4.4), json.loads(check.attrs["contributors"])
+    if not shares:
+        return draw_distances(check, list(_TITLES), figure)
+    grid = figure.add_gridspec(1, 2, width_ratios=(3, 1))
+    left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    draw_distances(check, list(_TITLES), left)
+    ax = style.plain(right.add_subplot())
+    ax.barh(range(len(shares)), list(shares.values()), color=style.RED, height=0.6)
+    ax.set_yticks(range(len(shares)), list(map(style.literal, shares)))
+    ax.invert_yaxis()
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_title("Share in the anomalies", loc="left", fontsize=10)
+    return figure
 
 
 def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure) -> Figure:

@@ -31,8 +31,9 @@ def sized(figure: Figure | None, width: float, height: float) -> Figure:
         from matplotlib import pyplot
 
         figure = pyplot.figure()
-    figure.set_size_inches(width, height)
-    figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.08)
+    if isinstance(figure, Figure):  # a subfigure has the size that its parent gives it
+        figure.set_size_inches(width, height)
+        figure.set_layout_engine("constrained", h_pad=0.06, w_pad=0.08)
     return figure
 
 

@@ -1,7 +1,9 @@
 """Open any supported input as a Source."""
 
 import os
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -11,6 +13,29 @@ from zarr.abc.store import Store
 from pca_dist.data.fields import Source
 from pca_dist.data.locations import normalise
 from pca_dist.data.sources import anndata, files, objects, zarr_stores
+from pca_dist.errors import PCADistWarning
+from pca_dist.variables import RESERVED_DIMS
+
+
+def open_input(data: Any, variables: Sequence[str] | None = None) -> Source:
+    """`open_source` for data to analyse, whose dimensions will lie beside a result's variables."""
+    source = open_source(data, variables)
+    dims = {dim for field in source.fields for dim in field.dims}
+    names = {dim: f"input_{dim}" for dim in sorted(dims & RESERVED_DIMS)}
+    for old, new in names.items():
+        warnings.warn(
+            f"Results use the name {old!r} themselves, so that dimension is called {new!r} in "
+            "parameters and results.",
+            PCADistWarning,
+            stacklevel=2,
+        )
+    if not names:
+        return source
+    fields = [replace(f, dims=tuple(names.get(dim, dim) for dim in f.dims)) for f in source.fields]
+    labels = source.labels
+    if labels is not None:
+        labels = labels.rename({old: new for old, new in names.items() if old in labels.dims})
+    return replace(source, fields=tuple(fields), labels=labels)
 
 
 def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:

@@ -14,7 +14,7 @@ from pca_dist.data.sources.objects import from_array
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 
-_DIMS = ("obs", "var")
+DIMS = ("obs", "var")
 
 
 def is_anndata(group: Any) -> bool:
@@ -37,7 +37,7 @@ def open_anndata(
     names = _chosen(variables, present)
     fields = tuple(_matrix(root[paths[name]], name, dense_field, vector_reader) for name in names)
     frames = _frame(root["obs"]), _frame(root[f"{raw}var" if "raw" in names else "var"])
-    return Source(fields, _labels(frames))
+    return Source(fields, labels(frames))
 
 
 def from_memory(cells: Any, variables: Sequence[str] | None) -> Source:
@@ -46,14 +46,12 @@ def from_memory(cells: Any, variables: Sequence[str] | None) -> Source:
     names = _chosen(variables, present + [name for name in cells.layers if name])
     owner = cells.raw if "raw" in names else cells
     sources = [from_array(cells.layers.get(name, owner.X), None) for name in names]
-    fields = [replace(s.fields[0], name=n, dims=_DIMS) for s, n in zip(sources, names, strict=True)]
+    fields = [replace(s.fields[0], name=n, dims=DIMS) for s, n in zip(sources, names, strict=True)]
     frames = [
         (frame.index.to_numpy(object), dict(frame.select_dtypes(["bool", "category"]).items()))
         for frame in (cells.obs, owner.var)
     ]
-    return Source(
-        tuple(fields), _labels(frames), lazy=any(s.lazy for s in sources), xarray_out=True
-    )
+    return Source(tuple(fields), labels(frames), lazy=any(s.lazy for s in sources), xarray_out=True)
 
 
 def _chosen(variables: Sequence[str] | None, present: list[str]) -> list[str]:
@@ -63,14 +61,14 @@ def _chosen(variables: Sequence[str] | None, present: list[str]) -> list[str]:
     return names
 
 
-def _labels(frames: Sequence[tuple[Array, dict[str, Any]]]) -> xr.Dataset:
+def labels(frames: Sequence[tuple[Array, dict[str, Any]]]) -> xr.Dataset:
     """Columns are variables and not coordinates: `select` can use them, and results omit them."""
-    names = {dim: index for dim, (index, _) in zip(_DIMS, frames, strict=True)}
+    names = {dim: index for dim, (index, _) in zip(DIMS, frames, strict=True)}
     columns = {
         str(name): (dim, np.asarray(values))
-        for dim, (_, own) in zip(_DIMS, frames, strict=True)
+        for dim, (_, own) in zip(DIMS, frames, strict=True)
         for name, values in own.items()
-        if name not in _DIMS
+        if name not in DIMS
     }
     return xr.Dataset(columns, names)
 
@@ -83,7 +81,7 @@ def _matrix(
 ) -> Field:
     encoding = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
     if encoding not in ("csr_matrix", "csc_matrix"):
-        return replace(dense_field(node, name), dims=_DIMS, attrs={})
+        return replace(dense_field(node, name), dims=DIMS, attrs={})
     height, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
     pointers = vector_reader(node["indptr"])[(slice(0, node["indptr"].shape[0]),)]
     reader = Compressed(
@@ -93,7 +91,7 @@ def _matrix(
         (height, width),
         by_rows=encoding == "csr_matrix",
     )
-    return reader.field(name, _DIMS, node["data"].dtype)
+    return reader.field(name, DIMS, node["data"].dtype)
 
 
 def _frame(frame: Any) -> tuple[Array, dict[str, Array]]:
@@ -109,11 +107,11 @@ def _frame(frame: Any) -> tuple[Array, dict[str, Array]]:
             found[name] = column[:]
         elif not hasattr(column, "dtype") and column.attrs.get("encoding-type") == "categorical":
             # The code -1, for a missing value, takes the last entry.
-            found[name] = np.append(_text(column["categories"]), "")[column["codes"][:]]
-    return _text(index), found
+            found[name] = np.append(text(column["categories"]), "")[column["codes"][:]]
+    return text(index), found
 
 
-def _text(node: Any) -> Array:
+def text(node: Any) -> Array:
     if not hasattr(node, "dtype"):  # a nullable string array: values and a mask
         node = node["values"]
     return np.array([v.decode() if isinstance(v, bytes) else v for v in node[:].tolist()], object)

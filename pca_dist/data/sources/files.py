@@ -6,22 +6,21 @@ import posixpath
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from zarr.storage import ZipStore
 
-from pca_dist.data.fields import Field, Source, regular_edges
+from pca_dist.data.fields import Field, Source
 from pca_dist.data.locations import filesystem, is_remote, retrying, zarr_store
 from pca_dist.data.readers import Region
-from pca_dist.data.sources import anndata, objects, zarr_stores
+from pca_dist.data.sources import hdf5, objects, zarr_stores
 from pca_dist.data.sources.netcdf import open_netcdf
-from pca_dist.errors import NotFoundError, StoreError, require
+from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.linalg.arrays import Array, slabs
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _NETCDF_SIGNATURES = (b"CDF", b"\x89HDF")
-_FORMATS = "Zarr stores (also zipped), NetCDF files or a glob of them, .npy and .h5ad files"
+_FORMATS = "Zarr stores (also zipped), NetCDF files or a glob of them, .npy, .h5ad and 10x .h5"
 _MAPPED_BYTES = 2**24
 
 
@@ -32,9 +31,14 @@ def open_location(location: str, variables: Sequence[str] | None) -> Source:
 
 def _open(location: str, variables: Sequence[str] | None) -> Source:
     if is_remote(location):
-        if location.endswith((".nc", ".nc4", ".npy", ".h5ad", ".zip")):
+        if location.endswith((".nc", ".nc4", ".npy", ".zip", *hdf5.SUFFIXES)):
             raise StoreError(f"Only Zarr stores are read from a URL. Download {location} first.")
         return _open_zarr(location, variables)
+    if _is_matrix_market(location):
+        raise StoreError(
+            f"{location} is a Matrix Market text matrix, which cannot be read in pieces. Give the "
+            ".h5 file that Cell Ranger writes beside it, or pass scanpy.read_10x_mtx(folder)."
+        )
     if os.path.isdir(location):
         return _open_zarr(location, variables)
     if os.path.isfile(location):
@@ -45,6 +49,11 @@ def _open(location: str, variables: Sequence[str] | None) -> Source:
     if matches := sorted(glob.glob(location, recursive=True)):
         return open_netcdf(matches, variables)
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
+
+
+def _is_matrix_market(location: str) -> bool:
+    paths = location, f"{location}/matrix.mtx", f"{location}/matrix.mtx.gz"
+    return any(path.endswith((".mtx", ".mtx.gz")) and os.path.isfile(path) for path in paths)
 
 
 def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
@@ -63,8 +72,8 @@ def _open_file(path: str, variables: Sequence[str] | None) -> Source:
         return Source((_npy_field(path),))
     if signature.startswith(b"PK") and not path.lower().endswith(".npz"):
         return _open_zip(path, "", variables)
-    if path.lower().endswith(".h5ad"):
-        return _open_h5ad(path, variables)
+    if path.lower().endswith(hdf5.SUFFIXES) and (cells := hdf5.open_cells(path, variables)):
+        return cells
     if signature.startswith(_NETCDF_SIGNATURES):
         return open_netcdf([path], variables)
     raise StoreError(f"The format of {path} is not known. Sources are {_FORMATS}.")
@@ -98,35 +107,3 @@ def _npy_field(path: str) -> Field:
     mapped = np.load(path, mmap_mode="r")
     dims = objects.plain_dims(mapped.shape)
     return Field(None, dims, mapped.shape, mapped.dtype, (None,) * mapped.ndim, _NpyReader(path))
-
-
-@dataclass(frozen=True)
-class _Hdf5Reader:
-    """Opens the file for each read, because a handle cannot travel to a worker."""
-
-    path: str
-    key: str
-
-    def __getitem__(self, region: Region) -> Array:
-        with _hdf5_file(self.path) as file:
-            return file[self.key][region]
-
-
-def _hdf5_file(path: str) -> Any:
-    return require("h5py", "h5ad", "Reading .h5ad files").File(path, "r")
-
-
-def _open_h5ad(path: str, variables: Sequence[str] | None) -> Source:
-    def reader(node: Any) -> _Hdf5Reader:
-        return _Hdf5Reader(path, node.name)
-
-    def dense_field(node: Any, name: str) -> Field:
-        edges = tuple(map(regular_edges, node.shape, node.chunks)) if node.chunks else (None, None)
-        return Field(
-            name, objects.plain_dims(node.shape), node.shape, node.dtype, edges, reader(node)
-        )
-
-    with _hdf5_file(path) as file:
-        if not anndata.is_anndata(file):
-            raise StoreError(f"{path} is an HDF5 file, but not AnnData. Check the path.")
-        return anndata.open_anndata(file, variables, dense_field, reader)

@@ -1,6 +1,5 @@
 """NetCDF files as a Source: one, or several that continue each other along one dimension."""
 
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from pca_dist.data.sources.conventions import (
     units_differ,
     unpack,
 )
+from pca_dist.data.sources.netcdf_classic import check_length
 from pca_dist.errors import DataError, StoreError, require
 from pca_dist.linalg.arrays import Array
 
@@ -62,7 +62,7 @@ class _File:
         with storage_errors(f"open {path}"), warnings.catch_warnings():
             warnings.simplefilter("ignore", xr.SerializationWarning)
             with xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False) as raw:
-                _check_length(path, raw)
+                check_length(path)
                 return cls(path, raw, decode_dataset(raw))
 
     def field(self, name: str) -> Field:
@@ -86,17 +86,6 @@ class _File:
         )
 
 
-def _check_length(path: str, raw: xr.Dataset) -> None:
-    """In the classic formats, values past the end of a truncated file read as zeros."""
-    with open(path, "rb") as file:
-        classic = file.read(3) == b"CDF"
-    if classic and os.path.getsize(path) < raw.nbytes:
-        raise StoreError(
-            f"{path} is truncated: it has {os.path.getsize(path):,} bytes, and its variables need "
-            f"{raw.nbytes:,}. Copy or download it again."
-        )
-
-
 def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
     _library()
     files = [_File.open(path) for path in paths]
@@ -105,7 +94,7 @@ def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
     if not present:
         raise StoreError(
             f"{paths[0]} has no variables at its top level. Open a NetCDF group with xarray, or a "
-            "10x file with scanpy, and pass the outcome in Python."
+            "file of Cell Ranger 2 with scanpy, and pass the outcome in Python."
         )
     names = choose(variables, candidates, present)
     series = [_series([f for f in files if name in f.dataset], name, names) for name in names]
