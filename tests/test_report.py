@@ -15,9 +15,9 @@ import xarray as xr
 from matplotlib import pyplot
 
 from pca_dist import PCA, PCADistError, load
+from pca_dist.diagnostics.description import Description
 from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
-from pca_dist.jobs.summary import Summary
 from pca_dist.report import write_report
 from tests.oracles import climate_field, decaying
 
@@ -221,7 +221,7 @@ def test_the_report_stays_small_with_millions_of_samples(fitted, tmp_path):
 def test_the_report_replaces_nothing_that_it_should_not(fitted, tmp_path):
     result, page = fitted(table(), "-k", 2), tmp_path / "result.html"
     page.write_text("mine")
-    assert "not written" in with_report(Summary("", {}), str(result)).facts["report"]
+    assert "not written" in with_report(Description("", {}), str(result)).facts["report"]
     for output, overwrite, message in [
         (page, False, "already exists"),
         (tmp_path / "data.nc", True, r"\.html"),
@@ -233,7 +233,7 @@ def test_the_report_replaces_nothing_that_it_should_not(fitted, tmp_path):
     assert page.read_text() == "mine"
     page.unlink()
     for _ in range(2):
-        assert with_report(Summary("", {}), str(result)).facts["report"] == str(page)
+        assert with_report(Description("", {}), str(result)).facts["report"] == str(page)
 
 
 def test_the_command_allows_for_autocorrelation_and_info_lists_the_rules(fitted, command):
@@ -257,7 +257,7 @@ def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_pat
         done = command("update", folder, source, "-k", 3)
         assert done.returncode == 0, done.stderr
     for _ in range(2):
-        page = with_report(Summary("", {}), folder).facts["report"]
+        page = with_report(Description("", {}), folder).facts["report"]
     text = s3fs.S3FileSystem().cat_file(page).decode()
     assert "3 components of 150 samples" in text
     assert "of 30 checked samples" in text

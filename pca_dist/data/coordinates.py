@@ -30,6 +30,14 @@ def is_time(coordinate: xr.DataArray) -> bool:
     return isinstance(coordinate.to_numpy().flat[0], cftime.datetime)
 
 
+def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:
+    """The dimension that holds dates or is named for time, if there is one."""
+    for dim in map(str, samples.dims):
+        if dim.lower() == "time" or (dim in samples.indexes and is_time(samples[dim])):
+            return dim
+    return None
+
+
 def rounding(coordinate: xr.DataArray) -> float:
     """How far a label may have moved by being stored as float32."""
     labels = coordinate.to_numpy().astype(np.float64)

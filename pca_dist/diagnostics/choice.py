@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pca_dist.diagnostics import rules
-from pca_dist.diagnostics.cross_validation import cross_validated
+from pca_dist.diagnostics.cross_validation import best_count
 from pca_dist.errors import ConvergenceError
 from pca_dist.linalg.scaling import Recipe
 from pca_dist.solvers.incremental import spectrum_of
@@ -82,7 +82,7 @@ class _Search:
     def cross_validated(self) -> Spectrum:
         count, found = _FIRST_COUNT, self.leading(_FIRST_COUNT)
         while True:
-            verdict, reads = cross_validated(
+            verdict, reads = best_count(
                 self.problem, found, count, lambda fold: self._counted(solve(fold))
             )
             self.reads.append(reads)

@@ -76,7 +76,7 @@ def _of_tile(
     samples, features, scaling = numbers(block.rows), numbers(block.columns), model.scaling
     chosen, count = np.flatnonzero(np.isin(samples, anomalies)), measured.shape[1] - 2
     axes, seasons = model.components[:count, block.columns], block.per_sample.get("season")
-    found = _Found([], np.zeros(len(scaling.mean)))
+    found, (t2_limit, q_limit) = _Found([], np.zeros(len(scaling.mean))), limits
     for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))) if len(chosen) else ():
         rows = chosen[slab]
         own, values = measured[np.searchsorted(anomalies, samples[rows])], block.values[rows]
@@ -84,10 +84,9 @@ def _of_tile(
         centres = scaling.centres(None if seasons is None else seasons[rows], block.columns)
         prepared = np.nan_to_num(values - centres) * scaling.factor[block.columns]
         whitened = quotient(own[:, :-2], np.sqrt(model.variances[:count]))
-        parts = (whitened @ axes) ** 2 / limits[0] + (prepared - own[:, :-2] @ axes) ** 2 / limits[
-            1
-        ]
-        shares = parts / (own[:, -1] / limits[0] + own[:, -2] / limits[1])[:, None]
+        residuals = prepared - own[:, :-2] @ axes
+        parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit
+        shares = parts / (own[:, -1] / t2_limit + own[:, -2] / q_limit)[:, None]
         found.totals[features] += shares.sum(axis=0)
         best = np.argpartition(-shares, min(top, len(features)) - 1, axis=1)[:, :top]
         columns = samples[rows, None], features[best], np.take_along_axis(shares, best, axis=1)

@@ -28,7 +28,7 @@ _SLAB_VALUES = 2**17
 _PATIENCE = 3
 
 
-def cross_validated(
+def best_count(
     problem: Problem, fitted: Spectrum, count: int, fit: Callable[[Problem], Spectrum]
 ) -> tuple[Verdict, float]:
     """The best of up to `count` components, and the reads that testing took besides `fit`'s."""

@@ -25,10 +25,13 @@ _MEASURES = {
 
 
 @dataclass(frozen=True)
-class Summary:
+class Description:
     title: str
     facts: dict[str, str]
     table: list[dict[str, str]] = field(default_factory=list)
+
+
+Summary = Description
 
 
 def details(model: xr.Dataset) -> dict[str, Any]:
@@ -77,7 +80,7 @@ def measures_in_words(found: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def of_model(model: xr.Dataset, location: str) -> Summary:
+def of_model(model: xr.Dataset, location: str) -> Description:
     found = details(model)
     count, passes = found["n_components"], found["passes"]
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
@@ -104,7 +107,7 @@ def of_model(model: xr.Dataset, location: str) -> Summary:
     }
     shape = f"{found['n_samples']:,} samples by {found['n_features']:,} features"
     title = f"{count} component{'s' * (count != 1)} of {shape}"
-    return Summary(title, {name: text for name, text in facts.items() if text}, _table(found))
+    return Description(title, {name: text for name, text in facts.items() if text}, _table(found))
 
 
 def _joined(words: dict[str, str]) -> str:

@@ -6,12 +6,12 @@ samples, so limits taken from them are far too tight.
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dask.core
 import numpy as np
 from dask.array.core import slices_from_chunks
 
+from pca_dist.data.layout import Layout
 from pca_dist.data.resources import Resources
 from pca_dist.data.samples import as_series, at_steps, step_count
 from pca_dist.data.table import Table
@@ -61,7 +61,9 @@ class HeldOut:
         return HeldOut(rows[-min(most, MOST_ROWS) :])
 
 
-def measure(table: Table, layout: Any, model: Spectrum, count: int, resources: Resources) -> Array:
+def measure(
+    table: Table, layout: Layout, model: Spectrum, count: int, resources: Resources
+) -> Array:
     """(samples, count + 2): the leading scores, then Q and T². One pass, into memory."""
     tiles = scoring.tiles(table, resources, count + 2, "cpu")
     blocks, finish = scoring.projected(

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from pca_dist.data.coordinates import time_dim as time_dim
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.variables import MODE
 
@@ -25,16 +26,6 @@ def degenerate(known: Array, errors: Array) -> Array:
     gaps = -np.diff(known[: count + 1])
     close = gaps <= np.maximum(errors, np.append(errors[1:], 0))[: len(gaps)]
     return np.append(False, close)[:count] | np.append(close, False)[:count]
-
-
-def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:
-    """The dimension that holds dates or is named for time, if there is one."""
-    for dim in map(str, samples.dims):
-        index = samples.indexes.get(dim)
-        dated = index is not None and (index.dtype.kind == "M" or hasattr(index, "calendar"))
-        if dated or dim.lower() == "time":
-            return dim
-    return None
 
 
 def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:

@@ -10,7 +10,7 @@ import scipy.sparse
 from pca_dist.data.fields import Source
 from pca_dist.data.readers import Region
 from pca_dist.data.resources import Resources
-from pca_dist.data.sources import open_source
+from pca_dist.data.sources import open_input
 from pca_dist.data.sources.objects import is_sparse
 from pca_dist.data.table import Block, Table
 from pca_dist.errors import DataError, PCADistWarning
@@ -40,7 +40,7 @@ def log_normalized(
     """
     given = {"total": total, "variables": variables, "memory_limit": memory_limit}
     settings = p.settings_from(_Parameters, given)
-    source = open_source(counts, settings.variables)
+    source = open_input(counts, settings.variables)
     field = source.fields[0]
     if len(source.fields) > 1 or len(field.dims) != 2:
         shapes = " and ".join(str(own.shape) for own in source.fields)

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, clone
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.runner import Runner
-from pca_dist.data.samples import as_series, at_steps, rows_at, step_count, stretches
+from pca_dist.data.samples import as_series, at_steps, by_step, rows_at, stretches
 from pca_dist.data.table import Table
 from pca_dist.diagnostics.contributions import contributions
 from pca_dist.diagnostics.control_limits import control_limits
@@ -74,7 +74,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def calibrate(self, pca: PCA, X: Any) -> Self:
         """Watch over a PCA that is already fitted, given the data that it was fitted to."""
         problem = pca.prepare(X)
-        held_out = cross_validate(problem, pca._fitted.spectrum)
+        held_out = cross_validate(problem, pca.model_.spectrum)
         if not held_out.is_enough:
             raise DataError(
                 f"Limits need {LEAST_ROWS} held-out samples that vary, and {FOLDS} folds of these "
@@ -84,6 +84,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
         return self.watching(pca, held_out)
 
     def watching(self, pca: PCA, held_out: HeldOut) -> Self:
+        """`calibrate`, from rows that have been held out already."""
         self.estimator_, self.held_out_ = pca, held_out
         return self
 
@@ -102,7 +103,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def inspect(self, X: Any) -> tuple[xr.Dataset, Array]:
         """`check`, and the last samples' measurements, which can join the held-out rows."""
         table, settings, limits = self._table(X), self.settings(), self._limits
-        layout, test = self._pca._fitted.layout, self._drift_test()
+        layout, test = self._pca.model_.layout, self._drift_test()
         resources = resources_for(table, self._pca.settings())
         samples, top = table.shape[0], min(settings.n_contributors, layout.size)
         t2, q, anomaly = np.empty(samples), np.empty(samples), np.empty(samples, bool)
@@ -117,7 +118,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
             anomaly[rows] = flagged = (t2[rows] > limits[0]) | (q[rows] > limits[1])
             tallies.append(test.tally(values[:, :-1]))
             if flagged.any():
-                suspects = _steps_with(part, flagged)
+                suspects = np.flatnonzero(by_step(part, flagged[:, None]).any(axis=(0, 2)))
                 within, narrowed = rows_at(part, suspects), at_steps(part, suspects)
                 found = contributions(
                     narrowed, values[within], flagged[within], self._model, limits, top, resources
@@ -148,9 +149,7 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
         and `t2`."""
         table, pca = self._table(X), self._pca
         resources = resources_for(table, pca.settings())
-        return measure_table(
-            table, pca._fitted.layout, self._model, self.held_out_.count, resources
-        )
+        return measure_table(table, pca.model_.layout, self._model, self.held_out_.count, resources)
 
     def feature_label(self, feature: int) -> str:
         """A value of `top_feature` in words, such as 'pressure' or 'lat 10.0, lon 140.0'."""
@@ -159,14 +158,16 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
                 f"feature={int(feature)} is not between 0 and {self.n_features_in_ - 1}. Take it "
                 "from top_feature at an anomaly; other samples have -1 there."
             )
-        return str(self._pca._fitted.layout.name(int(feature)))
+        return str(self._pca.model_.layout.name(int(feature)))
 
     @property
     def t2_limit_(self) -> float:
+        """A larger T² makes a sample an anomaly."""
         return self._limits[0]
 
     @property
     def q_limit_(self) -> float:
+        """A larger Q makes a sample an anomaly."""
         return self._limits[1]
 
     @property
@@ -210,8 +211,8 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _model(self) -> Spectrum:
-        spectrum: Spectrum = self._pca._fitted.spectrum
-        settings = self._pca._fitted.settings
+        spectrum: Spectrum = self._pca.model_.spectrum
+        settings = self._pca.model_.settings
         if not settings.standardize:
             return spectrum
         return _with_constants_magnified(spectrum, settings.balance_variables)
@@ -223,13 +224,13 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
 
     def _drift_test(self) -> DriftTest:
         reference = self.held_out_.values[:, :-1].copy()
-        if self._pca._fitted.settings.center:
+        if self._pca.model_.settings.center:
             # The rows were centred by the means of other fits. This model's own is 0.
             reference[:, :-1] -= reference[:, :-1].mean(axis=0)
         return DriftTest(reference, _NOISE * self._model.total_variance)
 
     def _table(self, X: Any) -> Table:
-        anomalies = self._pca._fitted.settings.anomalies
+        anomalies = self._pca.model_.settings.anomalies
         return inputs.with_seasons(self.match(X), anomalies, self._model.scaling.cycle)
 
 
@@ -258,11 +259,6 @@ def _main_contributors(shares: Array, layout: Layout, count: int) -> dict[str, f
         if shares[feature] > 0:
             named[layout.name(int(feature))] += shares[feature]
     return dict(named.most_common())
-
-
-def _steps_with(table: Table, flagged: Array) -> Array:
-    series = as_series(table, flagged[:, None]).reshape(-1, step_count(table))
-    return np.flatnonzero(series.any(axis=0))
 
 
 def _on_samples(arrays: Mapping[str, Array], table: Table) -> xr.Dataset:

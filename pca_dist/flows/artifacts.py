@@ -2,10 +2,10 @@
 
 import re
 
-from pca_dist.jobs.summary import Summary
+from pca_dist.diagnostics.description import Description
 
 
-def as_markdown(summary: Summary) -> str:
+def as_markdown(summary: Description) -> str:
     lines = [f"## {_text(summary.title)}", ""]
     lines += [f"- **{name}**: {_text(value)}" for name, value in summary.facts.items()]
     if summary.table:

@@ -12,13 +12,13 @@ from prefect.events import emit_event
 
 from pca_dist.config import Config
 from pca_dist.data.locations import is_transient
+from pca_dist.diagnostics.description import Description
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
 from pca_dist.jobs.findings import Outcome
 from pca_dist.jobs.fit import with_report
-from pca_dist.jobs.summary import Summary
 
 T = TypeVar("T")
 
@@ -30,25 +30,25 @@ refresh_global_settings_context()
 
 
 @flow(name="pca-dist-fit", persist_result=False)
-def fit(config: Config) -> Summary:
+def fit(config: Config) -> Description:
     """Fit a model to a source, score its samples, and publish both."""
     return _run("fit", config)
 
 
 @flow(name="pca-dist-transform", persist_result=False)
-def transform(config: Config) -> Summary:
+def transform(config: Config) -> Description:
     """Score a source with a saved model, and publish the scores."""
     return _run("transform", config)
 
 
 @flow(name="pca-dist-update", persist_result=False)
-def update(config: Config) -> Summary:
+def update(config: Config) -> Description:
     """Check a source's new samples, fold them into a model folder, and publish a version."""
     return _run("update", config)
 
 
 @flow(name="pca-dist-monitor", persist_result=False)
-def monitor(config: Config) -> Summary:
+def monitor(config: Config) -> Description:
     """Check a source against a saved model, and publish its anomalies and drift."""
     return _run("monitor", config)
 
@@ -56,13 +56,13 @@ def monitor(config: Config) -> Summary:
 FLOWS = {"fit": fit, "update": update, "transform": transform, "monitor": monitor}
 
 
-def run_flow(config: Config) -> Summary:
+def run_flow(config: Config) -> Description:
     """Run a config's flow, on the server in PREFECT_API_URL or else on an embedded one."""
     check_server()
     return FLOWS[config.job](config)
 
 
-def _run(job: str, config: Config) -> Summary:
+def _run(job: str, config: Config) -> Description:
     if config.job != job:
         raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
     summary = run_job(config, _as_task)

@@ -33,11 +33,7 @@ def run(config: Config, stage: Stage) -> Outcome:
             stage("write", lambda: write_draft(draft, found, monitor.runner(table), {}))
             stage("publish", lambda: publish(draft, destination))
     summary = of_check(found)
-    facts = dict(summary.facts)
-    flagged = found["top_feature"].to_numpy()[found["anomaly"].to_numpy()]
-    if len(flagged):
-        facts["most often"] = monitor.feature_label(int(np.bincount(flagged[:, 0]).argmax()))
-    facts["result"] = destination.location
+    facts = summary.facts | {"result": destination.location}
     return Outcome(summary.title, facts, findings=findings(found))
 
 
@@ -65,7 +61,7 @@ def _fitted_data(pca: PCA, location: str) -> Any:
         problem = pca.prepare(location)
     except NotFoundError as error:
         raise NotFoundError(f"{lacking}, but {location} is gone. {_NAME_IT}") from error
-    table, fitted = problem.table, pca.n_samples_ + pca._fitted.record.empty_samples
+    table, fitted = problem.table, pca.n_samples_ + pca.model_.record.empty_samples
     steps = np.arange(min(fitted, table.shape[0]) * step_count(table) // table.shape[0])
     if table.shape[1] != pca.n_features_in_ or not _gives(pca, at_steps(table, steps)):
         raise DataError(f"{lacking}, but {location} holds others. {_NAME_IT}")
@@ -74,7 +70,7 @@ def _fitted_data(pca: PCA, location: str) -> Any:
 
 def _gives(pca: PCA, table: Table) -> bool:
     """Over a model's own samples, T² adds up to the divisor for each component."""
-    model = pca._fitted.spectrum
+    model = pca.model_.spectrum
     if model.divisor != model.n_samples - 1:
         return True  # its sample weights are not saved, so there is nothing to compare
     probe = Monitor().watching(pca, none := HeldOut.none(model))

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.data.coordinates import time_dim
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.plots import style
 from pca_dist.plots.labels import Label, write_labels

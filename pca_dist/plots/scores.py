@@ -9,8 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import positions
-from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.data.coordinates import positions, time_dim
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pca_dist.data.coordinates import is_time
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.variables.relatives import CLUSTER
@@ -84,7 +85,7 @@ def positions(array: xr.DataArray, dim: Any) -> tuple[Array, str]:
         if values.dtype.kind in "iufM":
             unit = f" ({str(units).replace('degrees_', '° ').replace('_', ' ')})" if units else ""
             return values, literal(f"{dim}{unit}")
-        if hasattr(values[0], "calendar"):
+        if is_time(array[dim]):
             days = {"360_day": 360, "noleap": 365}.get(values[0].calendar, 366)
             return np.array([at.year + (at.dayofyr - 1) / days for at in values]), "year"
     return np.arange(array.sizes[dim]), literal(dim)
