@@ -16,6 +16,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_HOME=_HOME.name,
+    MPLBACKEND="agg",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_ACCESS_KEY_ID="dummy-key-id",
@@ -30,6 +31,7 @@ from hypothesis import settings  # noqa: E402
 
 from tests.services import (  # noqa: E402
     FaultyProxy,
+    alive,
     answers,
     dask_cluster,
     free_port,
@@ -84,17 +86,31 @@ def prefect_server(tmp_path_factory):
     port = free_port()
     environment = {"PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
     options = ["--host", "127.0.0.1", "--port", port, "--no-ui"]
-    with running("prefect", "server", "start", *options, env=environment):
+    with running("prefect", "server", "start", *options, env=environment) as server:
         url = f"http://127.0.0.1:{port}/api"
-        wait_until(lambda: answers(f"{url}/health"), seconds=240)
+        wait_until(lambda: alive(server) and answers(f"{url}/health"), seconds=240)
         yield url
+
+
+@pytest.fixture
+def prefect_client(prefect_server):
+    """A client of that server, which also gets the flows that the test runs in this process."""
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with (
+        temporary_settings({PREFECT_API_URL: prefect_server}),
+        get_client(sync_client=True) as client,
+    ):
+        yield client
 
 
 @pytest.fixture(scope="session")
 def _s3_endpoint():
     port = free_port()
-    with running("moto.server", "-H", "127.0.0.1", "-p", port), FaultyProxy(port) as proxy:
-        wait_until(lambda: answers(f"http://127.0.0.1:{port}"))
+    options = ["-H", "127.0.0.1", "-p", port]
+    with running("moto.server", *options) as server, FaultyProxy(port) as proxy:
+        wait_until(lambda: alive(server) and answers(f"http://127.0.0.1:{port}"))
         yield proxy
 
 

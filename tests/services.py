@@ -2,21 +2,30 @@
 
 import http.client
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+# A port that the system picks may go to another socket before a slow server has bound it. These
+# lie below the system's range, each is handed out once, and each xdist worker has its own.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = iter(random.sample(range(10_000 + _WORKER % 64, 32_000, 64), 300))
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no free port is left")
 
 
 def wait_until(condition, seconds=90, pause=0.1):
@@ -35,20 +44,31 @@ def answers(url):
 
 @contextmanager
 def running(module, *arguments, env=None):
-    """`python -m module`, ended afterwards with all that it started."""
-    process = subprocess.Popen(
-        [sys.executable, "-m", module, *map(str, arguments)],
-        env=os.environ | (env or {}),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    """`python -m module`, ended afterwards with all that it started. A failure shows its output."""
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            env=os.environ | (env or {}),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            yield process
+        except Exception as error:
+            log.seek(0)
+            error.add_note(f"{module} wrote:\n{log.read()[-3000:].decode(errors='replace')}")
+            raise
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def alive(process):
+    """For a condition, so that the wait for a server that has died ends at once."""
+    assert process.poll() is None, f"{process.args} exited with {process.returncode}"
+    return True
 
 
 def run_command(*arguments, env=None, cwd=None):
@@ -80,7 +100,7 @@ def dask_cluster(workers):
             for _ in range(workers)
         ]
         with Client(address, timeout=90, set_as_default=False) as client:
-            wait_until(lambda: len(client.nthreads()) == workers)
+            wait_until(lambda: all(map(alive, processes)) and len(client.nthreads()) == workers)
         yield address, processes
 
 
