@@ -1,0 +1,40 @@
+site_name: pca-dist
+strict: true
+use_directory_urls: false # so that site/index.html opens from the disk
+hooks: [docs/tools/layout.py]
+theme: {name: mkdocs, color_mode: auto}
+validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn}
+
+nav:
+  - Home: README.md
+  - Start:
+      - docs/python.md
+      - docs/command.md
+      - docs/examples.md
+      - docs/migrating.md
+  - Analyse:
+      - docs/choosing.md
+      - docs/sources.md
+      - docs/preparation.md
+      - docs/diagnostics.md
+      - docs/plots.md
+      - docs/relatives.md
+      - docs/accuracy.md
+  - Operate:
+      - docs/clusters.md
+      - docs/schedules.md
+      - docs/updates.md
+      - docs/monitoring.md
+      - docs/deployment.md
+      - docs/tls-and-slurm.md
+      - docs/performance.md
+  - Reference:
+      - docs/reference/api.md
+      - docs/reference/command.md
+      - docs/reference/config.md
+      - docs/reference/variables.md
+      - docs/result-format.md
+  - Develop:
+      - docs/architecture.md
+      - docs/contributing.md
+      - CHANGELOG.md
