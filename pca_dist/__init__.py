@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pca_dist.errors import PCADistError, PCADistWarning
 
 if TYPE_CHECKING:
+    from pca_dist.estimators.for_each import ForEach
     from pca_dist.estimators.methods import load
     from pca_dist.estimators.monitor import Monitor
     from pca_dist.estimators.pca import PCA
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "PCA",
     "FactorAnalysis",
+    "ForEach",
     "KernelPCA",
     "MixturePPCA",
     "Monitor",
@@ -35,6 +37,7 @@ __all__ = [
 _MODULES = {
     "PCA": "estimators.pca",
     "FactorAnalysis": "estimators.relatives.factor_analysis",
+    "ForEach": "estimators.for_each",
     "KernelPCA": "estimators.relatives.kernel_pca",
     "MixturePPCA": "estimators.relatives.mixture_ppca",
     "Monitor": "estimators.monitor",

@@ -16,6 +16,7 @@ from pydantic import BeforeValidator, Field
 from pca_dist.data.locations import normalise, storage_errors
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import parameters as p
+from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
 
@@ -26,6 +27,7 @@ _JOBS_OF = {
     "model": ("transform", "monitor"),
     "alpha": ("update", "monitor"),
     "reference": ("monitor",),
+    "for_each": ("fit",),
     **dict.fromkeys(("check", "hold_on_drift", "keep", "refit"), ("update",)),
 }
 
@@ -65,7 +67,9 @@ class Schedule(_Strict):
         BeforeValidator(_seconds),
         Field(description="Such as '6h', or in seconds."),
     ] = None
-    timezone: Annotated[str, pydantic.AfterValidator(_zone)] = "UTC"
+    timezone: Annotated[
+        str, pydantic.AfterValidator(_zone), Field(description="Such as 'Europe/Oslo'.")
+    ] = "UTC"
 
 
 def _schedule(value: Any) -> Any:
@@ -136,6 +140,9 @@ class Config(_Strict):
     method: Annotated[
         Method, BeforeValidator(_method), Field(description="The estimator and its parameters.")
     ] = Field(default_factory=_METHOD_MODELS["pca"])
+    for_each: Annotated[
+        str | None, Field(description="For fit: a dimension whose values each get their own PCA.")
+    ] = None
     sample_weight: Annotated[
         str | None, Field(description="The variable of the source that weights the samples.")
     ] = None
@@ -192,7 +199,8 @@ class Config(_Strict):
 
     def estimator(self) -> Any:
         parameters = dict(self.method)
-        return METHODS[parameters.pop("name")](**parameters)
+        estimator = METHODS[parameters.pop("name")](**parameters)
+        return estimator if self.for_each is None else ForEach(estimator, self.for_each)
 
     def changed_parameters(self) -> dict[str, Any]:
         """Those of `method` that differ from their defaults."""

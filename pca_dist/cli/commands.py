@@ -77,29 +77,26 @@ def _with_method_options(command: Callable[..., None]) -> Callable[..., None]:
 def fit(
     source: o.Source,
     output: o.Output,
+    for_each: o.ForEach = None,
     scores: o.Scores = True,
     overwrite: o.Overwrite = False,
     **options: Any,
 ) -> None:
     """Fit a model, and write its components, variances and scores."""
-    _run_job(
-        "fit",
-        options | {"source": source, "output": output, "scores": scores, "overwrite": overwrite},
-    )
+    _run_job("fit", locals())
 
 
 @app.command()
 @_with_method_options
-def plan(source: o.Source, **options: Any) -> None:
+def plan(source: o.Source, for_each: o.ForEach = None, **options: Any) -> None:
     """Show the solver, passes and memory of a fit, from metadata alone."""
     from pca_dist.cli.display import show, watching
     from pca_dist.config import make_config
     from pca_dist.jobs import fit
 
+    given = options | {"source": source, "for_each": for_each, "output": "-"}
     with watching():
-        summary = fit.plan(
-            make_config(o.config_values("fit", options | {"source": source, "output": "-"}))
-        )
+        summary = fit.plan(make_config(o.config_values("fit", given)))
     show(summary)
 
 
@@ -117,8 +114,8 @@ def update(
     **options: Any,
 ) -> None:
     """Fold in the samples that the latest version has not seen. The first call fits."""
-    own = {name: value for name, value in locals().items() if name != "options"}
-    _run_job("update", options | {"output": own.pop("model_folder")} | own)
+    own = dict(locals())
+    _run_job("update", {"output": own.pop("model_folder")} | own)
 
 
 @app.command()
@@ -229,11 +226,13 @@ def demo() -> None:
     _run_flow(prepare_demo(Path("pca-demo")))
 
 
-def _run_job(job: str, options: dict[str, Any]) -> None:
+def _run_job(job: str, arguments: dict[str, Any]) -> None:
+    """`arguments` are a subcommand's own, with any `**options` under that name."""
     from pca_dist.cli.display import show, watching
     from pca_dist.config import make_config
     from pca_dist.jobs import run_job
 
+    options = arguments.pop("options", {}) | arguments
     with watching():
         summary = run_job(make_config(o.config_values(job, options)))
     show(summary)

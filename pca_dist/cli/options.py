@@ -46,6 +46,9 @@ Select = Annotated[
         metavar="NAME=CHOICE",
     ),
 ]
+ForEach = Annotated[
+    str | None, _text("--for-each", help="One fit for each value of this dimension.", metavar="DIM")
+]
 Method = Annotated[
     str | None, _text("--method", help="The estimator. Default: pca.", metavar="NAME")
 ]
@@ -126,7 +129,7 @@ Reference = Annotated[
 ]
 
 _JOB_KEYS = {
-    *("source", "output", "model", "sample_weight", "scores", "overwrite", "cluster"),
+    *("source", "output", "model", "for_each", "sample_weight", "scores", "overwrite", "cluster"),
     *("check", "alpha", "hold_on_drift", "keep", "refit", "reference"),
 }
 # "none" takes these back, as a refit needs, since it inherits all that is not given.

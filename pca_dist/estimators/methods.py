@@ -5,6 +5,7 @@ from typing import Any
 
 from pca_dist.errors import StoreError
 from pca_dist.estimators.base import Estimator
+from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.relatives.factor_analysis import FactorAnalysis
@@ -17,7 +18,7 @@ from pca_dist.store.results import read_model
 
 _FITTED = (PCA, ProbabilisticPCA, MixturePPCA, FactorAnalysis, SparsePCA, RobustPCA, KernelPCA)
 METHODS: dict[str, type[Estimator]] = {estimator.method: estimator for estimator in _FITTED}
-_SAVED: dict[str, Any] = {**METHODS, Monitor.method: Monitor}
+_SAVED: dict[str, Any] = {**METHODS, Monitor.method: Monitor, ForEach.method: ForEach}
 
 
 def load(path: str | os.PathLike[str]) -> Any:

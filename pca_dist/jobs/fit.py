@@ -9,7 +9,6 @@ from pca_dist.config import Config
 from pca_dist.data.locations import is_remote, storage_errors
 from pca_dist.diagnostics.sampling import time_dim
 from pca_dist.errors import OutputExistsError, PCADistError
-from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.summary import Summary, of_model, of_plan
 from pca_dist.store.publishing import Destination
@@ -33,7 +32,7 @@ def run(config: Config, stage: Stage) -> Summary:
                     estimator.score_dataset(problem), compat="override", join="exact"
                 )
             write_draft(draft, result, estimator.runner(problem.table), estimator.saved_groups())
-            if config.scores and isinstance(estimator, PCA) and time_dim(result["scores"]):
+            if config.scores and _needs_autocorrelation(config, result["scores"]):
                 _allow_for_autocorrelation(estimator, model, draft)
 
         with destination.draft() as draft:
@@ -42,14 +41,18 @@ def run(config: Config, stage: Stage) -> Summary:
     return of_model(model, destination.location)
 
 
-def _allow_for_autocorrelation(pca: PCA, model: xr.Dataset, draft: str) -> None:
+def _needs_autocorrelation(config: Config, scores: xr.DataArray) -> bool:
+    unmeasured = config.method.name == "pca" and config.method.effective_samples is None
+    return unmeasured and time_dim(scores) not in (None, config.for_each)
+
+
+def _allow_for_autocorrelation(pca: Any, model: xr.Dataset, draft: str) -> None:
     """Correct the sampling errors in the draft and in `model`. The scores are already written, so
     this needs no pass over the source."""
-    if pca.settings().effective_samples is None:
-        with storage_errors(f"read {draft}", is_remote(draft)):
-            measured = pca.measure_effective_samples(open_lazily(draft)["scores"])
-        amend_draft(draft, {str(name): own.to_numpy() for name, own in measured.data_vars.items()})
-        model.update(measured)
+    with storage_errors(f"read {draft}", is_remote(draft)):
+        measured = pca.measure_effective_samples(open_lazily(draft)["scores"])
+    amend_draft(draft, {str(name): own.to_numpy() for name, own in measured.data_vars.items()})
+    model.update(measured)
 
 
 def with_report(summary: Summary, location: str) -> Summary:

@@ -3,14 +3,16 @@
 import numpy as np
 from dask.utils import format_bytes
 
-from pca_dist.diagnostics.description import Summary, details, of_model
+from pca_dist.diagnostics.description import Summary
+from pca_dist.estimators.for_each.description import details, of_model
+from pca_dist.estimators.for_each.series import Series
 from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.problem import Problem
 
 __all__ = ["Summary", "details", "of_model", "of_plan"]
 
 
-def of_plan(problem: Problem, plan: Plan) -> Summary:
+def of_plan(problem: Problem | Series, plan: Plan) -> Summary:
     table, resources = problem.table, problem.resources
     samples, features = table.shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
@@ -26,4 +28,9 @@ def of_plan(problem: Problem, plan: Plan) -> Summary:
         "memory": f"up to {format_bytes(plan.memory_bytes + resources.held_bytes)} of "
         f"{format_bytes(resources.memory_bytes + resources.held_bytes)}",
     }
+    if isinstance(problem, Series):
+        fits = (
+            f"each of {problem.count:,} values of {problem.dim}, with {samples // problem.count:,}"
+        )
+        return Summary(f"Plan for {fits} samples by {features:,} features", facts)
     return Summary(f"Plan for {samples:,} samples by {features:,} features", facts)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pca_dist.config import Config
 from pca_dist.errors import ParameterError
+from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import load
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.jobs.stages import Stage, publish, resources
@@ -28,6 +29,10 @@ def run(config: Config, stage: Stage) -> Summary:
             stage("score", lambda: write_draft(draft, scores, estimator.runner(table), {}))
             stage("publish", lambda: publish(draft, destination))
     facts = {"source": config.source, "model": str(config.model), "result": destination.location}
+    if isinstance(estimator, ForEach):
+        count = scores.sizes[estimator.dim]
+        each = f"for each of {count:,} values of {estimator.dim}"
+        return Summary(f"Scores of {table.shape[0] // count:,} samples {each}", facts)
     return Summary(
         f"Scores of {table.shape[0]:,} samples on {estimator.n_components_} components", facts
     )
@@ -49,4 +54,5 @@ def matched(config: Config, estimator: Any) -> Any:
             f"{', '.join(_ABOUT_NEW_DATA)}."
         )
     variables, select = given.pop("variables", None), given.pop("select", None)
-    return estimator.set_params(**given).match(config.source, variables, select)
+    (estimator.estimator if isinstance(estimator, ForEach) else estimator).set_params(**given)
+    return estimator.match(config.source, variables, select)

@@ -5,7 +5,7 @@ import io
 import posixpath
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,11 @@ from matplotlib.figure import Figure
 
 from pca_dist.diagnostics import description
 from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.estimators.for_each.description import of_model
+from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
+from pca_dist.plots.for_each import PlotsForEach
 from pca_dist.plots.html import render
 from pca_dist.variables import MODE
 
@@ -55,7 +58,7 @@ class Section:
 def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Dataset | None) -> str:
     found = description.details(model)
     if "method" in found:
-        summary = description.of_model(model, location)
+        summary = of_model(model, location)
         title, table = summary.title, summary.table
         facts = {n: text for n, text in summary.facts.items() if n not in _IN_TABLES}
         facts["parameters"] = _parameters(found["parameters"])
@@ -64,13 +67,17 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
         title, table = "New samples" if count is None else f"{count:,} new samples", []
         facts = {name: found[name] for name in ("source", "model") if found.get(name)}
         facts["result"] = location
-    sections = [
-        _how_many(model, found, table),
-        _components(model),
-        _scores(model, samples),
-        _distances(model, samples if check is None else check),
-        check is not None and _drift(check),
-    ]
+    if "fits" in found:
+        sections = _for_each(model, table)
+    else:
+        sections = [
+            _how_many(model, found, table),
+            _components(model),
+            # Each value has its own basis, so one picture of all their scores would mean nothing.
+            None if FOR_EACH in found else _scores(model, samples),
+            _distances(model, samples if check is None else check),
+            None if check is None else _drift(check),
+        ]
     return render(
         "report.html",
         generator=GENERATOR,
@@ -125,6 +132,22 @@ def _how_many(model: xr.Dataset, found: dict[str, Any], table: Any) -> Section |
     }
     picture = _picture("Scree plot", lambda on: scree.draw_scree(model, None, None, on))
     return Section("How many components", note, [picture], tables)
+
+
+def _for_each(model: xr.Dataset, table: Any) -> list[Section | None]:
+    """The fits side by side, and the components of the first, the middle and the last."""
+    dim, fits = model.attrs[FOR_EACH], unstacked(model)
+    plots = PlotsForEach(model, dim)
+    pictures = [
+        _picture("Intrinsic dimension", lambda on: plots.dimension(ax=on)),
+        _picture("Scree plot", lambda on: plots.scree(ax=on)),
+    ]
+    note = "The participation ratio counts the equal variances that would be as concentrated."
+    sections: list[Section | None] = [Section(f"By {dim}", note, pictures, {"Fits": table})]
+    for at in sorted({0, len(fits) // 2, len(fits) - 1}):
+        own = _components(fits[at])
+        sections.append(own and replace(own, title=f"Components of {dim} {model.indexes[dim][at]}"))
+    return sections
 
 
 def _components(model: xr.Dataset) -> Section | None:

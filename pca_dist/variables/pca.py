@@ -81,6 +81,9 @@ OUTPUTS = {
         "dimension measures",
         "Lower and upper bounds, which are equal where the measure is known.",
     ),
+    "n_components": Output(
+        (), "number of components", "How many modes a fit keeps. Only in a fit for each value."
+    ),
     "scores": Output((SAMPLES, MODE), "scores", "Each sample in the basis of the components."),
     "t2": Output(
         (SAMPLES,), "Hotelling's T-squared", "Sum of squared scores, each over its variance."

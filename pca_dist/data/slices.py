@@ -1,0 +1,101 @@
+"""A source at each value of one dimension."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.data import coordinates
+from pca_dist.data.fields import Field, Source
+from pca_dist.data.layout import coords_along
+from pca_dist.data.readers import Region
+from pca_dist.data.selection import POSITIONS, at_positions
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.linalg.arrays import Array
+
+
+def values_of(source: Source, dim: str) -> xr.Dataset:
+    """The coordinates along a dimension. Positions stand in for labels that it lacks."""
+    for field in source.fields:
+        if dim not in field.dims:
+            raise ParameterError(
+                f"{'The data' if field.name is None else repr(field.name)} has no dimension "
+                f"{dim!r} to fit each value of. Its dimensions are {', '.join(field.dims)}."
+            )
+    found = xr.Dataset() if source.labels is None else coords_along(source.labels, {dim}, False)
+    if not _is_labelled(source, dim):
+        found = found.assign_coords({dim: (dim, np.arange(source.fields[0].sizes[dim]), POSITIONS)})
+    if not (index := found.indexes[dim]).is_unique:
+        raise DataError(
+            f"The label {index[index.duplicated()][0]} of {dim!r} repeats, so it cannot name one "
+            "fit. Make the labels unique."
+        )
+    return found
+
+
+def positions_among(fitted: xr.DataArray, source: Source) -> Array:
+    """Which of the fitted values each value of new data is. It may hold some, in any order."""
+    dim = str(fitted.name)
+    given = values_of(source, dim)[dim]
+    if _is_labelled(source, dim):
+        try:
+            return coordinates.positions(given, fitted, "the model")
+        except DataError as error:
+            raise DataError(f"{error} Or select the values that were fitted.") from None
+    if fitted.attrs != POSITIONS or given.size != fitted.size:
+        raise DataError(
+            f"The new data has no labels for its {given.size} values of {dim!r}, so they cannot be "
+            f"matched to the model's {fitted.size}. Add that coordinate."
+        )
+    return np.arange(fitted.size)
+
+
+def chunk_groups(source: Source, dim: str) -> list[Array]:
+    """The positions along a dimension, in runs that share chunks."""
+    chunked = [e for f in source.fields if (e := f.edges[f.dims.index(dim)]) is not None]
+    edges = min(chunked, key=len, default=range(source.fields[0].sizes[dim] + 1))
+    return [np.arange(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def at_value(source: Source, dim: str, position: int) -> Source:
+    """The source at one position, without that dimension. Reads nothing."""
+    one = at_positions(source, {dim: np.array([position])})
+    labels = one.labels
+    if labels is not None:
+        own = [name for name, coordinate in labels.coords.items() if coordinate.dims == (dim,)]
+        labels = labels.drop_vars(own).isel({dim: 0}, missing_dims="ignore")
+    return replace(one, fields=tuple(_squeezed(f, dim) for f in one.fields), labels=labels)
+
+
+def _is_labelled(source: Source, dim: str) -> bool:
+    return source.labels is not None and dim in source.labels.indexes
+
+
+@dataclass(frozen=True)
+class _Squeezed:
+    """A reader without one of its dimensions, which has length one."""
+
+    reader: Any
+    axis: int
+
+    def __getitem__(self, region: Region) -> Array:
+        values = self.reader[(*region[: self.axis], slice(0, 1), *region[self.axis :])]
+        return values.squeeze(self.axis)
+
+
+def _squeezed(field: Field, dim: str) -> Field:
+    axis = field.dims.index(dim)
+
+    def without(items: tuple[Any, ...]) -> tuple[Any, ...]:
+        return items[:axis] + items[axis + 1 :]
+
+    return replace(
+        field,
+        dims=without(field.dims),
+        shape=without(field.shape),
+        edges=without(field.edges),
+        values=field.values.squeeze(axis) if field.is_dask else _Squeezed(field.values, axis),
+        absent=None if field.absent is None else field.absent.squeeze(axis),
+    )

@@ -1,0 +1,54 @@
+"""A result in words, whether it holds one fit or one for each value of a dimension."""
+
+from typing import Any
+
+import xarray as xr
+
+from pca_dist.diagnostics import description
+from pca_dist.diagnostics.description import Summary
+from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
+
+_MOST_ROWS = 50
+_MEASURES = ("participation ratio", "modes for 90%")
+
+
+def details(model: xr.Dataset) -> dict[str, Any]:
+    """As JSON can hold it."""
+    if "fits" not in model.attrs:
+        return description.details(model)
+    dim = model.attrs[FOR_EACH]
+    labels, fits = map(str, model.indexes[dim]), map(description.details, unstacked(model))
+    return {"method": FOR_EACH, FOR_EACH: dim, "fits": dict(zip(labels, fits, strict=True))}
+
+
+def of_model(model: xr.Dataset, location: str) -> Summary:
+    if "fits" not in model.attrs:
+        return description.of_model(model, location)
+    dim, fits = model.attrs[FOR_EACH], details(model)["fits"]
+    first, passes = next(iter(fits.values())), model.attrs["passes"]
+    solvers = sorted({fit["attempts"][-1] for fit in fits.values()})
+    facts = {
+        "source": first["source"],
+        "solver": f"{', '.join(solvers)}, {passes} pass{'es' * (passes != 1)}",
+        "rotation": first["parameters"]["rotation"],
+        "accuracy": f"every variance within {float(model['error_estimate'].max()):.1e} (estimated)",
+        "table": len(fits) > _MOST_ROWS and f"shows the first {_MOST_ROWS} fits",
+        "result": location,
+    }
+    rows = zip(list(fits.items())[:_MOST_ROWS], model["scree"].to_numpy(), strict=False)
+    return Summary(
+        f"{len(fits):,} fit{'s' * (len(fits) != 1)} of {first['n_features']:,} features, one for "
+        f"each {dim}",
+        {name: text for name, text in facts.items() if text},
+        [{dim: label} | _row(fit, scree) for (label, fit), scree in rows],
+    )
+
+
+def _row(fit: dict[str, Any], scree: Any) -> dict[str, str]:
+    count, total = fit["n_components"], fit["total_variance"]
+    measures = description.measures_in_words(fit)
+    return {
+        "samples": f"{fit['n_samples']:,}",
+        "components": str(count),
+        "explained": f"{scree[:count].sum() / total:.2%}" if total else "",
+    } | {name: measures.get(name, "") for name in _MEASURES}

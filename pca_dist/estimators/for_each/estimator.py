@@ -1,0 +1,200 @@
+"""The estimator."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+import xarray as xr
+from sklearn.base import BaseEstimator, clone
+
+from pca_dist.data.fields import Source
+from pca_dist.data.runner import Runner
+from pca_dist.data.slices import positions_among
+from pca_dist.data.sources import open_source
+from pca_dist.data.table import Table
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.estimators import encoding, inputs
+from pca_dist.estimators import parameters as p
+from pca_dist.estimators.base import NotFittedError
+from pca_dist.estimators.for_each.scores import score_dataset
+from pca_dist.estimators.for_each.series import Series
+from pca_dist.estimators.for_each.stacking import FOR_EACH, padded, unstacked
+from pca_dist.estimators.pca import PCA
+from pca_dist.solvers.plan import Plan
+from pca_dist.store.results import save_result
+from pca_dist.variables import MODE
+
+if TYPE_CHECKING:
+    from pca_dist.plots.for_each import PlotsForEach
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """The fitted state: the result itself."""
+
+    dataset: xr.Dataset
+
+    @property
+    def dim(self) -> str:
+        return str(self.dataset.attrs[FOR_EACH])
+
+    @cached_property
+    def members(self) -> list[PCA]:
+        return [PCA.from_datasets({"": fit}) for fit in unstacked(self.dataset)]
+
+    def matching(self, source: Source) -> list[PCA]:
+        """The PCA for each value of new data."""
+        return [self.members[at] for at in positions_among(self.dataset[self.dim], source)]
+
+
+@dataclass(eq=False, repr=False)
+class ForEach(BaseEstimator):  # type: ignore[misc]
+    """One PCA for each value of a dimension, such as each layer of a network, in one result.
+
+    That dimension leads every variable. Where the fits keep different numbers of components, the
+    modes that one lacks are NaN. Answers are always labelled, and are lazy if the data is.
+
+    Examples
+    --------
+    >>> layers = ForEach(PCA(0.9), "layer").fit("activations.zarr")  # doctest: +SKIP
+    >>> layers.n_components_.plot()  # doctest: +SKIP
+    """
+
+    method: ClassVar[str] = FOR_EACH
+
+    estimator: Annotated[Any, p.described("The PCA to fit to each value.")]
+    dim: Annotated[str, p.described("The dimension whose values are fitted one by one.")]
+
+    def prepare(self, X: Any, sample_weight: Any = None) -> Series:
+        """Open and check the input without reading its values. `plan`, `fit` and the methods that
+        score samples all accept the outcome in place of `X`."""
+        if isinstance(X, Series):
+            return X
+        if not isinstance(self.estimator, PCA) or self.estimator.settings().whiten == "zca":
+            raise ParameterError(
+                f"A fit for each value needs a PCA without ZCA, not {self.estimator!r:.60}. Fit "
+                "that to one value at a time, with select."
+            )
+        dim = p.settings_from(type(self), self.get_params(deep=False)).dim
+        return Series.of(self.estimator, dim, X, sample_weight)
+
+    def plan(self, X: Any) -> Plan:
+        """The solver of one fit, and the passes and memory of them all, from metadata alone."""
+        return self.prepare(X).plan()
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit every value. A `sample_weight` that differs between them is a variable's name."""
+        self._model = _Fits(self.prepare(X, sample_weight).fit())
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> xr.DataArray:
+        """`fit`, and the scores of the same samples."""
+        series = self.prepare(X, sample_weight)
+        return self.fit(series).transform(series)
+
+    def transform(self, X: Any) -> xr.DataArray:
+        """Scores of shape (dim, *samples, mode). `X` may hold any of the values, in any order."""
+        return self.score_dataset(X)["scores"]
+
+    def score_dataset(self, X: Any) -> xr.Dataset:
+        """`scores`, Hotelling's `t2` and the squared reconstruction error `q`, in one read."""
+        fits, table = self._fits, self.match(X)
+        models = [pca.model_ for pca in fits.matching(table.source)]
+        scores = score_dataset(table, models, fits.dataset.sizes[MODE], self.estimator.settings())
+        if fits.dim not in scores.indexes:
+            scores = scores.assign_coords({fits.dim: fits.dataset[fits.dim]})
+        return scores.assign_attrs({FOR_EACH: fits.dim})
+
+    def inverse_transform(self, X: xr.DataArray) -> Any:
+        """Data from labelled scores. Modes that a fit lacks are ignored."""
+        dim = self._fits.dim
+        parts = [pca.inverse_transform(own) for pca, own in self._paired(X)]
+        return padded(parts, dim).assign_coords(X[dim].coords)
+
+    def measure_effective_samples(self, scores: xr.DataArray) -> xr.Dataset:
+        """As `PCA.measure_effective_samples`, given the scores of every value."""
+        dim, dataset = self._fits.dim, self._fits.dataset
+        pairs = self._paired(scores.sel({dim: dataset[dim]}))
+        errors: xr.Dataset = padded([pca.measure_effective_samples(own) for pca, own in pairs], dim)
+        self._model = _Fits(dataset.assign(errors.data_vars.variables))
+        return errors
+
+    def _paired(self, scores: xr.DataArray) -> list[tuple[PCA, xr.DataArray]]:
+        dim = self._fits.dim
+        if not isinstance(scores, xr.DataArray) or not {dim, MODE} <= set(scores.coords):
+            raise DataError(f"The scores need the coordinates {dim!r} and 'mode' from transform.")
+        if dim not in scores.dims:
+            raise DataError(f"These are the scores of one {dim!r}. Use its PCA, in estimators_.")
+        own = scores.drop_vars([name for name in scores.coords if scores[name].dims == (dim,)])
+        return [
+            (pca, own.isel({dim: at, MODE: scores[MODE].to_numpy() <= pca.n_components_}))
+            for at, pca in enumerate(self._fits.matching(open_source(scores)))
+        ]
+
+    def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
+        """Open new data and match it to the model by label, without reading its values."""
+        if isinstance(X, Table | Series):
+            return X if isinstance(X, Table) else X.table
+        fits, settings = self._fits, self.estimator.settings()
+        layout = encoding.layout_from(fits.dataset)
+        layout = replace(layout, sample_dims=(fits.dim, *layout.sample_dims))
+        chosen = p.settings_from(PCA, {"variables": variables, "select": select})
+        table = inputs.open_for_model(
+            X, layout, settings, type(self).__name__, chosen.variables, chosen.select
+        )
+        fits.matching(table.source)
+        dims = (fits.dim, *(dim for dim in table.sample_dims if dim != fits.dim))
+        if dims == table.sample_dims:
+            return table
+        return Table.of(table.source, dims, settings.unwritten, table.order)
+
+    def to_dataset(self) -> xr.Dataset:
+        """What each PCA's `to_dataset` gives, along the dimension."""
+        return self._fits.dataset.copy(deep=True)
+
+    def saved_groups(self) -> dict[str, xr.Dataset]:
+        return {}
+
+    @classmethod
+    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
+        fits = _Fits(groups[""])
+        each = cls(clone(fits.members[0]), fits.dim)
+        each._model = fits
+        return each
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write all the fits as one Zarr store. A failure leaves an earlier result in place."""
+        save_result(path, overwrite, self._fits.dataset, self.runner(None), {})
+
+    def runner(self, table: Table | None) -> Runner:
+        runner: Runner = self.estimator.runner(table)
+        return runner
+
+    @property
+    def estimators_(self) -> dict[Any, PCA]:
+        """The fitted PCA of each value, by its label."""
+        fits = self._fits
+        return dict(zip(fits.dataset.indexes[fits.dim], fits.members, strict=True))
+
+    @property
+    def n_components_(self) -> xr.DataArray:
+        """How many components each value keeps."""
+        return self._fits.dataset["n_components"].copy()
+
+    @property
+    def plot(self) -> "PlotsForEach":
+        """`dimension()` and `scree()`, as Matplotlib axes."""
+        from pca_dist.plots.for_each import PlotsForEach
+
+        return PlotsForEach(self._fits.dataset, self._fits.dim)
+
+    @property
+    def _fits(self) -> _Fits:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("This ForEach is not fitted yet. Call fit first.")
+        return self._model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)

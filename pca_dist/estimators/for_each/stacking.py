@@ -1,0 +1,60 @@
+"""The results of several fits as one dataset, and back. This is that result's format."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import xarray as xr
+
+from pca_dist.variables import MODE, OUTPUTS
+from pca_dist.variables.pca import OTHER_MODE, SCREE_MODE
+
+# The method in a result, and the attribute that names its dimension.
+FOR_EACH = "for_each"
+_RAGGED = (MODE, OTHER_MODE, SCREE_MODE)
+# For variables that cannot hold NaN. A rule that one fit could not use is undecided there.
+_FILL = {"degenerate": False, "suggested_components": 0, "suggestion_is_minimum": True}
+
+
+def padded(parts: Sequence[Any], dim: str) -> Any:
+    """Datasets or arrays along a new leading dimension, with NaN for the modes that one lacks."""
+    return xr.concat(
+        parts,
+        dim,
+        data_vars="all",
+        coords="different",
+        compat="equals",
+        join="outer",
+        fill_value=_FILL,
+    )
+
+
+def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset) -> xr.Dataset:
+    """`values` holds the coordinates of the new dimension."""
+    dim, first = str(next(iter(values.dims))), fits[0].attrs
+    shared = {name: own for name, own in first.items() if all(f.attrs[name] == own for f in fits)}
+    records = [
+        {
+            "sizes": {name: fit.sizes[name] for name in _RAGGED if name in fit.dims},
+            "attrs": {name: own for name, own in fit.attrs.items() if name not in shared},
+        }
+        for fit in fits
+    ]
+    counts = (dim, [fit.sizes[MODE] for fit in fits], OUTPUTS["n_components"].attrs)
+    dataset: xr.Dataset = padded(fits, dim).assign(n_components=counts)
+    dataset.attrs = shared | {"method": FOR_EACH, FOR_EACH: dim, "fits": json.dumps(records)}
+    return dataset.assign_coords(values.drop_vars(list(OUTPUTS), errors="ignore").coords)
+
+
+def unstacked(dataset: xr.Dataset) -> list[xr.Dataset]:
+    """Each fit as a PCA of its own would give it. They are views."""
+    shared = dataset.attrs | {"method": "pca"}
+    dim, records = shared.pop(FOR_EACH), json.loads(shared.pop("fits"))
+    own = [name for name, variable in dataset.variables.items() if variable.dims == (dim,)]
+    bare = dataset.drop_vars(own).drop_attrs(deep=False)
+    return [
+        bare.isel(
+            {dim: position} | {name: slice(size) for name, size in record["sizes"].items()}
+        ).assign_attrs(shared | record["attrs"])
+        for position, record in enumerate(records)
+    ]
