@@ -30,7 +30,11 @@ def layered(tokens=120, units=12):
     scales = np.array([0.4, 0.6, 0.8, 0.95])[:, None] ** np.arange(units)
     turn = np.linalg.qr(random.standard_normal((units, units)))[0]
     values = (random.standard_normal((tokens, 4, units)) * scales) @ turn + np.arange(4)[:, None]
-    coords = {"layer": LAYERS, "unit": np.arange(units), "depth": ("layer", np.arange(4))}
+    coords = {
+        "layer": np.array(LAYERS, object),
+        "unit": np.arange(units),
+        "depth": ("layer", np.arange(4)),
+    }
     return xr.DataArray(values, coords, ("token", "layer", "unit"), "hidden")
 
 

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from pca_dist.diagnostics import description
 from pca_dist.diagnostics.sampling import time_dim
-from pca_dist.estimators.for_each.description import of_model
+from pca_dist.estimators.for_each.description import details, of_model
 from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
@@ -56,7 +56,7 @@ class Section:
 
 
 def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Dataset | None) -> str:
-    found = description.details(model)
+    found = details(model)
     if "method" in found:
         summary = of_model(model, location)
         title, table = summary.title, summary.table

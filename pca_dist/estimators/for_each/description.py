@@ -17,8 +17,14 @@ def details(model: xr.Dataset) -> dict[str, Any]:
     if "fits" not in model.attrs:
         return description.details(model)
     dim = model.attrs[FOR_EACH]
-    labels, fits = map(str, model.indexes[dim]), map(description.details, unstacked(model))
-    return {"method": FOR_EACH, FOR_EACH: dim, "fits": dict(zip(labels, fits, strict=True))}
+    labels, fits = map(str, model.indexes[dim]), list(map(description.details, unstacked(model)))
+    shared = {name: fits[0][name] for name in ("source", "parameters", "versions")}
+    return {
+        "method": FOR_EACH,
+        FOR_EACH: dim,
+        **shared,
+        "fits": dict(zip(labels, fits, strict=True)),
+    }
 
 
 def of_model(model: xr.Dataset, location: str) -> Summary:
