@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pca_dist.errors import PCADistError, PCADistWarning
 
 if TYPE_CHECKING:
+    from pca_dist.estimators.counts import log_normalized
     from pca_dist.estimators.for_each import ForEach
     from pca_dist.estimators.methods import load
     from pca_dist.estimators.monitor import Monitor
@@ -31,6 +32,7 @@ __all__ = [
     "RobustPCA",
     "SparsePCA",
     "load",
+    "log_normalized",
 ]
 
 # Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
@@ -45,6 +47,7 @@ _MODULES = {
     "RobustPCA": "estimators.relatives.robust_pca",
     "SparsePCA": "estimators.relatives.sparse_pca",
     "load": "estimators.methods",
+    "log_normalized": "estimators.counts",
 }
 
 

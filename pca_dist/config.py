@@ -208,12 +208,12 @@ class Config(_Strict):
 
 
 def make_config(values: Mapping[str, Any]) -> Config:
-    """Relative paths start at the working directory."""
+    """A config from a mapping. Relative paths start at the working directory."""
     return p.validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    """Relative paths start at the config's folder."""
+    """A config from a YAML file. Relative paths start at the config's folder."""
     file = Path(normalise(path))
     with storage_errors(f"read the config {file}"), file.open("rb") as stream:
         text = stream.read(MAX_CONFIG_BYTES + 1)

@@ -92,11 +92,11 @@ def plan(source: o.Source, for_each: o.ForEach = None, **options: Any) -> None:
     """Show the solver, passes and memory of a fit, from metadata alone."""
     from pca_dist.cli.display import show, watching
     from pca_dist.config import make_config
-    from pca_dist.jobs import fit
+    from pca_dist.jobs import plan
 
     given = options | {"source": source, "for_each": for_each, "output": "-"}
     with watching():
-        summary = fit.plan(make_config(o.config_values("fit", given)))
+        summary = plan.run(make_config(o.config_values("fit", given)))
     show(summary)
 
 
@@ -160,9 +160,9 @@ def info(
 ) -> None:
     """Describe a result, the output of monitor, or a model folder and its history."""
     from pca_dist.cli.display import show
+    from pca_dist.estimators.for_each.description import details, of_model
     from pca_dist.estimators.methods import load
     from pca_dist.jobs.findings import findings, of_check, of_history
-    from pca_dist.jobs.summary import details, of_model
     from pca_dist.store.publishing import root_metadata
     from pca_dist.store.results import history, read_result, resolve
 

@@ -15,14 +15,14 @@ from rich.table import Table
 from pca_dist.errors import PCADistError
 
 if TYPE_CHECKING:
-    from pca_dist.jobs.summary import Summary
+    from pca_dist.diagnostics.description import Description
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def show(summary: "Summary") -> None:
+def show(summary: "Description") -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(printable(summary.title), style="bold")
     if summary.table:

@@ -112,6 +112,7 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
+        """How many features a sample has, the masked ones included."""
         return int(self.model_.layout.size)
 
     @property

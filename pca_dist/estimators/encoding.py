@@ -102,30 +102,47 @@ def model_to_dataset(model: Model, method: str) -> xr.Dataset:
         "explained_variance_ratio": quotient(found.variances, found.total_variance),
         "singular_values": np.sqrt(found.variances * found.divisor),
         "error_estimate": found.errors,
+    }
+    facts = {name: getattr(found, name) for name in ("n_samples", "divisor", "total_variance")}
+    return result_dataset(
+        arrays, facts, method, model.settings, model.record, model.layout, scaling
+    )
+
+
+def result_dataset(
+    arrays: Mapping[str, Array],
+    facts: Mapping[str, Any],
+    method: str,
+    settings: Any,
+    record: Record,
+    layout: Layout,
+    scaling: Scaling,
+) -> xr.Dataset:
+    """A method's own variables and attributes, with those that every result has."""
+    arrays = {
+        **arrays,
         "mean": masked(scaling.mean, scaling),
         "scale": masked(scaling.scale, scaling),
     }
-    parameters = dict(vars(model.settings))
+    parameters = dict(vars(settings))
     if parameters["weights"] is not None:
         arrays["weights"] = scaling.weights
         if not isinstance(parameters["weights"], str):
             parameters["weights"] = SAVED_WEIGHTS
     if scaling.cycle is not None:
         arrays["seasonal_cycle"] = masked(scaling.cycle, scaling)
-    record = asdict(model.record) | {"versions": model.record.versions or library_versions()}
-    attrs = record | {
+    attrs = asdict(record) | {
+        **facts,
+        "versions": record.versions or library_versions(),
         "format_version": FORMAT_VERSION,
         "method": method,
         "parameters": parameters,
-        "n_samples": found.n_samples,
-        "divisor": found.divisor,
-        "total_variance": found.total_variance,
-        "layout": layout_attribute(model.layout),
+        "layout": layout_attribute(layout),
     }
     # Nested values are JSON text, so that the dataset can also be written as NetCDF.
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
     # A copy, so that editing the dataset leaves the model as it is.
-    return to_variables(arrays, model.layout).copy(deep=True).assign_attrs(attrs)
+    return to_variables(arrays, layout).copy(deep=True).assign_attrs(attrs)
 
 
 def layout_attribute(layout: Layout) -> dict[str, Any]:
@@ -148,22 +165,33 @@ def layout_from(dataset: xr.Dataset) -> Layout:
     return Layout(variables, tuple(saved["sample_dims"]), coords, tuple(saved["cut_dims"]))
 
 
-def spectrum_from(dataset: xr.Dataset, layout: Layout) -> Spectrum:
-    mean, scale, weights, cycle, components = (
-        flat(dataset, name, layout)
-        for name in ("mean", "scale", "weights", "seasonal_cycle", "components")
+def scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:
+    mean, scale, weights, cycle = (
+        flat(dataset, name, layout) for name in ("mean", "scale", "weights", "seasonal_cycle")
     )
-    if mean is None or scale is None or components is None:
-        raise KeyError("mean, scale or components")
+    if mean is None or scale is None:
+        raise KeyError("mean or scale")
     valid = ~np.isnan(mean)
     weights = np.ones(layout.size) if weights is None else weights
-    scaling = Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, cycle)
+    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, cycle)
+
+
+def parameters_from(dataset: xr.Dataset, layout: Layout, scaling: Scaling) -> dict[str, Any]:
+    parameters: dict[str, Any] = json.loads(dataset.attrs["parameters"])
+    if parameters["weights"] == SAVED_WEIGHTS:
+        parameters["weights"] = layout.labelled_weights(scaling.weights)
+    return parameters
+
+
+def spectrum_from(dataset: xr.Dataset, layout: Layout) -> Spectrum:
+    if (components := flat(dataset, "components", layout)) is None:
+        raise KeyError("components")
     return Spectrum(
         np.nan_to_num(components),
         dataset["explained_variance"].to_numpy(),
         dataset["error_estimate"].to_numpy(),
         dataset.attrs["total_variance"],
-        scaling,
+        scaling_from(dataset, layout),
         dataset.attrs["n_samples"],
         dataset.attrs["divisor"],
     )

@@ -11,7 +11,7 @@ from pca_dist.data.alignment import align
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout
 from pca_dist.data.selection import select
-from pca_dist.data.sources import open_source
+from pca_dist.data.sources import open_input
 from pca_dist.data.table import Table
 from pca_dist.data.unwritten import describe_ranges
 from pca_dist.data.weights import sample_weights
@@ -21,7 +21,7 @@ from pca_dist.linalg.scaling import group_codes
 
 
 def open_for_fit(data: Any, settings: Any) -> tuple[Table, Layout]:
-    source, cut = select(open_source(data, settings.variables), settings.select or {})
+    source, cut = select(open_input(data, settings.variables), settings.select or {})
     layout = Layout.of(source, settings.sample_dims, cut)
     return _table(source, layout.sample_dims, settings.unwritten), layout
 
@@ -32,7 +32,7 @@ def open_for_model(
     """New data, with its columns matched to the model's features."""
     names = [variable.name for variable in layout.variables]
     own = settings.variables if None in names else list(map(str, names))
-    source, _ = select(open_source(data, variables or own), choices or {})
+    source, _ = select(open_input(data, variables or own), choices or {})
     source, sample_dims, order = align(layout, source, owner)
     return _table(source, sample_dims, settings.unwritten, order)
 
@@ -69,13 +69,20 @@ def with_groups(table: Table, settings: Any, sample_weight: Any) -> Table:
     return table.with_per_sample(group=group_codes(season, in_base))
 
 
+def known_seasons(cycle: Array) -> Array:
+    """For each season, whether a model can take its samples. Day 366 may pass for day 365."""
+    known = ~np.isnan(cycle).all(axis=1)
+    known[365:] |= known[364:365].any()
+    return known
+
+
 def with_seasons(table: Table, anomalies: str | None, cycle: Array | None) -> Table:
     """With the season of each sample, as applying a model needs it."""
     if anomalies is None or cycle is None:
         return table
     season = seasons.seasons(anomalies, table.sample_sizes, table.sample_coords)
-    known = ~np.isnan(cycle).all(axis=1)
-    if len(known) == 366 and not known[365]:
+    known = known_seasons(cycle)
+    if np.isnan(cycle[365:]).all():
         season = season.clip(max=365)  # the fit saw no leap year
     if not known[season - 1].all():
         raise DataError(

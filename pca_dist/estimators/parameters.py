@@ -121,11 +121,6 @@ def described(text: str, **constraints: Any) -> Any:
     return Field(description=text, **constraints)
 
 
-Components = Annotated[
-    int | float | None,
-    BeforeValidator(_component_count),
-    described("How many components: a count, a variance fraction, or None for all."),
-]
 ComponentsOrRule = Annotated[
     int | float | str | None,
     BeforeValidator(_count_or_rule),

@@ -1,6 +1,5 @@
 """Principal component analysis."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -100,6 +99,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """`fit`, and the scores of the same samples."""
         problem = self.prepare(X, sample_weight)
         return self.fit(problem)._transform(problem)
 
@@ -158,12 +158,12 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         dataset = groups[""]
-        layout, parameters = encoding.layout_from(dataset), json.loads(dataset.attrs["parameters"])
+        layout = encoding.layout_from(dataset)
         spectrum = encoding.spectrum_from(dataset, layout)
-        if parameters["weights"] == encoding.SAVED_WEIGHTS:
-            parameters["weights"] = layout.labelled_weights(spectrum.scaling.weights)
+        parameters = encoding.parameters_from(dataset, layout, spectrum.scaling)
         # These describe the machine and the store of the fit, not the model.
-        pca = cls(**parameters | {"memory_limit": None, "device": "cpu", "unwritten": "error"})
+        local: dict[str, Any] = {"memory_limit": None, "device": "cpu", "unwritten": "error"}
+        pca = cls(**parameters | local)
         settings = p.settings_from(cls, parameters)
         recipe = recipe_for(settings, layout, spectrum.scaling.weights)
         goal, summary = goal_for(settings.n_components, recipe, settings.tol), None
@@ -174,6 +174,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return pca
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns that `transform` gives."""
         if self._is_zca:
             numbered = np.array([f"zca{index}" for index in range(self.n_features_in_)], object)
             return getattr(self, "feature_names_in_", numbered)
@@ -196,14 +197,17 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def explained_variance_(self) -> Array:
+        """The variance along each component, with divisor n - 1."""
         return self._spectrum.variances
 
     @property
     def explained_variance_ratio_(self) -> Array:
+        """Each component's share of the total variance."""
         return quotient(self._spectrum.variances, self._spectrum.total_variance)
 
     @property
     def singular_values_(self) -> Array:
+        """Of the centred, scaled and weighted data."""
         return np.sqrt(self._spectrum.variances * self._spectrum.divisor)
 
     @property
@@ -240,18 +244,22 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def mean_(self) -> Array:
+        """What is subtracted from each feature; NaN at masked ones."""
         return encoding.masked(self._spectrum.scaling.mean, self._spectrum.scaling)
 
     @property
     def scale_(self) -> Array:
+        """What divides each centred feature; NaN at masked ones."""
         return encoding.masked(self._spectrum.scaling.scale, self._spectrum.scaling)
 
     @property
     def n_components_(self) -> int:
+        """How many components were kept."""
         return len(self._spectrum.variances)
 
     @property
     def n_samples_(self) -> int:
+        """How many samples held values."""
         model: Model = self.model_
         return (model.summary or model.spectrum).n_samples
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from pca_dist.config import Config
+from pca_dist.diagnostics.description import Description
 from pca_dist.jobs import fit, monitor, transform, update
 from pca_dist.jobs.stages import Stage, directly
-from pca_dist.jobs.summary import Summary
 
-JOBS: dict[str, Callable[[Config, Stage], Summary]] = {
+JOBS: dict[str, Callable[[Config, Stage], Description]] = {
     "fit": fit.run,
     "update": update.run,
     "transform": transform.run,
@@ -15,5 +15,5 @@ JOBS: dict[str, Callable[[Config, Stage], Summary]] = {
 }
 
 
-def run_job(config: Config, stage: Stage = directly) -> Summary:
+def run_job(config: Config, stage: Stage = directly) -> Description:
     return JOBS[config.job](config, stage)

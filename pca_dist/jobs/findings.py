@@ -1,19 +1,20 @@
 """What a check found, and a model folder's history, for people and for automations."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pca_dist.jobs.summary import Summary
+from pca_dist.diagnostics.description import Description
 from pca_dist.store.folders import Version
 
 _MOST_VERSIONS = 20
 
 
 @dataclass(frozen=True)
-class Outcome(Summary):
+class Outcome(Description):
     """The summary of a job that checks samples."""
 
     findings: dict[str, Any] = field(default_factory=dict, kw_only=True)
@@ -27,27 +28,30 @@ def findings(found: xr.Dataset) -> dict[str, Any]:
         "anomalies": int(found["anomaly"].sum()),
         "drift": bool(found["drift"]),
         "p_value": float(np.nan_to_num(np.hstack(p_values), nan=1).min()),
+        "contributors": json.loads(found.attrs.get("contributors", "{}")),
     }
 
 
 def describe_check(found: xr.Dataset) -> dict[str, str]:
     gist, alpha = findings(found), found.attrs["alpha"]
     shift = float(found["mean_drift_effect_size"])
-    return {
+    named = ", ".join(f"{name} ({share:.0%})" for name, share in gist["contributors"].items())
+    facts = {
         "anomalies": f"{gist['anomalies']:,} of {gist['checked']:,} samples "
         f"({alpha * gist['checked']:.3g} expected by chance)",
         "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; the mean has "
         f"moved by {shift:.2f} standard deviations)",
     }
+    return facts | ({"contributors": named} if named else {})
 
 
-def of_check(found: xr.Dataset) -> Summary:
+def of_check(found: xr.Dataset) -> Description:
     """Of the output of a monitor job."""
     facts = {name: str(found.attrs[name]) for name in ("source", "model")}
-    return Summary(f"Check of {found['q'].size:,} samples", facts | describe_check(found))
+    return Description(f"Check of {found['q'].size:,} samples", facts | describe_check(found))
 
 
-def of_history(versions: list[Version], location: str) -> Summary:
+def of_history(versions: list[Version], location: str) -> Description:
     table = [
         {
             "version": str(version.number) + "*" * version.facts["from_start"],
@@ -61,7 +65,7 @@ def of_history(versions: list[Version], location: str) -> Summary:
         for version in versions[-_MOST_VERSIONS:]
     ]
     title = f"History: the last {len(table)} of {len(versions)} versions"
-    return Summary(title, {"*": "fitted from the start", "folder": location}, table)
+    return Description(title, {"*": "fitted from the start", "folder": location}, table)
 
 
 def _optional(version: Version, name: str, form: str) -> str:

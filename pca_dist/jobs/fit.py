@@ -6,22 +6,24 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.config import Config
+from pca_dist.data.coordinates import time_dim
 from pca_dist.data.locations import is_remote, storage_errors
-from pca_dist.diagnostics.sampling import time_dim
+from pca_dist.diagnostics.description import Description
 from pca_dist.errors import OutputExistsError, PCADistError
+from pca_dist.estimators.for_each.description import of_model
+from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources
-from pca_dist.jobs.summary import Summary, of_model, of_plan
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import resolve, write_draft
 from pca_dist.store.samples import amend_draft, open_lazily
 
 
-def run(config: Config, stage: Stage) -> Summary:
+def run(config: Config, stage: Stage) -> Description:
     destination = Destination.checked(config.output, config.overwrite, [config.source])
     estimator = config.estimator()
     with resources(config):
         # The source is opened once, so a store that grows meanwhile is scored as it was fitted.
-        problem, _ = stage("plan", lambda: _planned(config, estimator))
+        problem, _ = stage("plan", lambda: planned(config, estimator))
         stage("decompose", lambda: estimator.fit(problem))
         model = estimator.to_dataset()
 
@@ -55,7 +57,7 @@ def _allow_for_autocorrelation(pca: Any, model: xr.Dataset, draft: str) -> None:
     model.update(measured)
 
 
-def with_report(summary: Summary, location: str) -> Summary:
+def with_report(summary: Description, location: str) -> Description:
     """Write the page beside a result. The result is published by now, so a page that cannot be
     written is only remarked on."""
     from pca_dist.report import is_report, write_report  # Matplotlib is slow to import
@@ -69,14 +71,3 @@ def with_report(summary: Summary, location: str) -> Summary:
     except PCADistError as error:
         outcome = f"not written. {error}"
     return replace(summary, facts=summary.facts | {"report": outcome})
-
-
-def plan(config: Config) -> Summary:
-    """What `run` would do, from metadata alone."""
-    with resources(config):
-        return of_plan(*_planned(config, config.estimator()))
-
-
-def _planned(config: Config, estimator: Any) -> tuple[Any, Any]:
-    problem = estimator.prepare(config.source, config.sample_weight)
-    return problem, estimator.plan(problem)

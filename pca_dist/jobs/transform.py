@@ -3,12 +3,12 @@
 from typing import Any
 
 from pca_dist.config import Config
+from pca_dist.diagnostics.description import Description
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import load
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.jobs.stages import Stage, publish, resources
-from pca_dist.jobs.summary import Summary
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import write_draft
 
@@ -16,7 +16,7 @@ from pca_dist.store.results import write_draft
 _ABOUT_NEW_DATA = ("variables", "select", "unwritten", "memory_limit", "device")
 
 
-def run(config: Config, stage: Stage) -> Summary:
+def run(config: Config, stage: Stage) -> Description:
     destination = Destination.checked(
         config.output, config.overwrite, [config.source, config.model]
     )
@@ -32,8 +32,8 @@ def run(config: Config, stage: Stage) -> Summary:
     if isinstance(estimator, ForEach):
         count = scores.sizes[estimator.dim]
         each = f"for each of {count:,} values of {estimator.dim}"
-        return Summary(f"Scores of {table.shape[0] // count:,} samples {each}", facts)
-    return Summary(
+        return Description(f"Scores of {table.shape[0] // count:,} samples {each}", facts)
+    return Description(
         f"Scores of {table.shape[0]:,} samples on {estimator.n_components_} components", facts
     )
 

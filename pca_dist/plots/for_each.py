@@ -31,33 +31,33 @@ class PlotsForEach:
     def dimension(self, *, ax: Any = None) -> Axes:
         """Two measures of intrinsic dimension by value. A band shows a measure that is only known
         to lie within bounds."""
-        ax, measures = style.axes_on(ax, 9.6, 4.0), self.model["dimension_measures"]
+        on, measures = style.axes_on(ax, 9.6, 4.0), self.model["dimension_measures"]
         places, label = style.positions(measures, self.dim)
         for (name, text), color in zip(_MEASURES.items(), style.PALETTE, strict=False):
             low, high = measures.sel({MEASURE: name}).to_numpy().T
-            ax.fill_between(places, low, high, color=color, alpha=0.2, linewidth=0)
-            ax.plot(places, low, "o-", color=color, markersize=4, label=text)
-        ax.set(xlabel=label, ylabel="Intrinsic dimension", ylim=(0, None))
+            on.fill_between(places, low, high, color=color, alpha=0.2, linewidth=0)
+            on.plot(places, low, "o-", color=color, markersize=4, label=text)
+        on.set(xlabel=label, ylabel="Intrinsic dimension", ylim=(0, None))
         if (names := style.names_along(measures, self.dim)) is not None:
             shown = self._spread()
             texts = [style.literal(name) for name in names[shown]]
-            ax.set_xticks(places[shown], texts, rotation=30, ha="right")
+            on.set_xticks(places[shown], texts, rotation=30, ha="right")
         elif places.dtype.kind in "iu":
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-        ax.legend(**style.BESIDE)
-        return ax
+            on.xaxis.set_major_locator(MaxNLocator(integer=True))
+        on.legend(**style.BESIDE)
+        return on
 
     def scree(self, *, ax: Any = None) -> Axes:
         """The known variances of up to twelve values, evenly spread."""
-        ax, shown = style.axes_on(ax, 9.6, 4.0), self._spread()
+        on, shown = style.axes_on(ax, 9.6, 4.0), self._spread()
         variances, labels = self.model["scree"].to_numpy(), self.model.indexes[self.dim]
         colors = colormaps["viridis"](np.linspace(0, 0.9, len(shown)))
         for at, color in zip(shown, colors, strict=True):
             own = np.where(variances[at] > _LEAST_SHARE * variances[at, 0], variances[at], np.nan)
-            ax.loglog(self.model[SCREE_MODE], own, color=color, label=style.literal(labels[at]))
-        ax.set(xlabel="Mode", ylabel="Variance")
-        ax.legend(title=style.literal(self.dim), **style.BESIDE)
-        return ax
+            on.loglog(self.model[SCREE_MODE], own, color=color, label=style.literal(labels[at]))
+        on.set(xlabel="Mode", ylabel="Variance")
+        on.legend(title=style.literal(self.dim), **style.BESIDE)
+        return on
 
     def _spread(self) -> Any:
         count = self.model.sizes[self.dim]

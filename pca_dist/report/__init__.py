@@ -11,9 +11,8 @@ from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, 
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.page import GENERATOR, page
 from pca_dist.store.publishing import beside, root_metadata
-from pca_dist.store.results import CHECK, read_result, resolve
+from pca_dist.store.results import CHECK, read_model, resolve
 from pca_dist.store.samples import open_lazily
-from pca_dist.variables import OUTPUTS, SAMPLES
 
 __all__ = ["is_report", "write_report"]
 
@@ -26,8 +25,7 @@ def write_report(
     """Describe a result, the latest version in a model folder, or the output of `transform` or
     `monitor`. Reads only that, never the source. Returns where the page is."""
     location, output = resolve(model_location), normalise(output_html)
-    per_sample = tuple(name for name, own in OUTPUTS.items() if SAMPLES in own.dims)
-    model = read_result(location, without=per_sample)[""]
+    model = read_model(location)[""]
     _check_output(output, overwrite, [location, model.attrs.get("source")])
     with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
         samples = open_lazily(location)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import posixpath
 import warnings
 from collections.abc import Callable
@@ -13,8 +14,8 @@ import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from pca_dist.data.coordinates import time_dim
 from pca_dist.diagnostics import description
-from pca_dist.diagnostics.sampling import time_dim
 from pca_dist.estimators.for_each.description import details, of_model
 from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
 from pca_dist.linalg.arrays import slabs
@@ -221,10 +222,12 @@ def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
         steps = slabs(len(flags), max(1, _SLAB_VALUES * len(flags) // flags.size))
         count = sum(int(flags[part].to_numpy().sum()) for part in steps)
         note += f" {count:,} of {flags.size:,} checked samples exceed a limit (dashed)."
+    shares = json.loads(samples.attrs.get("contributors", "{}"))
     return Section(
         "Unusual samples",
         note,
         [_picture("T² and Q", lambda on: charts.draw_distances(samples, names, on))],
+        {"Main contributors": {name: f"{share:.0%}" for name, share in shares.items()}},
     )
 
 

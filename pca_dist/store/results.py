@@ -27,6 +27,8 @@ from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 # The group in which a version keeps the check of its new samples. It is no part of the model.
 CHECK = "check"
+# Older xarray would take any variable in "days" or "hours", such as a mean, for a duration.
+TIMEDELTAS = xr.coders.CFTimedeltaCoder(decode_via_units=False)
 _CHUNK_BYTES = 2**22
 
 
@@ -160,7 +162,12 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
     def read(group: str) -> xr.Dataset:
         store = StrictStore(zarr_store(location))
         dataset = xr.open_zarr(
-            store, group=group or None, chunks=None, zarr_format=3, drop_variables=without
+            store,
+            group=group or None,
+            chunks=None,
+            zarr_format=3,
+            drop_variables=without,
+            decode_timedelta=TIMEDELTAS,
         )
         return _with_multi_indexes(dataset.load().drop_encoding())
 

@@ -8,6 +8,7 @@ import zarr
 from pca_dist.data.locations import is_remote, retrying, zarr_store
 from pca_dist.data.sources.zarr_reader import StrictStore
 from pca_dist.linalg.arrays import Array
+from pca_dist.store.results import TIMEDELTAS
 
 
 def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
@@ -20,6 +21,7 @@ def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
             engine="zarr",
             group=group,
             cache=False,
+            decode_timedelta=TIMEDELTAS,
             zarr_format=3,
             consolidated=False,
         )

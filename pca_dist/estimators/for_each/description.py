@@ -5,7 +5,7 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.diagnostics import description
-from pca_dist.diagnostics.description import Summary
+from pca_dist.diagnostics.description import Description
 from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
 
 _MOST_ROWS = 50
@@ -27,7 +27,7 @@ def details(model: xr.Dataset) -> dict[str, Any]:
     }
 
 
-def of_model(model: xr.Dataset, location: str) -> Summary:
+def of_model(model: xr.Dataset, location: str) -> Description:
     if "fits" not in model.attrs:
         return description.of_model(model, location)
     dim, fits = model.attrs[FOR_EACH], details(model)["fits"]
@@ -42,7 +42,7 @@ def of_model(model: xr.Dataset, location: str) -> Summary:
         "result": location,
     }
     rows = zip(list(fits.items())[:_MOST_ROWS], model["scree"].to_numpy(), strict=False)
-    return Summary(
+    return Description(
         f"{len(fits):,} fit{'s' * (len(fits) != 1)} of {first['n_features']:,} features, one for "
         f"each {dim}",
         {name: text for name, text in facts.items() if text},

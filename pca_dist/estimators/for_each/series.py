@@ -17,7 +17,7 @@ from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.selection import at_positions, select
 from pca_dist.data.slices import at_value, chunk_groups, values_of
-from pca_dist.data.sources import open_source
+from pca_dist.data.sources import open_input
 from pca_dist.data.table import Table
 from pca_dist.errors import MemoryLimitError, ParameterError, PCADistError
 from pca_dist.estimators.base import resources_for
@@ -26,7 +26,7 @@ from pca_dist.estimators.pca import PCA
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import Plan, natural_grid
 from pca_dist.solvers.problem import Problem
-from pca_dist.variables import MODE, RESERVED_DIMS
+from pca_dist.variables import MODE
 
 # The finished fits, the dataset that joins them, and the copy that is handed out or written.
 _RESULT_COPIES = 3
@@ -50,10 +50,8 @@ class Series:
     def of(cls, pca: PCA, dim: str, data: Any, sample_weight: Any) -> "Series":
         settings = pca.settings()
         choices = settings.select or {}
-        source, _ = select(open_source(data, settings.variables), choices)
+        source, _ = select(open_input(data, settings.variables), choices)
         values = values_of(source, dim)
-        if dim in RESERVED_DIMS:
-            raise ParameterError(f"Results use the name {dim!r} themselves. Rename that dimension.")
         if dim in (settings.sample_dims or ()) or min(len(f.dims) for f in source.fields) < 3:
             raise ParameterError(
                 f"A fit for each {dim!r} needs other dimensions for its samples and its features. "
