@@ -23,7 +23,7 @@ test-lowest test-newest: test-%: $(VENV)/.has-versions
 	$(BIN)/uv pip install --python $(VENV)-$* --resolution $(RESOLUTION) --editable ".[test]"
 	$(VENV)-$*/bin/$(PYTEST)
 
-test-examples: $(VENV)/.has-test $(VENV)/.has-examples
+test-examples: $(VENV)/.has-test $(VENV)/.has-torch
 	$(BIN)/pytest tests/test_examples_*.py
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
