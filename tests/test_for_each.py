@@ -209,6 +209,17 @@ def test_the_command(tmp_path, monkeypatch, command):
     assert (refused.returncode, "for_each" in refused.stderr) == (2, True)
 
 
+def test_a_config_runs_as_a_flow(tmp_path, prefect_client, command):
+    write_field(tmp_path / "x.zarr", data := layered())
+    (tmp_path / "job.yaml").write_text(
+        "source: x.zarr\noutput: m.zarr\ncluster: threads\n"
+        "for_each: layer\nmethod: {n_components: 0.9}\n"
+    )
+    assert "4 fits of 12 features" in command("run", tmp_path / "job.yaml").stdout
+    assert_scores(xr.open_zarr(tmp_path / "m.zarr").compute(), data, counts_for(data, 0.9))
+    assert "By layer" in (tmp_path / "m.html").read_text()
+
+
 def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     write_field("x.zarr", layered().rename(token="time").cumsum("time"), {"time": 40})
@@ -228,7 +239,7 @@ def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch,
         (lambda x: ForEach(PCA(2), "layer").fit(x[:, [0, 0]]), "embed of 'layer' repeats"),
         (lambda x: ForEach(PCA(2), "layer").fit(x.where(x.layer != "late")), "For layer late"),
         (lambda x: ForEach(SparsePCA(2), "layer").fit(x), "needs a PCA"),
-        (lambda x: ForEach(PCA(whiten="zca"), "layer").fit(x), "without ZCA"),
+        (lambda x: ForEach(PCA(whiten="zca"), "layer").fit(x), "whiten=True"),
         (lambda x: ForEach(PCA(2), "layer").transform(x), "not fitted"),
         (lambda x: Monitor(ForEach(PCA(2), "layer")).fit(x), "needs a PCA"),
         (

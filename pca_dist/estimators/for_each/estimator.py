@@ -72,10 +72,14 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
         score samples all accept the outcome in place of `X`."""
         if isinstance(X, Series):
             return X
-        if not isinstance(self.estimator, PCA) or self.estimator.settings().whiten == "zca":
+        if not isinstance(self.estimator, PCA):
             raise ParameterError(
-                f"A fit for each value needs a PCA without ZCA, not {self.estimator!r:.60}. Fit "
-                "that to one value at a time, with select."
+                f"A fit for each value needs a PCA, not {self.estimator!r:.60}. Fit that to one "
+                "value at a time, with select."
+            )
+        if self.estimator.settings().whiten == "zca":
+            raise ParameterError(
+                "A fit for each value gives scores, and whiten='zca' does not. Use whiten=True."
             )
         dim = p.settings_from(type(self), self.get_params(deep=False)).dim
         return Series.of(self.estimator, dim, X, sample_weight)

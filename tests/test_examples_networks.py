@@ -1,0 +1,114 @@
+"""The examples about neural networks. Tests that load a real model skip without torch."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from matplotlib import pyplot
+from sklearn.metrics import log_loss
+
+from tests.oracles import exact_variances, with_spectrum
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """What an example prints, once it has drawn its figure."""
+
+    def printed(name, *arguments):
+        example(name)["main"]([*map(str, arguments), "--output", str(tmp_path)])
+        assert pyplot.imread(tmp_path / f"{name}.png").std() > 0
+        return capsys.readouterr().out
+
+    yield printed
+    pyplot.close("all")
+
+
+@pytest.fixture
+def transformers():
+    pytest.importorskip("torch")
+    return pytest.importorskip("transformers")
+
+
+def numbers(pattern, text):
+    return np.array(re.findall(pattern, text, re.MULTILINE), float)
+
+
+def assert_dimensions(text, states):
+    spectra = [exact_variances(layer) for layer in states]
+    counts = [np.searchsorted(np.cumsum(own), 0.9 * own.sum()) + 1 for own in spectra]
+    assert numbers(r"(\d+) of \d+ dimensions", text).tolist() == counts
+    ratios = [own.sum() ** 2 / (own**2).sum() for own in spectra]
+    np.testing.assert_allclose(numbers(r"ratio (\S+)", text), ratios, atol=0.051)  # as printed
+    return counts
+
+
+def assert_errors(text, update):
+    """Against the residual of the truncated SVD itself."""
+    left, singular, right = np.linalg.svd(update, full_matrices=False)
+    rows = numbers(r"^ *(\d+) +(\S+)% +\S+% +(\S+)%$", text)
+    assert len(rows) == len(singular).bit_length()
+    for r, error, saving in rows:
+        b, a = (left * singular)[:, : int(r)], right[: int(r)]
+        expected = np.linalg.norm(update - b @ a) / np.linalg.norm(update)
+        assert error == pytest.approx(100 * expected, abs=0.051)  # as printed
+        assert saving == pytest.approx(100 * (1 - (a.size + b.size) / update.size), abs=0.051)
+
+
+def test_streamed_activations_give_the_dimension_of_each_layer(run, tmp_path):
+    states = np.stack([with_spectrum(np.ones(rank), 250, 24) for rank in (3, 15, 7)])
+    example("activations")["record"](np.split(states, [100, 200], axis=1), tmp_path / "a.zarr")
+    printed = run("activations", "--store", tmp_path / "a.zarr")
+    assert assert_dimensions(printed, states) == [3, 14, 7]
+
+
+def test_the_activations_of_distilgpt2_leave_out_each_first_token(run, tmp_path, transformers):
+    printed = run("activations", "--tokens", 1280)
+    states = xr.open_zarr(tmp_path / "activations.zarr", consolidated=False).hidden.values
+    assert states.shape == (7, 1270, 768)
+    # With the first tokens, one component would hold 90% of the middle layers.
+    assert min(assert_dimensions(printed, states)[1:6]) > 50
+
+
+def test_a_planted_update_has_its_rank(run, tmp_path):
+    random = np.random.default_rng(0)
+    # The offset is one of the four directions, and centring would lose it.
+    update = 1 + random.standard_normal((80, 3)) @ random.standard_normal((3, 48))
+    np.save(tmp_path / "u.npy", update := update + 0.01 * random.standard_normal(update.shape))
+    printed = run("lora", "--update", tmp_path / "u.npy")
+    assert_errors(printed, update)
+    assert "Rank 4 holds" in printed
+
+
+def test_the_update_of_a_fine_tuned_distilbert(run, transformers):
+    base = "distilbert/distilbert-base-uncased"
+    before, after = (
+        transformers.AutoModel.from_pretrained(name).transformer.layer[5].attention.v_lin.weight
+        for name in (base, f"{base}-finetuned-sst-2-english")
+    )
+    assert_errors(run("lora"), (after.double() - before.double()).detach().numpy())
+
+
+def test_the_path_of_training_and_its_loss(run, tmp_path):
+    names = example("trajectory")
+    network = names["train"](100, 40, tmp_path / "c.zarr")
+    checkpoints = zarr.open_array(tmp_path / "c.zarr")[:].astype(float)
+    images, digits = names["IMAGES"][::4], names["DIGITS"][::4]
+    final = log_loss(digits, network.predict_proba(images))
+    variances = exact_variances(checkpoints)
+    finding = f"hold {variances[:2].sum() / variances.sum():.1%} of the variance of 40 checkpoints"
+    assert finding in run("trajectory", "--store", tmp_path / "c.zarr")
+    printed = run("trajectory", "--width", 100, "--steps", 40)
+    assert finding in printed
+    first, last = numbers(r"from (\S+) to (\d+\.\d+)", printed)[0]
+    # The last checkpoint lies close to the plane, so its projection has nearly its loss.
+    assert abs(last - final) < 0.1 * (first - final)
