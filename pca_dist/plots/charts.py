@@ -1,6 +1,7 @@
 """Control charts of T² and Q, the features behind anomalies, and drift by mode."""
 
 import json
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -35,7 +36,7 @@ def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
     return figure
 
 
-def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure) -> Figure:
+def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> Figure:
     figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
     axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     labels = {}
