@@ -34,7 +34,7 @@ else:
     images, labels = lfw_subset(), np.repeat(["face", "other"], 100)
     faces = images[labels == "face"]
 known, unseen = train_test_split(faces, test_size=0.2, random_state=0)
-counts = [k for k in (2, 10, 30, 60, 150) if k < len(known)]
+counts = [k for k in (2, 10, 30, 60, 150) if k < min(len(known), len(images) / 2)]
 
 
 def error(pictures):
