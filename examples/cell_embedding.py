@@ -41,11 +41,12 @@ cells = arguments.counts or simulated_counts()
 if not arguments.normalized:
     cells = log_normalized(cells, variables=arguments.layer)
 pca = PCA(n_components=50, variables=arguments.layer)
-scores = pca.set_output(transform="pandas").fit_transform(cells)
+scores = pca.fit(cells).score_dataset(cells).scores.to_pandas()
 share = pca.explained_variance_ratio_.sum()
 print(f"50 components hold {share:.1%} of the variance of {pca.n_samples_:,} cells")
 
-places = pd.DataFrame(TSNE(random_state=0).fit_transform(scores), scores.index, ["x", "y"])
+tsne = TSNE(max_iter=500, random_state=0)
+places = pd.DataFrame(tsne.fit_transform(scores), scores.index, ["x", "y"])
 means = KMeans(arguments.clusters, n_init=10, random_state=0).fit(scores)
 places["cluster"] = means.labels_
 

@@ -59,8 +59,10 @@ def test_monthly_anomalies(tmp_path, solver, latitudes, base, center):
     climatology = field.sel(time=slice(*base or (None,))).groupby("time.month").mean()
     options = {"anomalies": "month", "base_period": base, "center": center, "standardize": True}
     with small_blocks(2048):
-        PCA(solver=solver, **options).fit(field.chunk(time=7, lon=3)).save(tmp_path / "m.zarr")
-    pca = load(tmp_path / "m.zarr")
+        pca = PCA(solver=solver, **options).fit(field.chunk(time=7, lon=3))
+    if solver == "auto":  # saving is slow, and the same for every solver
+        pca.save(tmp_path / "m.zarr")
+        pca = load(tmp_path / "m.zarr")
     assert_exact(pca, field.groupby("time.month") - climatology, center=center, standardize=True)
     xr.testing.assert_allclose(pca.inverse_transform(pca.transform(field)), field)
 

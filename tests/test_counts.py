@@ -9,8 +9,7 @@ import scipy.io
 import scipy.sparse
 from distributed import Client
 
-from pca_dist import PCA, PCADistError, PCADistWarning
-from pca_dist.estimators.counts import log_normalized
+from pca_dist import PCA, PCADistError, PCADistWarning, log_normalized
 from tests.oracles import assert_exact, small_blocks, write_array
 from tests.test_sources import SPARSE_FORMS, counts
 

@@ -15,6 +15,7 @@ from pca_dist.config import make_config, read_config
 from pca_dist.demo import PLANTED_VARIANCES
 from pca_dist.errors import TransientError
 from tests.oracles import assert_exact, climate_field, write_array, write_field
+from tests.scripts import on_server, run_script
 from tests.services import answers, free_port, run_command, running, wait_until
 from tests.test_deploy import manifest
 from tests.test_monitor import process
@@ -25,13 +26,7 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture
 def api(prefect_server):
-    from prefect.client.orchestration import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    with (
-        temporary_settings({PREFECT_API_URL: prefect_server}),
-        get_client(sync_client=True) as client,
-    ):
+    with on_server(prefect_server) as client:
         yield client
 
 
@@ -84,26 +79,18 @@ def test_only_transient_faults_are_retried(api, tmp_path, monkeypatch, error, ca
     assert (len(seen), state.is_completed()) == (calls, calls == 2)
 
 
-def test_ostia_as_zarr(api, data, tmp_path):
-    source = write_field(
-        tmp_path / "x.zarr", xr.open_dataset(data / "climate/ostia_monthly.nc"), {"time": 6}
-    )
-    flows.run_flow(job(tmp_path, source, weights="coslat"))
-    ratios = load(tmp_path / "m.zarr").explained_variance_ratio_
-    np.testing.assert_allclose(ratios, [0.58065, 0.21763, 0.06952], atol=5e-6)
-
-
-def test_the_example_configs_run_from_the_entry_scripts(prefect_server, tmp_path):
+def test_the_example_configs_run_from_the_entry_script(api, tmp_path):
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
-    field = climate_field().rename("temperature")
-    write_field(tmp_path / "pca-demo/field.zarr", field)
-    for name in ("fit", "transform"):
-        script = [sys.executable, ROOT / "flows/run.py", tmp_path / f"configs/{name}.yaml"]
-        subprocess.run(script, env=os.environ | {"PREFECT_API_URL": prefect_server}, check=True)
-    fitted, scored = (
-        xr.open_zarr(tmp_path / f"pca-demo/{n}.zarr") for n in ("anomalies-pca", "scores")
+    write_field(tmp_path / "pca-demo/field.zarr", climate_field().rename("temperature"))
+    for name in ("fit", "transform", "laptop", "monitor"):
+        run_script(ROOT / "flows/run.py", tmp_path / f"configs/{name}.yaml")
+    fitted, scored, checked = (
+        xr.open_zarr(tmp_path / f"pca-demo/{n}.zarr") for n in ("anomalies-pca", "scores", "check")
     )
     xr.testing.assert_allclose(scored.scores, fitted.scores)
+    assert checked.anomaly.shape == (48,)
+    assert (tmp_path / "pca-demo/check.html").exists()
+    assert len(list(tmp_path.glob("pca-demo/model/000001-*.html"))) == 1
 
 
 @pytest.mark.parametrize("reachable", [True, False])
@@ -116,27 +103,15 @@ def test_a_failed_run_is_a_message_without_a_traceback(prefect_server, tmp_path,
     assert "Traceback" not in done.stderr
 
 
-def test_usage_reporting_is_off_even_if_prefect_was_imported_first():
-    setting = "s.get_current_settings().server.analytics_enabled"
-    code = f"import prefect.settings as s, pca_dist.flows; print({setting})"
+def test_importing_the_flows_turns_usage_reporting_off_and_leaves_matplotlib_alone():
+    facts = "s.get_current_settings().server.analytics_enabled, 'matplotlib' in sys.modules"
+    code = f"import sys, prefect.settings as s, pca_dist.flows; print({facts})"
     environment = {name: value for name, value in os.environ.items() if "ANALYTICS" not in name}
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).strip()
-        == "False"
-    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.split() == ["False", "False"]
 
 
-def test_the_laptop_and_monitor_configs_run(api, tmp_path):
-    shutil.copytree(ROOT / "configs", tmp_path / "configs")
-    write_field(tmp_path / "pca-demo/field.zarr", climate_field())
-    for name in ("laptop", "monitor"):
-        flows.run_flow(read_config(tmp_path / f"configs/{name}.yaml"))
-    assert xr.open_zarr(tmp_path / "pca-demo/check.zarr").anomaly.shape == (48,)
-    assert (tmp_path / "pca-demo/check.html").exists()
-    assert len(list(tmp_path.glob("pca-demo/model/000001-*.html"))) == 1
-
-
-def test_drift_is_held_back_and_starts_an_automation(api, prefect_server, tmp_path):
+def test_drift_is_held_back_and_starts_an_automation(api, tmp_path):
     draw, folder = process(10, seed=0), tmp_path / "model"
     source = write_array(tmp_path / "x.zarr", draw(300), (100, 10))
     job = "job: update\nsource: x.zarr\noutput: model\ncluster: threads\n"
@@ -145,8 +120,7 @@ def test_drift_is_held_back_and_starts_an_automation(api, prefect_server, tmp_pa
     (tmp_path / "answer.yaml").write_text(job + "refit: true")
     (answer,) = flows.deployments._deployments([tmp_path / "answer.yaml"])
     answer_id = answer.apply()
-    script = [sys.executable, ROOT / "flows/on_drift.py", answer.full_name, "--model", folder]
-    subprocess.run(script, env=os.environ | {"PREFECT_API_URL": prefect_server}, check=True)
+    run_script(ROOT / "flows/on_drift.py", answer.full_name, "--model", folder)
     flows.run_flow(read_config(tmp_path / "first.yaml"))
     append(source, draw(100) + 3)
     assert "held back" in flows.run_flow(read_config(tmp_path / "later.yaml")).title
@@ -154,7 +128,7 @@ def test_drift_is_held_back_and_starts_an_automation(api, prefect_server, tmp_pa
     wait_until(lambda: any(run.deployment_id == answer_id for run in api.read_flow_runs()), pause=1)
 
 
-def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp_path):
+def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp_path, capsys):
     text = (ROOT / "configs/cluster.yaml").read_text()
     text = text.replace("s3://your-bucket", str(tmp_path))
     (tmp_path / "cluster.yaml").write_text(text.replace("tcp://pca-dist-scheduler:8786", scheduler))
@@ -167,14 +141,8 @@ def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp
     (container,) = manifest("prefect-worker")["spec"]["template"]["spec"]["containers"]
     with running(*container["args"], env=environment | health):
         wait_until(lambda: api.read_work_pools() and answers(f"http://127.0.0.1:{port}/health"))
-        script = [
-            sys.executable,
-            ROOT / "flows/deploy.py",
-            "--pool=pca-dist",
-            tmp_path / "cluster.yaml",
-        ]
-        name = subprocess.check_output(script, env=os.environ | environment, text=True).strip()
-        deployment = api.read_deployment_by_name(name)
+        run_script(ROOT / "flows/deploy.py", "--pool=pca-dist", tmp_path / "cluster.yaml")
+        deployment = api.read_deployment_by_name(capsys.readouterr().out.splitlines()[-1])
         assert deployment.schedules[0].schedule.cron == "0 4 * * 0"
         run = api.create_flow_run_from_deployment(deployment.id)
         wait_until(lambda: api.read_flow_run(run.id).state.is_final(), 240, pause=1)

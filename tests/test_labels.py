@@ -1,6 +1,8 @@
 """Results lie on the input's labels, and new data is matched by them."""
 
 import dask.array as da
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -234,3 +236,19 @@ def test_a_frame_of_scores_is_matched_by_its_columns():
     np.testing.assert_allclose(
         pca.inverse_transform(pca.fit_transform(values).iloc[:, ::-1]), values
     )
+
+
+@pytest.mark.parametrize("name", ["q", "mode", "cluster"])
+def test_a_dimension_named_like_an_output_is_renamed(tmp_path, command, name):
+    field = climate_field().rename(lon=name)
+    source, result = write_field(tmp_path / "x.zarr", field), tmp_path / "m.zarr"
+    with pytest.warns(PCADistWarning, match=f"'input_{name}'"):
+        expected = PCA(2, select={f"input_{name}": "0..200"}).fit_transform(field)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PCADistWarning)
+        done = command("fit", source, result, "-k", 2, "--select", f"input_{name}=0..200")
+        assert done.returncode == 0, done.stderr
+        scores = load(result).transform(field.sortby(name, ascending=False))
+    xr.testing.assert_allclose(scores, expected)
+    assert_exact(load(result), field.sel({name: slice(0, 200)}))
+    assert load(result).inverse_transform(scores).dims == ("time", "lat", f"input_{name}")

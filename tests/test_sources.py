@@ -129,6 +129,20 @@ def test_masked_arrays_and_nullable_columns():
     assert_exact(PCA(2).fit(pd.DataFrame(values).convert_dtypes()), values)
 
 
+def test_a_dask_frame_stays_lazy_and_is_matched_by_its_columns():
+    pytest.importorskip("pyarrow")
+    import dask.dataframe as dd
+
+    frame = pd.DataFrame(decaying(30, 3), columns=list("abc"))
+    lazy = dd.from_pandas(frame.convert_dtypes().assign(note="text"), npartitions=3)
+    pca = PCA(2, variables=list("abc")).fit(lazy)
+    assert_exact(pca, frame.to_numpy())
+    scores = PCA(2).fit(frame).transform(lazy[list("cab")])
+    np.testing.assert_allclose(scores.compute(), pca.transform(frame))
+    with pytest.raises(PCADistError, match=r"'note'.*text"):
+        PCA(2).fit(lazy)
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     path = _netcdf(tmp_path, climate_field())
     monkeypatch.setitem(sys.modules, "netCDF4", None)

@@ -31,9 +31,6 @@ class Description:
     table: list[dict[str, str]] = field(default_factory=list)
 
 
-Summary = Description
-
-
 def details(model: xr.Dataset) -> dict[str, Any]:
     """A model's attributes, its values by mode and its diagnostics, as JSON can hold them."""
     nested = {

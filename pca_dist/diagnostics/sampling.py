@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from pca_dist.data.coordinates import time_dim as time_dim
+from pca_dist.data.coordinates import time_dim
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.variables import MODE
 

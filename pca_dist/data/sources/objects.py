@@ -106,6 +106,8 @@ def _dask_field(
 def from_array(data: Any, variables: Sequence[str] | None) -> Source:
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, variables)
+    if hasattr(data, "to_dask_array") and hasattr(data, "columns"):  # importing it needs pyarrow
+        return _from_dask_frame(data, variables)
     if isinstance(data, da.Array):
         return Source((_dask_field(data, None, plain_dims(data.shape), {}),), lazy=True)
     if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
@@ -144,26 +146,42 @@ def _numbers(data: Any) -> Array:
 
 
 def _from_frame(frame: pd.DataFrame, variables: Sequence[str] | None) -> Source:
-    if variables is not None:
-        names = list(map(str, frame.columns))
-        chosen = choose(variables, [], names)
-        frame = frame.iloc[:, [i for name in chosen for i, own in enumerate(names) if own == name]]
-    frame = frame.infer_objects()
-    text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"]
-    if text:
-        raise DataTypeError(
-            f"The columns {text[:10]} hold text, categories or dates, not numbers. Drop them, "
-            "make them the index, or name the numeric ones in variables=."
-        )
+    frame = _with_columns(frame, variables).infer_objects()
+    coords = {"feature": _numeric_names(frame)}
     values = frame.to_numpy()
     if values.dtype == object:
         values = frame.to_numpy(np.float64, na_value=np.nan)
-    columns = frame.columns
-    if isinstance(columns, pd.MultiIndex):
-        columns = pd.Index(["_".join(map(str, levels)) for levels in columns])
-    coords = {"feature": columns.to_numpy()}
     if isinstance(frame.index, pd.DatetimeIndex):
         coords["sample"] = frame.index.tz_localize(None).to_numpy()
     elif frame.index.nlevels == 1 and not frame.index.equals(pd.RangeIndex(len(frame))):
         coords["sample"] = frame.index.to_numpy()
     return Source((_array_field(values),), xr.Dataset(coords=coords))
+
+
+def _from_dask_frame(frame: Any, variables: Sequence[str] | None) -> Source:
+    """Computes the partitions once, for their lengths. The index is not read."""
+    frame = _with_columns(frame, variables)
+    labels = xr.Dataset(coords={"feature": _numeric_names(frame)})
+    single = all(dtype == np.float32 for dtype in frame.dtypes)
+    array = frame.astype(np.float32 if single else np.float64).to_dask_array()
+    return Source((_dask_field(array, None, plain_dims(array.shape), {}),), labels, lazy=True)
+
+
+def _with_columns(frame: Any, variables: Sequence[str] | None) -> Any:
+    if variables is None:
+        return frame
+    names = list(map(str, frame.columns))
+    chosen = choose(variables, [], names)
+    return frame.iloc[:, [i for name in chosen for i, own in enumerate(names) if own == name]]
+
+
+def _numeric_names(frame: Any) -> Array:
+    """The labels of the columns, which must all hold numbers."""
+    if text := [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"]:
+        raise DataTypeError(
+            f"The columns {text[:10]} hold text, categories or dates, not numbers. Drop them, "
+            "make them the index, or name the numeric ones in variables=."
+        )
+    if isinstance(frame.columns, pd.MultiIndex):
+        return np.array(["_".join(map(str, levels)) for levels in frame.columns], object)
+    return frame.columns.to_numpy()
