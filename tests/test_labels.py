@@ -1,8 +1,8 @@
 """Results lie on the input's labels, and new data is matched by them."""
 
-import dask.array as da
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
