@@ -19,6 +19,7 @@ nav:
       - docs/diagnostics.md
       - docs/plots.md
       - docs/relatives.md
+      - docs/for-each.md
       - docs/accuracy.md
   - Operate:
       - docs/clusters.md

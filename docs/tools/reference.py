@@ -15,7 +15,7 @@ from pca_dist.cli import app
 from pca_dist.estimators.base import Estimator
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.parameters import parameter_model
-from pca_dist.plots import Plots
+from pca_dist.plots import Plots, control_chart
 from pca_dist.report import write_report
 from pca_dist.store.results import resolve
 
@@ -32,9 +32,10 @@ _PLUMBING = {
     "watching",
 }
 _FUNCTIONS = {
-    "pca_dist": [pca_dist.load],
+    "pca_dist": [pca_dist.load, pca_dist.log_normalized],
     "pca_dist.config": [config.make_config, config.read_config],
     "pca_dist.flows": [flows.run_flow, flows.serve, flows.deploy],
+    "pca_dist.plots": [control_chart],
     "pca_dist.report": [write_report],
     "pca_dist.store.results": [resolve],
 }
