@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -78,7 +78,8 @@ def declared(model: type[pydantic.BaseModel]) -> dict[str, list[str]]:
     """A row of name, default and meaning for each field."""
     rows = {}
     for name, field in model.model_fields.items():
-        default = "required" if field.is_required() else f"`{field.default!r}`"
+        required = field.is_required() or field.default is MISSING
+        default = "required" if required else f"`{field.default!r}`"
         named = choices(field.annotation)
         meaning = (field.description or "") + (f" One of {listed(named)}." if named[1:] else "")
         rows[name] = [f"`{name}`", "" if field.default_factory else default, meaning]
