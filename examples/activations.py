@@ -1,9 +1,9 @@
 """How many dimensions does each layer of a language model use?
 
 Streams the hidden states of a Hugging Face model into OUTPUT/activations.zarr (replacing an earlier
-one), fits one PCA for each layer, and plots the intrinsic dimension by layer. It needs torch and
-transformers. The default text is Python's own language reference. The last layer comes after the
-model's final normalisation, which in GPT-2 leaves most of the variance in a few units.
+one), fits one PCA for each layer, and plots the intrinsic dimension by layer. It needs the extra
+`torch`. The default text is Python's own language reference. The last layer comes after the model's
+final normalisation, which in GPT-2 leaves most of the variance in a few units.
 
     python examples/activations.py [--text FILE] [--model NAME] [--tokens N] [--output FOLDER]
     python examples/activations.py --store MINE.zarr    # has a dimension `layer`; needs no torch

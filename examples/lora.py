@@ -2,7 +2,7 @@
 
 Subtracts a weight matrix of a pretrained model from that of its fine-tuned copy. An uncentred PCA
 of that update gives its best approximation B @ A of every rank r, and so the least error that an
-adapter of rank r can have in copying it. Loading the models needs torch and transformers.
+adapter of rank r can have in copying it. Loading the models needs the extra `torch`.
 
     python examples/lora.py [--base NAME] [--tuned NAME] [--weight NAME] [--output FOLDER]
     python examples/lora.py --update MATRIX.npy    # your own update; needs no torch

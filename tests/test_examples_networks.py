@@ -35,8 +35,8 @@ def run(tmp_path, capsys):
 
 @pytest.fixture
 def transformers():
-    pytest.importorskip("torch")
-    return pytest.importorskip("transformers")
+    pytest.importorskip("torch", reason="needs the extra `torch`")
+    return pytest.importorskip("transformers", reason="needs the extra `torch`")
 
 
 def numbers(pattern, text):

@@ -113,6 +113,9 @@ def test_a_saved_model_matches_new_data_by_label(tmp_path):
         each.transform(data.assign_coords(layer=["embed", "other", "late", "head"]))
     with pytest.raises(PCADistError, match="no labels"):
         each.transform(data.drop_vars("layer"))
+    data[5, 2, 1] = np.nan
+    with pytest.raises(PCADistError, match="For layer late: Sample 5 has 1 NaN"):
+        each.transform(data)
 
 
 def test_masks_seasons_weights_and_rotation_are_those_of_separate_fits():
@@ -131,6 +134,17 @@ def test_masks_seasons_weights_and_rotation_are_those_of_separate_fits():
         )
         np.testing.assert_allclose(scores.sel(level=level), alone.transform(own), atol=1e-6)
     np.testing.assert_allclose(each.transform(field[1:]), scores, atol=1e-9)
+    each.fit(field.where((field.level > 250) | (field.time.dt.month != 2)))
+    with pytest.raises(PCADistError, match="no seasonal mean for month 2"):
+        each.transform(field[1:])
+
+
+def test_weights_may_differ_between_values_and_count_as_copies():
+    data, copies = layered(), np.random.default_rng(1).integers(1, 4, (120, 4))
+    both = data.to_dataset().assign(copies=(("token", "layer"), copies))
+    each = ForEach(PCA(3, variables="hidden"), "layer").fit(both, sample_weight="copies")
+    expected = svd(data.values[:, 2].repeat(copies[:, 2], axis=0))[1][:3]
+    np.testing.assert_allclose(each.estimators_["late"].explained_variance_, expected)
 
 
 def test_a_dimension_without_labels_is_numbered():

@@ -1,6 +1,8 @@
 """A source at each value of one dimension."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +14,7 @@ from pca_dist.data.fields import Field, Source
 from pca_dist.data.layout import coords_along
 from pca_dist.data.readers import Region
 from pca_dist.data.selection import POSITIONS, at_positions
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import DataError, ParameterError, PCADistError
 from pca_dist.linalg.arrays import Array
 
 
@@ -67,6 +69,15 @@ def at_value(source: Source, dim: str, position: int) -> Source:
         own = [name for name, coordinate in labels.coords.items() if coordinate.dims == (dim,)]
         labels = labels.drop_vars(own).isel({dim: 0}, missing_dims="ignore")
     return replace(one, fields=tuple(_squeezed(f, dim) for f in one.fields), labels=labels)
+
+
+@contextmanager
+def naming(dim: str, label: Any) -> Iterator[None]:
+    """Within this, an error says which value it is about."""
+    try:
+        yield
+    except PCADistError as error:
+        raise type(error)(f"For {dim} {label}: {error}") from error
 
 
 def _is_labelled(source: Source, dim: str) -> bool:

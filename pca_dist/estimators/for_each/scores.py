@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pca_dist.data.slices import naming, values_of
 from pca_dist.data.table import Block, Table
 from pca_dist.estimators import encoding, inputs
 from pca_dist.estimators.base import resources_for
@@ -21,11 +22,11 @@ Steps = Sequence[Callable[[Any], Any]]
 
 def score_dataset(table: Table, models: Sequence[Model], modes: int, settings: Any) -> xr.Dataset:
     """The table's first sample dimension has one value for each of `models`. Lazy if it is."""
-    first, width = models[0], modes + 2
-    table = inputs.with_seasons(table, first.settings.anomalies, first.spectrum.scaling.cycle)
+    dim, width = table.sample_dims[0], modes + 2
+    table = inputs.with_seasons(table, models[0].settings.anomalies, _common_seasons(models))
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
     steps, finishes = [], []
-    for model in models:
+    for model, label in zip(models, values_of(table.source, dim).indexes[dim], strict=True):
         found, turned = model.spectrum, model.modes.turn is not None
         finish = partial(
             _padded_row,
@@ -36,7 +37,7 @@ def score_dataset(table: Table, models: Sequence[Model], modes: int, settings: A
         )
         own, check = scoring.projected(tiles, model.layout, found.scaling, found.components, finish)
         steps.append(own.steps[-1])
-        finishes.append(check)
+        finishes.append(partial(_named, check=check, dim=dim, label=label))
     single = all(field.dtype == np.float32 for field in table.fields)
     dtype = np.float32 if single else np.float64
     blocks = tiles.map(partial(_by_value, steps=steps, samples=table.shape[0] // len(models)))
@@ -52,6 +53,13 @@ def score_dataset(table: Table, models: Sequence[Model], modes: int, settings: A
             "q": inputs.labelled(values[..., -1], table, ()),
         }
     )
+
+
+def _common_seasons(models: Sequence[Model]) -> Array | None:
+    """A cycle of one feature, which is NaN in each season that some model has not seen."""
+    cycles = [own for model in models if (own := model.spectrum.scaling.cycle) is not None]
+    unseen = np.any([np.isnan(cycle).all(axis=1) for cycle in cycles], axis=0)
+    return np.where(unseen, np.nan, 0)[:, None] if cycles else None
 
 
 class _Parts(dict[int, Any]):
@@ -74,6 +82,11 @@ def _by_value(block: Block, steps: Steps, samples: int) -> _Parts:
             )
         )
     return parts
+
+
+def _named(part: Any, check: Callable[[Any], Array], dim: str, label: Any) -> Array:
+    with naming(dim, label):
+        return check(part)
 
 
 def _joined(parts: _Parts, finishes: Steps, dtype: Any) -> Array:

@@ -1,8 +1,6 @@
 """The fits of one source, one after another, within one memory limit."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,10 +14,10 @@ from pca_dist.data.blocks import staged
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.selection import at_positions, select
-from pca_dist.data.slices import at_value, chunk_groups, values_of
+from pca_dist.data.slices import at_value, chunk_groups, naming, values_of
 from pca_dist.data.sources import open_input
 from pca_dist.data.table import Table
-from pca_dist.errors import MemoryLimitError, ParameterError, PCADistError
+from pca_dist.errors import MemoryLimitError, ParameterError
 from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.for_each.stacking import stacked
 from pca_dist.estimators.pca import PCA
@@ -59,7 +57,7 @@ class Series:
             )
         others = {name: choice for name, choice in choices.items() if name not in values.coords}
         pca = clone(pca).set_params(select=others or None)
-        with _naming(dim, values, 0):
+        with naming(dim, values.indexes[dim][0]):
             first = pca.prepare(at_value(source, dim, 0), sample_weight)
         # Each fit applies the policy for absent chunks to its own part.
         policy = "skip" if settings.unwritten == "skip" else "fill"
@@ -96,7 +94,7 @@ class Series:
         together = self._read(batch) if len(batch) > 1 else None
         for place, position in enumerate(batch):
             held = self._result_bytes(fits) + self._staged_bytes(batch)
-            with _naming(self.dim, self.values, position):
+            with naming(self.dim, self.values.indexes[self.dim][position]):
                 problem = self._problem(position, held, local=together is not None)
                 if together is not None:
                     source = at_value(together.source, self.dim, place)
@@ -174,11 +172,3 @@ class Series:
                 f"select fewer values of {self.dim!r}, or raise memory_limit."
             )
         return needed
-
-
-@contextmanager
-def _naming(dim: str, values: xr.Dataset, position: int) -> Iterator[None]:
-    try:
-        yield
-    except PCADistError as error:
-        raise type(error)(f"For {dim} {values.indexes[dim][position]}: {error}") from error
