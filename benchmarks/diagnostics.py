@@ -29,7 +29,7 @@ def fit_and_diagnose(data, k, repeats):
     for _ in range(repeats):
         pca = PCA(k)
         fits.append(seconds(lambda pca=pca: pca.fit(data)))
-        bare = seconds(lambda pca=pca: encoding.model_to_dataset(pca._fitted, pca.method))
+        bare = seconds(lambda pca=pca: encoding.model_to_dataset(pca.model_, pca.method))
         extras.append(seconds(pca.to_dataset) - bare)
     return statistics.median(fits), statistics.median(extras), pca.passes_
 

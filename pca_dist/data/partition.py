@@ -1,8 +1,8 @@
 """Cut a table into boxes that follow its chunks."""
 
-import itertools
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Box:
 
     region: Region
     shape: tuple[int, ...]
+    place: tuple[int, ...]  # in its grid
     offset: int = 0
 
     @property
@@ -41,16 +42,19 @@ class Axes:
     shape: tuple[int, ...]
     edges: tuple[Edges, ...]
 
-    @property
-    def chunk(self) -> list[int]:
-        return [1 if edges is None else int(np.diff(edges).max()) for edges in self.edges]
+    @cached_property
+    def chunk(self) -> tuple[int, ...]:
+        return tuple(1 if edges is None else int(np.diff(edges).max()) for edges in self.edges)
+
+    def unchunked(self) -> "Axes":
+        return Axes(self.shape, (None,) * len(self.shape))
 
     def whole(self) -> "Cuts":
         return Cuts(tuple(np.array([0, size]) for size in self.shape))
 
     def cut(self, size: int) -> "Cuts":
         """Boxes of at most `size` entries. Chunks are joined, and split only if they must be."""
-        lengths = self.chunk
+        lengths = list(self.chunk)
         axes = range(len(lengths))
         splitting = math.prod(lengths) > size
         for axis in axes if splitting else reversed(axes):
@@ -81,35 +85,62 @@ class Cuts:
     def count(self) -> int:
         return math.prod(len(ends) - 1 for ends in self.ends)
 
-    @property
+    @cached_property
     def largest(self) -> int:
-        return math.prod(max(lengths) for lengths in self.lengths)
+        return math.prod(int((ends[1:] - ends[:-1]).max()) for ends in self.ends)
 
     @property
     def lengths(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple((ends[1:] - ends[:-1]).tolist()) for ends in self.ends)
 
-    def boxes(self, offset: int = 0) -> list[tuple[tuple[int, ...], Box]]:
-        """Each box with its place in the grid, in C order."""
-        shape = tuple(int(ends[-1]) for ends in self.ends)
-        parts = [list(itertools.starmap(slice, itertools.pairwise(e.tolist()))) for e in self.ends]
-        places = itertools.product(*(range(len(part)) for part in parts))
-        regions = itertools.product(*parts)
-        return [
-            (at, Box(region, shape, offset)) for at, region in zip(places, regions, strict=True)
-        ]
+    def box(self, number: int, offset: int = 0) -> Box:
+        """Boxes are numbered in C order."""
+        place: tuple[int, ...] = ()
+        for ends in reversed(self.ends):
+            number, at = divmod(number, len(ends) - 1)
+            place = (at, *place)
+        pairs = zip(self.ends, place, strict=True)
+        region = tuple(slice(*ends[at : at + 2].tolist()) for ends, at in pairs)
+        return Box(region, tuple(int(ends[-1]) for ends in self.ends), place, offset)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """How a table is cut into blocks, which are numbered row by row."""
+
+    rows: Cuts
+    columns: tuple[Cuts, ...] | None = None  # for each variable; None if blocks span them all
+
+    @property
+    def across(self) -> int:
+        return sum(cuts.count for cuts in self.columns) if self.columns else 1
+
+    @property
+    def count(self) -> int:
+        return self.rows.count * self.across
+
+    def boxes(self, number: int, whole: tuple[Cuts, ...]) -> tuple[Box, dict[int, Box]]:
+        """A block's samples, and its features by variable. `whole` leaves each variable uncut."""
+        row, column = divmod(number, self.across)
+        found, offset = {}, 0
+        for variable, cuts in enumerate(self.columns or whole):
+            if 0 <= column < cuts.count:
+                found[variable] = cuts.box(column, offset)
+            column -= cuts.count if self.columns else 0
+            offset += whole[variable].largest
+        return self.rows.box(row), found
 
 
 def _cut_axis(size: int, edges: Edges, length: int) -> Array:
     if edges is None or length >= size:
         return regular_edges(size, math.ceil(size / math.ceil(size / length)))
-    ends = [0]
-    while (start := ends[-1]) < size:
-        after = int(np.searchsorted(edges, start + length, side="right"))
-        if edges[after - 1] > start:
-            ends.append(int(edges[after - 1]))
-        else:
-            span = int(edges[after]) - start
-            pieces = math.ceil(span / length)
-            ends.extend(start + span * piece // pieces for piece in range(1, pieces + 1))
-    return np.array(ends)
+    # From each edge, the farthest one within reach, and the next at least.
+    farthest = np.searchsorted(edges, edges + length, side="right") - 1
+    reach, picks = np.maximum(farthest, np.arange(1, len(edges) + 1)).tolist(), [0]
+    while picks[-1] < len(edges) - 1:
+        picks.append(reach[picks[-1]])
+    starts, spans = edges[picks[:-1]], np.diff(edges[picks])
+    pieces = -(-spans // length)
+    owner = np.repeat(np.arange(len(spans)), pieces)
+    piece = np.arange(1, len(owner) + 1) - (np.cumsum(pieces) - pieces)[owner]
+    return np.append(0, starts[owner] + spans[owner] * piece // pieces[owner])

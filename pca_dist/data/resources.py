@@ -5,7 +5,7 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -14,10 +14,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, default_client
 from distributed.system import MEMORY_LIMIT
 
+from pca_dist.data import gpu
 from pca_dist.data.progress import setting
 from pca_dist.errors import ClusterError
 
 _DEFAULT_SHARE = 0.5
+_GPU_SHARE = 0.8
+_REMOTE_READERS = 3
 # Dask starts to spill a worker's data to disk at 60% of its limit.
 _WORKER_SHARE = 0.6
 _LEAST_SHARE = 0.15
@@ -47,6 +50,16 @@ class Resources:
     workers: int = 0  # 0 if blocks are read here
     client: Any = None
     held_bytes: int = 0  # the part of the user's limit that was taken before the job began
+
+    def readers(self, remote: bool) -> int:
+        """How many threads to read with. While some wait for a network, others have the cores."""
+        return self.threads * (_REMOTE_READERS if remote and not self.workers else 1)
+
+    def on_gpu(self) -> "Resources":
+        """The plan does not tell the two memories apart, so it keeps within the smaller."""
+        room = int(_GPU_SHARE * gpu.free_bytes())
+        own = min(self.own_memory_bytes, room)
+        return replace(self, memory_bytes=min(self.memory_bytes, room), own_memory_bytes=own)
 
     @classmethod
     def detect(cls, memory_limit: int | None, local: bool) -> "Resources":

@@ -1,28 +1,29 @@
 """Run a Dask graph on threads or on a Client, with progress."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import dask.local
 import distributed
 from dask.task_spec import Task, TaskRef
-from threadpoolctl import ThreadpoolController
 
+from pca_dist.data.blas import sharing_cores
 from pca_dist.data.resources import Resources, return_freed_memory, wait_for_workers
 from pca_dist.errors import MemoryLimitError, TransientError
 
 _POLL_SECONDS = 0.5
 
+# The tasks that count as progress, each with the number of blocks that it stands for.
+Watched = dict[Any, int]
+
 
 @dataclass
 class Runner:
     resources: Resources
-    threads: int  # at most the resources' own, and fewer if memory is short
+    threads: int  # fewer than the resources' own if memory is short, and more to hide a network
     device: str = "cpu"
     reads: float = 0.0  # how many times the store has been read, so far
 
@@ -30,28 +31,28 @@ class Runner:
         self,
         graph: dict[Any, Any],
         keys: list[Any],
-        watched: Sequence[Any] = (),
-        advance: Callable[[], None] | None = None,
+        watched: Watched | None = None,
+        advance: Callable[[int], None] | None = None,
     ) -> list[Any]:
         """Compute `keys`, calling `advance` for each of the `watched` keys.
 
         On a cluster the results stay there, as futures; `fetch` brings one here.
         """
+        watched = watched or {}
         if self.resources.client is not None:
-            return self._on_cluster(graph, keys, watched if advance else (), advance)
+            return self._on_cluster(graph, keys, watched if advance else {}, advance)
         if self.resources.held_bytes:
             return_freed_memory()
-        wanted = set(watched)
 
         def finished(key: Any, *_: Any) -> None:
-            if advance and key in wanted:
-                advance()
+            if advance and key in watched:
+                advance(watched[key])
 
         busy = min(self.threads, len(watched) or self.threads)
         hooks = [(None, None, None, finished, None)]
         # A pool of our own, because leaving it waits for tasks in flight when another has failed.
         with (
-            _blas_threads(self.resources.threads // busy),
+            sharing_cores(busy, self.resources.threads),
             ThreadPoolExecutor(self.threads) as pool,
         ):
             results = dask.local.get_async(pool.submit, self.threads, graph, keys, callbacks=hooks)
@@ -64,8 +65,8 @@ class Runner:
         self,
         graph: dict[Any, Any],
         keys: list[Any],
-        watched: Sequence[Any],
-        advance: Callable[[], None] | None,
+        watched: Watched,
+        advance: Callable[[int], None] | None,
     ) -> list[Any]:
         client = self.resources.client
         # Holding a future of each block would keep it in memory. These hold nothing.
@@ -76,8 +77,8 @@ class Runner:
         with warnings.catch_warnings():
             # Shared arrays travel in the graph on purpose: scattered data dies with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            results, pending = client.get(graph, [keys, ticks], sync=False)
-        waiting = list(results)
+            results, futures = client.get(graph, [keys, ticks], sync=False)
+        waiting, pending = list(results), dict(zip(futures, watched.values(), strict=True))
         while waiting:
             try:
                 distributed.wait(waiting, timeout=_POLL_SECONDS)
@@ -89,10 +90,8 @@ class Runner:
                 if future.status == "error":
                     _raise(future.exception())
             waiting = [future for future in waiting if future.status != "finished"]
-            unfinished = [tick for tick in pending if waiting and not tick.done()]
-            for _ in range(len(pending) - len(unfinished)):
-                advance()  # type: ignore[misc]
-            pending = unfinished
+            if advance and (done := [tick for tick in pending if not waiting or tick.done()]):
+                advance(sum(map(pending.pop, done)))
         return list(results)
 
 
@@ -107,16 +106,3 @@ def _raise(error: BaseException) -> None:
             "Lower memory_limit, or give the workers more."
         ) from error
     raise error
-
-
-@cache
-def _controller() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
-def _blas_threads(count: int) -> AbstractContextManager[Any]:
-    """Dask's threads times BLAS's threads would oversubscribe the cores. Never raises the count."""
-    blas = _controller().select(user_api="blas")
-    current = min((library.num_threads for library in blas.lib_controllers), default=1)
-    limits: AbstractContextManager[Any] = blas.limit(limits=max(1, min(count, current)))
-    return limits

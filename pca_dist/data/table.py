@@ -10,16 +10,18 @@ import numpy as np
 import scipy.sparse
 import xarray as xr
 
+from pca_dist.data import gpu
 from pca_dist.data.fields import Field, Source
 from pca_dist.data.layout import coords_along, describe_position
-from pca_dist.data.locations import storage_errors
+from pca_dist.data.locations import is_remote, storage_errors
 from pca_dist.data.partition import Axes, Box, Cuts
+from pca_dist.data.partition import Grid as Grid
 from pca_dist.data.readers import Edges, join
 from pca_dist.data.sources.compressed import as_float
 from pca_dist.data.sources.objects import is_sparse, read_only
 from pca_dist.data.sources.zarr_reader import ZarrReader
 from pca_dist.data.unwritten import Unwritten, find_unwritten
-from pca_dist.errors import DataError, require
+from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, namespace
 
 
@@ -31,18 +33,6 @@ class Block:
     rows: slice | Array  # which samples
     columns: slice | Array  # which features
     per_sample: dict[str, Array]  # the table's, for these rows
-
-
-@dataclass(frozen=True)
-class Grid:
-    """How a table is cut into blocks."""
-
-    rows: Cuts
-    columns: tuple[Cuts, ...] | None = None  # for each variable; None if blocks span them all
-
-    @property
-    def count(self) -> int:
-        return self.rows.count * (sum(cuts.count for cuts in self.columns) if self.columns else 1)
 
 
 @dataclass(frozen=True)
@@ -118,8 +108,18 @@ class Table:
         return np.result_type(np.float32, *(field.dtype for field in self.fields))
 
     @cached_property
+    def has_dask(self) -> bool:
+        return any(field.is_dask for field in self.fields)
+
+    @cached_property
     def is_on_gpu(self) -> bool:
         return any(field.on_gpu for field in self.fields)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether reading it means waiting for a network."""
+        location = self.source.location
+        return location is not None and is_remote(location) and not self.source.staged
 
     @cached_property
     def is_sparse(self) -> bool:
@@ -162,7 +162,7 @@ class Table:
     def describe(self, sample: int) -> str:
         return describe_position(sample, self.sample_sizes, self.sample_coords)
 
-    def loader(self, device: str) -> "Loader":
+    def loader(self, grid: Grid, device: str) -> "Loader":
         axes = [
             [*map(f.dims.index, self.sample_dims)]
             + [axis for axis, dim in enumerate(f.dims) if dim not in self.sample_dims]
@@ -173,8 +173,9 @@ class Table:
             blank = np.zeros(self.shape[0], bool)
             blank[self.unwritten.skipped] = True
         readers = [None if field.is_dask else field.values for field in self.fields]
+        whole, location = tuple(map(Axes.whole, self.feature_axes)), self.source.location
         return Loader(
-            readers, axes, self.order, blank, self.per_sample, device, self.source.location
+            grid, whole, readers, axes, self.order, blank, self.per_sample, device, location
         )
 
 
@@ -182,6 +183,8 @@ class Table:
 class Loader:
     """The part of a Table that travels to workers."""
 
+    grid: Grid
+    whole: tuple[Cuts, ...]  # each variable's features, uncut
     readers: list[Any]  # None for a Dask array, whose chunks come through the graph
     axes: list[list[int]]  # for each variable: the sample axes, then the others
     order: Array | None
@@ -190,9 +193,9 @@ class Loader:
     device: str
     location: str | None
 
-    def __call__(self, rows: Box, columns: dict[int, Box], *chunks: Any) -> Block:
-        """Read the box `rows` of each variable in `columns`."""
-        given = iter(chunks)
+    def __call__(self, block: int, *chunks: Any) -> Block:
+        """Read the block of that number."""
+        given, (rows, columns) = iter(chunks), self.grid.boxes(block, self.whole)
         parts = [
             self._matrix(number, rows, box, next(given) if self.readers[number] is None else None)
             for number, box in columns.items()
@@ -209,8 +212,7 @@ class Loader:
             values = values.toarray() if scipy.sparse.issparse(values) else values
             values = np.where(self.blank[samples, None], np.float32(np.nan), values)
         if self.device == "cuda" and not scipy.sparse.issparse(values):
-            native = values.astype(values.dtype.newbyteorder("="), copy=False)
-            values = require("cupy", "cuda", "device='cuda'").asarray(native)
+            values = gpu.upload(values)
         return Block(values, samples, features, {k: v[samples] for k, v in self.per_sample.items()})
 
     def _matrix(self, number: int, rows: Box, columns: Box, chunk: Any) -> Any:

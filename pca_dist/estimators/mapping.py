@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pca_dist.data.blocks import Blocks, store
+from pca_dist.data import blocks as graphs
+from pca_dist.data.blocks import Blocks
 from pca_dist.data.layout import Layout
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources import open_source
@@ -46,11 +47,7 @@ def by_slabs(table: Table, kernel: Callable[[Slab], Array], needs: Footprint, se
 
 def computed(values: Any, runner: Runner) -> Array:
     """A small lazy array in memory, on no more threads than the runner has."""
-    if isinstance(values, np.ndarray) or runner.resources.client is not None:
-        return np.asarray(values)
-    result = np.empty(values.shape, values.dtype)
-    store(runner, [values], [result], "Scoring")
-    return result
+    return values if isinstance(values, np.ndarray) else graphs.computed(runner, values, "Scoring")
 
 
 def open_scores(scores: Any, count: int, settings: Any) -> tuple[Table, Array]:
@@ -79,7 +76,8 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
     table, modes = open_scores(scores, len(axes), settings)
     table, axes = inputs.with_seasons(table, model.settings.anomalies, scaling.cycle), axes[modes]
     resources = resources_for(table, settings)
-    grid = Grid(table.sample_axes.cut(max(1, BLOCK_BYTES // (8 * layout.size))))
+    # Scores are small enough to cut anywhere, and Zarr takes only equal chunks.
+    grid = Grid(table.sample_axes.unchunked().cut(max(1, BLOCK_BYTES // (8 * layout.size))))
     kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes, dtype=_float_for(table))
     blocks = Blocks(table, grid, Runner(resources, resources.threads))
     return as_data(_evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)

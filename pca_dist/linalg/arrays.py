@@ -1,21 +1,23 @@
-"""What lets one kernel serve NumPy and CuPy arrays."""
+"""What lets one kernel serve NumPy and CuPy: off the host, it keeps to the array API standard."""
 
-import sys
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from array_api_compat import array_namespace
 
 # A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
 Array: TypeAlias = Any
 
 EPS32 = float(np.finfo(np.float32).eps)
 EPS64 = float(np.finfo(np.float64).eps)
+# Their arrays stay where they are. Any other is read through NumPy.
+DEVICE_LIBRARIES = ("cupy",)
 
 
 def namespace(array: Array) -> Any:
     """The module that holds the functions for this array."""
-    return sys.modules["cupy"] if type(array).__module__.startswith("cupy") else np
+    return array_namespace(array) if type(array).__module__.startswith(DEVICE_LIBRARIES) else np
 
 
 def to_host(array: Array) -> Array:
@@ -27,21 +29,51 @@ def like(values: Array, other: Array) -> Array:
     return namespace(other).asarray(values, dtype=other.dtype)
 
 
+def as_dtype(values: Array, dtype: Any, copy: bool = False) -> Array:
+    """`dtype` is NumPy's, wherever the values are."""
+    xp = namespace(values)
+    return xp.astype(values, dtype if xp is np else getattr(xp, np.dtype(dtype).name), copy=copy)
+
+
+def is_single(values: Array) -> bool:
+    return bool(values.dtype == namespace(values).float32)
+
+
 def slabs(length: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, length, step))
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def slab_length(block: Array, on_cpu: int) -> int:
     """Short slabs suit a processor's cache. A GPU is better off with the whole block at once."""
-    return on_cpu if namespace(block) is np else max(1, len(block))
+    return on_cpu if namespace(block) is np else max(1, int(block.shape[0]))
 
 
 def is_scratch(values: Array) -> bool:
     """Whether a kernel may overwrite a block. Readers mark shared memory as read-only."""
-    return bool(getattr(values.flags, "writeable", True))
+    return namespace(values) is not np or bool(values.flags.writeable)
 
 
 def quotient(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
     """`top / bottom` on the host, and `otherwise` where `bottom` is zero."""
     zero = bottom == 0
     return np.where(zero, otherwise, top / np.where(zero, 1, bottom))
+
+
+def numbers(index: slice | Array) -> Array:
+    return np.arange(index.start, index.stop) if isinstance(index, slice) else index
+
+
+def gathered(vectors: Array, active: Array) -> Array:
+    """Only the columns where `active` holds. If it always does, no copy is made."""
+    xp = namespace(vectors)
+    return vectors if active.all() else xp.take(vectors, xp.asarray(np.flatnonzero(active)), axis=1)
+
+
+def spread(vectors: Array, active: Array, dtype: Any = np.float64) -> Array:
+    """The way back from `gathered`, with zeros in the other columns."""
+    xp, vectors = namespace(vectors), as_dtype(vectors, dtype)
+    if active.all():
+        return vectors
+    full = xp.zeros((vectors.shape[0], len(active)), dtype=vectors.dtype)
+    full.T[xp.asarray(active)] = vectors.T
+    return full

@@ -24,21 +24,22 @@ def fill_gaps(values: Array) -> tuple[Array, Presence]:
     rows, columns = np.ones(height, bool), np.ones(width, bool)
     sparse = scipy.sparse.issparse(values)
     stored = values.data if sparse else values
-    finite: Array = np.isfinite(stored) if stored.dtype.kind == "f" else np.True_
-    if finite.all():
+    xp = namespace(stored)
+    finite: Array = xp.isfinite(stored) if xp.isdtype(stored.dtype, "real floating") else None
+    if finite is None or xp.all(finite):
         return values, Presence(rows, columns, height * width, 0)
     gaps = ~finite
-    count = height * width - int(np.count_nonzero(gaps))
-    infinite = int(np.count_nonzero(np.isinf(stored)))
+    count = height * width - int(xp.count_nonzero(gaps))
+    infinite = int(xp.count_nonzero(xp.isinf(stored)))
     if sparse:
         values = values.copy()
         values.data[gaps] = 0
         lost = scipy.sparse.csr_array((gaps, values.indices, values.indptr), values.shape)
         rows, columns = lost.sum(axis=1) < width, lost.sum(axis=0) < height
     else:
-        rows, columns = to_host(finite.any(axis=1)), to_host(finite.any(axis=0))
+        rows, columns = to_host(xp.any(finite, axis=1)), to_host(xp.any(finite, axis=0))
         values = values if is_scratch(values) else values.copy()
-        namespace(values).copyto(values, 0, where=gaps)
+        values[gaps] = 0
     return values, Presence(rows, columns, count, infinite)
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like, namespace, slabs, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, slabs, to_host
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,9 @@ class SparseDeviations:
     def T(self) -> "SparseDeviations":
         return SparseDeviations(self.sparse.T.tocsr(), self.right.T, self.left.T)
 
-    def __len__(self) -> int:
-        return len(self.left)
-
-    def __getitem__(self, rows: slice) -> Array:
+    def __getitem__(self, region: tuple[slice, slice]) -> Array:
+        """Some whole rows."""
+        rows = region[0]
         dense = self.sparse[rows].toarray()
         dense -= np.dot(self.left[rows], self.right)
         return dense
@@ -40,6 +39,7 @@ class SparseDeviations:
 Deviations: TypeAlias = Any  # an Array or SparseDeviations
 
 _SLAB_VALUES = 2**18
+_SUMMED_ROWS = 32
 
 
 def project(deviations: Deviations, vectors: Array) -> Array:
@@ -63,13 +63,27 @@ def combine(coefficients: Array, deviations: Deviations) -> Array:
     return coefficients @ deviations
 
 
+def column_sums(values: Array, weights: Array | None) -> Array:
+    """Of a dense array, in float64, on the host."""
+    height, width = values.shape
+    if namespace(values) is not np:
+        return to_host(like(np.ones(height) if weights is None else weights, values) @ values)
+    if weights is not None:
+        return np.einsum("i,ij->j", weights, values)
+    # BLAS averages a few rows at a time, too few for float32 errors to pile up.
+    whole = height - height % _SUMMED_ROWS
+    groups = values[:whole].reshape(-1, _SUMMED_ROWS, width)
+    means = np.full(_SUMMED_ROWS, 1 / _SUMMED_ROWS, values.dtype) @ groups
+    return _SUMMED_ROWS * means.sum(0, np.float64) + values[whole:].sum(0, np.float64)
+
+
 def column_squares(deviations: Deviations) -> Array:
     """The sum of squares of each column, accumulated in float64, on the host."""
     if isinstance(deviations, SparseDeviations):
         return _sparse_squares(deviations)
     if namespace(deviations) is np:
         return np.einsum("ij,ij->j", deviations, deviations, dtype=np.float64)
-    return to_host(np.square(deviations, dtype=np.float64).sum(axis=0))
+    return column_sums(as_dtype(deviations, np.float64) ** 2, None)
 
 
 def _sparse_squares(deviations: SparseDeviations) -> Array:

@@ -22,7 +22,7 @@ class Eigenpairs:
 
 def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
     """By a symmetric eigensolver, whose error is relative to the largest eigenvalue."""
-    size, values = len(matrix), np.empty(0)
+    size, values = matrix.shape[0], np.empty(0)
     if namespace(matrix) is np and size > 600 and count < size / 8:
         values, vectors = scipy.linalg.eigh(
             matrix, subset_by_index=(size - count, size - 1), check_finite=False
@@ -30,7 +30,7 @@ def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
     if len(values) < count:  # LAPACK's subset solver can also come up short on a cluster
         values, vectors = namespace(matrix).linalg.eigh(matrix)
     values = to_host(values)[::-1][:count].clip(0)
-    vectors = to_host(vectors[:, ::-1][:, :count].T)
+    vectors = to_host(vectors[:, vectors.shape[1] - len(values) :].T)[::-1]
     return Eigenpairs(values, vectors, quotient(8 * EPS64 * values[0], values, np.inf))
 
 
@@ -51,4 +51,4 @@ def of_factor(rows: Array, count: int, tol: float, longest_side: int) -> Eigenpa
     noise = EPS64 * singular[0] * (8 + np.sqrt(longest_side))
     singular = np.where(singular > noise, singular, 0)
     errors = quotient(4 * EPS64 * singular[0], singular)
-    return Eigenpairs(singular**2, to_host(vectors[:count]), errors)
+    return Eigenpairs(singular**2, to_host(vectors[:count, :]), errors)

@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, like, namespace, quotient, slab_length, slabs, to_host
+from pca_dist.linalg.arrays import (
+    Array,
+    gathered,
+    like,
+    namespace,
+    quotient,
+    slab_length,
+    slabs,
+    to_host,
+)
 from pca_dist.linalg.deviations import Deviations, column_squares
 from pca_dist.linalg.gram import Gram, rounding_errors
 from pca_dist.linalg.orthogonal import triangular_factor
@@ -26,12 +35,12 @@ class Factor:
 
     @classmethod
     def of(cls, deviations: Deviations, tol: float) -> "Factor":
-        size = deviations.shape[1]
+        height, size = deviations.shape
         zeros = np.zeros(size)
         factor = cls(namespace(deviations).zeros((0, size)), zeros, tol, 0.0, zeros, zeros)
         step = slab_length(deviations, max(4 * size, SLAB_BYTES // (8 * size)))
-        for rows in slabs(len(deviations), step):
-            factor = factor.extended(deviations[rows])
+        for rows in slabs(height, step):
+            factor = factor.extended(deviations[rows, :])
         return factor
 
     @classmethod
@@ -56,16 +65,16 @@ class Factor:
 
     def extended(self, rows: Array) -> "Factor":
         """With the scatter of more rows."""
-        if not len(rows):
+        if not rows.shape[0]:
             return self
         return replace(self, squares=self.squares + column_squares(rows))._stacked(rows)
 
     def _stacked(self, rows: Array) -> "Factor":
         rows = like(rows, self.rows)
-        if len(self.rows):
-            rows = namespace(rows).concatenate([self.rows, rows])
+        if self.rows.shape[0]:
+            rows = namespace(rows).concat([self.rows, rows])
         # Some slack, so that the few rows of a mean shift do not cost a factorisation each.
-        if len(rows) <= 1.25 * rows.shape[1]:
+        if rows.shape[0] <= 1.25 * rows.shape[1]:
             return replace(self, rows=rows)
         rows, error = triangular_factor(rows, self.tol)
         return replace(self, rows=rows, error=float(np.hypot(self.error, error)))
@@ -75,7 +84,7 @@ class Factor:
 
         Waits for half as many rows again, which spreads the cost over several small batches.
         """
-        if len(self.rows) <= 1.5 * rank:
+        if self.rows.shape[0] <= 1.5 * rank:
             return self
         scaled = self.rows if (metric == 1).all() else self.rows * like(metric, self.rows)
         pairs = eigen.of_symmetric(scaled @ scaled.T, rank + 1)
@@ -90,7 +99,7 @@ class Factor:
     def restricted(self, columns: Array, factor: Array) -> "Factor":
         """For the chosen columns (a mask), each multiplied by its factor."""
         factor = factor[columns]
-        rows = self.rows if columns.all() else self.rows[:, columns]
+        rows = gathered(self.rows, columns)
         return replace(
             self,
             rows=rows * like(factor, rows) if (factor != 1).any() else rows,

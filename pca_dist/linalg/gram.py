@@ -1,5 +1,6 @@
 """The scatter matrix XᵀX as a summary, with its rounding error measured as it is built."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ from pca_dist.linalg.arrays import (
     EPS32,
     EPS64,
     Array,
+    as_dtype,
+    gathered,
+    is_single,
     like,
     namespace,
     quotient,
@@ -19,6 +23,11 @@ from pca_dist.linalg.arrays import (
 from pca_dist.linalg.deviations import Deviations, column_squares
 
 SLAB_ROWS = 2048
+
+
+def slab_rows(size: int) -> int:
+    """Enough to outweigh adding up their product, and few enough for sums in float32."""
+    return min(max(8 * size, SLAB_ROWS), 4 * SLAB_ROWS)
 
 
 @dataclass(frozen=True)
@@ -35,21 +44,22 @@ class Gram:
         predicts them. Each slab's diagonal is checked against float64, and a doubtful slab is
         redone while it is still in memory.
         """
-        size, single = deviations.shape[1], deviations.dtype == np.float32
-        matrix, squares = namespace(deviations).zeros((size, size)), np.zeros(size)
-        step = slab_length(deviations, max(SLAB_ROWS, size))
-        for rows in slabs(len(deviations), step):
-            slab = deviations[rows]
-            with np.errstate(over="ignore", invalid="ignore"):
-                product = slab.T @ slab
-            diagonal = to_host(product.diagonal())
-            exact = column_squares(slab) if single else diagonal
-            if single and not _is_sound(quotient(np.abs(diagonal - exact), exact), tol):
-                slab = slab.astype(np.float64)
-                product = slab.T @ slab
-            matrix += product
-            squares += exact
-        return cls(matrix, squares, single)
+        height, size = deviations.shape
+        step = slab_length(deviations, slab_rows(size))
+        parts = (cls._of_slab(deviations[rows, :], tol) for rows in slabs(height, step))
+        return functools.reduce(cls.merge, parts)
+
+    @classmethod
+    def _of_slab(cls, slab: Array, tol: float) -> "Gram":
+        single = is_single(slab)
+        with np.errstate(over="ignore", invalid="ignore"):
+            product = slab.T @ slab
+        diagonal = _diagonal(product)
+        exact = column_squares(slab) if single else diagonal
+        if single and not _is_sound(quotient(np.abs(diagonal - exact), exact), tol):
+            slab = slab.astype(np.float64)
+            product = slab.T @ slab
+        return cls(as_dtype(product, np.float64), exact, single)
 
     def merge(self, other: "Gram") -> "Gram":
         return Gram(
@@ -61,13 +71,13 @@ class Gram:
         if not rows.any():
             return self
         extra = like(rows, self.matrix)
-        matrix = np.dot(extra.T.copy(), extra)
+        matrix = extra.T * extra if len(rows) == 1 else extra.T @ extra
         matrix += self.matrix
         return Gram(matrix, self.squares + column_squares(rows), self.single)
 
     def restricted(self, columns: Array, factor: Array) -> "Gram":
         """For the chosen columns (a mask), each multiplied by its factor."""
-        matrix = self.matrix if columns.all() else self.matrix[columns][:, columns]
+        matrix = gathered(gathered(self.matrix, columns).T, columns)
         factor = factor[columns]
         if (factor != 1).any():
             matrix = matrix * like(factor, matrix)
@@ -81,7 +91,7 @@ class Gram:
         """(size,) a generous estimate of the absolute error in each row of the matrix."""
         if not self.single:
             return 4 * EPS64 * self.squares
-        measured = np.abs(to_host(self.matrix.diagonal()) - self.squares)
+        measured = np.abs(_diagonal(self.matrix) - self.squares)
         return 2 * measured + EPS32 / 4 * self.squares
 
     def eigenpairs(self, count: int) -> eigen.Eigenpairs:
@@ -96,6 +106,10 @@ def rounding_errors(pairs: eigen.Eigenpairs, rounding: Array, squares: Array) ->
     shares = np.square(pairs.vectors)
     absolute = shares @ rounding
     return quotient(absolute, pairs.values, np.inf) + quotient(absolute, shares @ squares)
+
+
+def _diagonal(matrix: Array) -> Array:
+    return np.array(to_host(namespace(matrix).linalg.diagonal(matrix)))
 
 
 def _is_sound(errors: Array, tol: float) -> bool:

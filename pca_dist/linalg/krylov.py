@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, like, namespace, quotient, slabs, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, quotient, slabs, to_host
 from pca_dist.linalg.orthogonal import complete_basis, extend_basis
 
 _NEIGHBOURS = 16
@@ -34,34 +34,34 @@ class Krylov:
         self._rng = rng
         self._basis = namespace(start).empty((capacity, size))
         self._projected = np.zeros((capacity, capacity))  # C basis[i] = Σ projected[i, j] basis[j]
-        self._basis[: self._block] = extend_basis(self._basis[:0], start, rng)
+        self._basis[: self._block, :] = extend_basis(self._basis[:0, :], start, rng)
         # Rows before `done` have been multiplied; those from there to `filled` are next.
         self._done, self._filled = 0, self._block
 
     def step(self, multiply: Callable[[Array], Array]) -> Ritz:
         """Multiply the newest block by C: one pass over the data."""
-        newest, basis = slice(self._done, self._filled), self._basis[: self._filled]
+        newest, basis = slice(self._done, self._filled), self._basis[: self._filled, :]
         size = basis.shape[1]
-        remainder = multiply(basis[newest])
+        remainder = multiply(basis[newest, :])
         overlap = remainder @ basis.T
         remainder -= overlap @ basis
         self._projected[newest, : self._filled] = to_host(overlap)
         self._done = self._filled
 
         room = size - self._done
-        if room >= len(remainder):
-            fresh = extend_basis(basis, remainder.copy(), self._rng)
+        if room >= remainder.shape[0]:
+            fresh = extend_basis(basis, as_dtype(remainder, np.float64, copy=True), self._rng)
         else:
-            fresh = complete_basis(basis, room) if room else remainder[:0]
-        coupling = np.zeros((self._done, len(fresh)))
+            fresh = complete_basis(basis, room) if room else remainder[:0, :]
+        coupling = np.zeros((self._done, fresh.shape[0]))
         coupling[newest] = to_host(remainder @ fresh.T)
         del remainder
 
         ritz = self._ritz(coupling)
-        if self._done + len(fresh) > len(self._basis):
+        if self._done + fresh.shape[0] > len(self._projected):
             ritz, coupling = self._restart(ritz, coupling)
-        self._filled = self._done + len(fresh)
-        self._basis[self._done : self._filled] = fresh
+        self._filled = self._done + fresh.shape[0]
+        self._basis[self._done : self._filled, :] = fresh
         self._projected[: self._done, self._done : self._filled] = coupling
         return ritz
 
@@ -71,7 +71,7 @@ class Krylov:
         return bool(self._done == self._filled)
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        return like(ritz.coefficients[:count], self._basis) @ self._basis[: self._done]
+        return like(ritz.coefficients[:count], self._basis) @ self._basis[: self._done, :]
 
     def _ritz(self, coupling: Array) -> Ritz:
         projected = self._projected[: self._done, : self._done]
@@ -100,7 +100,7 @@ class Krylov:
 
     def _restart(self, ritz: Ritz, coupling: Array) -> tuple[Ritz, Array]:
         """Shrink the basis to its best vectors, in place."""
-        keep = max(self._block, (len(self._basis) - self._block) // 2)
+        keep = max(self._block, (len(self._projected) - self._block) // 2)
         best = ritz.coefficients[:keep]
         for columns in slabs(self._basis.shape[1], 8192):
             self._basis[:keep, columns] = (

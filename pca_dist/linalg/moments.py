@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, is_scratch, like, namespace, to_host
-from pca_dist.linalg.deviations import Deviations, SparseDeviations
+from pca_dist.linalg.arrays import Array, as_dtype, is_scratch, like, namespace, to_host
+from pca_dist.linalg.deviations import Deviations, SparseDeviations, column_sums
 
 
 @dataclass(frozen=True)
@@ -78,22 +78,23 @@ def centre(values: Array, members: Membership, dtype: Any) -> tuple[Deviations, 
         return _centre_sparse(values, members, dtype)
     xp, codes = namespace(values), members.codes()
     weighted = (members.weights != 1).any()
-    origin = values[int(np.argmax(members.weights > 0))].astype(dtype)
-    reusable = is_scratch(values) and values.dtype == dtype
-    deviations = xp.subtract(values, origin, dtype=dtype, out=values if reusable else None)
+    origin = as_dtype(values[int(np.argmax(members.weights > 0)), :], dtype, copy=True)
+    if is_scratch(values) and values.dtype == origin.dtype:
+        deviations = values
+        deviations -= origin
+    else:
+        deviations = values - origin
     totals, means = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
     for index, code in enumerate(codes):
-        rows = np.flatnonzero(members.groups == code) if len(codes) > 1 else slice(None)
-        part, weights = deviations[rows], members.weights[rows]
-        if weighted:
-            sums = xp.einsum("i,ij->j", xp.asarray(weights), part)
-        else:
-            sums = part.sum(axis=0, dtype=np.float64)
+        part, weights = deviations, members.weights
+        if len(codes) > 1:
+            rows = members.groups == code
+            part, weights = deviations[xp.asarray(rows)], weights[rows]
         totals[index] = weights.sum()
-        means[index] = to_host(sums) / totals[index]
+        means[index] = column_sums(part, weights if weighted else None) / totals[index]
         part -= like(means[index], part)
         if len(codes) > 1:
-            deviations[rows] = part
+            deviations[xp.asarray(rows)] = part
     if weighted:
         deviations *= like(np.sqrt(members.weights)[:, None], deviations)
     return deviations, Moments(

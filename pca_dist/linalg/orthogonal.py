@@ -7,7 +7,7 @@ the GIL. It squares the condition number, which is therefore measured each time:
 
 import numpy as np
 
-from pca_dist.linalg.arrays import EPS64, Array, namespace, to_host
+from pca_dist.linalg.arrays import EPS64, Array, gathered, like, namespace, spread, to_host
 
 _NEGLIGIBLE_ERROR = 1e-12
 _ONE_ROUND_ERROR = 1e-8
@@ -18,23 +18,23 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
     """L with L Lᵀ = gram, its inverse, and the relative error that rounding may leave in any
     eigenvalue. That error is infinite if the factorisation breaks down."""
     xp = namespace(gram)
-    norms = xp.sqrt(gram.diagonal())
-    if not bool(((norms > 1e-140) & (norms < 1e140)).all()):
+    norms = xp.sqrt(xp.linalg.diagonal(gram))
+    if not xp.all((norms > 1e-140) & (norms < 1e140)):
         return gram, gram, np.inf
     try:
         lower = xp.linalg.cholesky(gram / norms / norms[:, None])
         inverse = _lower_inverse(lower)
     except np.linalg.LinAlgError:
         return gram, gram, np.inf
-    error = EPS64 * float(xp.square(inverse).sum())
+    error = EPS64 * float(xp.sum(xp.square(inverse)))
     return lower * norms[:, None], inverse / norms, error if np.isfinite(error) else np.inf
 
 
 def _lower_inverse(lower: Array) -> Array:
     """By halves, in a quarter of the operations of a general inverse. SciPy has a routine for it,
     but brings a second BLAS, whose threads would compete with NumPy's."""
-    xp, half = namespace(lower), len(lower) // 2
-    if len(lower) <= 64 or xp is not np:
+    xp, half = namespace(lower), lower.shape[0] // 2
+    if half <= 32 or xp is not np:
         return xp.linalg.inv(lower)
     inverse = np.zeros_like(lower)
     first = inverse[:half, :half] = _lower_inverse(lower[:half, :half])
@@ -48,11 +48,10 @@ def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:
     xp = namespace(rows)
     gram = rows.T @ rows
     # Masked and constant features are zero columns, which would only break the factorisation.
-    used = xp.flatnonzero(gram.diagonal())
-    if 0 < len(used) < len(gram):
-        factor = xp.zeros((len(used), len(gram)))
-        factor[:, used], error = triangular_factor(rows[:, used], tol)
-        return factor, error
+    used = to_host(xp.linalg.diagonal(gram)) != 0
+    if used.any() and not used.all():
+        factor, error = triangular_factor(gathered(rows, used), tol)
+        return spread(factor, used), error
     lower, inverse, error = _cholesky(gram)
     allowed = min(tol / 100, _ONE_ROUND_ERROR)
     if error <= allowed:
@@ -61,7 +60,7 @@ def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:
     if error <= _TWO_ROUND_ERROR and remaining <= allowed:
         basis = rows @ inverse.T
         return (lower @ xp.linalg.cholesky(basis.T @ basis)).T, remaining
-    return xp.linalg.qr(rows, mode="r"), 0.0
+    return (np.linalg.qr(rows, mode="r") if xp is np else xp.linalg.qr(rows)[1]), 0.0
 
 
 def orthonormal_rows(rows: Array) -> Array:
@@ -76,22 +75,21 @@ def orthonormal_rows(rows: Array) -> Array:
 def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
     """Orthonormal rows, orthogonal to `basis`, that span `rows` (which were projected off it once
     and are overwritten). Random directions stand in for those that vanish."""
-    xp = namespace(basis)
     while True:
         rows = orthonormal_rows(rows)
         overlap = rows @ basis.T
         rows -= overlap @ basis
-        removed = to_host(xp.square(overlap).sum(axis=1))
+        removed = np.square(to_host(overlap)).sum(axis=1)
         if removed.sum() < EPS64:
             return rows
-        lost = np.flatnonzero(removed > 1 - 1e-8)
-        rows[lost] = xp.asarray(rng.standard_normal((len(lost), rows.shape[1])))
+        for lost in np.flatnonzero(removed > 1 - 1e-8).tolist():
+            rows[lost, :] = like(rng.standard_normal(rows.shape[1]), rows)
 
 
 def complete_basis(basis: Array, count: int) -> Array:
     """`count` more orthonormal rows. They depend only on the span of `basis`."""
     rng = np.random.default_rng(0)
-    rows = namespace(basis).asarray(rng.standard_normal((count, basis.shape[1])))
+    rows = like(rng.standard_normal((count, basis.shape[1])), basis)
     return extend_basis(basis, rows - (rows @ basis.T) @ basis, rng)
 
 

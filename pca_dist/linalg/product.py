@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like, slabs
+from pca_dist.linalg.arrays import Array, as_dtype, gathered, is_single, like, slabs
 from pca_dist.linalg.deviations import (
     Deviations,
     SparseDeviations,
@@ -28,7 +28,7 @@ def scatter_times(vectors: Array, deviations: Deviations) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):  # the solver then moves to float64
         scores = project(deviations, vectors)
         product = combine(scores.T, deviations)
-        if deviations.dtype == np.float32:
+        if is_single(deviations):
             energy = column_squares(scores)
             misfit = np.einsum("ij,ij->i", product, vectors, dtype=np.float64) - energy
             if (doubtful := np.abs(misfit) > _SOUND * energy).any():
@@ -70,7 +70,6 @@ class Sketch:
         return Sketch(self.vectors, self.squares + column_squares(rows))
 
     def restricted(self, columns: Array, factor: Array) -> "Sketch":
-        vectors = self.vectors if columns.all() else self.vectors[:, columns]
-        vectors = vectors.astype(np.float64)
+        vectors = as_dtype(gathered(self.vectors, columns), np.float64, copy=True)
         vectors *= like(factor[columns], vectors)
         return Sketch(vectors, (self.squares * factor**2)[columns])

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from pca_dist.linalg.arrays import Array, namespace, slab_length, slabs, to_host
+from pca_dist.linalg.deviations import column_squares
 from pca_dist.linalg.scaling import Scaling
 
 _SLAB_VALUES = 2**17
@@ -35,32 +36,28 @@ class Projection:
             np.zeros(height, bool),
             np.full(height, len(scaling.mean)),
         )
-        xp, sparse = namespace(values), scipy.sparse.issparse(values)
-        axes, factor, valid = axes[:, columns].T, scaling.factor[columns], scaling.valid[columns]
+        sparse, axes = scipy.sparse.issparse(values), axes[:, columns].T
         if sparse and seasons is None and _suits_sparse_product(values):
-            result._add_sparse(values, scaling.mean[columns], factor, axes)
+            result._add_sparse(values, scaling.mean[columns], scaling.factor[columns], axes)
             return result
-        axes, factor, masked = xp.asarray(axes), xp.asarray(factor), xp.asarray(~valid)
-        scaled, any_masked = bool((factor != 1).any()), not valid.all()
+        axes = namespace(values).asarray(axes)
         # Short slabs keep the float64 copy in the processor's cache.
         for rows in slabs(height, slab_length(values, max(_SLAB_ROWS, _SLAB_VALUES // width))):
-            centres = scaling.centres(None if seasons is None else seasons[rows], columns)
-            raw = values[rows].toarray() if sparse else values[rows]
-            slab = xp.subtract(raw, xp.asarray(centres), dtype=np.float64)
-            if any_masked:
-                xp.copyto(slab, 0, where=masked)
+            raw = values[rows, :]
+            slab = scaling.prepared(raw, None if seasons is None else seasons[rows], columns)
             with np.errstate(invalid="ignore"):
-                if scaled:
-                    slab *= factor
                 result.scores[rows] = to_host(slab @ axes)
-            result.squares[rows] = to_host(xp.einsum("ij,ij->i", slab, slab))
+            result.squares[rows] = column_squares(slab.T)
             if not np.isfinite(result.squares[rows]).all():
-                gaps = ~np.isfinite(to_host(raw)) & valid
-                features = np.arange(len(scaling.mean))[columns]
-                result.gaps[rows] = gaps.sum(axis=1)
-                result.infinite[rows] = (np.isinf(to_host(raw)) & valid).any(axis=1)
-                result.first_gap[rows] = np.where(gaps, features, len(scaling.mean)).min(axis=1)
+                result._note_gaps(raw.toarray() if sparse else to_host(raw), rows, columns, scaling)
         return result
+
+    def _note_gaps(self, raw: Array, rows: slice, columns: Array, scaling: Scaling) -> None:
+        valid, size = scaling.valid[columns], len(scaling.valid)
+        gaps = ~np.isfinite(raw) & valid
+        self.gaps[rows] = gaps.sum(axis=1)
+        self.infinite[rows] = (np.isinf(raw) & valid).any(axis=1)
+        self.first_gap[rows] = np.where(gaps, np.arange(size)[columns], size).min(axis=1)
 
     def _add_sparse(self, values: Array, mean: Array, factor: Array, axes: Array) -> None:
         scaled = values.astype(np.float64)

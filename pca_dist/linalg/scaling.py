@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, quotient
 from pca_dist.linalg.moments import Moments
 
 
@@ -54,6 +56,28 @@ class Scaling:
         if self.cycle is None or seasons is None:
             return self.mean[columns]
         return self.mean[columns] + self.cycle[:, columns][seasons - 1]
+
+    def prepared(self, values: Any, seasons: Array | None, columns: Array) -> Array:
+        """A dense float64 copy of these columns of the analysed matrix; 0 at masked features."""
+        dense = values.toarray() if scipy.sparse.issparse(values) else values
+        slab, factor = as_dtype(dense, np.float64, copy=dense is values), self.factor[columns]
+        slab -= like(self.centres(seasons, columns), slab)
+        if not (valid := self.valid[columns]).all():
+            xp = namespace(slab)
+            slab[xp.broadcast_to(xp.asarray(~valid), slab.shape)] = 0
+        if (factor != 1).any():
+            with np.errstate(invalid="ignore"):
+                slab *= like(factor, slab)
+        return slab
+
+    def restored(self, values: Array, seasons: Array | None, centre: bool = True) -> Array:
+        """In the data's units, overwriting `values`. Masked features come back as NaN, and those
+        of weight 0 as their mean."""
+        if (self.factor != 1).any():
+            values *= np.where(self.valid, quotient(1, self.factor), np.nan)
+        if centre:
+            values += self.centres(seasons, slice(None))
+        return values
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pca_dist.data.table import Table
 from pca_dist.linalg.factor import SLAB_BYTES
-from pca_dist.linalg.gram import SLAB_ROWS
+from pca_dist.linalg.gram import slab_rows
 
 # Per core. Reading is priced as from a slow disk, which leans plans towards few passes.
 _READ_BYTES_PER_SECOND = 6e8
@@ -67,7 +67,9 @@ class Work:
         else:
             loading = max(3 * raw + 2 * table.chunk_bytes, raw + values * (3 + 2 * self.itemsize))
         if self.solver == "gram":
-            scratch = 16 * size * (size + min(self.lines, max(SLAB_ROWS, size)))
+            # A slab is copied if it is sparse, and if float32 proves too rough for it.
+            copies = 2 if table.is_sparse else self.itemsize == 4
+            scratch = 8 * size * (3 * size + copies * min(self.lines, slab_rows(size)))
         elif self.solver == "randomized":
             scratch = self.width * self.itemsize * (size + 2 * self.lines)
             scratch += table.is_sparse * (self.width * self.itemsize * 3 * size + int(raw))
@@ -77,9 +79,10 @@ class Work:
         per_line = (48 + 16 * self.groups) * self.lines
         return per_line + self.summary_bytes + max(loading, self.kept_block_bytes + scratch)
 
-    def pass_bytes(self, threads: int) -> float:
+    def pass_bytes(self, threads: int, run: int) -> float:
         """Tasks in flight, and summaries that wait in the tree for their partners."""
-        waiting = math.ceil(math.log2(self.blocks)) * self.summary_bytes
+        levels = math.ceil(math.log2(self.blocks)) + (threads - 1) * math.log2(run)
+        waiting = levels * self.summary_bytes
         return min(threads, self.blocks) * self.task_bytes + waiting
 
     @property

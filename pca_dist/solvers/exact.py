@@ -17,7 +17,7 @@ _FREE_EIGENVALUES = 64
 def gram(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum | Shortfall:
     """The quickest, but it squares the condition number, and may therefore fall short."""
     totals, scatter = side.scatter(partial(Gram.of, tol=goal.tol))
-    least = max(_FREE_EIGENVALUES, (goal.count or 0) + 1) if len(scatter.matrix) > 1024 else 0
+    least = max(_FREE_EIGENVALUES, (goal.count or 0) + 1) if len(scatter.squares) > 1024 else 0
     pairs = leading(scatter.eigenpairs, totals, goal, least)
     error = pairs.errors[: wanted(pairs, totals, goal)].max(initial=0)
     if not error <= goal.tol:

@@ -10,6 +10,7 @@ from pca_dist.data.layout import Layout
 from pca_dist.data.table import Block
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, to_host
+from pca_dist.linalg.arrays import numbers as numbers
 from pca_dist.linalg.census import Census
 
 _NOWHERE = (np.inf, np.inf)
@@ -39,10 +40,6 @@ def check_gaps(
     )
 
 
-def numbers(index: slice | Array) -> Array:
-    return np.arange(index.start, index.stop) if isinstance(index, slice) else index
-
-
 def _first(block: Block, infinite: bool, empty: Array, valid: Array) -> tuple[float, float]:
     test = np.isinf if infinite else np.isnan
     samples, features = numbers(block.rows), numbers(block.columns)
@@ -52,7 +49,7 @@ def _first(block: Block, infinite: bool, empty: Array, valid: Array) -> tuple[fl
         found = test(entries.data) & counted[entries.row] & valid[entries.col]
         rows, columns = entries.row[found], entries.col[found]
     else:
-        found = to_host(test(block.values)) & counted[:, None] & valid
+        found = test(to_host(block.values)) & counted[:, None] & valid
         rows = np.flatnonzero(found.any(axis=1))[:1]
         columns = found[rows].argmax(axis=1)
     return (int(samples[rows[0]]), int(features[columns[0]])) if len(rows) else _NOWHERE

@@ -6,12 +6,13 @@ each solver is written once.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, gathered, to_host
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.deviations import column_squares, combine, shift_and_scale
 from pca_dist.linalg.moments import Moments
@@ -118,20 +119,20 @@ class ColumnPanels:
 
     def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
         kernel = partial(_panel_product, vectors=spread(vectors, totals.active, self._dtype))
-        return self._blocks.reduce(kernel, stage, np.add)[:, totals.active].astype(np.float64)
+        return as_dtype(
+            gathered(self._blocks.reduce(kernel, stage, add), totals.active), np.float64
+        )
 
     def components(self, totals: Totals, vectors: Array) -> Array:
         components = np.zeros((len(vectors), self._problem.layout.size))
         if not len(vectors):
             return components
         kernel = partial(_panel_components, vectors=spread(vectors, totals.active))
-        for columns, part in self._blocks.reduce(kernel, "Forming components", list.__add__):
+        for columns, part in self._blocks.reduce(kernel, "Forming components", add):
             components[:, columns] = part
         # Rounding leaves traces of the strong components in the weak ones.
         varying = totals.statistics.squares > 0
-        return spread(
-            orthonormal_rows(components if varying.all() else components[:, varying]), varying
-        )
+        return spread(orthonormal_rows(gathered(components, varying)), varying)
 
 
 def _panel_product(panel: _Panel, vectors: Array) -> Array:

@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
 
 from pca_dist.data.table import Grid, Table
+from pca_dist.data.tree import run_length
 from pca_dist.errors import MemoryLimitError
+from pca_dist.linalg.gram import slab_rows
 from pca_dist.solvers.costs import Work
 from pca_dist.solvers.problem import Problem
 
@@ -108,21 +110,27 @@ class _Route:
         """Plans, each with the number of bytes by which it misses the limit."""
         resources = self.problem.resources
         for width, depth in self._bases():
-            threads = resources.threads
+            threads = resources.readers(self.problem.table.is_remote)
             while True:
-                excess, previous = math.inf, math.inf
-                for grid, lines in self._grids(width):
-                    plan, own_excess = self._plan(grid, lines, threads, width, depth)
-                    yield plan, own_excess
-                    excess = min(excess, own_excess)
-                    roomy = plan.kept == grid.count or self.solver != "randomized"
-                    # Smaller blocks are slower, unless they leave room to keep more in memory.
-                    if own_excess <= 0 and (roomy or plan.seconds > previous):
-                        break
-                    previous = plan.seconds if own_excess <= 0 else math.inf
-                if excess <= 0 or threads == 1 or resources.workers:
+                found = list(self._shrinking(threads, width, depth))
+                yield from found
+                if min(excess for _, excess in found) <= 0 or threads == 1 or resources.workers:
                     break
-                threads //= 2
+                threads = max(threads // 2, resources.threads * (threads > resources.threads))
+
+    def _shrinking(self, threads: int, width: int, depth: int) -> Iterator[tuple[Plan, float]]:
+        """With ever smaller blocks, for as long as that helps."""
+        last_seconds = last_excess = math.inf
+        for grid, lines in self._grids(width):
+            plan, excess = self._plan(grid, lines, threads, width, depth)
+            yield plan, excess
+            if excess > 0.95 * last_excess > 0:
+                return  # it is not the blocks that are too large
+            # Smaller blocks are slower, unless they leave room to keep more in memory.
+            roomy = plan.kept == grid.count or self.solver != "randomized"
+            if excess <= 0 and (roomy or plan.seconds > last_seconds):
+                return
+            last_seconds, last_excess = plan.seconds if excess <= 0 else math.inf, excess
 
     @property
     def _sides(self) -> tuple[int, int]:
@@ -159,7 +167,8 @@ class _Route:
         table, resources, (size, split) = self.problem.table, self.problem.resources, self._sides
         line_bytes = size * table.bytes_per_value
         # A block should be long enough that merging its summary is a small part of its cost.
-        ample = {"gram": 2 * size, "randomized": 10 * width}.get(self.solver, min(8 * size, 2**15))
+        by_solver = {"gram": max(2 * size, slab_rows(size)), "randomized": 10 * width}
+        ample = by_solver.get(self.solver, min(8 * size, 2**15))
         lines = max(int(BLOCK_BYTES / line_bytes), ample, 1)
         if table.is_on_gpu:
             lines = max(lines, int(_GPU_BLOCK_BYTES / line_bytes))
@@ -170,7 +179,7 @@ class _Route:
             lines = min(lines, max(share, ample * costly_merge))
         axes = (table.sample_axes,) if self.by_rows else table.feature_axes
         if self.staged:
-            axes = tuple(replace(own, edges=(None,) * len(own.shape)) for own in axes)
+            axes = tuple(own.unchunked() for own in axes)
         lines = max(lines, *(math.prod(own.chunk) for own in axes))
         while lines:
             cuts = tuple(own.cut(lines) for own in axes)
@@ -206,8 +215,9 @@ class _Route:
         workers = max(1, resources.workers)
         staging = natural_grid(table) if self.staged else None
         held = self.staged * size * split * table.bytes_per_value
+        run = run_length(grid.count, threads, resources.workers)
         reading = held + max(
-            work.pass_bytes(threads), self.staged * threads * 4 * table.chunk_bytes
+            work.pass_bytes(threads, run), self.staged * threads * 4 * table.chunk_bytes
         )
         solving = work.resident_bytes + work.algebra_bytes
         if not resources.workers:
@@ -226,7 +236,7 @@ class _Route:
         # The last round of blocks may leave some threads idle.
         busy = grid.count / math.ceil(grid.count / (threads * workers))
         seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores)
-        seconds *= math.sqrt(cores / busy)
+        seconds *= math.sqrt(max(1, cores / busy))
         memory = int(max(reading + kept * work.kept_block_bytes / workers, solving))
         plan = Plan(
             self.solver,

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, namespace, to_host
+from pca_dist.linalg.arrays import Array, like, namespace, to_host
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.product import Sketch
@@ -16,7 +16,7 @@ from pca_dist.solvers.panels import ColumnPanels
 from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.problem import Goal, Spectrum
 from pca_dist.solvers.rows import RowBlocks
-from pca_dist.solvers.spectrum import Shortfall, leading, spectrum, wanted
+from pca_dist.solvers.spectrum import Shortfall, no_pairs, spectrum, wanted
 from pca_dist.solvers.totals import Totals, spread
 
 MAX_STEPS = 200
@@ -40,7 +40,7 @@ def randomized(
         start = np.concatenate([known, random[len(known) :]], dtype=plan.dtype)
     totals, sketch = side.scatter(partial(Sketch.of, vectors=start))
     if totals.rank <= 0:
-        return spectrum(leading(None, totals, goal), totals, goal, side.components)  # type: ignore[arg-type]
+        return spectrum(no_pairs(totals), totals, goal, side.components)
     if plan.dtype == np.float32 and not _suits_float32(totals):
         return Shortfall(np.inf)
     krylov = Krylov(_start(sketch, random, totals), plan.capacity, rng)
@@ -93,12 +93,12 @@ def _pairs(ritz: Ritz, count: int, vectors: Array = None) -> Eigenpairs:
 def _start(sketch: Sketch, random: Array, totals: Totals) -> Array:
     """The sketch, with a trace of the random block so that no direction is missing from it."""
     width = min(len(random), int(totals.active.sum()))
-    vectors = sketch.vectors[:width]
+    vectors = sketch.vectors[:width, :]
     xp = namespace(vectors)
-    sizes = xp.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-    vectors /= xp.where(sizes > 0, sizes, 1)[:, None]
-    for vector, noise in zip(vectors, random, strict=False):
-        vector += xp.asarray(noise[totals.active] * (1e-4 / np.abs(noise).max()))
+    sizes = to_host(xp.maximum(xp.max(vectors, axis=1), -xp.min(vectors, axis=1)))
+    vectors /= like(np.where(sizes > 0, sizes, 1)[:, None], vectors)
+    for row, noise in enumerate(random[:width]):
+        vectors[row, :] += like(noise[totals.active] * (1e-4 / np.abs(noise).max()), vectors)
     return vectors
 
 

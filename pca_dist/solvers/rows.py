@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, like, namespace, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, gathered, like, namespace, to_host
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.product import Sketch, scatter_times
@@ -89,18 +90,17 @@ class RowBlocks:
 
         def multiply(vectors: Array) -> Array:
             kernel = partial(_own_product, vectors=vectors.astype(self._dtype))
-            return to_host(blocks.reduce_kept(count, kernel, np.add)).astype(np.float64)
+            return to_host(blocks.reduce_kept(count, kernel, add)).astype(np.float64)
 
         return multiply
 
     def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
         found, active = totals.statistics, totals.active
+        scaled = bool((found.scaling.factor[active] != 1).any())
         factor = like(found.scaling.factor[active], vectors)
-        scaled = bool((factor != 1).any())
         vectors = spread(vectors * factor if scaled else vectors, active, self._dtype)
         kernel = partial(_row_product, vectors=vectors, found=found)
-        product = self._blocks.reduce(kernel, stage, np.add)
-        product = (product if active.all() else product[:, active]).astype(np.float64, copy=False)
+        product = as_dtype(gathered(self._blocks.reduce(kernel, stage, add), active), np.float64)
         if scaled:
             product *= factor
         return product
@@ -118,7 +118,7 @@ def _row_product(block: Centred, vectors: Array, found: Statistics) -> Array:
     between = like(found.rows_for(block.moments), product)
     with np.errstate(over="ignore", invalid="ignore"):
         coefficients = like(vectors, product) @ between.T
-        if len(between) == 1 and namespace(product) is np:
+        if between.shape[0] == 1 and namespace(product) is np:
             for row, coefficient in zip(product, coefficients[:, 0], strict=True):
                 row += coefficient * between[0]  # no temporary of the product's size
         else:

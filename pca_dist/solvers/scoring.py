@@ -15,7 +15,7 @@ from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.table import Block, Grid, Table
 from pca_dist.errors import DataError, MemoryLimitError
-from pca_dist.linalg.arrays import Array, quotient, to_host
+from pca_dist.linalg.arrays import Array, to_host
 from pca_dist.linalg.projection import Projection
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.solvers.gaps import numbers
@@ -43,7 +43,7 @@ def tiles(table: Table, resources: Resources, width: int, device: str) -> Blocks
             f"{format_bytes(max(0, resources.memory_bytes))} is free within the limit. Raise "
             "memory_limit, or write the source with smaller chunks."
         )
-    threads = min(resources.threads, int(resources.memory_bytes // task))
+    threads = min(resources.readers(table.is_remote), int(resources.memory_bytes // task))
     return Blocks(table, grid, Runner(resources, threads, device))
 
 
@@ -89,9 +89,6 @@ def _finish(row: _Projected, layout: Layout, features: int, finish: Callable[...
 
 
 def reconstructed(block: Block, scaling: Scaling, axes: Array, dtype: Any) -> Array:
-    """A block of scores in the data's own units. A feature of weight 0 comes back as its mean."""
-    values = to_host(block.values) @ axes
-    if (scaling.factor != 1).any():
-        values *= np.where(scaling.valid, quotient(1, scaling.factor), np.nan)
-    values += scaling.centres(block.per_sample.get("season"), slice(None))
+    """A block of scores in the data's own units."""
+    values = scaling.restored(to_host(block.values) @ axes, block.per_sample.get("season"))
     return values.astype(dtype, copy=False)

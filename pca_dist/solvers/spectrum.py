@@ -1,5 +1,6 @@
 """From eigenpairs to the Spectrum that users see, the same way for every solver."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -33,8 +34,10 @@ def leading(
 ) -> Eigenpairs:
     """As many eigenpairs as the goal can need."""
     count = min(max(goal.count or totals.rank, least), totals.rank)
-    if count > 0:
-        return eigenpairs(count)
+    return eigenpairs(count) if count > 0 else no_pairs(totals)
+
+
+def no_pairs(totals: Totals) -> Eigenpairs:
     return Eigenpairs(np.zeros(0), np.zeros((0, totals.active.sum())), np.zeros(0))
 
 
@@ -48,7 +51,7 @@ def wanted(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool = True)
 
 def _ruled(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool) -> int | None:
     assert goal.rule is not None
-    scree = _scree(resolved(pairs) if complete else pairs.values, totals, goal)
+    scree = _scree(resolved(pairs) if complete else pairs.values, totals)
     count = goal.rule(scree)
     if count is None or not (scree.complete or (pairs.errors[count:][:1] <= _RULE_TOL).all()):
         return None
@@ -57,18 +60,17 @@ def _ruled(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool) -> int
     return count
 
 
-def _scree(values: Array, totals: Totals, goal: Goal) -> Scree:
+def _scree(values: Array, totals: Totals) -> Scree:
     found = totals.statistics
-    seasons = len(np.unique(found.moments.groups // 2)) if goal.recipe.seasons else 0
     samples = min(totals.n_samples, found.moments.independent_samples)
-    means = seasons or int(goal.recipe.center)
-    return Scree(values / found.divisor, found.squares / found.divisor, totals.rank, samples, means)
+    variances, own = values / found.divisor, found.squares / found.divisor
+    return Scree(variances, own, totals.rank, samples, totals.means)
 
 
 def with_remainder(
     found: Spectrum, eigenpairs: Callable[[int], Eigenpairs], matrix: Array, spans_features: bool
 ) -> Spectrum:
-    if matrix.size > _KEPT_VALUES:
+    if math.prod(matrix.shape) > _KEPT_VALUES:
         return found
     return replace(found, remainder=Remainder(eigenpairs, found.divisor, spans_features))
 
@@ -97,7 +99,7 @@ def spectrum(
         found.scaling,
         totals.n_samples,
         found.divisor,
-        replace(_scree(values, totals, goal), components=components),
+        replace(_scree(values, totals), components=components),
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.linalg.arrays import Array, namespace
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import spread as spread
 from pca_dist.linalg.scaling import Statistics, statistics
 from pca_dist.solvers.problem import Goal, Summary
 
@@ -22,6 +23,7 @@ class Totals:
     n_samples: int
     active: Array  # bool, along the spanned side: takes part in the eigenproblem
     rank: int  # at most this many variances are not zero
+    means: int  # how many were subtracted from each feature
 
     @classmethod
     def of(cls, summary: Summary, squares: Array, goal: Goal, active: Array = None) -> "Totals":
@@ -47,7 +49,7 @@ class Totals:
                 f"Each of the {means} months or days of the year has only one sample, so every "
                 "anomaly is 0. Fit on more than one year, or leave anomalies out."
             )
-        return cls(found, summary.n_samples, varying if active is None else active, rank)
+        return cls(found, summary.n_samples, varying if active is None else active, rank, means)
 
     @property
     def longest_side(self) -> int:
@@ -61,12 +63,3 @@ def prepared(summary: Summary, goal: Goal) -> tuple[Totals, Any]:
     if found.offsets.any():
         scatter = scatter.extended(found.offset_rows)
     return totals, scatter.restricted(totals.active, found.scaling.factor)
-
-
-def spread(vectors: Array, active: Array, dtype: Any = np.float64) -> Array:
-    """Vectors on the active coordinates, with zeros put back at the others."""
-    if active.all():
-        return vectors.astype(dtype, copy=False)
-    full = namespace(vectors).zeros((len(vectors), len(active)), dtype)
-    full[:, active] = vectors
-    return full

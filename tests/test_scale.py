@@ -1,0 +1,105 @@
+"""What must not grow with the data, and what must not depend on how it is scheduled."""
+
+import threading
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+from distributed import Client
+from hypothesis import given
+from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from pca_dist import PCA
+from pca_dist.data import tree
+from pca_dist.data.blas import sharing_cores
+from pca_dist.data.partition import Axes
+from pca_dist.data.progress import reporting_to
+from pca_dist.estimators import mapping
+from pca_dist.solvers import plan
+from tests.oracles import assert_exact, climate_field, decaying, small_blocks, write_array
+
+
+@pytest.fixture
+def by_rows(monkeypatch):
+    monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
+
+
+@pytest.mark.usefixtures("by_rows")
+@pytest.mark.parametrize("solver", ["gram", "tsqr", "randomized"])
+def test_the_length_of_a_run_changes_no_bit(tmp_path, monkeypatch, solver):
+    values = decaying(77 * 64, 8)
+    source, fits = write_array(tmp_path / "x.zarr", values, (64, 8)), []
+    for tasks in (1024, 2):
+        monkeypatch.setattr(tree, "_LOCAL_TASKS", tasks)
+        monkeypatch.setattr(tree, "_TASKS_PER_THREAD", 1)
+        steps = []
+        with small_blocks(), reporting_to(lambda *step, steps=steps: steps.append(step)):
+            fits.append(PCA(2, solver=solver).fit(source))
+        assert steps[-1][1] == steps[-1][2]
+    assert_exact(fits[1], values)
+    np.testing.assert_array_equal(fits[0].components_, fits[1].components_)
+
+
+@pytest.mark.usefixtures("by_rows")
+def test_the_scheduler_sees_no_more_tasks_for_more_data(tmp_path, scheduler):
+    counts = []
+    with Client(scheduler) as client, small_blocks():
+        for chunks in (128, 512):
+            values = decaying(chunks * 32, 4)
+            source = write_array(tmp_path / f"{chunks}.zarr", values, (32, 4))
+            pca = PCA(2, solver="tsqr")
+            assert pca.plan(source).grid.count == chunks
+            before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+            assert_exact(pca.fit(source), values)
+            after = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+            counts.append(after - before)
+    assert counts[0] == counts[1]
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.integers(1, 80))
+def test_cuts_join_whole_chunks_and_split_only_those_that_are_too_long(chunks, length):
+    edges = np.cumsum([0, *chunks])
+    (ends,) = Axes((int(edges[-1]),), (edges,)).cut(length).ends
+    assert (ends[0], ends[-1]) == (0, edges[-1])
+    assert 0 < np.diff(ends).min() <= np.diff(ends).max() <= length
+    for cut in np.setdiff1d(ends, edges):
+        assert chunks[np.searchsorted(edges, cut) - 1] > length
+
+
+def test_a_reconstruction_can_be_written_to_zarr_as_it_is(tmp_path, monkeypatch):
+    field = climate_field(146)
+    pca = PCA(3).fit(field)
+    scores = pca.transform(field)
+    monkeypatch.setattr(mapping, "BLOCK_BYTES", 8 * 84 * 25)
+    lazy = pca.inverse_transform(scores.chunk(time=73))
+    lazy.to_zarr(tmp_path / "x.zarr", consolidated=False)
+    written = xr.open_dataarray(tmp_path / "x.zarr", engine="zarr", consolidated=False)
+    xr.testing.assert_allclose(written, pca.inverse_transform(scores))
+
+
+def blas_threads():
+    return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+
+def test_overlapping_fits_leave_the_blas_threads_as_they_were():
+    entered, released = threading.Event(), threading.Event()
+
+    def other():
+        with sharing_cores(2, 2):
+            entered.set()
+            released.wait()
+
+    with threadpool_limits(2, "blas"):
+        before, thread = blas_threads(), threading.Thread(target=other)
+        thread.start()
+        entered.wait()
+        with sharing_cores(2, 2):
+            assert blas_threads() == {1}
+            released.set()
+            thread.join()
+        values = decaying(400, 10)
+        with small_blocks():
+            PCA(2).fit(values).transform(da.from_array(values, (50, 10))).compute()
+        assert blas_threads() == before
