@@ -1,7 +1,5 @@
 """What must not grow with the data, and what must not depend on how it is scheduled."""
 
-import threading
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -9,15 +7,15 @@ import xarray as xr
 from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from pca_dist import PCA
 from pca_dist.data import tree
-from pca_dist.data.blas import sharing_cores
 from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
 from pca_dist.estimators import mapping
-from pca_dist.solvers import plan
+from pca_dist.linalg.projection import Projection
+from pca_dist.solvers import plan, scoring
 from tests.oracles import assert_exact, climate_field, decaying, small_blocks, write_array
 
 
@@ -83,23 +81,13 @@ def blas_threads():
     return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
 
 
-def test_overlapping_fits_leave_the_blas_threads_as_they_were():
-    entered, released = threading.Event(), threading.Event()
-
-    def other():
-        with sharing_cores(2, 2):
-            entered.set()
-            released.wait()
-
-    with threadpool_limits(2, "blas"):
-        before, thread = blas_threads(), threading.Thread(target=other)
-        thread.start()
-        entered.wait()
-        with sharing_cores(2, 2):
-            assert blas_threads() == {1}
-            released.set()
-            thread.join()
-        values = decaying(400, 10)
-        with small_blocks():
-            PCA(2).fit(values).transform(da.from_array(values, (50, 10))).compute()
-        assert blas_threads() == before
+def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
+    values, before, during = decaying(400, 10), blas_threads(), []
+    pca, of = PCA(2).fit(values), Projection.of
+    monkeypatch.setattr(Projection, "of", lambda *a: during.append(blas_threads()) or of(*a))
+    monkeypatch.setattr(scoring, "BLOCK_BYTES", 80)
+    scores = pca.transform(da.from_array(values, (1, 10)))
+    scores[:2].compute(scheduler="sync")
+    assert during == [{1}, {1}]
+    scores[:40].compute(scheduler="threads")
+    assert blas_threads() == before
