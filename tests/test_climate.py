@@ -196,6 +196,7 @@ def test_pbmc68k(data, solver, file):
             ["--variable", "z", "--sample-dim", "level"],
             (3, 2 * 81 * 160),
         ),
+        ("singlecell/10x_filtered_feature_bc_matrix.h5", [], (1107, 507)),
         ("singlecell/pbmc68k_reduced.h5ad", [], (700, 765)),
         ("singlecell/pbmc68k_reduced.h5ad", ["--layer", "raw"], (700, 765)),
         ("singlecell/pbmc68k_reduced.zarr.zip", [], (700, 765)),

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
+from threadpoolctl import threadpool_limits
 
 from tests.oracles import assert_exact
 from tests.scripts import EXAMPLES, on_server, run_script
@@ -23,7 +24,8 @@ def example(tmp_path, capsys):
     pyplot.switch_backend("agg")
 
     def run(name, *arguments):
-        names = run_script(EXAMPLES / f"{name}.py", *arguments, "--output", tmp_path / "out")
+        with threadpool_limits(1):  # t-SNE's threads crawl when other tests share the cores
+            names = run_script(EXAMPLES / f"{name}.py", *arguments, "--output", tmp_path / "out")
         assert pyplot.imread(tmp_path / f"out/{name}.png").std() > 0
         return names | {"printed": capsys.readouterr().out}
 

@@ -17,7 +17,7 @@ from pca_dist.diagnostics.description import Description
 from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
 from pca_dist.plots import control_chart
-from pca_dist.report import write_report
+from pca_dist.report import is_report, write_report
 from pca_dist.store.results import save_result
 from tests.oracles import climate_field, decaying
 
@@ -269,8 +269,8 @@ def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_pat
         done = command("update", tmp_path / "model", source, "-k", 3, "--keep", 1)
         assert done.returncode == 0, done.stderr
     s3fs.S3FileSystem().put(str(tmp_path / "model"), folder, recursive=True)
-    for _ in range(2):
-        page = with_report(Description("", {}), folder).facts["report"]
+    page = with_report(Description("", {}), folder).facts["report"]
+    assert is_report(page)  # so the next run may replace it
     text = s3fs.S3FileSystem().cat_file(page).decode()
     assert "3 components of 150 samples" in text
     assert "of 30 checked samples" in text

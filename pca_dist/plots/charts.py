@@ -36,7 +36,7 @@ def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
     return figure
 
 
-def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> Figure:
+def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> Any:
     figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
     axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     labels = {}
