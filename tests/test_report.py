@@ -160,7 +160,7 @@ def opened(browser, path):
     """The page, once it is known to load whole, with no error, dialog or request."""
     page, faults = browser.new_page(), []
     for event in ("pageerror", "console", "dialog", "requestfailed"):
-        page.on(event, faults.append)
+        page.on(event, lambda fault: faults.append(fault))  # Playwright 1.50 takes no builtin
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri(), wait_until="load")

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse
 
 from pca_dist.data.resources import Resources
 from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array, quotient, slabs
+from pca_dist.linalg.arrays import Array, numbers, quotient, slabs
 from pca_dist.solvers import scoring
-from pca_dist.solvers.gaps import numbers
 from pca_dist.solvers.problem import Spectrum
 
 _SLAB_VALUES = 2**18
@@ -79,10 +77,9 @@ def _of_tile(
     found, (t2_limit, q_limit) = _Found([], np.zeros(len(scaling.mean))), limits
     for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))) if len(chosen) else ():
         rows = chosen[slab]
-        own, values = measured[np.searchsorted(anomalies, samples[rows])], block.values[rows]
-        values = values.toarray() if scipy.sparse.issparse(values) else values
-        centres = scaling.centres(None if seasons is None else seasons[rows], block.columns)
-        prepared = np.nan_to_num(values - centres) * scaling.factor[block.columns]
+        own = measured[np.searchsorted(anomalies, samples[rows])]
+        own_seasons = None if seasons is None else seasons[rows]
+        prepared = scaling.prepared(block.values[rows], own_seasons, block.columns)
         whitened = quotient(own[:, :-2], np.sqrt(model.variances[:count]))
         residuals = prepared - own[:, :-2] @ axes
         parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit

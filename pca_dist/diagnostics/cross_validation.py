@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import scipy.sparse
 
 from pca_dist.data.table import Block
 from pca_dist.diagnostics.rules import Verdict
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, slabs, to_host
+from pca_dist.linalg.arrays import Array, numbers, slabs, to_host
 from pca_dist.solvers import scoring
-from pca_dist.solvers.gaps import numbers
 from pca_dist.solvers.problem import Problem, Spectrum
 
 _FOLDS = 5
@@ -116,9 +114,6 @@ class _Fold:
         rows = np.flatnonzero(np.isin(samples, self.held))
         for slab in slabs(len(rows), max(1, _SLAB_VALUES // block.values.shape[1])):
             own, groups = rows[slab], block.per_sample.get("group")
-            raw = block.values[own]
-            raw = raw.toarray() if scipy.sparse.issparse(raw) else to_host(raw)
-            centres = scaling.centres(None if groups is None else groups[own] // 2, block.columns)
-            values = (raw - centres) * scaling.factor[block.columns]
-            values[:, ~scaling.valid[block.columns]] = 0
+            seasons = None if groups is None else groups[own] // 2
+            values = to_host(scaling.prepared(block.values[own], seasons, block.columns))
             yield np.searchsorted(self.held, samples[own]), values

@@ -7,9 +7,7 @@ samples, so limits taken from them are far too tight.
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import dask.core
 import numpy as np
-from dask.array.core import slices_from_chunks
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.resources import Resources
@@ -69,15 +67,7 @@ def measure(
     blocks, finish = scoring.projected(
         tiles, layout, model.scaling, model.components[:count], _with_room_for_t2
     )
-    if resources.client is None:
-        values = blocks.to_numpy(finish, count + 2, np.float64, "Checking")
-    else:
-        lazy = blocks.to_array(finish, count + 2, np.float64)
-        keys = list(dask.core.flatten(lazy.__dask_keys__()))
-        parts, values = blocks.runner.run(dict(lazy.__dask_graph__()), keys), np.empty(lazy.shape)
-        for region, part in zip(slices_from_chunks(lazy.chunks), parts, strict=True):
-            values[region] = blocks.runner.fetch(part)
-    values = values.reshape(-1, count + 2)
+    values = blocks.to_numpy(finish, count + 2, np.float64, "Checking").reshape(-1, count + 2)
     scores = values[:, :-2]
     values[:, -1] = np.einsum("ij,ij,j->i", scores, scores, quotient(1, model.variances[:count]))
     return values

@@ -23,7 +23,8 @@ _TITLES = {"t2": "T²: distance within the components", "q": "Q: squared distanc
 def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
     figure, shares = style.sized(figure, 12, 4.4), json.loads(check.attrs["contributors"])
     if not shares:
-        return draw_distances(check, list(_TITLES), figure)
+        draw_distances(check, list(_TITLES), figure)
+        return figure
     grid = figure.add_gridspec(1, 2, width_ratios=(3, 1))
     left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     draw_distances(check, list(_TITLES), left)
@@ -36,7 +37,7 @@ def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
     return figure
 
 
-def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> Any:
+def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> None:
     figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
     axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     labels = {}
@@ -69,7 +70,6 @@ def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> Any:
     axes[-1].set_xlabel(label)
     for ax, named in labels.items():
         write_labels(ax, named)
-    return figure
 
 
 def _peaks(values: xr.DataArray, along: object, step: int) -> Array:
