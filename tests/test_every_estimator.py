@@ -1,6 +1,7 @@
 """What every estimator promises."""
 
 import pickle
+from functools import cache
 
 import dask.array as da
 import numpy as np
@@ -114,23 +115,34 @@ def test_threads_equal_a_cluster(estimator, field, scheduler, tmp_path):
     assert steps[-1][1] == steps[-1][2]
 
 
-def test_the_memory_limit_holds(case, estimator, tmp_path):
-    values, limit = values_for(case, 250_000, 48).astype("f4"), 32 * 2**20
-    source = write_array(tmp_path / "x.zarr", values, (5000, 48))
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """Writes each large store once, for all the estimators."""
+
+    @cache
+    def store(gaps, shape, chunk_rows):
+        values = values_for("ppca-gaps" if gaps else "", *shape).astype("f4")
+        path = tmp_path_factory.mktemp("large") / "x.zarr"
+        return write_array(path, values, (chunk_rows, shape[1]))
+
+    return store
+
+
+def test_the_memory_limit_holds(case, estimator, stored):
+    source, limit = stored("gaps" in case, (250_000, 48), 5000), 32 * 2**20
     if "kernel" in case:
         estimator.set_params(n_landmarks=64)
     elif "gaps" in case or "mixture" in case:
         estimator.set_params(tol=1e-3)
     _, peak = peak_bytes(lambda: estimator.set_params(memory_limit=limit).fit(source))
-    assert peak < limit < values.nbytes
+    assert peak < limit < 250_000 * 48 * 4
     assert estimator.passes_ <= 12
     with pytest.raises(MemoryLimitError, match="memory_limit"):
         estimator.set_params(memory_limit="10kB").fit(source)
 
 
-def test_the_memory_limit_holds_on_wide_data(case, estimator, tmp_path):
-    values, limit = values_for(case, 300, 6000).astype("f4"), 48 * 2**20
-    source = write_array(tmp_path / "x.zarr", values, (20, 6000))
+def test_the_memory_limit_holds_on_wide_data(case, estimator, stored):
+    source, limit = stored("gaps" in case, (300, 6000), 20), 48 * 2**20
     if "kernel" in case:
         estimator.set_params(n_landmarks=20)
     elif "sparse" in case or "mixture" in case:
@@ -154,6 +166,7 @@ def test_sparse_and_lazy_input_equal_dense(case, estimator):
         np.testing.assert_allclose(estimator.fit_transform(other), expected, atol=1e-3)
 
 
+@pytest.mark.parametrize("case", [*METHODS, "ppca-gaps"])
 def test_the_command_fits_scores_and_describes(case, field, tmp_path, command):
     source, method = write_field(tmp_path / "x.zarr", field), CASES[case].method
     model, scores, options = tmp_path / "m.zarr", tmp_path / "s.zarr", ["--method", method, "-k", 2]

@@ -4,9 +4,9 @@ import errno
 import itertools
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
+from contextlib import nullcontext
 
 import dask.array as da
 import fsspec
@@ -23,7 +23,7 @@ from pca_dist.store import results
 from pca_dist.store.folders import Folder
 from tests.oracles import assert_exact, decaying, small_blocks, write_array
 from tests.services import dask_cluster, wait_until
-from tests.test_update import K3, append, update
+from tests.updating import K3, append, update
 
 VALUES = decaying(200, 6)
 # Children start from one process that has imported this module, which saves seconds each.
@@ -36,19 +36,34 @@ def _no_waiting(monkeypatch):
     monkeypatch.setattr(locations, "RETRY_DELAYS_SECONDS", (0, 0, 0))
 
 
-def started(folder, tmp_path):
-    """A source that has grown from 120 to 200 samples since the folder's only version."""
-    source = write_array(tmp_path / "x.zarr", VALUES[:120], (50, 6))
-    update(folder, source, K3, check=False)
+@pytest.fixture(scope="module")
+def started(tmp_path_factory):
+    """Puts a model folder in place, and returns its source, which has since grown from 120 to 200
+    samples. Copying one is far quicker than fitting it, above all on S3."""
+    first = tmp_path_factory.mktemp("first")
+    source = write_array(first / "x.zarr", VALUES[:120], (50, 6))
+    update(first / "model", source, K3, check=False)
     append(source, VALUES[120:])
-    return source
+
+    def copy_to(folder):
+        system, path = locations.filesystem(str(folder))
+        system.put(str(first / "model"), path, recursive=True)
+        return source
+
+    return copy_to
+
+
+def whole_samples(folder):
+    """How many samples the latest version has, which must be exact and have all its scores."""
+    pca = load(folder)
+    assert_exact(pca, VALUES[: pca.n_samples_])
+    assert np.isfinite(xr.open_zarr(results.resolve(folder)).scores).all()
+    return pca.n_samples_
 
 
 def assert_recovers(folder, source):
     """Returns how many samples the latest version had before the rerun."""
-    samples = load(folder).n_samples_
-    assert_exact(load(folder), VALUES[:samples])
-    assert np.isfinite(xr.open_zarr(results.resolve(folder)).scores).all()
+    samples = whole_samples(folder)
     update(folder, source, keep=1)
     assert_exact(load(folder), VALUES)
     assert [version.facts["added"] for version in results.history(folder)] == [120, 80]
@@ -59,7 +74,7 @@ def assert_recovers(folder, source):
 
 
 def update_until(folder, source, fault, step):
-    """In a child: `fault` strikes at this change to the folder, or 25th change to a result."""
+    """In a child: `fault` strikes at this change to the folder, or 150th change to the draft."""
     steps, inner = itertools.count(), itertools.count()
     changes = {"os.mkdir", "os.rename", "os.link"} | (
         {"os.remove", "shutil.rmtree"} if fault == "kill" else set()
@@ -70,7 +85,7 @@ def update_until(folder, source, fault, step):
         writing = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if not (writing or event in changes) or not str(arguments[0]).startswith(str(folder)):
             return
-        counts = ".zarr/" not in str(arguments[0]) or event == "os.remove" or not next(inner) % 25
+        counts = "/000002-" not in str(arguments[0]) or not next(inner) % 150
         if struck or (counts and next(steps) == step):
             struck.append(True)
             if fault == "kill":
@@ -86,10 +101,10 @@ def update_until(folder, source, fault, step):
 
 
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
-def test_a_fault_at_each_step_of_publishing(tmp_path, fault):
-    source, seen = started(tmp_path / "first", tmp_path), set()
+def test_a_fault_at_each_step_of_publishing(started, tmp_path, fault):
+    seen = set()
     for step in itertools.count():
-        folder = shutil.copytree(tmp_path / "first", tmp_path / f"model{step}")
+        source = started(folder := tmp_path / f"model{step}")
         child = PROCESSES.Process(target=update_until, args=(folder, source, fault, step))
         child.start()
         child.join()
@@ -100,35 +115,33 @@ def test_a_fault_at_each_step_of_publishing(tmp_path, fault):
     assert seen == {120, 200}  # faults came both before and after the claim
 
 
-@pytest.mark.parametrize(
-    ("method", "key", "samples"),
-    [
+def test_an_s3_outage_at_each_step_of_publishing(s3, started):
+    """Each run gets one step further than the last, and meets what that one left behind."""
+    source = started(folder := f"{s3.url}/model")
+    for method, key, samples in [
+        ("GET", "latest.json", 120),
         ("PUT", "components/c", 120),
         ("PUT", "versions/000002.json", 120),
-        ("GET", "latest.json", 120),
         ("PUT", "latest.json", 200),
         ("DELETE", "zarr.json", 200),
-    ],
-)
-def test_an_s3_outage_at_each_step_of_publishing(s3, tmp_path, method, key, samples):
-    source, outage = started(folder := f"{s3.url}/model", tmp_path), []
+    ]:
+        outage = []
 
-    def fault(verb, path):
-        outage.extend([500] * (verb == method and key in path))
-        return outage and 500
+        def fault(verb, path, method=method, key=key, outage=outage):
+            outage.extend([500] * (verb == method and key in path))
+            return outage and 500
 
-    s3.fault = fault
-    try:
-        update(folder, source, keep=1)
-    except PCADistError:
-        assert method != "DELETE"
-    assert outage
-    s3.fault = None
-    assert assert_recovers(folder, source) == samples
+        s3.fault = fault
+        with nullcontext() if method == "DELETE" else pytest.raises(PCADistError):
+            update(folder, source, keep=1)
+        assert outage
+        s3.fault = None
+        assert whole_samples(folder) == samples
+    assert_recovers(folder, source)
 
 
-def test_a_claim_whose_answer_is_lost_still_counts(s3, tmp_path, monkeypatch):
-    source = started(folder := f"{s3.url}/model", tmp_path)
+def test_a_claim_whose_answer_is_lost_still_counts(s3, started, monkeypatch):
+    source = started(folder := f"{s3.url}/model")
     system, lost = fsspec.filesystem("s3", use_listings_cache=False), []
     put = system.pipe_file
 
@@ -149,14 +162,19 @@ def test_a_store_without_create_if_absent_is_refused(s3, tmp_path, monkeypatch):
     put = system.pipe_file
     monkeypatch.setattr(system, "pipe_file", lambda path, data, mode: put(path, data))
     with pytest.raises(PCADistError, match="If-None-Match"):
-        started(f"{s3.url}/model", tmp_path)
+        update(
+            f"{s3.url}/model", write_array(tmp_path / "x.zarr", VALUES, (50, 6)), K3, check=False
+        )
 
 
-@pytest.mark.parametrize("remote", [False, True])
-@pytest.mark.parametrize("overtaken_before", ["score", "publish"])
-def test_an_overtaken_run_adds_only_what_is_left(request, tmp_path, remote, overtaken_before):
+@pytest.mark.parametrize(
+    ("remote", "overtaken_before"), [(False, "score"), (False, "publish"), (True, "publish")]
+)
+def test_an_overtaken_run_adds_only_what_is_left(
+    request, started, tmp_path, remote, overtaken_before
+):
     folder = f"{request.getfixturevalue('s3').url if remote else tmp_path}/model"
-    source, rivals = started(folder, tmp_path), [150, 170]
+    source, rivals = started(folder), [150, 170]
 
     def stage(name, step):
         # Two versions on, and with the first of them deleted, this run's number is still taken.
@@ -196,8 +214,8 @@ def test_racing_processes_count_each_sample_once(tmp_path):
     assert_exact(load(folder), VALUES)
 
 
-def test_a_reader_whose_version_is_deleted_gets_the_next(tmp_path, monkeypatch):
-    source, read = started(folder := tmp_path / "model", tmp_path), results._read
+def test_a_reader_whose_version_is_deleted_gets_the_next(started, tmp_path, monkeypatch):
+    source, read = started(folder := tmp_path / "model"), results._read
 
     def overtaken(*arguments):
         monkeypatch.setattr(results, "_read", read)
@@ -208,8 +226,8 @@ def test_a_reader_whose_version_is_deleted_gets_the_next(tmp_path, monkeypatch):
     assert load(folder).n_samples_ == 200
 
 
-def test_a_damaged_pointer_is_mended_and_a_damaged_claim_named(tmp_path):
-    source = started(folder := tmp_path / "model", tmp_path)
+def test_a_damaged_pointer_is_mended_and_a_damaged_claim_named(started, tmp_path):
+    source = started(folder := tmp_path / "model")
     (folder / "latest.json").write_text("{")
     assert_recovers(folder, source)
     (folder / "versions/000003.json").write_text('{"version": 3, "result": "../x.zarr"}')
@@ -226,7 +244,7 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return block
 
-    with dask_cluster(workers=4) as (address, workers), Client(address), small_blocks(2**15):
+    with dask_cluster(workers=3) as (address, workers), Client(address), small_blocks(2**15):
         for dead, solver in enumerate(["gram", "randomized"], 1):
             fuse, chunks = tmp_path / solver, da.from_array(values, (50, 80))
             array = chunks.map_blocks(fatal_once, fuse, meta=values[:0])

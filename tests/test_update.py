@@ -1,4 +1,4 @@
-"""An update equals a refit, reads only what is new, and refuses all but an append."""
+"""An update equals a refit, reads only what is new, and keeps its options."""
 
 import json
 import os
@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
-import zarr
 
-from pca_dist import PCA, Monitor, PCADistError, PCADistWarning, load
-from pca_dist.config import make_config
+from pca_dist import PCA, PCADistError, load
 from pca_dist.data.sources.zarr_reader import ZarrReader
-from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
 from pca_dist.store.results import history, resolve
 from tests.oracles import (
@@ -25,28 +22,12 @@ from tests.oracles import (
     write_array,
     write_field,
 )
-from tests.test_monitor import process
-
-
-def update(folder, source, method=None, **keys):
-    paths = {"output": str(folder), "source": str(source), "cluster": "threads"}
-    return run_job(make_config({"job": "update", "method": method} | paths | keys))
-
-
-def append(path, rows):
-    zarr.open_array(str(path), mode="r+").append(rows)
-
-
-def append_field(path, field):
-    field.drop_encoding().to_zarr(path, append_dim="time")
+from tests.updating import K3, append, append_field, update
 
 
 @pytest.fixture
 def paths(tmp_path):
     return tmp_path / "model", tmp_path / "x.zarr"
-
-
-K3 = {"n_components": 3}
 
 
 def test_a_hundred_uneven_appends_equal_one_fit(paths):
@@ -165,59 +146,6 @@ def test_options_are_reused_and_conflicts_refused(paths, command):
     assert command("transform", folder, source, folder.parent / "s.zarr").returncode == 0
 
 
-CHANGES = {
-    "has 20 written steps": lambda f: f[:20],
-    "other values in the first": lambda f: f + 1,
-    "other values in the last": lambda f: f.where(f.time != f.time[23], f + 1e-9),
-    "other labels": lambda f: f[[0, 2, 1, *range(3, 48)]],
-    "another order": lambda f: f.isel(lat=slice(None, None, -1)),
-    "'lon'": lambda f: f.isel(lon=slice(1, None)),
-}
-
-
-@pytest.mark.parametrize("message", CHANGES)
-def test_a_source_that_was_not_just_appended_to_is_refused(paths, message):
-    (folder, source), field = paths, climate_field()
-    write_field(source, field[:24], {"time": 6})
-    update(folder, source, K3, check=False)
-    shutil.rmtree(source)
-    write_field(source, changed := CHANGES[message](field), {"time": 6})
-    with pytest.raises(PCADistError, match=message):
-        update(folder, source)
-    update(folder, source, refit=True)
-    assert_exact(load(folder), changed)
-
-
-@pytest.mark.parametrize("fill", [np.nan, 0.0, -999.0])
-def test_unwritten_samples_are_waited_for(paths, fill):
-    (folder, source), values = paths, decaying(100, 8)
-    array = zarr.create_array(source, shape=(100, 8), chunks=(10, 4), dtype="f8", fill_value=fill)
-    with pytest.raises(PCADistError, match="written yet"):
-        update(folder, source, K3)
-    array[:33] = values[:33]
-    assert "67 step" in update(folder, source, K3).facts["waiting"]
-    array[33:60] = values[33:60]
-    array[60:80, :4] = values[60:80, :4]  # the writer is half way across these
-    update(folder, source)
-    assert_exact(load(folder), values[:60])
-    array[60:] = values[60:]
-    assert "waiting" not in update(folder, source).facts
-    assert_exact(load(folder), values)
-
-
-def test_a_skipped_sample_that_arrives_late_is_not_lost_in_silence(paths):
-    (folder, source), values = paths, decaying(60, 8)
-    array = zarr.create_array(source, shape=(60, 8), chunks=(10, 8), dtype="f8", fill_value=np.nan)
-    array[:30] = values[:30]
-    update(folder, source, K3)
-    array[40:] = values[40:]
-    with pytest.warns(PCADistWarning, match="30 to 39"):
-        assert update(folder, source).facts["unwritten"] == "samples 30 to 39"
-    array[30:40] = values[30:40]
-    with pytest.raises(PCADistError, match="lacked 10"):
-        update(folder, source)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -253,175 +181,6 @@ def test_a_folder_with_other_files_is_never_written_to(paths):
             update(output, source)
 
 
-def test_new_samples_are_checked_and_drift_can_hold_them_back(paths):
-    (folder, source), draw = paths, process(10, seed=0)
-    write_array(source, draw(600), (100, 10))
-    update(folder, source, {"n_components": 5})
-    normal, old = draw(200), load(folder)
-    normal[17, 3] += 10
-    append(source, normal)
-    assert not update(folder, source, hold_on_drift=True).findings["drift"]
-    found = xr.open_zarr(resolve(folder), group="check").load()
-    np.testing.assert_allclose(found.q, old.reconstruction_error(normal))
-    assert (found.anomaly[17], found.top_feature[17, 0]) == (True, 3)
-    append(source, draw(200) + 2)
-    assert update(folder, source, hold_on_drift=True).findings["held"]
-    assert load(folder).n_samples_ == 800
-    update(folder, source)
-    assert [version.facts.get("drift") for version in history(folder)] == [None, False, True]
-
-
-def test_limits_follow_a_model_that_starts_small(paths, command):
-    (folder, source), draw = paths, process(200, seed=1)
-    write_array(source, draw(12), (100, 200))
-    update(folder, source, {"n_components": 5}, scores=False)
-    for rows in (8, 30, 50, 100, 100, 200, 200, 200):
-        append(source, draw(rows))
-        assert not update(folder, source).findings.get("drift")
-    new, output = write_array(folder.parent / "n.zarr", draw(5000), (1000, 200)), f"{folder}.zarr"
-    shutil.rmtree(source)
-    assert command("monitor", folder, new, output).returncode == 0
-    assert 0.003 <= xr.open_zarr(output).anomaly.mean() <= 0.025
-
-
-def test_monitor_calibrates_a_plain_result_on_its_own_data(tmp_path, command):
-    draw = process(10, seed=2)
-    reference, new = draw(300), draw(100) + 1
-    source, later = (
-        write_array(tmp_path / name, x, (64, 10)) for name, x in [("x", reference), ("y", new)]
-    )
-    model, output = tmp_path / "m.zarr", tmp_path / "found.zarr"
-    PCA(5).fit(source).save(model)
-    append(source, new)
-    assert "yes (p" in command("monitor", model, later, output, "--alpha", 0.05).stdout
-    expected = Monitor(PCA(5), alpha=0.05).fit(reference).check(new)
-    for name, found in xr.open_zarr(output).data_vars.items():
-        np.testing.assert_allclose(found, expected[name], rtol=1e-6, err_msg=name)
-    source.rename(tmp_path / "moved")
-    for options, status in [([], 2), ([later], 2), ([tmp_path / "moved"], 0)]:
-        options = ["--reference"] * len(options) + options
-        done = command("monitor", model, later, output, "--overwrite", *options)
-        assert (done.returncode, "--reference" in done.stderr) == (status, bool(status))
-
-
-def test_a_hole_in_a_stored_chunk_is_waited_for(paths):
-    (folder, source), values = paths, decaying(120, 8) + 5
-    array = zarr.create_array(source, shape=(100, 8), chunks=(50, 8), dtype="f8", fill_value=0)
-    array[:] = values[:100]
-    update(folder, source, K3)
-    array.resize((120, 8))
-    array[110:] = values[110:]
-    for refit in (False, True):
-        with pytest.warns(PCADistWarning, match=" 100 .*--unwritten fill"):
-            assert "--unwritten fill" in update(folder, source, refit=refit).facts["waiting"]
-        assert load(folder).n_samples_ == 100
-    array[100:110] = values[100:110]
-    update(folder, source)
-    assert_exact(load(folder), values)
-
-
-@pytest.mark.parametrize("fill", [0.0, np.nan])
-@pytest.mark.parametrize("names", ["a", "ab"])
-def test_a_lagging_chunk_or_variable_is_waited_for(paths, fill, names):
-    (folder, source), values = paths, decaying(108, 8) + 5
-    method = K3 | {"variables": list(names)}
-
-    def write(table):
-        own = zip(names, np.split(table, len(names), axis=1), strict=True)
-        encoding = {n: {"chunks": (10, 4), "fill_value": fill, "_FillValue": None} for n in names}
-        data = xr.Dataset({name: (("time", "x"), part) for name, part in own})
-        data.to_zarr(source, mode="w", encoding=encoding, consolidated=False)
-
-    write(values[:105])
-    update(folder, source, method)
-    lagging = values.copy()
-    lagging[105:, 4:] = fill
-    write(lagging)
-    with pytest.warns(PCADistWarning, match="time 105"):
-        assert "3 step" in update(folder, source).facts["waiting"]
-    write(values)
-    update(folder, source)
-    np.testing.assert_allclose(
-        load(folder).explained_variance_, PCA(3).fit(values).explained_variance_
-    )
-
-
-def test_real_zeros_are_taken_if_usual_or_accepted(paths):
-    (folder, source), values = paths, np.random.default_rng(0).poisson([1, 2, 40], (300, 3)) * 1.0
-    values[250, 2] = 0
-    array = zarr.create_array(source, shape=(100, 3), chunks=(50, 1), dtype="f8", fill_value=0)
-    array[:] = values[:100]
-    for rows in (values[100:200], values[200:]):
-        assert "waiting" not in update(folder, source, K3).facts
-        append(source, rows)
-    with pytest.warns(PCADistWarning, match=" 250 "):
-        update(folder, source)
-    update(folder, source, {"unwritten": "fill"})
-    assert_exact(load(folder), values)
-
-
-@pytest.mark.parametrize("day", [40, 110])
-def test_a_missing_day_is_passed_and_its_backfill_noticed(paths, day):
-    (folder, source), values = paths, decaying(130, 8)
-    gappy = values.copy()
-    gappy[day] = np.nan
-    write_array(source, gappy[:100], (50, 8))
-    update(folder, source, K3)
-    append(source, gappy[100:])
-    update(folder, source)
-    assert "up to date" in update(folder, source).title
-    assert load(folder).n_samples_ == 129
-    zarr.open_array(source, mode="r+")[day] = values[day]
-    with pytest.raises(PCADistError, match=f"filled in at .* {day} .*--refit"):
-        update(folder, source)
-    update(folder, source, refit=True)
-    assert_exact(load(folder), values)
-
-
-def test_repeated_dates_are_never_fitted(paths):
-    (folder, source), field = paths, climate_field()
-    write_field(source, field[:24], {"time": 6})
-    update(folder, source, K3, check=False)
-    for _ in range(2):
-        append_field(source, field[24:30])
-    for output, refit in [(folder, False), (folder, True), (folder.parent / "new", False)]:
-        with pytest.raises(PCADistError, match=r"twice.*Remove the repeats, at 30 to 35"):
-            update(output, source, refit=refit)
-
-
-@pytest.mark.parametrize("k", [None, 0.99])
-def test_the_check_follows_a_rank_that_rises(paths, k):
-    (folder, source), draw = paths, process(8, seed=0)
-    write_array(source, draw(3), (50, 8))
-    update(folder, source, {"n_components": k})
-    for rows in (5, 100, 50):
-        modes = load(folder).n_components_
-        append(source, draw(rows))
-        update(folder, source)
-    assert xr.open_zarr(resolve(folder), group="check").sizes["mode"] == modes > 3
-
-
-def test_drift_is_held_back_after_a_start_without_limits(paths):
-    (folder, source), draw = paths, process(10, seed=0)
-    write_array(source, draw(300), (100, 10))
-    update(folder, source, K3, check=False)
-    append(source, draw(100) + 3)
-    assert update(folder, source, check=True, hold_on_drift=True).findings["held"]
-
-
-def test_a_new_season_leaves_the_others_checked(paths):
-    folder, source = paths
-    days = {"time": xr.date_range("2000-01-01", periods=400)}
-    field = xr.DataArray(process(10, seed=0)(400), days, ("time", "x"), "v")
-    field[335:] += 5
-    write_field(source, field[:335], {"time": 50})
-    update(folder, source, K3 | {"anomalies": "month"})
-    append_field(source, field[335:])
-    outcome = update(folder, source, hold_on_drift=True)
-    assert (outcome.findings["held"], outcome.findings["checked"]) == (True, 34)
-    assert outcome.facts["not checked"].startswith("31 step")
-
-
 def test_a_version_is_not_overwritten_and_a_lost_one_is_refitted(paths, command):
     (folder, source), values = paths, decaying(60, 6)
     update(folder, write_array(source, values, (20, 6)), K3 | {"standardize": True})
@@ -448,13 +207,3 @@ def test_defaults_may_be_named_and_a_refit_takes_options_back(paths, command):
     undone = ["--no-standardize", "--anomalies", "none", "--weights", "none", "--select", "none"]
     assert command("update", folder, source, "--refit", *undone).returncode == 0
     assert_same_model(load(folder), PCA(3).fit(field))
-
-
-@pytest.mark.parametrize("value", [np.inf, np.nan])
-def test_a_bad_value_is_reported_at_its_place_in_the_source(paths, value):
-    (folder, source), values = paths, decaying(220, 6)
-    values[205, 2] = value
-    update(folder, write_array(source, values[:200], (50, 6)), K3)
-    append(source, values[200:])
-    with pytest.raises(PCADistError, match=r" 205, \w+ 2\."):
-        update(folder, source)

@@ -120,9 +120,9 @@ class Folder:
             if latest is None or number > latest.number:
                 continue  # another run may be writing it
             expired = keep is not None and number <= latest.number - keep
-            winner = self._version(_claim(number)) if rivals[number] > 1 else None
-            if expired or (winner and winner.result != name):
-                with suppress(OSError):  # another run may be deleting it too; else the next will
+            with suppress(OSError):  # another run may be deleting it too; else the next will
+                winner = self._version(_claim(number)) if rivals[number] > 1 else None
+                if expired or (winner and winner.result != name):
                     # A result's report lies beside it, and has the same stem.
                     for page in (n for n in names if n != name and n.startswith(name[:-5])):
                         system, path = filesystem(self.path(page))
