@@ -63,5 +63,5 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     except ImportError as error:
         raise MissingExtraError(
             f"{purpose} needs {module}, which could not be imported ({error}). Install the "
-            f'{extra!r} extra: run pip install ".[{extra}]" in the pca-dist checkout.'
+            f'{extra!r} extra: pip install "pca-dist[{extra}]" where pca-dist is installed.'
         ) from error

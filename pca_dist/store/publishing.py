@@ -48,6 +48,11 @@ def root_metadata(location: str) -> dict[str, Any] | None:
     return root if "format_version" in attrs and attrs.get("software") == "pca-dist" else None
 
 
+def members(root: dict[str, Any] | None) -> dict[str, Any]:
+    """The metadata of a result's arrays and groups, by name."""
+    return dict(((root or {}).get("consolidated_metadata") or {}).get("metadata", {}))
+
+
 def beside(location: str, suffix: str) -> str:
     folder, name = posixpath.split(location)
     return posixpath.join(folder, f".{name}.{suffix}")
@@ -152,8 +157,7 @@ class Destination:
         )
         root = root_metadata(self.location)
         if root is not None:
-            members = (root.get("consolidated_metadata") or {}).get("metadata", {})
-            held -= {ROOT, _CLAIM, *members}
+            held -= {ROOT, _CLAIM, *members(root)}
         if held and _CLAIM not in held:
             raise OutputExistsError(
                 f"The output {self.location} holds files that are no part of a pca-dist result, "

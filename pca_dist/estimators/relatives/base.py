@@ -25,7 +25,8 @@ from pca_dist.solvers.problem import Goal, Problem
 from pca_dist.solvers.slabs import Frame, Slab
 from pca_dist.variables import OUTPUTS
 
-Kernel: TypeAlias = Callable[[Array], Array]
+# From some rows to one row of values for each.
+RowMap: TypeAlias = Callable[[Array], Array]
 
 
 def _whole(value: Any) -> Any:
@@ -41,6 +42,11 @@ MaxIter = Annotated[Count, p.described("A fit that needs more iterations is an e
 Gain = Annotated[Positive, p.described("Stop at this gain in log-likelihood per sample.")]
 
 
+def saved(name: str) -> Any:
+    """A fitted attribute that is this variable or attribute of the result."""
+    return property(lambda self: self._saved(name))
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
     takes_gaps: ClassVar[bool] = False
@@ -52,11 +58,11 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
     def _solve(self, problem: Problem, settings: Any) -> Found:
         raise NotImplementedError
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         """A kernel of prepared rows, and the variables in its columns, with `scores` first."""
         raise NotImplementedError
 
-    def _decoder(self) -> Kernel:
+    def _decoder(self) -> RowMap:
         """From scores to prepared rows."""
         return partial(times, matrix=self._found.arrays["components"])
 
@@ -152,10 +158,10 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._with_seasons(X.table if isinstance(X, Problem) else self.match(X))
 
     def _with_seasons(self, table: Table) -> Table:
-        anomalies, cycle = self._fitted.settings.anomalies, self._found.frame.scaling.cycle
+        anomalies, cycle = self.model_.settings.anomalies, self._found.frame.scaling.cycle
         return inputs.with_seasons(table, anomalies, cycle)
 
-    def _guarded(self, kernel: Kernel) -> Callable[[Slab], Array]:
+    def _guarded(self, kernel: RowMap) -> Callable[[Slab], Array]:
         return partial(self._found.frame.apply, kernel=kernel, gaps=self.takes_gaps)
 
     def _mapped(self, table: Table, kernel: Callable[[Slab], Array], width: int) -> Any:
@@ -168,13 +174,13 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def _as_data(self, table: Table, kernel: Callable[[Slab], Array], parts: int = 1) -> list[Any]:
         """`kernel` gives this many arrays like the data, side by side."""
-        layout = self._fitted.layout
+        layout = self.model_.layout
         values = self._mapped(table, kernel, parts * layout.size)
         spans = (slice(n * layout.size, (n + 1) * layout.size) for n in range(parts))
         return [mapping.as_data(values[..., span], table, layout) for span in spans]
 
     def to_dataset(self) -> xr.Dataset:
-        state: State = self._fitted
+        state: State = self.model_
         return state.to_dataset(self.method)
 
     @classmethod
@@ -191,7 +197,7 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def _found(self) -> Found:
-        found: Found = self._fitted.found
+        found: Found = self.model_.found
         return found
 
     @property
@@ -218,11 +224,11 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
     def scale_(self) -> Array:
         return encoding.masked(self._found.frame.scaling.scale, self._found.frame.scaling)
 
-    components_ = property(lambda self: self._saved("components"))
-    explained_variance_ = property(lambda self: self._saved("explained_variance"))
-    explained_variance_ratio_ = property(lambda self: self._saved("explained_variance_ratio"))
-    convergence_ = property(lambda self: self._saved("convergence"))
-    n_iter_ = property(lambda self: self._saved("iterations"))
+    components_ = saved("components")
+    explained_variance_ = saved("explained_variance")
+    explained_variance_ratio_ = saved("explained_variance_ratio")
+    convergence_ = saved("convergence")
+    n_iter_ = saved("iterations")
 
     def _saved(self, name: str) -> Any:
         if name in self._found.facts:
@@ -230,11 +236,6 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         if name not in self._found.arrays:
             raise AttributeError(f"This {type(self).__name__} has no {name.replace('_', ' ')}.")
         return self._found.spread(name)[()]
-
-
-def saved(name: str) -> Any:
-    """A fitted attribute that is this variable or attribute of the result."""
-    return property(lambda self: self._saved(name))
 
 
 def explained(variances: Array, total: float) -> dict[str, Array]:
@@ -245,5 +246,5 @@ def times(values: Array, matrix: Array) -> Array:
     return values @ matrix
 
 
-def _decoded(slab: Slab, place: Array, decoder: Kernel, frame: Frame) -> Array:
+def _decoded(slab: Slab, place: Array, decoder: RowMap, frame: Frame) -> Array:
     return frame.restore(decoder(slab.values @ place), slab)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import inputs, mapping
-from pca_dist.estimators.relatives.base import Kernel, Relative, times
+from pca_dist.estimators.relatives.base import Relative, RowMap, times
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.gaussian import Gaussian
 
@@ -20,11 +20,11 @@ class Density(Relative):
     def _gaussian(self) -> Gaussian:
         raise NotImplementedError
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         kernel = partial(posterior_columns, model=self._gaussian(), stretch=self._stretch)
         return kernel, {"scores": self.n_components_, "log_likelihood": 1, "q": 1}
 
-    def _decoder(self) -> Kernel:
+    def _decoder(self) -> RowMap:
         return partial(times, matrix=self._gaussian().loadings)
 
     @property
@@ -69,7 +69,7 @@ class Density(Relative):
                 f"random_state={seed!r} is not valid: give a whole number from 0, or a Generator."
             ) from error
         drawn = self._draw(int(n_samples), rng)
-        frame, layout = self._found.frame, self._fitted.layout
+        frame, layout = self._found.frame, self.model_.layout
         table, _ = inputs.open_for_fit(np.empty((n_samples, 1)), type(self)().settings())
         return mapping.as_data(frame.restore(drawn, None), table, layout, layout.coords is not None)
 

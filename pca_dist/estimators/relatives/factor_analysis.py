@@ -11,10 +11,10 @@ from pca_dist.errors import PCADistWarning
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relatives.base import (
     Components,
-    Kernel,
     MaxIter,
     Positive,
     Relative,
+    RowMap,
     explained,
     saved,
 )
@@ -65,7 +65,7 @@ class FactorAnalysis(Density):
         """The features whose uniqueness is held up by `min_uniqueness`, as a mask."""
         noise, common = self.noise_variance_, np.square(self._gaussian().loadings).sum(axis=0)
         variances = noise + spread(common[None], noise > 0)[0]
-        return noise < 2 * self._fitted.settings.min_uniqueness * variances
+        return noise < 2 * self.model_.settings.min_uniqueness * variances
 
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
         return footprint(problem, settings.n_components, None)
@@ -130,11 +130,11 @@ class FactorAnalysis(Density):
     def _stretch(self) -> Array:
         return super()._stretch[self._varying]
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         (kernel, widths), turn = super()._scorer(), root(self.factor_correlation_)
         return partial(_correlated, kernel=kernel, varying=self._varying, turn=turn), widths
 
-    def _decoder(self) -> Kernel:
+    def _decoder(self) -> RowMap:
         return Relative._decoder(self)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -182,7 +182,7 @@ def _warn(facts: dict[str, Any], lowest: int, problem: Problem) -> None:
     warnings.warn(f"{message} Consider fewer factors.", PCADistWarning, stacklevel=4)
 
 
-def _correlated(values: Array, kernel: Kernel, varying: Array, turn: Array) -> Array:
+def _correlated(values: Array, kernel: RowMap, varying: Array, turn: Array) -> Array:
     columns = kernel(values if varying.all() else values[:, varying])
     columns[:, : len(turn)] = columns[:, : len(turn)] @ turn
     return columns

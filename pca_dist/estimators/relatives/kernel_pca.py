@@ -8,13 +8,12 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.relatives.base import Count, Kernel, Positive, Relative, explained, saved
+from pca_dist.estimators.relatives.base import Count, Positive, Relative, RowMap, explained, saved
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.linalg.relatives import kernels
-from pca_dist.linalg.relatives.kernels import Embedding, PreImage
+from pca_dist.linalg.relatives.kernels import Embedding, Kernel, PreImage, median_gamma
 from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.problem import Goal, Problem
 from pca_dist.solvers.relatives.prepared import Prepared
@@ -97,8 +96,8 @@ class KernelPCA(Relative):
             )
         gamma, exact = settings.gamma or 1 / rows.frame.size, len(landmarks) == samples
         if settings.gamma is None and settings.kernel == "rbf":
-            gamma = kernels.median_gamma(rows.sample)
-        kernel = kernels.Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
+            gamma = median_gamma(rows.sample)
+        kernel = Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
         fit = _embedded(rows, problem, kernel, landmarks, settings)
         for _ in range(_REPEATS):
             if not len(fit.strays):
@@ -121,15 +120,15 @@ class KernelPCA(Relative):
         return Found(rows.frame, arrays, facts, solver, rows.passes, samples)
 
     def _embedding(self) -> Embedding:
-        settings, arrays = self._fitted.settings, self._found.arrays
-        kernel = kernels.Kernel(settings.kernel, self.gamma_, settings.degree, settings.coef0)
+        settings, arrays = self.model_.settings, self._found.arrays
+        kernel = Kernel(settings.kernel, self.gamma_, settings.degree, settings.coef0)
         names = ("landmarks", "dual_coefficients", "score_offset")
         return Embedding(kernel, *(arrays[name] for name in names))
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         return self._embedding(), {"scores": self.n_components_}
 
-    def _decoder(self) -> Kernel:
+    def _decoder(self) -> RowMap:
         embedding = self._embedding()
         scores = embedding(embedding.landmarks)
         return PreImage.of(scores, embedding.landmarks, self.settings().alpha)
@@ -146,7 +145,7 @@ class _Fit(NamedTuple):
 
 
 def _embedded(
-    rows: Prepared, problem: Problem, kernel: kernels.Kernel, landmarks: Array, settings: Any
+    rows: Prepared, problem: Problem, kernel: Kernel, landmarks: Array, settings: Any
 ) -> _Fit:
     """PCA of every sample in the directions of these landmarks: one pass, unless it is exact."""
     samples, wanted = rows.n_samples, settings.n_components

@@ -17,8 +17,8 @@ from pca_dist.estimators.relatives.base import (
     Components,
     Count,
     Gain,
-    Kernel,
     MaxIter,
+    RowMap,
     explained,
     saved,
 )
@@ -102,7 +102,7 @@ class MixturePPCA(Density):
         parts = map(Gaussian.of_axes, *(self._found.arrays[f"cluster_{name}"] for name in names))
         return Mixture(self.weights_, tuple(parts))
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         widths = {"scores": self.n_components_, "log_likelihood": 1, "cluster_label": 1}
         kernel = partial(_columns, model=self._mixture(), stretch=self._stretch.sum())
         return kernel, widths | {"cluster_probability": len(self.weights_)}

@@ -72,10 +72,8 @@ class ProbabilisticPCA(Density):
         )
 
     def _by_em(self, problem: Problem, settings: Any) -> Found:
-        count, rows = (
-            settings.n_components,
-            Prepared(problem, self._footprint(problem, settings), True),
-        )
+        count = settings.n_components
+        rows = Prepared(problem, self._footprint(problem, settings), gaps=True)
         check_room_for_noise(count, rows.frame.size, rows.n_samples)
         floor = NOISE_FLOOR * rows.variances.mean()
         start = Gaussian.near(rows.sample, count, floor)

@@ -10,17 +10,17 @@ from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relatives.base import (
     Count,
-    Kernel,
     MaxIter,
     Positive,
     Relative,
+    RowMap,
     explained,
     saved,
 )
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.linalg.relatives.ascent import unconverged
-from pca_dist.linalg.relatives.pursuit import Subspace
+from pca_dist.linalg.relatives.subspace import Subspace
 from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.prepared import Prepared
@@ -39,7 +39,8 @@ class RobustPCA(Relative):
 
     Principal component pursuit on a random sample of the rows finds the rank, the noise and a
     subspace. Each pass then refits the subspace to all the rows, less their gross errors. Only the
-    subspace is kept, and a block's sparse part is worked out again whenever it is needed.
+    subspace is kept, and a block's sparse part is worked out again whenever it is needed. More
+    gross errors than can be told from the subspace, at most a third of the entries, are an error.
     """
 
     method: ClassVar[str] = "robust-pca"
@@ -107,7 +108,7 @@ class RobustPCA(Relative):
         axes = self._found.arrays["components"]
         return Subspace(np.zeros(axes.shape[1]), axes, float(np.sqrt(self.noise_variance_)))
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         return self._subspace().scores, {"scores": self.n_components_}
 
     def decompose(self, X: Any) -> tuple[Any, Any]:

@@ -13,10 +13,10 @@ from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relatives.base import (
     Components,
     Count,
-    Kernel,
     MaxIter,
     Positive,
     Relative,
+    RowMap,
     explained,
     times,
 )
@@ -119,11 +119,11 @@ class SparsePCA(Relative):
         solver, facts = "thresholding" if wide else "elastic-net", {"iterations": len(changes)}
         return Found(data.frame, arrays, facts, solver, data.passes, data.n_samples)
 
-    def _scorer(self) -> tuple[Kernel, dict[str, int]]:
+    def _scorer(self) -> tuple[RowMap, dict[str, int]]:
         axes = self._found.arrays["components"]
         return partial(times, matrix=axes.T), {"scores": len(axes)}
 
-    def _decoder(self) -> Kernel:
+    def _decoder(self) -> RowMap:
         return partial(times, matrix=self._found.arrays["reconstruction_patterns"])
 
 

@@ -1,7 +1,7 @@
 """The fitted state of any of PCA's relatives, and its one encoding as a dataset."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,8 @@ from pca_dist.estimators import encoding
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.model import Record
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.scaling import Scaling
 from pca_dist.solvers.slabs import Frame
-from pca_dist.variables import FEATURES, FORMAT_VERSION, OUTPUTS
-
-_SCALING = ("mean", "scale", "weights", "seasonal_cycle")
+from pca_dist.variables import FEATURES, OUTPUTS
 
 
 @dataclass(frozen=True)
@@ -51,38 +48,18 @@ class State:
         return self.found.frame.layout
 
     def to_dataset(self, method: str) -> xr.Dataset:
-        found, scaling, given = self.found, self.found.frame.scaling, self.settings.weights
+        found = self.found
         arrays = {name: found.spread(name) for name in found.arrays}
-        parameters = dict(vars(self.settings))
-        if given is not None and not isinstance(given, str):
-            parameters["weights"] = encoding.SAVED_WEIGHTS
-        weights = None if given is None else scaling.weights
-        prepared = (scaling.mean, scaling.scale, weights, scaling.cycle)
-        for name, values in zip(_SCALING, prepared, strict=True):
-            if values is not None:
-                arrays[name] = values if name == "weights" else encoding.masked(values, scaling)
-        attrs = asdict(self.record) | found.facts
-        attrs |= {
-            "versions": self.record.versions or encoding.library_versions(),
-            "format_version": FORMAT_VERSION,
-            "method": method,
-            "parameters": parameters,
-            "n_samples": found.n_samples,
-            "layout": encoding.layout_attribute(self.layout),
-            "fitted": {"arrays": list(found.arrays), "facts": list(found.facts)},
-        }
-        attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
-        return encoding.to_variables(arrays, self.layout).copy(deep=True).assign_attrs(attrs)
+        names = {"arrays": list(found.arrays), "facts": list(found.facts)}
+        facts = found.facts | {"n_samples": found.n_samples, "fitted": names}
+        return encoding.result_dataset(
+            arrays, facts, method, self.settings, self.record, self.layout, found.frame.scaling
+        )
 
     @classmethod
     def from_dataset(cls, dataset: xr.Dataset, estimator: type) -> "State":
         layout, record = encoding.layout_from(dataset), encoding.record_from(dataset)
-        mean, scale, weights, cycle = (encoding.flat(dataset, name, layout) for name in _SCALING)
-        if mean is None or scale is None:
-            raise KeyError("mean or scale")
-        weights, valid = np.ones(layout.size) if weights is None else weights, ~np.isnan(mean)
-        scale = np.where(valid, scale, 1)
-        frame = Frame(layout, Scaling(np.nan_to_num(mean), scale, weights, valid, cycle))
+        frame = Frame(layout, encoding.scaling_from(dataset, layout))
 
         def array(name: str) -> Array:
             if FEATURES not in OUTPUTS[name].dims:
@@ -91,9 +68,8 @@ class State:
                 raise KeyError(name)
             return values[..., frame.columns]
 
-        names, parameters = (json.loads(dataset.attrs[key]) for key in ("fitted", "parameters"))
-        if parameters["weights"] == encoding.SAVED_WEIGHTS:
-            parameters["weights"] = layout.labelled_weights(weights)
+        names = json.loads(dataset.attrs["fitted"])
+        parameters = encoding.parameters_from(dataset, layout, frame.scaling)
         arrays = {name: array(name) for name in names["arrays"]}
         facts = {name: dataset.attrs[name] for name in names["facts"]}
         samples = dataset.attrs["n_samples"]

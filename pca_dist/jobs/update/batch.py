@@ -17,7 +17,7 @@ from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.samples import at_steps, ordered_dim, rows_at, step_count
 from pca_dist.data.selection import at_positions
-from pca_dist.data.sources import open_source
+from pca_dist.data.sources import open_input
 from pca_dist.data.table import Grid, Table
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, PCADistWarning, StoreError, TransientError
@@ -58,7 +58,7 @@ class Earlier:
         saved = json.loads(groups[""].attrs["update"])
         monitor = Monitor.from_datasets(groups) if HELD_OUT in groups else None
         pca = monitor.estimator_ if monitor else PCA.from_datasets(groups)
-        config = options.combined(config, saved["options"], pca._fitted.layout)
+        config = options.combined(config, saved["options"], pca.model_.layout)
         pca.set_params(**{name: getattr(config.method, name) for name in options.MAY_CHANGE})
         return cls(pca, monitor.held_out_ if monitor else None, Seen(**saved["seen"]), config)
 
@@ -75,7 +75,7 @@ def first_batch(config: Config) -> Batch:
     """All that has been written."""
     pca: PCA = config.estimator()
     settings = pca.settings()
-    opened = open_source(config.source, settings.variables)
+    opened = open_input(config.source, settings.variables)
     dim = ordered_dim(Layout.of(opened, settings.sample_dims, ()).sample_dims)
     source, absent = _stored(opened, dim, 0, settings.unwritten)
     table = None if source is None else pca.prepare(source).table
@@ -98,9 +98,9 @@ def first_batch(config: Config) -> Batch:
 def next_batch(earlier: Earlier) -> Batch:
     """Reads the new samples, and a few old ones to see that they are still the same."""
     pca, seen, settings = earlier.pca, earlier.seen, earlier.pca.settings()
-    layout: Layout = pca._fitted.layout
+    layout: Layout = pca.model_.layout
     names = [str(variable.name) for variable in layout.variables if variable.name is not None]
-    opened = open_source(earlier.config.source, names or settings.variables)
+    opened = open_input(earlier.config.source, names or settings.variables)
     dim = ordered_dim(layout.sample_dims)
     if any(dim not in field.dims for field in opened.fields):
         refuse(f"has no dimension {dim!r}")
@@ -132,15 +132,13 @@ def next_batch(earlier: Earlier) -> Batch:
     waiting = absent + step_count(tail) - 1 - added
     if not added:
         return Batch(source, None, seen, waiting)
-    whole, new = (
-        at_steps(table, np.arange(seen.steps + added)),
-        at_steps(tail, np.arange(added) + 1),
-    )
+    whole = at_steps(table, np.arange(seen.steps + added))
+    new = at_steps(tail, np.arange(added) + 1)
     check_repeats(whole, seen.steps)
-    masked = np.count_nonzero(~pca._fitted.spectrum.scaling.valid)
+    masked = np.count_nonzero(~pca.model_.spectrum.scaling.valid)
     for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
         _refuse_gap(table, seen.steps + step, pca, resources)
-    counted = pca._fitted.record.absent_chunks
+    counted = pca.model_.record.absent_chunks
     unwritten = replace(new.unwritten, chunks=max(0, new.unwritten.chunks - counted))
     watched = seen.watched + blanks.to_watch(1, stop, seen.steps - 1)
     seen = Seen.of(whole, seen.first, fingerprint(tail, added, near), watched)
@@ -159,7 +157,7 @@ def _warn_of_blank(dim: str, step: int) -> None:
 
 def _refuse_gap(table: Table, step: int, pca: PCA, resources: Resources) -> NoReturn:
     """Later stages see only the new samples, and would count from the first of those."""
-    steps, model = np.array([step]), pca._fitted
+    steps, model = np.array([step]), pca.model_
     part = at_steps(table, steps)
     blocks = Blocks(part, Grid(part.sample_axes.whole()), Runner(resources, 1))
     values = blocks.reduce(attrgetter("values"), "Locating the gaps")

@@ -15,12 +15,13 @@ from pca_dist.data.seasons import seasons
 from pca_dist.data.table import Table
 from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
 from pca_dist.errors import MemoryLimitError, ParameterError
+from pca_dist.estimators.inputs import known_seasons
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update.batch import Batch, Earlier
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import EXACT_FEATURES
-from pca_dist.solvers.problem import Problem, Spectrum
+from pca_dist.solvers.problem import Problem
 
 # A sample this many times over a limit is a fault, and must not widen the limits.
 _GROSS = 3
@@ -37,7 +38,7 @@ class Check:
 def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
     """New samples are held out of the old model, so they also keep the limits current."""
     pca = earlier.pca
-    held_out = earlier.held_out or HeldOut.none(_spectrum(pca))
+    held_out = earlier.held_out or HeldOut.none(pca.model_.spectrum)
     if not held_out.is_enough:
         held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
     monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
@@ -58,18 +59,16 @@ def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
 
 
 def _steps_of_known_seasons(pca: PCA, table: Table) -> Array:
-    cycle = _spectrum(pca).scaling.cycle
+    cycle = pca.model_.spectrum.scaling.cycle
     if cycle is None:
         return np.arange(step_count(table))
-    known = ~np.isnan(cycle).all(axis=1)
-    known[365:] |= known[364:365].any()  # the last day of a leap year may pass for the one before
     season = seasons(pca.settings().anomalies, table.sample_sizes, table.sample_coords)
-    return np.flatnonzero(by_step(table, known[season - 1, None]).all(axis=(0, 2)))
+    return np.flatnonzero(by_step(table, known_seasons(cycle)[season - 1, None]).all(axis=(0, 2)))
 
 
 def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:
     """Held-out rows for all of a model's components, if its samples can give enough."""
-    rank, samples = HeldOut.none(_spectrum(pca)).count, pca.n_samples_
+    rank, samples = HeldOut.none(pca.model_.spectrum).count, pca.n_samples_
     if not 0 < rank < samples - math.ceil(samples / FOLDS):
         return None
     held_out = _cross_validated(pca, _problem(pca, config, batch, steps))
@@ -79,7 +78,7 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
 def _cross_validated(pca: PCA, problem: Problem) -> HeldOut:
     # The folds keep no summary, so they may use the quickest solver.
     folds = problem if problem.solver != "incremental" else replace(problem, solver="auto")
-    return cross_validate(folds, _spectrum(pca))
+    return cross_validate(folds, pca.model_.spectrum)
 
 
 def _problem(pca: PCA, config: Config, batch: Batch, steps: int) -> Problem:
@@ -98,13 +97,13 @@ def start(config: Config, batch: Batch) -> tuple[PCA, HeldOut | None]:
 
 
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
-    pca, old, config = copy.copy(earlier.pca), _spectrum(earlier.pca), earlier.config
-    if pca._fitted.summary is None or not _added(pca, batch.new, config.sample_weight):
+    pca, old, config = copy.copy(earlier.pca), earlier.pca.model_.spectrum, earlier.config
+    if pca.model_.summary is None or not _added(pca, batch.new, config.sample_weight):
         pca.fit(replace(_problem(pca, config, batch, batch.seen.steps), warm=old.components))
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
         return pca, None
-    restarted = HeldOut.none(_spectrum(pca))
+    restarted = HeldOut.none(pca.model_.spectrum)
     if restarted.count > held_out.count:
         # The rows lack the scores of the new components.
         if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
@@ -115,7 +114,7 @@ def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, 
         # The oldest rows go first: a model of fewer samples fitted them less well than this would.
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
         held_out = held_out.followed_by(checked.normal, most)
-    return pca, held_out.carried(old, _spectrum(pca))
+    return pca, held_out.carried(old, pca.model_.spectrum)
 
 
 def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:
@@ -129,7 +128,7 @@ def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:
 
 def angles(old: PCA, new: PCA) -> dict[str, Array]:
     """In degrees, for each mode of the new model; NaN for those that the old one lacks."""
-    before, after = _spectrum(old).components, _spectrum(new).components
+    before, after = old.model_.spectrum.components, new.model_.spectrum.components
     products = after @ before.T
     cosines = {
         "component_angle": np.abs(products.diagonal()),
@@ -140,8 +139,3 @@ def angles(old: PCA, new: PCA) -> dict[str, Array]:
         name: np.append(np.degrees(np.arccos(values.clip(max=1))), missing)
         for name, values in cosines.items()
     }
-
-
-def _spectrum(pca: PCA) -> Spectrum:
-    spectrum: Spectrum = pca._fitted.spectrum
-    return spectrum

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.config import Config
+from pca_dist.diagnostics.description import of_model
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import StoreError
 from pca_dist.estimators import encoding
@@ -14,7 +15,6 @@ from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.findings import Outcome, describe_check, findings
 from pca_dist.jobs.stages import Stage, resources
-from pca_dist.jobs.summary import of_model
 from pca_dist.jobs.update import folding, options
 from pca_dist.jobs.update.batch import IF_WRITTEN, Batch, Earlier, first_batch, next_batch
 from pca_dist.store.folders import Folder, Version
@@ -100,7 +100,7 @@ def _model(pca: PCA, before: PCA | None, config: Config, batch: Batch) -> xr.Dat
     )
     if before is None:
         return model
-    turned = encoding.to_variables(folding.angles(before, pca), pca._fitted.layout)
+    turned = encoding.to_variables(folding.angles(before, pca), pca.model_.layout)
     return model.assign({name: variable.variable for name, variable in turned.data_vars.items()})
 
 

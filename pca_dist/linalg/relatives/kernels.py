@@ -9,8 +9,9 @@ import scipy.linalg
 from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import EPS64, Array, like, quotient
+from pca_dist.linalg.krylov import Krylov
 
-Sums = tuple[Any, ...]
+_KRYLOV_STEPS = 20
 
 
 def _squares(rows: Array) -> Array:
@@ -100,14 +101,12 @@ class Embedding:
     @classmethod
     def of(
         cls, kernel: Kernel, landmarks: Array, rank: int | None
-    ) -> tuple["Embedding", float, Sums]:
+    ) -> tuple["Embedding", float, tuple[Any, ...]]:
         """The landmarks' own kernel PCA, without the directions that are rounding noise; the
         mean of their kernel matrix; and their own `expectations`."""
         matrix = kernel(landmarks, landmarks)
-        means, noise = (
-            matrix.mean(axis=0),
-            8 * EPS64 * len(matrix) * max(matrix.max(), -matrix.min()),
-        )
+        means = matrix.mean(axis=0)
+        noise = 8 * EPS64 * len(matrix) * max(matrix.max(), -matrix.min())
         reach = float(matrix.trace() - 2 * means.sum())
         matrix -= means
         matrix -= (means - means.mean())[:, None]
@@ -121,7 +120,7 @@ class Embedding:
     def __call__(self, rows: Array) -> Array:
         return self.kernel(rows, self.landmarks) @ self.coefficients - self.offset
 
-    def expectations(self, rows: Array, strays: int) -> Sums:
+    def expectations(self, rows: Array, strays: int) -> tuple[Any, ...]:
         """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks);
         and the `strays` rows that the coordinates describe worst."""
         matrix = self.kernel(rows, like(self.landmarks, rows))
@@ -160,18 +159,14 @@ class Embedding:
 
 
 def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Iteration is all matrix products, and most kernels' spectra fall quickly."""
     if len(matrix) > 200 and count <= len(matrix) / 40:
-        start = np.random.default_rng(0).standard_normal((len(matrix), 2 * count + 20))
-        basis = np.linalg.qr(matrix @ start)[0]
-        # Subspace iteration is all matrix products, and most kernels' spectra fall quickly.
-        for _ in range(25):
-            image = matrix @ basis
-            values, turn = np.linalg.eigh(basis.T @ image)
-            top, vectors = values[::-1][:count], basis @ turn[:, ::-1][:, :count]
-            misfit = np.linalg.norm(image @ turn[:, ::-1][:, :count] - vectors * top, axis=0)
-            if (misfit <= 1e-10 * top).all():
-                return top, vectors.T
-            basis = np.linalg.qr(image)[0]
+        rng, width = np.random.default_rng(0), count + 16
+        krylov = Krylov(rng.standard_normal((width, len(matrix))), 5 * width, rng)
+        for _ in range(_KRYLOV_STEPS):
+            ritz = krylov.step(lambda vectors: vectors @ matrix)
+            if (ritz.residuals[:count] <= 1e-10).all():
+                return ritz.values[:count], krylov.vectors(ritz, count)
     pairs = eigen.of_symmetric(matrix, count)
     return pairs.values, pairs.vectors
 

@@ -24,7 +24,6 @@ from pca_dist.solvers.slabs import Frame, Slab
 from pca_dist.solvers.totals import Totals
 
 Sums = tuple[Any, ...]
-Kernel = Callable[[Array], Sums]
 # In median absolute deviations: a standard deviation that gross errors must have inflated, and a
 # value that is then left out of the means and scales.
 _INFLATED, _WILD = 15, 30
@@ -57,14 +56,13 @@ class Prepared:
         survey, codes = found.survey, _codes(problem)
         valid, self.n_samples = survey.counts.any(axis=0), int(survey.rows.sum())
         self.gaps = int(self.n_samples * valid.sum() - survey.counts.sum())
+        empty = np.concatenate(found.empty)
         if not gaps:
-            empty = np.concatenate(found.empty)
             census = Census(valid, empty, int(survey.counts.sum()), 0)
             check_gaps(census, self._blocks, problem.layout, empty, valid)
-        picked = self._refilled(found.picked, problem, needs.sample)
-        moments, squares = (self._tamed(survey, picked, codes) if robust else survey).completed(
-            codes
-        )
+        picked = self._refilled(found.picked, empty, problem, needs.sample)
+        tame = self._tamed(survey, picked, codes) if robust else survey
+        moments, squares = tame.completed(codes)
         summary = Summary(self.n_samples, valid, moments, None)
         statistics = Totals.of(summary, squares, problem.goal).statistics
         self.frame = Frame(problem.layout, statistics.scaling)
@@ -81,7 +79,6 @@ class Prepared:
             _survey, layout=problem.layout, codes=_codes(problem), picks=picks, step=self._step
         )
         found: _Surveyed = self._blocks.reduce(kernel, "Summarising")
-        self._empty = np.concatenate(found.empty)
         return found
 
     def _tamed(self, survey: Survey, picked: list[Slab], codes: Array) -> Survey:
@@ -98,12 +95,14 @@ class Prepared:
         found: Survey = self._blocks.reduce(kernel, "Scaling")
         return replace(found, rows=survey.rows)
 
-    def _refilled(self, picked: list[Slab], problem: Problem, count: int) -> list[Slab]:
+    def _refilled(
+        self, picked: list[Slab], empty: Array, problem: Problem, count: int
+    ) -> list[Slab]:
         """If empty samples were drawn, one more pass draws from the others."""
         rng = np.random.default_rng(problem.seed)
         if sum(len(slab.rows) for slab in picked) < min(count, self.n_samples):
             picks = np.sort(rng.choice(self.n_samples, min(count, self.n_samples), replace=False))
-            before = np.sort(self._empty) - np.arange(len(self._empty))
+            before = np.sort(empty) - np.arange(len(empty))
             picks += np.searchsorted(before, picks, side="right")
             picked = self._blocks.reduce(partial(_pick, picks=picks), "Sampling", list.__add__)
         return picked
@@ -120,14 +119,14 @@ class Prepared:
     def passes(self) -> int:
         return whole_passes(self._runner.reads)
 
-    def total(self, kernel: Kernel, stage: str, dtype: Any = np.float64) -> Sums:
+    def total(self, kernel: Callable[[Array], Sums], stage: str, dtype: Any = np.float64) -> Sums:
         """One pass: the sums of what `kernel` returns for slabs of the analysed matrix."""
         prepare = partial(_prepared, frame=self.frame, dtype=dtype, holes=self._has_holes)
         summed = partial(_summed, prepare=prepare, kernel=kernel, step=self._step)
         sums: Sums = self._blocks.reduce(summed, stage, _added)
         return sums
 
-    def sample_total(self, kernel: Kernel) -> Sums:
+    def sample_total(self, kernel: Callable[[Array], Sums]) -> Sums:
         parts = np.split(self.sample, range(self._step, len(self.sample), self._step))
         return functools.reduce(_added, map(kernel, parts))
 
@@ -179,7 +178,9 @@ def _prepared(slab: Slab, frame: Frame, dtype: Any, holes: bool) -> Array:
     return values
 
 
-def _summed(block: Slab, prepare: Callable[[Slab], Array], kernel: Kernel, step: int) -> Sums:
+def _summed(
+    block: Slab, prepare: Callable[[Slab], Array], kernel: Callable[[Array], Sums], step: int
+) -> Sums:
     parts = (kernel(values) for values in map(prepare, block.split(step)) if len(values))
     return functools.reduce(_added, parts, ())
 

@@ -1,0 +1,174 @@
+"""Robust PCA's model: a subspace that is found on a sample, and refitted row by row."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array, like, quotient
+from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.relatives.gaussian import root
+from pca_dist.linalg.relatives.pursuit import CROWDED, Noise, Pursuit
+from pca_dist.linalg.relatives.regression import FAR, GROSS, regress
+from pca_dist.linalg.relatives.survey import distinct, median_spreads, pooled
+
+_POLISHES = 20
+_GAP = 10
+# A polish that leaves more than this share of the noise is the last.
+_PROGRESS = 0.8
+# In median absolute deviations. A gross error acts only by its sign, so clipping it there leaves
+# the answer as it is, and keeps it out of the norms that set levels and goals.
+_CLIP = 100
+# A feature or row with over this share of an axis may have it only to soak up its gross errors.
+# It does if the axis matters this many times less to the other values.
+_OWN_AXIS, _SOAKED = 0.5, 4
+# The mean size of normal noise is 1.2 times its median.
+_SUSPECT = 1.5
+# The first share of gross errors is accepted however few the features are. Beyond the second,
+# pursuit can settle on a wrong subspace however many they are.
+_MOST_ERRORS = (0.2, 1 / 3)
+
+
+@dataclass(frozen=True)
+class Subspace:
+    offset: Array  # (features,)
+    axes: Array  # (rank, features), orthonormal
+    noise: float  # the standard deviation of the dense noise
+
+    @classmethod
+    def of(cls, values: Array, rank: int | None, center: bool, penalty: float) -> "Subspace":
+        """By pursuit, whose `penalty` is over 1/√(longer side), and regressions that polish it."""
+        values = distinct(values)
+        median, spreads = median_spreads(values)
+        reach, penalty = _CLIP * pooled(spreads), penalty / np.sqrt(max(values.shape))
+        values, median = values.clip(median - reach, median + reach), median * center
+        # Constant features have no noise, and would outvote those that have.
+        noisy = slice(None) if spreads.all() or not spreads.any() else spreads > 0
+        found = Pursuit.of(values - median, rank, center, penalty, noisy)
+        start = cls(median + found.mean, found.pairs.vectors, found.noise.spread)
+        polished = partial(
+            cls._polished, values=values, center=center, floor=found.floor, noisy=noisy
+        )
+        # Many errors leave faint axes. They are false if the fit is far better without them.
+        gaps = np.flatnonzero(found.pairs.values[:-1] > _GAP**2 * found.pairs.values[1:])
+        for gap in gaps[:1] if found.noise.gross > CROWDED else ():
+            model, gross = polished(replace(start, axes=start.axes[: gap + 1]), rank=rank)
+            if model.noise <= max(found.floor, start.noise / _GAP):
+                break
+        else:
+            model, gross = polished(start, rank=rank)
+        _check_separable(gross, len(model.axes), min(values[:, noisy].shape))
+        return model
+
+    def _polished(
+        self, values: Array, rank: int | None, center: bool, floor: float, noisy: Any
+    ) -> tuple["Subspace", float]:
+        """Refitted for as long as its noise falls, and the share of gross errors."""
+        model, earlier = self, np.inf
+        for _ in range(_POLISHES):
+            scores = model._sound_scores(values, center)
+            model, noise = model._refitted(values, scores, rank, center, floor, noisy)
+            if not floor < model.noise < _PROGRESS * earlier:
+                break
+            earlier = model.noise
+        return model, noise.gross
+
+    def _sound_scores(self, values: Array, center: bool) -> Array:
+        """Where pursuit fails in a feature, it gives that feature an axis of its own, which soaks
+        up its errors. The other axes then explain most of its values far better than the rest."""
+        model, scores = self, self.scores(values)
+
+        def unevenness(feature: int, scores: Array) -> float:
+            own, basis = values[None, :, feature], _basis(scores, center)
+            own = own - center * np.median(own)
+            misfit = np.abs(own - regress(own, basis, self.noise)[0] @ basis)
+            return float(misfit.mean() / max(np.median(misfit), self.noise))
+
+        for feature in np.flatnonzero(np.square(self.axes).sum(axis=0) > _OWN_AXIS).tolist():
+            others = scipy.linalg.null_space(model.axes[:, [feature]].T)
+            # The present scores are a little tainted, but spare most features a regression.
+            if others.size and unevenness(feature, scores @ others) > _SUSPECT:
+                without = replace(model, axes=others.T @ model.axes)
+                if unevenness(feature, fresh := without.scores(values)) > _SOAKED:
+                    model, scores = without, fresh
+        return _shared(scores, self.noise)
+
+    def _refitted(
+        self, values: Array, scores: Array, rank: int | None, center: bool, floor: float, noisy: Any
+    ) -> tuple["Subspace", Noise]:
+        """Regress each feature on the scores. That undoes pursuit's shrinkage, and mends features
+        in which it failed, which later steps of the size of the noise would not."""
+        basis, centred = _basis(scores, center), (values - self.offset).T.copy()
+        fit = regress(centred, basis, self.noise)[0]
+        residuals = (centred - fit @ basis)[noisy]
+        noise = Noise.of(residuals, scores.shape[1], floor, FAR)
+        shift = center * fit[:, 0] * basis[0, 0]
+        _, singular, axes = np.linalg.svd(fit[:, int(center) :].T, full_matrices=False)
+        count = noise.rank(singular, residuals.shape, rank)
+        return Subspace(self.offset + shift, axes[:count], noise.spread), noise
+
+    def _regress(self, values: Array) -> tuple[Array, Array]:
+        return regress(values - like(self.offset, values), like(self.axes, values), self.noise)
+
+    def scores(self, values: Array) -> Array:
+        return self._regress(values)[0]
+
+    def split(self, values: Array) -> Array:
+        """The low-rank part and the gross errors, side by side. What is left is dense noise."""
+        low = self.scores(values) @ self.axes + self.offset
+        rest = values - low
+        return np.hstack([low, np.where(np.abs(rest) > GROSS * self.noise, rest, 0)])
+
+    def expectations(self, values: Array) -> tuple[Array, Array]:
+        scores, pulls = self._regress(values)
+        latent = np.column_stack([scores, np.ones(len(scores))])
+        return latent.T @ latent, (like(latent, pulls).T @ pulls).astype(np.float64)
+
+    def improved(self, sums: tuple[Array, ...], center: bool) -> tuple["Subspace", Array, float]:
+        """Refit to the data less its gross errors. Also the mean square along each new axis, and
+        the root mean square by which the low-rank part moved."""
+        moments, cross = sums[0] / sums[0][-1, -1], sums[1] / sums[0][-1, -1]
+        centre = moments[-1, :-1] * center
+        covariance = moments[:-1, :-1] - np.outer(centre, centre)
+        shift, cross = cross[-1] * center, cross[:-1] - np.outer(centre, cross[-1])
+        spread = np.sqrt(covariance.diagonal().clip(0))
+        scale = quotient(1, spread)[:, None]
+        turn = scale * np.linalg.lstsq(covariance * scale * scale.T, cross * scale)[0]
+        moved = np.sqrt(max(0, np.vdot(turn, cross) + shift @ shift) / len(shift))
+        _, singular, axes = np.linalg.svd(root(covariance) @ (self.axes + turn), False)
+        offset = self.offset + shift + centre @ self.axes
+        return Subspace(offset, axes * signs(axes)[:, None], self.noise), singular**2, float(moved)
+
+
+def _basis(scores: Array, center: bool) -> Array:
+    """Orthonormal rows that span the scores, after the constant if there is one."""
+    return np.linalg.qr(np.column_stack([np.ones((len(scores), int(center))), scores]))[0].T
+
+
+def _shared(scores: Array, noise: float) -> Array:
+    """Without the directions that only a few rows have, which soak up those rows' errors."""
+    ordinary = np.square(_basis(scores, False)).sum(axis=0) <= _OWN_AXIS
+    if ordinary.all() or ordinary.sum() < scores.shape[1]:
+        return scores
+    _, singular, turn = np.linalg.svd(scores[ordinary], full_matrices=False)
+    scores = scores @ turn.T
+    least = np.minimum(
+        GROSS * noise * np.sqrt(len(scores)), np.linalg.norm(scores, axis=0) / _SOAKED
+    )
+    return scores[:, singular >= least] if (singular >= least).any() else scores
+
+
+def _check_separable(gross: float, rank: int, short_side: int) -> None:
+    """A row or feature is surely recovered while its errors are fewer than half of the values
+    that its fit leaves free. That must hold at two standard deviations above their mean count."""
+    most = np.clip(0.5 - rank / short_side / 2 - 1 / np.sqrt(short_side), *_MOST_ERRORS)
+    if gross > most:
+        raise DataError(
+            f"{gross:.0%} of the values lie far from the subspace of rank {rank}, and in data of "
+            f"this shape only {most:.0%} of gross errors can be told from it. If the features "
+            "differ in scale, use standardize=True. If you know which values are wrong, make them "
+            "NaN and use ProbabilisticPCA."
+        )

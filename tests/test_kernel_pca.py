@@ -1,0 +1,77 @@
+"""Kernel PCA, against scikit-learn, and Nyström's method against the exact one."""
+
+import numpy as np
+import pytest
+import sklearn.decomposition
+from sklearn.datasets import make_swiss_roll
+
+from pca_dist import PCA, KernelPCA
+from pca_dist.errors import ParameterError
+from tests.test_latent_models import latent
+from tests.test_robust_pca import relative
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid", "cosine", "linear"])
+def test_exact_kernel_pca_equals_scikit_learn_on_new_points(kernel):
+    values, options = (
+        latent(360, 6, 3),
+        {"kernel": kernel, "gamma": 0.02, "degree": 2, "coef0": 0.5},
+    )
+    ours = KernelPCA(3, **options).fit(values[:300])
+    theirs = sklearn.decomposition.KernelPCA(3, eigen_solver="dense", **options).fit(values[:300])
+    np.testing.assert_allclose(ours.eigenvalues_, theirs.eigenvalues_, rtol=1e-10)
+    np.testing.assert_allclose(
+        ours.transform(values[300:]), theirs.transform(values[300:]), atol=1e-8
+    )
+
+
+def test_a_linear_kernel_has_the_rank_of_the_data():
+    values = latent(30, 3, 3).astype("f4")
+    model = KernelPCA(kernel="linear").fit(values)
+    assert model.n_components_ == 3
+    np.testing.assert_allclose(model.inverse_transform(model.transform(values)), values, atol=1e-5)
+    assert not KernelPCA(5, kernel="linear").fit_transform(values)[:, 3:].any()
+
+
+@pytest.mark.parametrize("features", [4, 40])
+def test_nystrom_estimates_its_error(features):
+    values = latent(2000, features, 4, noise=1.5)
+    exact, near = KernelPCA(4).fit(values), KernelPCA(4, n_landmarks=100).fit(values)
+    error = (1 - near.eigenvalues_ / exact.eigenvalues_).max()
+    assert (exact.solver_, exact.approximation_error_, near.solver_) == ("exact", 0, "nystrom")
+    assert error / 2 < near.approximation_error_ < 2 * error
+    np.testing.assert_allclose(near.transform(values).mean(axis=0), 0, atol=1e-8)
+
+
+def test_the_pre_image_of_new_points_is_near_them():
+    values = make_swiss_roll(900, random_state=0)[0]
+    model = KernelPCA(8, gamma=0.01).fit(values[:800])
+    back = model.inverse_transform(model.transform(values[800:]))
+    assert relative(back, values[800:]) < 0.05
+
+
+@pytest.mark.parametrize("count", [2, 7, None])
+def test_nystrom_finds_a_component_of_three_rows(count):
+    values = np.c_[np.random.default_rng(0).normal(size=(20000, 5)), np.zeros(20000)]
+    values[-3:, 5] = 1000
+    model = KernelPCA(count, kernel="linear", n_landmarks=128).fit(values)
+    expected = PCA(2).fit(values).explained_variance_
+    np.testing.assert_allclose(model.explained_variance_[:2], expected)
+    assert model.passes_ == 3
+
+
+@pytest.mark.parametrize("landmarks", [16, 300])
+def test_nystroms_estimate_covers_heavy_tails(landmarks):
+    values = np.random.default_rng(0).standard_t(2, size=(1500, 30))
+    exact, near = (
+        KernelPCA(3, kernel="poly", n_landmarks=n).fit(values) for n in (1500, landmarks)
+    )
+    error = 1 - near.eigenvalues_ / exact.eigenvalues_
+    assert error.max() < 0.01
+    assert (error <= 2 * near.error_estimate_ + 1e-9).all()
+
+
+@pytest.mark.parametrize("options", [{"kernel": "precomputed"}, {"n_landmarks": 10}], ids=str)
+def test_bad_parameters_are_errors(options):
+    with pytest.raises(ParameterError, match=next(iter(options))):
+        KernelPCA(20, **options).fit(latent(50, 8, 2))
