@@ -16,7 +16,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.data.seasons import SEASONS
 from pca_dist.data.table import Table
 from pca_dist.data.weights import feature_weights
-from pca_dist.errors import ParameterError, PCADistError, require
+from pca_dist.errors import PCADistError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.display import Displayed
 from pca_dist.estimators.inputs import open_for_model
@@ -100,8 +100,6 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
 
-    _fitted = model_
-
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 
@@ -131,11 +129,7 @@ def resources_for(table: Table | None, settings: Any) -> Resources:
     """Data in this process's memory is worked on here, since sending it costs more than that."""
     resources = Resources.detect(settings.memory_limit, table is None or not table.source.lazy)
     if settings.device == "cuda" and resources.client is None and table is not None:
-        cupy = require("cupy", "cuda", "device='cuda'")
-        if not cupy.cuda.is_available():
-            raise ParameterError(
-                "device='cuda' needs an NVIDIA GPU, and none was found. Use 'cpu'."
-            )
+        return resources.on_gpu()
     return resources
 
 

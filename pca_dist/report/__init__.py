@@ -10,7 +10,7 @@ import xarray as xr
 from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, storage_errors
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.page import GENERATOR, page
-from pca_dist.store.publishing import beside, root_metadata
+from pca_dist.store.publishing import beside, members, root_metadata
 from pca_dist.store.results import CHECK, read_model, resolve
 from pca_dist.store.samples import open_lazily
 
@@ -48,8 +48,7 @@ def is_report(location: str) -> bool:
 def _check_in(location: str, samples: xr.Dataset) -> xr.Dataset | None:
     if "anomaly" in samples:
         return samples
-    members = ((root_metadata(location) or {}).get("consolidated_metadata") or {}).get("metadata")
-    return open_lazily(location, CHECK) if CHECK in (members or ()) else None
+    return open_lazily(location, CHECK) if CHECK in members(root_metadata(location)) else None
 
 
 def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> None:

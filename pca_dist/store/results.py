@@ -22,7 +22,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.folders import Folder, Version
-from pca_dist.store.publishing import Destination, last_good, root_metadata
+from pca_dist.store.publishing import Destination, last_good, members, root_metadata
 from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 # The group in which a version keeps the check of its new samples. It is no part of the model.
@@ -41,8 +41,7 @@ def save_result(
 ) -> None:
     """Write and publish a model. A failure leaves an earlier result in place."""
     destination = Destination.checked(path, overwrite, [dataset.attrs["source"]])
-    members = (root_metadata(destination.location) or {}).get("consolidated_metadata") or {}
-    if "scores" in members.get("metadata", {}):
+    if "scores" in members(root_metadata(destination.location)):
         raise OutputExistsError(
             f"{destination.location} also holds scores, which a saved model does not, so they "
             "would be lost. Save to another path, or delete that result first."
@@ -155,8 +154,7 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             f"{location} has format version {version}, and this pca-dist reads {FORMAT_VERSION}. "
             "Upgrade pca-dist."
         )
-    members = (root.get("consolidated_metadata") or {}).get("metadata", {})
-    groups = ["", *(name for name, member in members.items() if member["node_type"] == "group")]
+    groups = ["", *(name for name, own in members(root).items() if own["node_type"] == "group")]
     groups = [group for group in groups if group != CHECK]
 
     def read(group: str) -> xr.Dataset:
