@@ -19,7 +19,7 @@ from tests.scripts import on_server, run_script
 from tests.services import answers, free_port, run_command, running, wait_until
 from tests.test_deploy import manifest
 from tests.test_monitor import process
-from tests.test_update import append
+from tests.updating import append
 
 ROOT = Path(__file__).parents[1]
 

@@ -248,6 +248,8 @@ def test_a_dimension_named_like_an_output_is_renamed(tmp_path, command, name):
         warnings.simplefilter("ignore", PCADistWarning)
         done = command("fit", source, result, "-k", 2, "--select", f"input_{name}=0..200")
         assert done.returncode == 0, done.stderr
+        for _ in range(2):
+            assert command("update", tmp_path / "folder", source, "-k", 2).returncode == 0
         scores = load(result).transform(field.sortby(name, ascending=False))
     xr.testing.assert_allclose(scores, expected)
     assert_exact(load(result), field.sel({name: slice(0, 200)}))

@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.data.fields import Field, Source
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
-from pca_dist.variables import RESERVED_DIMS
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,6 @@ class Layout:
             sample_dims = times or first.dims[:1]
         variables = tuple(feature_side(field, sample_dims) for field in source.fields)
         features = {dim for variable in variables for dim in variable.dims}
-        if clash := sorted(RESERVED_DIMS & {*features, *sample_dims}):
-            raise DataError(f"Results use the name {clash[0]!r} themselves. Rename that dimension.")
         coords = None if source.labels is None else coords_along(source.labels, features, True)
         return cls(variables, tuple(sample_dims), coords, tuple(d for d in cut if d in features))
 
