@@ -3,73 +3,72 @@
 import json
 import sys
 import tempfile
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
-from unittest import mock
+from io import StringIO
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 import zarr
+from dask.system import CPU_COUNT
 
 from benchmarks.stores import CASES, load_sparse
+from benchmarks.timing import best
+
+
+def each_chunk(array, work):
+    with ThreadPoolExecutor(CPU_COUNT) as pool:
+        list(pool.map(work, np.ndindex(array.cdata_shape)))
 
 
 def bare_read(case, path):
-    def work():
-        array = zarr.open_array(path, path="sst" if case.kind == "field" else "")
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda at: array.blocks[at].size, np.ndindex(array.cdata_shape)))
-
-    return work
+    array = zarr.open_array(path, path="sst" if case.kind == "field" else "")
+    return lambda: each_chunk(array, lambda at: array.blocks[at].size)
 
 
 def ours(case, path, **options):
     from pca_dist import PCA
 
-    weights = "coslat" if case.kind == "field" else None
-    return lambda: PCA(case.k, weights=weights, **options).fit(path).explained_variance_
+    def work():
+        pca = PCA(case.k, weights="coslat" if case.kind == "field" else None, **options).fit(path)
+        work.passes = pca.passes_
+        return pca.explained_variance_
+
+    return work
 
 
-def ours_from_command(case, path, *options):
-    """The whole command, scores included, run in this process so that its peak is measured."""
-    from contextlib import redirect_stdout
-
+def ours_from_command(case, path, options=()):
+    """The whole command, run in this process so that its peak is measured."""
     import pca_dist.jobs  # noqa: F401
     from pca_dist.cli.commands import app
 
     def work():
         weights = ["--weights", "coslat"] * (case.kind == "field")
-        with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
+        with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()):
             output = f"{folder}/result.zarr"
             app(["fit", path, output, "-k", str(case.k), *weights, *options], standalone_mode=False)
-            return xr.open_zarr(output).explained_variance.values
+            result = xr.open_zarr(output, chunks=None)
+            work.passes = result.attrs["passes"]
+            return result.explained_variance.values
 
     return work
 
 
-def ours_from_flow(case, path):
-    """The `decompose` task of the fit flow, on a LocalCluster. Start-up is left out."""
-    from pca_dist import PCA
-    from pca_dist.config import make_config
-    from pca_dist.flows import run_flow
-
-    fit = PCA.fit
-
-    def timed_fit(self, problem):
-        start = time.perf_counter()
-        fit(self, problem)
-        work.seconds = time.perf_counter() - start
+def dask_covariance(case, path):
+    """Uncentred XᵀX in float32, corrected for the mean afterwards."""
 
     def work():
-        with tempfile.TemporaryDirectory() as folder, mock.patch.object(PCA, "fit", timed_fit):
-            output = f"{folder}/result.zarr"
-            run_flow(
-                make_config({"source": path, "output": output, "method": {"n_components": case.k}})
-            )
-            return xr.open_zarr(output).explained_variance.values
+        array = da.from_zarr(path)
+        products = array.map_blocks(
+            lambda block: (block.T @ block)[None], new_axis=2, chunks=(1, *[case.features] * 2)
+        )
+        gram, mean = da.compute(products.sum(axis=0, dtype=float), array.mean(axis=0, dtype=float))
+        gram -= case.samples * np.outer(mean, mean)
+        return np.linalg.eigh(gram)[0][::-1][: case.k] / (case.samples - 1)
 
     return work
 
@@ -84,19 +83,24 @@ def scikit_learn(case, path, solver="auto"):
     return work
 
 
-def dask_ml(case, path):
-    import dask.array as da
+def dask_ml(case, path, solver="auto"):
     from dask_ml.decomposition import PCA
 
-    return lambda: PCA(case.k, random_state=0).fit(da.from_zarr(path)).explained_variance_
+    pca = PCA(case.k, svd_solver=solver, random_state=0)
+    return lambda: pca.fit(da.from_zarr(path)).explained_variance_
 
 
 def xeofs(case, path):
     from xeofs.single import EOF
 
     def work():
-        field = xr.open_zarr(path, consolidated=False).sst
-        model = EOF(n_modes=case.k, use_coslat=True, random_state=0).fit(field, dim="time")
+        if case.kind == "field":
+            field = xr.open_zarr(path, consolidated=False).sst
+        else:
+            field = xr.DataArray(da.from_zarr(path), dims=("time", "x"))
+            field = field.assign_coords(time=np.arange(case.samples), x=np.arange(case.features))
+        model = EOF(n_modes=case.k, use_coslat=case.kind == "field", random_state=0)
+        model.fit(field, dim="time")
         return model.explained_variance().values
 
     return work
@@ -114,35 +118,28 @@ def scanpy(case, path):
     return work
 
 
+TALL, LARGE = {"tall", "embed"}, {"square", "wide"}
+FIELDS = {name for name, case in CASES.items() if case.kind == "field"}
+LIMITED = ("--memory-limit", "1GiB", "--no-scores")
 CONTENDERS = {
-    "bare-read": (bare_read, {"matrix", "field"}),
-    "pca-dist": (ours, {"matrix", "field", "sparse"}),
-    "command": (ours_from_command, {"matrix", "field", "sparse"}),
-    "command-1GiB": (
-        lambda case, path: ours_from_command(case, path, "--memory-limit", "1GiB"),
-        {"matrix", "field", "sparse"},
-    ),
-    "flow": (ours_from_flow, {"matrix"}),
-    "scikit-learn": (scikit_learn, {"matrix", "sparse"}),
-    "scikit-learn-eigh": (partial(scikit_learn, solver="covariance_eigh"), {"sparse"}),
-    "dask-ml": (dask_ml, {"matrix"}),
-    "xeofs": (xeofs, {"field"}),
+    "pca-dist": (ours, set(CASES)),
+    "bare-read": (bare_read, TALL | LARGE | FIELDS),
+    "command": (ours_from_command, TALL | LARGE),
+    "command-1GiB": (partial(ours_from_command, options=LIMITED), set(CASES)),
+    "tsqr": (partial(ours, solver="tsqr"), TALL),
+    "scikit-learn": (scikit_learn, TALL | LARGE | {"sparse"}),
+    "arpack": (partial(scikit_learn, solver="arpack"), LARGE),
+    "dask-covariance": (dask_covariance, TALL),
+    "dask-ml": (dask_ml, TALL | LARGE),
+    "dask-ml-exact": (partial(dask_ml, solver="full"), TALL),
+    "xeofs": (xeofs, LARGE | {"field-time"}),
     "scanpy": (scanpy, {"sparse"}),
 }
-
-
-def peak_bytes():
-    """From /proc, since getrusage reports the parent's peak if that was higher."""
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
-
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     name, case_name, folder = sys.argv[1:]
     work = CONTENDERS[name][0](CASES[case_name], str(CASES[case_name].path(folder)))
-    start = time.perf_counter()
-    variances = work()
-    seconds = getattr(work, "seconds", time.perf_counter() - start)
-    found = None if variances is None else np.asarray(variances, float).tolist()
-    print(json.dumps({"seconds": seconds, "peak": peak_bytes(), "variances": found}))
+    timing = best(work)
+    variances = None if timing.outcome is None else np.asarray(timing.outcome, float).tolist()
+    print(json.dumps(asdict(timing) | {"outcome": [variances, getattr(work, "passes", "")]}))

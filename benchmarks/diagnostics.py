@@ -6,21 +6,19 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.stores import CASES, ensure
+from benchmarks.timing import timed
 from pca_dist import PCA
 from pca_dist.estimators import encoding
 
 
 def seconds(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    return timed(call)[0]
 
 
 def fit_and_diagnose(data, k, repeats):

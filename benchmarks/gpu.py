@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 import torch
 
-from benchmarks.stores import CASES, signal_blocks
+from benchmarks.stores import MATRICES, signal_blocks
 from pca_dist import PCA
 
 TOL = 1e-6
@@ -55,7 +55,7 @@ def with_pca_dist(values, k):
 def main():
     print("| case | data in | pca-dist s | error | torch s | error | torch / pca-dist |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for case in (case for case in CASES.values() if case.kind == "matrix"):
+    for case in MATRICES:
         host = np.concatenate([block for _, block in signal_blocks(case, case.chunks[0])])
         exact = exact_variances(host, case.k)
         for place, values in [("GPU memory", cupy.asarray(host)), ("host memory", host)]:

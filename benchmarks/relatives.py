@@ -18,6 +18,7 @@ from sklearn import decomposition, kernel_approximation, metrics, mixture, pipel
 from statsmodels.multivariate import factor, pca
 
 import pca_dist.estimators.methods  # now, so that no import is timed
+from benchmarks.interfaces import METHODS, command_options
 from benchmarks.stores import CASES, ensure
 
 
@@ -153,14 +154,7 @@ CONTESTS = [
     kernel_pca_exact,
     kernel_pca,
 ]
-LARGE = {
-    "ppca": [],
-    "mixture-ppca": ["--set", "n_clusters=3", "--set", "tol=1e-3"],
-    "factor-analysis": [],
-    "sparse-pca": ["--set", "n_nonzero=20"],
-    "robust-pca": [],
-    "kernel-pca": [],
-}
+RELATIVES = [method for method in METHODS if method != "pca"]
 
 
 def peers(scale):
@@ -184,15 +178,15 @@ def large(source, methods):
     for method in methods:
         with tempfile.TemporaryDirectory() as folder:
             output = f"{folder}/result.zarr"
-            options = ["--method", method, "-k", "5", "--memory-limit", "1GiB", "--no-scores"]
+            options = [*command_options(method), "-k", "5", "--memory-limit", "1GiB", "--no-scores"]
             command = [sys.executable, "-c", _MEASURED, "fit", source, output, *options]
             start = time.perf_counter()
-            done = subprocess.run([*command, *LARGE[method]], capture_output=True, text=True)
+            done = subprocess.run(command, capture_output=True, text=True)
             seconds = time.perf_counter() - start
             if done.returncode:
                 print(f"| {method} | failed: {done.stderr.strip().splitlines()[-1]} |", flush=True)
                 continue
-            attrs, peak = xr.open_zarr(output).attrs, int(done.stdout.split()[-1]) / 2**30
+            attrs, peak = xr.open_zarr(output).attrs, float(done.stdout.split()[-1])
             cells = (
                 f"{seconds:.1f} | {attrs['passes']} | {attrs.get('iterations', '')} | {peak:.2f}"
             )
@@ -200,10 +194,10 @@ def large(source, methods):
 
 
 _MEASURED = """
-from benchmarks.contenders import peak_bytes
+from benchmarks.timing import peak_gib
 from pca_dist.cli.commands import app
 app(standalone_mode=False)
-print(peak_bytes())
+print(peak_gib())
 """
 
 
@@ -212,7 +206,7 @@ def main():
     parser.add_argument("--part", choices=["peers", "large"], default="peers")
     parser.add_argument("--folder", type=Path, default=Path("bench-data"))
     parser.add_argument(
-        "--methods", nargs="+", choices=LARGE, default=list(LARGE), help="for large"
+        "--methods", nargs="+", choices=RELATIVES, default=list(RELATIVES), help="for large"
     )
     parser.add_argument("--scale", type=float, default=1.0, help="of the peers' row counts")
     options = parser.parse_args()

@@ -1,7 +1,7 @@
 """The benchmark stores, each about 2 GiB, and their exact variances."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,9 @@ class Case:
     chunks: tuple[int, ...]
     k: int
     kind: str = "matrix"  # or "field" (masked, with latitude weights), or "sparse"
+    decay: float = 0.5
+    dtype: str = "f4"
+    encoding: dict = field(default_factory=dict)  # for zarr.create_array
 
     def path(self, folder):
         return Path(folder) / f"{self.name}.zarr"
@@ -40,14 +43,15 @@ CASES = {
         Case("sparse", 500_000, 2_000, (), 50, "sparse"),
     ]
 }
+MATRICES = [case for case in CASES.values() if case.kind == "matrix"]
 
 
 def signal_blocks(case, rows):
-    """A rank-512 signal with singular values falling as i^-0.5, a little noise, and a mean."""
+    """A rank-512 signal with singular values falling as i^-decay, a little noise, and a mean."""
     rng = np.random.default_rng(0)
     rank = min(512, case.features)
     basis = np.linalg.qr(rng.standard_normal((case.features, rank), np.float32))[0].T
-    basis *= (np.sqrt(case.features / np.arange(1, rank + 1)) / 2)[:, None]
+    basis *= (np.sqrt(case.features) / np.arange(1, rank + 1) ** case.decay / 2)[:, None]
     mean = rng.standard_normal(case.features, np.float32)
     for start in range(0, case.samples, rows):
         count = min(rows, case.samples - start)
@@ -58,9 +62,12 @@ def signal_blocks(case, rows):
 
 def write_matrix(case, path):
     shape = (case.samples, case.features)
-    array = zarr.create_array(path, shape=shape, chunks=case.chunks, dtype="f4", overwrite=True)
-    for rows, block in signal_blocks(case, case.chunks[0]):
-        array[rows] = block
+    array = zarr.create_array(
+        path, shape=shape, chunks=case.chunks, dtype=case.dtype, overwrite=True, **case.encoding
+    )
+    rows = (array.shards or case.chunks)[0]
+    for part, block in signal_blocks(case, rows * max(1, 2**22 // (rows * case.features))):
+        array[part] = (1000 * block).round() if array.dtype.kind == "i" else block
 
 
 def write_field(case, path):
@@ -102,8 +109,8 @@ def exact_variances(case, path):
         gram = sum(slab.T @ slab for slab in slabs)
     else:
         if case.kind == "field":
-            field = xr.open_zarr(path, chunks=None, consolidated=False).sst.astype(np.float64)
-            matrix = (field * np.sqrt(np.cos(np.deg2rad(field.lat)))).values
+            sst = xr.open_zarr(path, chunks=None, consolidated=False).sst.astype(np.float64)
+            matrix = (sst * np.sqrt(np.cos(np.deg2rad(sst.lat)))).values
             matrix = matrix[:, ~np.isnan(matrix[0])]
         else:
             matrix = zarr.open_array(path)[:].astype(np.float64)
@@ -116,11 +123,16 @@ def exact_variances(case, path):
 
 
 def ensure(case, folder):
-    """Build the store unless it is there. Returns its exact variances."""
+    """Build the store unless it is there, and bring it into the disk cache. Returns its exact
+    variances."""
     path, record = case.path(folder), Path(folder) / f"{case.name}.json"
     if not record.exists():
+        Path(folder).mkdir(exist_ok=True)
         {"matrix": write_matrix, "field": write_field, "sparse": write_sparse}[case.kind](
             case, path
         )
         record.write_text(json.dumps(exact_variances(case, path).tolist()))
+    for file in path.rglob("*"):
+        if file.is_file():
+            file.read_bytes()
     return np.array(json.loads(record.read_text()))

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +13,13 @@ import zarr
 from sklearn.decomposition import IncrementalPCA
 
 from benchmarks.stores import CASES, ensure
+from benchmarks.timing import timed
 from pca_dist import PCA
 from pca_dist.config import make_config
 from pca_dist.jobs import run_job
 
 # The first rows of each store, so that scikit-learn finishes in well under a minute.
 STREAMED_CHUNKS = {"tall": 16, "embed": 8, "wide": 16}
-
-
-def timed(work):
-    start = time.perf_counter()
-    outcome = work()
-    return time.perf_counter() - start, outcome
 
 
 def job(kind, source, output, k, **keys):
