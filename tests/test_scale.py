@@ -14,9 +14,17 @@ from pca_dist.data import tree
 from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
 from pca_dist.estimators import mapping
+from pca_dist.linalg import krylov
 from pca_dist.linalg.projection import Projection
 from pca_dist.solvers import plan, scoring
-from tests.oracles import assert_exact, climate_field, decaying, small_blocks, write_array
+from tests.oracles import (
+    assert_exact,
+    climate_field,
+    decaying,
+    small_blocks,
+    with_spectrum,
+    write_array,
+)
 
 
 @pytest.fixture
@@ -91,3 +99,14 @@ def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
     assert during == [{1}, {1}]
     scores[:40].compute(scheduler="threads")
     assert blas_threads() == before
+
+
+@pytest.mark.parametrize(
+    "singular",
+    [np.arange(1, 200) ** -0.5, np.ones(199), np.r_[3, 3, 3, 3, 2], np.geomspace(1, 1e-60, 99)],
+    ids=["falling", "flat", "low rank", "steep"],
+)
+def test_a_gram_matrix_that_is_iterated_on_gives_the_same_answer(monkeypatch, singular):
+    monkeypatch.setattr(krylov, "_LEAST_ITERATED", 100)
+    values = with_spectrum(singular, 500, 400)
+    assert_exact(PCA(8, solver="gram").fit(values), values)

@@ -31,9 +31,9 @@ def project(
     """(*samples, width) values of `finish(scores, squared_residuals)`. Lazy if the table is."""
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
     found = model.spectrum
-    finish = partial(_as_dtype, finish=finish, dtype=_float_for(table))
+    finish = partial(_as_dtype, finish=finish, dtype=float_for(table))
     blocks, check = scoring.projected(tiles, model.layout, found.scaling, found.components, finish)
-    return _evaluated(blocks, check, width, "Scoring")
+    return evaluated(blocks, check, width, "Scoring")
 
 
 def by_slabs(table: Table, kernel: Callable[[Slab], Array], needs: Footprint, settings: Any) -> Any:
@@ -41,8 +41,8 @@ def by_slabs(table: Table, kernel: Callable[[Slab], Array], needs: Footprint, se
     resources = resources_for(table, settings)
     plan = plan_rows(table, resources, needs)
     blocks = Blocks(table, plan.grid, Runner(resources, plan.threads)).map(Slab.of)
-    finish = partial(Slab.mapped, kernel=kernel, step=needs.slab_rows, dtype=_float_for(table))
-    return _evaluated(blocks, finish, needs.output, "Scoring")
+    finish = partial(Slab.mapped, kernel=kernel, step=needs.slab_rows, dtype=float_for(table))
+    return evaluated(blocks, finish, needs.output, "Scoring")
 
 
 def computed(values: Any, runner: Runner) -> Array:
@@ -78,9 +78,9 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
     resources = resources_for(table, settings)
     # Scores are small enough to cut anywhere, and Zarr takes only equal chunks.
     grid = Grid(table.sample_axes.unchunked().cut(max(1, BLOCK_BYTES // (8 * layout.size))))
-    kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes, dtype=_float_for(table))
+    kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes, dtype=float_for(table))
     blocks = Blocks(table, grid, Runner(resources, resources.threads))
-    return as_data(_evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)
+    return as_data(evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)
 
 
 def as_data(values: Any, table: Table, layout: Layout, labelled: bool = False) -> Any:
@@ -102,14 +102,14 @@ def _holds_variables(scores: Any) -> bool:
     return isinstance(scores, xr.Dataset | str) or hasattr(scores, "__fspath__")
 
 
-def _evaluated(blocks: Blocks, finish: Callable[[Any], Array], width: int, stage: str) -> Any:
-    dtype = _float_for(blocks.table)
+def evaluated(blocks: Blocks, finish: Callable[[Any], Array], width: int, stage: str) -> Any:
+    dtype = float_for(blocks.table)
     if blocks.table.source.lazy:
         return blocks.to_array(finish, width, dtype)
     return blocks.to_numpy(finish, width, dtype, stage)
 
 
-def _float_for(table: Table) -> Any:
+def float_for(table: Table) -> Any:
     """Float32 stays float32, as in scikit-learn. Everything else gives float64."""
     single = all(field.dtype.kind == "f" and field.dtype.itemsize == 4 for field in table.fields)
     return np.float32 if single else np.float64

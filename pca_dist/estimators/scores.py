@@ -25,16 +25,7 @@ class Scorer:
         return _labelled(self._project(table, self._finish, self._count), table, "scores")
 
     def dataset(self, table: Table) -> xr.Dataset:
-        precision = quotient(1, self.model.spectrum.variances)
-        finish = partial(_with_distances, finish=self._finish, precision=precision)
-        values = self._project(table, finish, self._count + 2)
-        return encoding.described(
-            {
-                "scores": inputs.labelled(values[..., :-2], table, (MODE,)),
-                "t2": inputs.labelled(values[..., -2], table, ()),
-                "q": inputs.labelled(values[..., -1], table, ()),
-            }
-        )
+        return as_dataset(self._project(table, self.with_distances, self._count + 2), table)
 
     def errors(self, table: Table) -> Any:
         return _labelled(self._project(table, _residuals, 1)[..., 0], table, "q")
@@ -60,6 +51,12 @@ class Scorer:
         return self.reconstruct(_labelled(scores, white, "scores"))
 
     @property
+    def with_distances(self) -> Callable[[Array, Array], Array]:
+        """From scores and squared residuals to the columns that `as_dataset` takes."""
+        precision = quotient(1, self.model.spectrum.variances)
+        return partial(_with_distances, finish=self._finish, precision=precision)
+
+    @property
     def _bare(self) -> Model:
         """The model of data that needs no centring or scaling."""
         found, ones = self.model.spectrum, np.ones(self.model.layout.size)
@@ -80,6 +77,16 @@ class Scorer:
         model = self.model
         table = inputs.with_seasons(table, model.settings.anomalies, model.spectrum.scaling.cycle)
         return mapping.project(table, model, finish, width, self.settings)
+
+
+def as_dataset(values: Any, table: Table) -> xr.Dataset:
+    return encoding.described(
+        {
+            "scores": inputs.labelled(values[..., :-2], table, (MODE,)),
+            "t2": inputs.labelled(values[..., -2], table, ()),
+            "q": inputs.labelled(values[..., -1], table, ()),
+        }
+    )
 
 
 def _labelled(values: Any, table: Table, name: str) -> Any:

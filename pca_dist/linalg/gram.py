@@ -95,7 +95,10 @@ class Gram:
         return 2 * measured + EPS32 / 4 * self.squares
 
     def eigenpairs(self, count: int) -> eigen.Eigenpairs:
-        pairs = eigen.of_symmetric(self.matrix, count)
+        return self.with_rounding(eigen.of_symmetric(self.matrix, count))
+
+    def with_rounding(self, pairs: eigen.Eigenpairs) -> eigen.Eigenpairs:
+        """Eigenpairs of the matrix, with its own errors added to theirs."""
         errors = pairs.errors + rounding_errors(pairs, self.rounding(), self.squares)
         return eigen.Eigenpairs(pairs.values, pairs.vectors, errors)
 

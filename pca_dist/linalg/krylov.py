@@ -10,6 +10,7 @@ from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, quotient, s
 from pca_dist.linalg.orthogonal import complete_basis, extend_basis
 
 _NEIGHBOURS = 16
+_LEAST_ITERATED = 1400
 
 
 @dataclass(frozen=True)
@@ -112,3 +113,28 @@ class Krylov:
         self._done = keep
         kept = Ritz(*(values[:keep] for values in vars(ritz).values()))
         return replace(kept, coefficients=np.eye(keep)), best @ coupling
+
+
+def suits_iteration(size: int, count: int) -> bool:
+    """Whether `leading_pairs` is likely to beat a dense eigensolver."""
+    return size >= max(_LEAST_ITERATED, 12 * count)
+
+
+def leading_pairs(matrix: Array, count: int, tol: float) -> eigen.Eigenpairs | None:
+    """Of a large symmetric matrix: `count` eigenpairs, and those after them that are as exact.
+
+    None if that would take about as long as a dense eigensolver.
+    """
+    size, rng = matrix.shape[0], np.random.default_rng(0)
+    width = count + max(24, count // 2)
+    krylov = Krylov(like(rng.standard_normal((width, size)), matrix), 6 * width, rng)
+    for _ in range(size // width):
+        ritz = krylov.step(lambda vectors: vectors @ matrix)
+        errors = ritz.convergence + ritz.rounding
+        exact = (errors <= tol / 1000) & (ritz.residuals <= np.sqrt(tol) / 100)
+        if (found := int(np.logical_and.accumulate(exact).sum())) >= count:
+            vectors = to_host(krylov.vectors(ritz, found))
+            return eigen.Eigenpairs(ritz.values[:found], vectors, errors[:found])
+        if ritz.rounding[:count].max() > tol / 1000 and ritz.convergence[0] <= tol:
+            break
+    return None

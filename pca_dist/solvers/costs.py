@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pca_dist.data.table import Table
 from pca_dist.linalg.factor import SLAB_BYTES
 from pca_dist.linalg.gram import slab_rows
+from pca_dist.linalg.krylov import suits_iteration
 
 # Per core. Reading is priced as from a slow disk, which leans plans towards few passes.
 _READ_BYTES_PER_SECOND = 6e8
@@ -77,7 +78,7 @@ class Work:
             slab = min(self.lines, max(4 * size, SLAB_BYTES // (8 * size)))
             scratch = int(8 * size * 4 * (slab + self._factor_rows))
         per_line = (48 + 16 * self.groups) * self.lines
-        return per_line + self.summary_bytes + max(loading, self.kept_block_bytes + scratch)
+        return per_line + max(loading, self.kept_block_bytes + scratch + self.summary_bytes)
 
     def pass_bytes(self, threads: int, run: int) -> float:
         """Tasks in flight, and summaries that wait in the tree for their partners."""
@@ -110,7 +111,8 @@ class Work:
         if self.solver != "randomized":
             return 1
         spare = max(1, self.width - self.count)
-        return round(min(3 + 2.5 * (self.count + 4) / spare, 60) + max(0, 5 - self.depth))
+        steps = math.ceil(min(2.5 + 3 * (self.count + 4) / spare, 60))
+        return steps + max(0, min(5, steps - 1) - self.depth)  # restarts cost steps
 
     def seconds(self, reads: float, cores: int) -> float:
         table, size, flops = self.table, self.spanned, _FLOPS[self.itemsize]
@@ -133,6 +135,8 @@ class Work:
             if self.solver == "gram":
                 parallel += self.blocks * size**2 * 8 * _SECONDS_PER_VALUE
                 serial = size**3 * (5e-11 if self.count < size / 8 else 1.2e-10)
+                if suits_iteration(size, self.count):
+                    serial = min(serial, size**2 * (self.count + 24) * 4e-10)
             else:
                 parallel += self.blocks * short**2 * size * 2e-10
                 serial *= 2

@@ -149,7 +149,7 @@ class _Route:
             return [(0, 0)]
         count, size = self.count, self._sides[0]
         usual, broad = (8 * math.ceil(n / 8) for n in (max(1.4 * count, count + 20), 3 * count + 4))
-        bases = [(usual, 8), (broad, 5), (usual, 5), (usual, 3), (count + 6, 3)]
+        bases = [(usual, 8), (broad, 5), (broad, 4), (usual, 5), (usual, 3), (count + 6, 3)]
         return list(dict.fromkeys((min(width, size), depth) for width, depth in bases))
 
     def _dtype(self) -> Any:
