@@ -10,12 +10,12 @@ import xarray as xr
 
 from pca_dist.data.slices import naming, values_of
 from pca_dist.data.table import Block, Table
-from pca_dist.estimators import encoding, inputs
+from pca_dist.estimators import inputs, mapping
 from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.estimators.scores import Scorer, as_dataset
+from pca_dist.linalg.arrays import Array
 from pca_dist.solvers import scoring
-from pca_dist.variables import MODE
 
 Steps = Sequence[Callable[[Any], Any]]
 
@@ -27,32 +27,14 @@ def score_dataset(table: Table, models: Sequence[Model], modes: int, settings: A
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
     steps, finishes = [], []
     for model, label in zip(models, values_of(table.source, dim).indexes[dim], strict=True):
-        found, turned = model.spectrum, model.modes.turn is not None
-        finish = partial(
-            _padded_row,
-            unmixing=model.modes.unmixing if turned else None,
-            whitening=model.whitening,
-            precision=quotient(1, found.variances),
-            modes=modes,
-        )
+        found, row = model.spectrum, Scorer(model, settings).with_distances
+        finish = partial(_padded, row=row, modes=modes)
         own, check = scoring.projected(tiles, model.layout, found.scaling, found.components, finish)
         steps.append(own.steps[-1])
         finishes.append(partial(_named, check=check, dim=dim, label=label))
-    single = all(field.dtype == np.float32 for field in table.fields)
-    dtype = np.float32 if single else np.float64
     blocks = tiles.map(partial(_by_value, steps=steps, samples=table.shape[0] // len(models)))
-    join = partial(_joined, finishes=finishes, dtype=dtype)
-    if table.source.lazy:
-        values = blocks.to_array(join, width, dtype)
-    else:
-        values = blocks.to_numpy(join, width, dtype, "Scoring")
-    return encoding.described(
-        {
-            "scores": inputs.labelled(values[..., :-2], table, (MODE,)),
-            "t2": inputs.labelled(values[..., -2], table, ()),
-            "q": inputs.labelled(values[..., -1], table, ()),
-        }
-    )
+    join = partial(_joined, finishes=finishes, dtype=mapping.float_for(table))
+    return as_dataset(mapping.evaluated(blocks, join, width, "Scoring"), table)
 
 
 def _common_seasons(models: Sequence[Model]) -> Array | None:
@@ -93,14 +75,7 @@ def _joined(parts: _Parts, finishes: Steps, dtype: Any) -> Array:
     return np.concatenate([finishes[value](part) for value, part in parts.items()], dtype=dtype)
 
 
-def _padded_row(
-    scores: Array,
-    residuals: Array,
-    unmixing: Array | None,
-    whitening: Array,
-    precision: Array,
-    modes: int,
-) -> Array:
-    shown = (scores if unmixing is None else scores @ unmixing) * whitening
-    padding = np.full((len(scores), modes - len(precision)), np.nan)
-    return np.column_stack([shown, padding, np.square(scores) @ precision, residuals])
+def _padded(scores: Array, residuals: Array, row: Callable[..., Array], modes: int) -> Array:
+    """With NaN for the scores on modes that this value does not have."""
+    count = scores.shape[1]
+    return np.insert(row(scores, residuals), [count] * (modes - count), np.nan, axis=1)
