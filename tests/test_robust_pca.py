@@ -100,11 +100,11 @@ def test_blank_rows_and_features_do_not_hide_the_noise(blank, center):
 def crowded(shape, rank, share, errors, seed=0):
     rng = np.random.default_rng(seed)
     low = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
-    gross = rng.choice([-20, 20], shape) if errors == "signs" else rng.uniform(-50, 50, shape)
+    gross = rng.choice([-20, 20], shape) if errors == "signs" else rng.uniform(*errors, shape)
     return low + (rng.random(shape) < share) * gross, low
 
 
-@pytest.mark.parametrize("errors", ["signs", "uniform"])
+@pytest.mark.parametrize("errors", ["signs", (-50, 50)], ids=str)
 @pytest.mark.parametrize(
     ("shape", "rank", "share"), [((200, 200), 10, 0.3), ((1000, 100), 5, 0.3), ((1000, 30), 3, 0.2)]
 )
@@ -136,3 +136,10 @@ def test_a_bad_penalty_and_an_unconverged_fit_are_errors():
         RobustPCA(penalty=0).fit(latent(50, 8, 2))
     with pytest.raises(ConvergenceError):
         RobustPCA(max_iter=1).fit(corrupted((6000, 60), 5, noise=0.05)[0])
+
+
+def test_a_component_that_may_hold_only_errors_is_an_error():
+    # One of these features has 42 errors in its 100 values, all of one sign.
+    values, _ = crowded((100, 400), 5, 0.3, (10, 30), seed=12)
+    with pytest.raises(DataError, match="component to itself"):
+        RobustPCA().fit(values)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
 
 from pca_dist import PCA, SparsePCA
+from pca_dist.demo import planted_field
 from pca_dist.errors import ConvergenceError, ParameterError, PCADistWarning
 from pca_dist.linalg.relatives.sparse_loadings import elastic_net
 from tests.test_latent_models import latent, with_correlation
@@ -97,3 +98,12 @@ def test_bad_parameters_are_errors(options):
 def test_an_unconverged_fit_is_an_error():
     with pytest.raises(ConvergenceError):
         SparsePCA(2, max_iter=1).fit(latent(50, 8, 2))
+
+
+def test_a_choice_of_features_that_goes_in_circles_is_settled():
+    field = planted_field(days=1096).temperature[:, ::6, ::8].load()
+    model = SparsePCA(3, n_nonzero=[10, 5, 5]).fit(field)
+    components = np.nan_to_num(model.components_)
+    assert np.count_nonzero(components, axis=1).tolist() == [10, 5, 5]
+    # The field has three patterns, so three sound components restore it to within its noise.
+    assert (model.inverse_transform(model.transform(field)) - field).std() < 0.11

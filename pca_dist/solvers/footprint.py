@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
+from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
-from pca_dist.data.table import Grid, Table
+from pca_dist.data.table import Table
 from pca_dist.errors import MemoryLimitError
 from pca_dist.solvers import plan as planner
 

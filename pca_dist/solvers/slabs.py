@@ -11,10 +11,8 @@ import scipy.sparse
 from pca_dist.data.layout import Layout
 from pca_dist.data.table import Block
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, quotient, slabs
+from pca_dist.linalg.arrays import Array, numbers, slabs, spread
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.solvers.gaps import numbers
-from pca_dist.solvers.totals import spread
 
 
 @dataclass(frozen=True)
@@ -90,18 +88,13 @@ class Frame:
         return Frame(self.layout, replace(self.scaling, mean=mean))
 
     def prepare(self, slab: Slab, dtype: Any = np.float64) -> Array:
-        centres = self.scaling.centres(slab.seasons, self.columns)
-        values = np.subtract(slab.values[:, self.columns], centres, dtype=np.float64)
-        if (self.factor != 1).any():
-            values *= self.factor
+        values = self.scaling.prepared(slab.values[:, self.columns], slab.seasons, self.columns)
         return values.astype(dtype, copy=False)
 
     def restore(self, values: Array, slab: Slab | None, centre: bool = True) -> Array:
         """In the data's units. A feature of weight 0 comes back as its mean."""
-        values = spread(values, self.active) * quotient(1, self.scaling.factor)
-        if centre:
-            values += self.scaling.centres(slab and slab.seasons, slice(None))
-        return values if self.scaling.valid.all() else np.where(self.scaling.valid, values, np.nan)
+        values = values.astype(np.float64) if self.active.all() else spread(values, self.active)
+        return self.scaling.restored(values, slab and slab.seasons, centre)
 
     def apply(self, slab: Slab, kernel: Callable[[Array], Array], gaps: bool) -> Array:
         """`kernel` of the prepared samples, and NaN for those that hold no value."""

@@ -20,7 +20,7 @@ from pca_dist.estimators.relatives.base import (
 )
 from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
 from pca_dist.estimators.relatives.state import Found
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, spread
 from pca_dist.linalg.relatives import common_factors
 from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
 from pca_dist.linalg.relatives.gaussian import Gaussian, root
@@ -28,7 +28,6 @@ from pca_dist.linalg.rotation import rotation
 from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.covariance import Covariance, footprint
-from pca_dist.solvers.totals import spread
 
 # Above this width an eigenproblem for each step costs more than EM's many products.
 _SEARCH_FEATURES = 512

@@ -1,6 +1,7 @@
 """Sparse PCA (Zou, Hastie and Tibshirani, 2006)."""
 
 import warnings
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Annotated, Any, ClassVar
@@ -24,12 +25,18 @@ from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.ascent import unconverged
-from pca_dist.linalg.relatives.sparse_loadings import adjusted_variances, elastic_net, thresholded
+from pca_dist.linalg.relatives.sparse_loadings import (
+    adjusted_variances,
+    elastic_net,
+    on_support,
+    thresholded,
+)
 from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.covariance import Covariance, footprint
 
 _NET_FEATURES = 2048
+_MOST_VISITS = 4
 
 
 def _listed(value: Any) -> Any:
@@ -141,9 +148,12 @@ def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Arra
     gram = None if wide else data.matrix + settings.ridge * unit * np.eye(data.frame.size)
     axes, loadings, components = data.axes, np.zeros_like(data.axes), data.axes
     changes: list[float] = []
+    support, visits = None, Counter[bytes]()
     for iteration in range(1, settings.max_iter + 1):
         targets = data.times(axes, stage := f"Iteration {iteration}")
-        if wide:
+        if support is not None:
+            loadings = np.array(list(map(partial(on_support, gram), targets, support)))
+        elif wide:
             loadings = np.array(list(map(thresholded, targets, alphas, counts)))
         else:
             loadings = np.array(
@@ -160,6 +170,10 @@ def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Arra
         changes.append(float(np.abs(components - earlier).max()))
         if changes[-1] <= settings.tol:
             return components, cross, changes
+        # A count of loadings moves the penalty at each step, so their choice can go in circles.
+        if settings.n_nonzero and ((components != 0) != (earlier != 0)).any():
+            visits[chosen := np.flatnonzero(components).tobytes()] += 1
+            support = components != 0 if visits[chosen] >= _MOST_VISITS else None
         live = lengths[:, 0] > 0
         left, _, right = np.linalg.svd((cross * lengths)[live], full_matrices=False)
         axes = np.zeros_like(axes)

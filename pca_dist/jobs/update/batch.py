@@ -13,12 +13,13 @@ from pca_dist.config import Config
 from pca_dist.data.blocks import Blocks
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout
+from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.samples import at_steps, ordered_dim, rows_at, step_count
 from pca_dist.data.selection import at_positions
 from pca_dist.data.sources import open_input
-from pca_dist.data.table import Grid, Table
+from pca_dist.data.table import Table
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, PCADistWarning, StoreError, TransientError
 from pca_dist.estimators.base import resources_for

@@ -9,8 +9,7 @@ import numpy as np
 from pca_dist.data.resources import Resources
 from pca_dist.data.samples import at_steps, by_step, step_count, stretches
 from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array
-from pca_dist.solvers.gaps import numbers
+from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.solvers.scoring import tiles
 
 MOST_WATCHED = 256

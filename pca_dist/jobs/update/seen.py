@@ -10,11 +10,12 @@ import scipy.sparse
 import xarray as xr
 
 from pca_dist.data.blocks import Blocks
+from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.samples import at_steps, ordered_dim, step_count
 from pca_dist.data.selection import at_positions
-from pca_dist.data.table import Block, Grid, Table
+from pca_dist.data.table import Block, Table
 from pca_dist.data.unwritten import Unwritten, describe_ranges
 from pca_dist.errors import DataError
 from pca_dist.jobs.update.blanks import MOST_WATCHED, Blanks, Parts

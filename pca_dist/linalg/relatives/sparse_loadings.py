@@ -43,6 +43,14 @@ def elastic_net(
     return _along_path(gram, target, penalty, nonzero)
 
 
+def on_support(gram: Array | None, target: Array, support: Array) -> Array:
+    """With these entries alone, and no penalty. No `gram` is the limit of a large ridge."""
+    found = target * support
+    if gram is not None:
+        found[support] = np.linalg.solve(gram[np.ix_(support, support)], target[support])
+    return found
+
+
 def _with_signs(
     gram: Array, target: Array, signs: Array, level: float | None
 ) -> tuple[Array, float]:

@@ -60,7 +60,7 @@ class Subspace:
                 break
         else:
             model, gross = polished(start, rank=rank)
-        _check_separable(gross, len(model.axes), min(values[:, noisy].shape))
+        _check_separable(gross, model.axes, min(values[:, noisy].shape))
         return model
 
     def _polished(
@@ -161,14 +161,19 @@ def _shared(scores: Array, noise: float) -> Array:
     return scores[:, singular >= least] if (singular >= least).any() else scores
 
 
-def _check_separable(gross: float, rank: int, short_side: int) -> None:
+def _check_separable(gross: float, axes: Array, short_side: int) -> None:
     """A row or feature is surely recovered while its errors are fewer than half of the values
     that its fit leaves free. That must hold at two standard deviations above their mean count."""
-    most = np.clip(0.5 - rank / short_side / 2 - 1 / np.sqrt(short_side), *_MOST_ERRORS)
+    most = np.clip(0.5 - len(axes) / short_side / 2 - 1 / np.sqrt(short_side), *_MOST_ERRORS)
+    own = np.square(axes).sum(axis=0).max() > _OWN_AXIS + 2 * len(axes) / axes.shape[1]
     if gross > most:
-        raise DataError(
-            f"{gross:.0%} of the values lie far from the subspace of rank {rank}, and in data of "
-            f"this shape only {most:.0%} of gross errors can be told from it. If the features "
-            "differ in scale, use standardize=True. If you know which values are wrong, make them "
-            "NaN and use ProbabilisticPCA."
-        )
+        cause = f"in data of this shape only {most:.0%} of gross errors can be told from it"
+    elif gross > CROWDED and own:
+        cause = "one feature has a component to itself, which may hold nothing but its errors"
+    else:
+        return
+    raise DataError(
+        f"{gross:.0%} of the values lie far from the subspace of rank {len(axes)}, and {cause}. If "
+        "the features differ in scale, use standardize=True. If you know which values are wrong, "
+        "make them NaN and use ProbabilisticPCA."
+    )

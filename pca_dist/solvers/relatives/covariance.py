@@ -10,7 +10,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.errors import MemoryLimitError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gram import SLAB_ROWS, Gram
+from pca_dist.linalg.gram import Gram, slab_rows
 from pca_dist.linalg.product import scatter_times
 from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import EXACT_FEATURES, whole_passes
@@ -26,7 +26,7 @@ _WHOLE = "covariance"
 def footprint(problem: Problem, count: int, whole: bool | None) -> Footprint:
     """With `whole` as None, the matrix is formed if it is the smaller and fits in memory."""
     samples, size = problem.table.shape
-    slab = min(samples, max(SLAB_ROWS, size))
+    slab = min(samples, slab_rows(size))
     matrix = Footprint(_WHOLE, size, size * (size + slab // 2), copies=2, algebra=8 * size**2)
     if whole is None and size <= min(EXACT_FEATURES, max(4 * samples, 256)):
         try:
