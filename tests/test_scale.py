@@ -18,6 +18,7 @@ from pca_dist.linalg import krylov
 from pca_dist.linalg.projection import Projection
 from pca_dist.solvers import plan, scoring
 from tests.oracles import (
+    CountingStore,
     assert_exact,
     climate_field,
     decaying,
@@ -110,3 +111,13 @@ def test_a_gram_matrix_that_is_iterated_on_gives_the_same_answer(monkeypatch, si
     monkeypatch.setattr(krylov, "_LEAST_ITERATED", 100)
     values = with_spectrum(singular, 500, 400)
     assert_exact(PCA(8, solver="gram").fit(values), values)
+
+
+def test_auto_leaves_a_slow_iteration_for_a_gram_matrix_without_reading_again(tmp_path):
+    values = np.random.default_rng(0).standard_normal((3000, 1900), np.float32)
+    store = CountingStore(write_array(tmp_path / "x.zarr", values, (500, 1900), compressors=None))
+    pca = PCA(2).fit(store)
+    assert pca.model_.record.attempts == ["randomized float32", "gram float32"]
+    assert set(store.reads.values()) == {1}
+    exact = np.linalg.eigvalsh(np.cov(values.T))[::-1][:2]
+    np.testing.assert_allclose(pca.explained_variance_, exact, rtol=1e-6)

@@ -111,8 +111,8 @@ class Work:
         if self.solver != "randomized":
             return 1
         spare = max(1, self.width - self.count)
-        steps = math.ceil(min(2.5 + 3 * (self.count + 4) / spare, 60))
-        return steps + max(0, min(5, steps - 1) - self.depth)  # restarts cost steps
+        steps = round(min(3.3 + 2.3 * (self.count + 4) / spare, 60))
+        return steps + (steps > 5) * max(0, 5 - self.depth)  # many restarts cost steps
 
     def seconds(self, reads: float, cores: int) -> float:
         table, size, flops = self.table, self.spanned, _FLOPS[self.itemsize]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Plan:
     reads: float  # of the store; for the randomized solver, a typical number
     memory_bytes: int  # the most that it adds to any one process
     seconds: float
+    patience: float = math.inf  # Krylov steps that cost as much as a Gram matrix of the kept blocks
 
     @property
     def passes(self) -> int:
@@ -149,7 +150,7 @@ class _Route:
             return [(0, 0)]
         count, size = self.count, self._sides[0]
         usual, broad = (8 * math.ceil(n / 8) for n in (max(1.4 * count, count + 20), 3 * count + 4))
-        bases = [(usual, 8), (broad, 5), (broad, 4), (usual, 5), (usual, 3), (count + 6, 3)]
+        bases = [(usual, 8), (broad, 5), (broad, 3), (usual, 5), (usual, 3), (count + 6, 3)]
         return list(dict.fromkeys((min(width, size), depth) for width, depth in bases))
 
     def _dtype(self) -> Any:
@@ -198,19 +199,19 @@ class _Route:
         groups = min(max(1, goal.recipe.groups), table.shape[0] + self.earlier_rows)
         exact_fraction = self.solver != "randomized" and goal.count is None
         work = Work(
-            table,
-            self.solver,
-            np.dtype(dtype).itemsize,
-            size,
-            split + self.earlier_rows,
-            lines,
-            grid.count,
-            min(size, split + self.earlier_rows) if exact_fraction else self.count,
-            groups,
-            width,
-            depth,
-            rank,
-            self._on_gpu,
+            table=table,
+            solver=self.solver,
+            itemsize=np.dtype(dtype).itemsize,
+            spanned=size,
+            split=split + self.earlier_rows,
+            lines=lines,
+            blocks=grid.count,
+            count=min(size, split + self.earlier_rows) if exact_fraction else self.count,
+            groups=groups,
+            width=width,
+            depth=depth,
+            rank=rank,
+            on_gpu=self._on_gpu,
         )
         workers = max(1, resources.workers)
         staging = natural_grid(table) if self.staged else None
@@ -237,22 +238,31 @@ class _Route:
         busy = grid.count / math.ceil(grid.count / (threads * workers))
         seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores)
         seconds *= math.sqrt(max(1, cores / busy))
-        memory = int(max(reading + kept * work.kept_block_bytes / workers, solving))
+        kept_bytes, patience = kept * work.kept_block_bytes / workers, math.inf
+        memory = max(reading + kept_bytes, solving)
+        if problem.solver == "auto" and self.solver == "randomized" and kept == grid.count:
+            gram = replace(work, solver="gram", width=0, depth=0, count=goal.count or size)
+            needed = held + kept_bytes + gram.resident_bytes
+            needed += max(gram.pass_bytes(threads, run), gram.algebra_bytes)
+            if needed <= min(resources.memory_bytes, resources.own_memory_bytes):
+                patience = steps * gram.seconds(0, cores) / work.seconds(0, cores)
+                memory = max(memory, needed)
         plan = Plan(
-            self.solver,
-            self.by_rows,
-            dtype,
-            grid,
-            staging,
-            threads,
-            kept,
-            self.count,
-            width,
-            width * depth,
-            rank,
-            reads,
-            memory,
-            seconds,
+            solver=self.solver,
+            by_rows=self.by_rows,
+            dtype=dtype,
+            grid=grid,
+            staging=staging,
+            threads=threads,
+            kept=kept,
+            count=self.count,
+            width=width,
+            capacity=width * depth,
+            rank=rank,
+            reads=reads,
+            memory_bytes=int(memory),
+            seconds=seconds,
+            patience=patience,
         )
         return plan, excess
 

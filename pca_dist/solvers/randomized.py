@@ -22,6 +22,7 @@ from pca_dist.solvers.totals import Totals, spread
 MAX_STEPS = 200
 _REHEARSAL_STEPS = 4
 _RANDOM_ROWS = 8
+_LEAST_GAIN = 1.2
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
 
@@ -49,6 +50,7 @@ def randomized(
     count = min(plan.count, totals.rank)
     # Centring in float32 rounds the data itself, which no comparison of products can see.
     centring, residual_tol = float(np.finfo(plan.dtype).eps), np.sqrt(goal.tol)
+    error = np.inf
     for step in itertools.count(1):
         ritz = krylov.step(partial(side.multiply, totals, stage=f"Krylov step {step}"))
         ritz = replace(ritz, rounding=ritz.rounding + centring)
@@ -62,13 +64,23 @@ def randomized(
         hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))
         if accurate.all() or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
             break
+        before, error = error, float(convergence.max())
+        if _steps_left(before, error, goal.tol) > plan.patience:
+            return Shortfall(error, slow=True)
     vectors = to_host(krylov.vectors(ritz, done))
     del krylov
     if accurate.all() and needed is not None:
         return spectrum(_pairs(ritz, done, vectors), totals, goal, side.components)
     error = float((convergence + rounding).max())
     stalled = step == MAX_STEPS
-    return Shortfall(error, bool(accurate.all()), stalled, spread(vectors, totals.active))
+    return Shortfall(error, bool(accurate.all()), stalled, vectors=spread(vectors, totals.active))
+
+
+def _steps_left(before: float, error: float, tol: float) -> float:
+    """At the rate of the last step. No step counts for less than a flat spectrum's usual gain."""
+    if not tol < error < np.inf:
+        return 0.0
+    return float(np.log(error / tol) / np.log(max(before / error, _LEAST_GAIN)))
 
 
 def _rehearsed(

@@ -49,7 +49,10 @@ def solve(problem: Problem) -> Solution:
         side = _side(problem, plan, runner)
         if plan.solver == "randomized":
             outcome = randomized(side, problem.goal, plan, problem.seed, warm)
-        else:
+            if isinstance(outcome, Shortfall) and outcome.slow:
+                plan = replace(plan, solver="gram")
+                attempts.append(f"gram {np.dtype(plan.dtype)}")
+        if plan.solver != "randomized":
             outcome = {"gram": exact.gram, "tsqr": exact.tsqr}[plan.solver](side, problem.goal)
         if isinstance(outcome, Spectrum):
             summary = side.summary if problem.layout.size <= SUMMARY_FEATURES else None

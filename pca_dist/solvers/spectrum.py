@@ -26,6 +26,7 @@ class Shortfall:
     error: float  # the worst relative error that it reached
     more: bool = False  # accurate, but too few components for the goal
     stalled: bool = False
+    slow: bool = False  # converging, but a Gram matrix would be quicker
     vectors: Array | None = None  # a warm start, along the whole spanned side
 
 
