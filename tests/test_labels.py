@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import xarray as xr
 import zarr
 
@@ -236,6 +237,22 @@ def test_a_frame_of_scores_is_matched_by_its_columns():
     np.testing.assert_allclose(
         pca.inverse_transform(pca.fit_transform(values).iloc[:, ::-1]), values
     )
+
+
+def test_a_frame_of_scores_keeps_the_labels_of_the_samples(tmp_path):
+    field = climate_field()
+    store = write_field(tmp_path / "x.zarr", field)
+    scores = PCA(2).set_output(transform="pandas").fit_transform(store)
+    assert list(scores.columns) == ["pca0", "pca1"]
+    assert scores.index.equals(field.indexes["time"])
+    np.testing.assert_allclose(scores, PCA(2).fit_transform(field), atol=1e-6)
+
+    members = xr.concat([field, 2 * field], pd.Index(["a", "b"], name="member"))
+    pca = PCA(2, sample_dims=["member", "time"]).fit(members)
+    with sklearn.config_context(transform_output="pandas"):
+        scores = pca.transform(members)
+    assert scores.index.names == ["member", "time"]
+    np.testing.assert_allclose(scores.loc["b"], pca.transform(members).sel(member="b"))
 
 
 @pytest.mark.parametrize("name", ["q", "mode", "cluster"])

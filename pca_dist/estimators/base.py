@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import sklearn.exceptions
 import xarray as xr
 from sklearn.base import BaseEstimator
@@ -92,6 +93,17 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
         settings = self.settings()
         resources = resources_for(table, settings)
         return Runner(resources, resources.threads, settings.device)
+
+    def _as_configured(self, output: Any, table: Table) -> Any:
+        """`set_output` takes an index only from a data frame, so labelled output becomes one."""
+        own = getattr(self, "_sklearn_output_config", {})
+        container = own.get("transform", sklearn.get_config()["transform_output"])
+        if container != "pandas" or not isinstance(output, xr.DataArray):
+            return output
+        labels = [output.get_index(dim) for dim in table.sample_dims]
+        index = labels[0] if len(labels) == 1 else pd.MultiIndex.from_product(labels)
+        values = output.transpose(*table.sample_dims, ...).to_numpy()
+        return pd.DataFrame(values.reshape(len(index), -1), index)
 
     @property
     def model_(self) -> Any:

@@ -109,7 +109,8 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._transform(X)
 
     def _transform(self, X: Any) -> Any:
-        return (self._scorer.zca if self._is_zca else self._scorer.scores)(self._table(X))
+        compute, table = self._scorer.zca if self._is_zca else self._scorer.scores, self._table(X)
+        return self._as_configured(compute(table), table)
 
     def score_dataset(self, X: Any) -> xr.Dataset:
         """`scores`, Hotelling's `t2` and the squared reconstruction error `q`, in one read."""
