@@ -49,12 +49,14 @@ def record(batches, store):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--text", type=Path, help="a UTF-8 text file")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub name or a folder")
     parser.add_argument("--tokens", type=int, default=8192, help="how many to read at most")
     parser.add_argument("--store", help="activations that are already recorded")
-    parser.add_argument("--output", type=Path, default=Path())
+    parser.add_argument("--output", type=Path, default=Path(), help="where activations.png goes")
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
 

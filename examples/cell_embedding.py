@@ -1,9 +1,9 @@
 """Sparse single-cell counts to 50 components, then t-SNE, clusters and their marker genes.
 
-    python cell_embedding.py                                  # simulated cells of six types
-    python cell_embedding.py filtered_feature_bc_matrix.h5    # from Cell Ranger
-    python cell_embedding.py atlas.h5ad --layer counts
-    python cell_embedding.py atlas.h5ad --layer raw --normalized
+    python examples/cell_embedding.py    # simulated cells of six types
+    python examples/cell_embedding.py filtered_feature_bc_matrix.h5    # from Cell Ranger
+    python examples/cell_embedding.py atlas.h5ad --layer counts
+    python examples/cell_embedding.py atlas.h5ad --layer raw --normalized
 
 The counts stay sparse and on disk. Each cell's cluster and place go to cell_embedding.csv.
 """
@@ -33,8 +33,8 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("counts", nargs="?", help="a 10x .h5, an .h5ad or an AnnData Zarr store")
 parser.add_argument("--layer", help="the layer of an AnnData, or raw")
 parser.add_argument("--normalized", action="store_true", help="the values are logarithms already")
-parser.add_argument("--clusters", type=int, default=6)
-parser.add_argument("--output", type=Path, default=Path())
+parser.add_argument("--clusters", type=int, default=6, help="how many to look for")
+parser.add_argument("--output", type=Path, default=Path(), help="where cell_embedding.png goes")
 arguments = parser.parse_args()
 
 cells = arguments.counts or simulated_counts()

@@ -1,8 +1,9 @@
 """Eigenfaces: reconstruction against k, compression, denoising, ZCA, and k for a classifier.
 
-    python eigenfaces.py               # scikit-image's 100 faces; the classifier finds faces
-    python eigenfaces.py people.npz    # `data`: grey images, or square ones as rows; `target`: who
+    python examples/eigenfaces.py    # scikit-image's 100 faces; the classifier finds faces
+    python examples/eigenfaces.py people.npz
 
+In the file, `data` holds grey images, or square ones as rows, and `target` says who each shows.
 Errors are measured on a fifth of the faces, which the components have not seen.
 """
 
@@ -20,7 +21,7 @@ from pca_dist import PCA
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("images", nargs="?", help="an .npz file")
-parser.add_argument("--output", type=Path, default=Path())
+parser.add_argument("--output", type=Path, default=Path(), help="where eigenfaces.png goes")
 arguments = parser.parse_args()
 
 if arguments.images:

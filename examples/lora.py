@@ -40,12 +40,18 @@ def errors_by_rank(matrix):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--base", default=BASE, help="a hub name or a folder")
     parser.add_argument("--tuned", default=f"{BASE}-finetuned-sst-2-english", help="likewise")
-    parser.add_argument("--weight", default="transformer.layer.5.attention.v_lin.weight")
+    parser.add_argument(
+        "--weight",
+        default="transformer.layer.5.attention.v_lin.weight",
+        help="a name in their state_dict",
+    )
     parser.add_argument("--update", type=Path, help="a .npy file of tuned minus base weights")
-    parser.add_argument("--output", type=Path, default=Path())
+    parser.add_argument("--output", type=Path, default=Path(), help="where lora.png goes")
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
 
@@ -72,7 +78,7 @@ def main(arguments=None):
     ax.semilogx(ranks, 100 * savings, "--", label="parameters saved")
     ax.set(xlabel="Rank r", ylabel="%", ylim=(0, 102), title=options.update or options.weight)
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.legend(loc="lower left", frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(options.output / "lora.png", dpi=150)
 
 

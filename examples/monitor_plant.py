@@ -1,7 +1,7 @@
 """A nightly flow on a process stream, which raises an alarm and names the sensors.
 
-    python monitor_plant.py                  # a simulated plant, in which one sensor goes wrong
-    python monitor_plant.py plant.csv --normal 500 --per-night 160
+    python examples/monitor_plant.py    # a simulated plant, in which one sensor goes wrong
+    python examples/monitor_plant.py plant.csv --normal 500 --per-night 160
 
 The CSV file has a header, a column for each sensor, and its rows in order of time. They are
 replayed into a store night by night. For a live store, save NIGHTLY as nightly.yaml and run
@@ -45,7 +45,7 @@ parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.R
 parser.add_argument("readings", nargs="?", help="a CSV file; columns of text are left out")
 parser.add_argument("--normal", type=int, default=500, help="the first rows, known to be normal")
 parser.add_argument("--per-night", type=int, default=200, help="the rows that each night adds")
-parser.add_argument("--output", type=Path, default=Path())
+parser.add_argument("--output", type=Path, default=Path(), help="where monitor_plant.png goes")
 arguments = parser.parse_args()
 arguments.output.mkdir(parents=True, exist_ok=True)
 
@@ -56,18 +56,18 @@ with tempfile.TemporaryDirectory() as folder:
     Path(folder, "nightly.yaml").write_text(NIGHTLY)
     nightly = read_config(Path(folder, "nightly.yaml"))
     stream[: arguments.normal].to_zarr(nightly.source, zarr_format=2)
-    print(run_flow(nightly).title)
+    diary = [run_flow(nightly).title]
 
     for night, start in enumerate(range(arguments.normal, len(stream), arguments.per_night), 1):
         stream[start : start + arguments.per_night].to_zarr(nightly.source, append_dim="time")
         found = run_flow(nightly).findings
-        print(f"Night {night}: {found['anomalies']} of {found['checked']} samples are anomalies")
+        diary.append(f"Night {night}: {found['anomalies']} anomalies in {found['checked']} samples")
         if found["drift"]:
             sensors = [f"{name} ({share:.0%})" for name, share in found["contributors"].items()]
-            print(f"ALARM on night {night}. Look at {', '.join(sensors)}")
+            diary.append(f"ALARM on night {night}. Look at {', '.join(sensors)}")
             break
     else:
-        print("No alarm")
+        diary.append("No alarm")
 
     # What an engineer does next: chart the stream against the last good model.
     check = {"job": "monitor", "model": nightly.output, "source": nightly.source}
@@ -75,3 +75,5 @@ with tempfile.TemporaryDirectory() as folder:
     run_flow(make_config(check))
     figure = control_chart(xr.open_zarr(check["output"]))
     figure.savefig(arguments.output / "monitor_plant.png")
+
+print("", *diary, sep="\n")  # at the end, so that Prefect's log does not bury it

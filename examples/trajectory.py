@@ -2,6 +2,7 @@
 
 Trains a network of a million weights on scikit-learn's digits, and streams 300 checkpoints into a
 temporary Zarr store of about 1 GB. Each checkpoint is one sample, and each weight one feature.
+A random walk draws a similar arch, so the shape of the path alone says little about the training.
 
     python examples/trajectory.py [--steps N] [--width N] [--output FOLDER]
     python examples/trajectory.py --store MINE.zarr    # checkpoints by weights; draws only the path
@@ -45,11 +46,13 @@ def loss(network, weights):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--steps", type=int, default=300, help="each gives a checkpoint")
     parser.add_argument("--width", type=int, default=964, help="of the two hidden layers")
     parser.add_argument("--store", help="your own checkpoints, in the order of training")
-    parser.add_argument("--output", type=Path, default=Path())
+    parser.add_argument("--output", type=Path, default=Path(), help="where trajectory.png goes")
     options = parser.parse_args(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
 
@@ -68,9 +71,11 @@ def main(arguments=None):
         xs, ys = np.linspace(path.min(axis=0) - margin, path.max(axis=0) + margin, 17).T
         surface = [[loss(network, *pca.inverse_transform([[x, y]])) for x in xs] for y in ys]
         filled = ax.contourf(xs, ys, np.log10(surface), 16, cmap="YlGnBu")
-        figure.colorbar(filled, label="Loss", format=lambda power, _: f"{10**power:.2g}")
+        figure.colorbar(filled, label="Loss", format=lambda power, _: f"{10**power:.3g}")
         first, last = (loss(network, own) for own in pca.inverse_transform(path[[0, -1]]))
         print(f"In their plane, the loss falls from {first:.3f} to {last:.3f}.")
+    else:
+        ax.margins(0.12)  # room for the labels
     ax.plot(*path.T, ".-", color="darkorange", markersize=3, linewidth=1)
     for name, point in (("start", path[0]), ("end", path[-1])):
         ax.annotate(name, point, (8, 4), textcoords="offset points", bbox={"fc": "white", "lw": 0})
