@@ -6,7 +6,7 @@ import xarray as xr
 
 from pca_dist.diagnostics import description
 from pca_dist.diagnostics.description import Description
-from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
+from pca_dist.estimators.for_each.stacking import FOR_EACH, choice_of, unstacked
 
 _MOST_ROWS = 50
 _MEASURES = ("participation ratio", "modes for 90%")
@@ -19,6 +19,8 @@ def details(model: xr.Dataset) -> dict[str, Any]:
     dim = model.attrs[FOR_EACH]
     labels, fits = map(str, model.indexes[dim]), list(map(description.details, unstacked(model)))
     shared = {name: fits[0][name] for name in ("source", "parameters", "versions")}
+    select = (shared["parameters"]["select"] or {}) | choice_of(model)
+    shared["parameters"] = shared["parameters"] | {"select": select or None}
     return {
         "method": FOR_EACH,
         FOR_EACH: dim,

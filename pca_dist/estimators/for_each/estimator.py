@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import xarray as xr
@@ -20,7 +20,7 @@ from pca_dist.estimators import parameters as p
 from pca_dist.estimators.base import NotFittedError
 from pca_dist.estimators.for_each.scores import score_dataset
 from pca_dist.estimators.for_each.series import Series
-from pca_dist.estimators.for_each.stacking import FOR_EACH, padded, unstacked
+from pca_dist.estimators.for_each.stacking import FOR_EACH, choice_of, padded, unstacked
 from pca_dist.estimators.pca import PCA
 from pca_dist.solvers.plan import Plan
 from pca_dist.store.results import save_result
@@ -145,10 +145,18 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
         layout = encoding.layout_from(fits.dataset)
         layout = replace(layout, sample_dims=(fits.dim, *layout.sample_dims))
         chosen = p.settings_from(PCA, {"variables": variables, "select": select})
-        table = inputs.open_for_model(
-            X, layout, settings, type(self).__name__, chosen.variables, chosen.select
+        opened = partial(
+            inputs.open_for_model, X, layout, settings, type(self).__name__, chosen.variables
         )
-        fits.matching(table.source)
+        table = opened(chosen.select)
+        try:
+            fits.matching(table.source)
+        except DataError:
+            # Not at first, since the choice may name values that this data does without.
+            if not (choice := choice_of(fits.dataset)):
+                raise
+            table = opened(choice | (chosen.select or {}))
+            fits.matching(table.source)
         dims = (fits.dim, *(dim for dim in table.sample_dims if dim != fits.dim))
         if dims == table.sample_dims:
             return table
@@ -164,7 +172,9 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         fits = _Fits(groups[""])
-        each = cls(clone(fits.members[0]), fits.dim)
+        pca = clone(fits.members[0])
+        select = (pca.select or {}) | choice_of(fits.dataset)
+        each = cls(pca.set_params(select=select or None), fits.dim)
         each._model = fits
         return each
 

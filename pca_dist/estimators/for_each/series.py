@@ -39,6 +39,7 @@ class Series:
 
     pca: PCA  # unfitted, and with no selection along `dim`
     dim: str
+    choice: dict[str, Any]  # the selection along `dim`
     values: xr.Dataset  # the coordinates along `dim`
     table: Table  # of all the values: `dim` is its first sample dimension
     resources: Resources
@@ -55,14 +56,15 @@ class Series:
                 f"A fit for each {dim!r} needs other dimensions for its samples and its features. "
                 f"The data has {', '.join(source.fields[0].dims)}. Check sample_dims."
             )
-        others = {name: choice for name, choice in choices.items() if name not in values.coords}
+        own = {name: choice for name, choice in choices.items() if name in values.coords}
+        others = {name: choice for name, choice in choices.items() if name not in own}
         pca = clone(pca).set_params(select=others or None)
         with naming(dim, values.indexes[dim][0]):
             first = pca.prepare(at_value(source, dim, 0), sample_weight)
         # Each fit applies the policy for absent chunks to its own part.
         policy = "skip" if settings.unwritten == "skip" else "fill"
         table = Table.of(source, (dim, *first.layout.sample_dims), policy)
-        return cls(pca, dim, values, table, resources_for(table, settings), sample_weight)
+        return cls(pca, dim, own, values, table, resources_for(table, settings), sample_weight)
 
     @property
     def count(self) -> int:
@@ -88,7 +90,7 @@ class Series:
                 reads += fits[-1].attrs["passes"] if len(batch) == 1 else 1
             passes = max(passes, reads)
         self._result_bytes(fits)
-        return stacked([fit.assign_attrs(passes=passes) for fit in fits], self.values)
+        return stacked([fit.assign_attrs(passes=passes) for fit in fits], self.values, self.choice)
 
     def _fit_batch(self, batch: Array, fits: list[xr.Dataset]) -> None:
         together = self._read(batch) if len(batch) > 1 else None

@@ -11,6 +11,7 @@ from pca_dist.variables.pca import OTHER_MODE, SCREE_MODE
 
 # The method in a result, and the attribute that names its dimension.
 FOR_EACH = "for_each"
+_CHOICE = "for_each_select"
 _RAGGED = (MODE, OTHER_MODE, SCREE_MODE)
 # For variables that cannot hold NaN. A rule that one fit could not use is undecided there.
 _FILL = {"degenerate": False, "suggested_components": 0, "suggestion_is_minimum": True}
@@ -29,8 +30,8 @@ def padded(parts: Sequence[Any], dim: str) -> Any:
     )
 
 
-def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset) -> xr.Dataset:
-    """`values` holds the coordinates of the new dimension."""
+def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset, choice: dict[str, Any]) -> xr.Dataset:
+    """`values` holds the coordinates of the new dimension, and `choice` selected them."""
     dim, first = str(next(iter(values.dims))), fits[0].attrs
     shared = {name: own for name, own in first.items() if all(f.attrs[name] == own for f in fits)}
     records = [
@@ -42,14 +43,21 @@ def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset) -> xr.Dataset:
     ]
     counts = (dim, [fit.sizes[MODE] for fit in fits], OUTPUTS["n_components"].attrs)
     dataset: xr.Dataset = padded(fits, dim).assign(n_components=counts)
-    dataset.attrs = shared | {"method": FOR_EACH, FOR_EACH: dim, "fits": json.dumps(records)}
+    own = {FOR_EACH: dim, _CHOICE: json.dumps(choice), "fits": json.dumps(records)}
+    dataset.attrs = shared | {"method": FOR_EACH} | own
     return dataset.assign_coords(values.drop_vars(list(OUTPUTS), errors="ignore").coords)
+
+
+def choice_of(dataset: xr.Dataset) -> dict[str, Any]:
+    """The part of `select` that chose the values. Each fit's parameters hold the rest."""
+    return dict(json.loads(dataset.attrs[_CHOICE]))
 
 
 def unstacked(dataset: xr.Dataset) -> list[xr.Dataset]:
     """Each fit as a PCA of its own would give it. They are views."""
     shared = dataset.attrs | {"method": "pca"}
     dim, records = shared.pop(FOR_EACH), json.loads(shared.pop("fits"))
+    del shared[_CHOICE]
     own = [name for name, variable in dataset.variables.items() if variable.dims == (dim,)]
     bare = dataset.drop_vars(own).drop_attrs(deep=False)
     return [
