@@ -182,6 +182,11 @@ class Config(_Strict):
             raise ParameterError(
                 f"The key 'model' is missing: {self.job} needs the result of a fit."
             )
+        if self.job == "update" and self.for_each is not None:
+            raise ParameterError(
+                f"A fit for each {self.for_each!r} cannot be updated. Use fit, or keep one model "
+                f"folder for each value, with select, as in --select {self.for_each}=LABEL."
+            )
         for key, jobs in _JOBS_OF.items():
             if self.job not in jobs and getattr(self, key) != Config.model_fields[key].default:
                 raise ParameterError(

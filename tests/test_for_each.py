@@ -118,6 +118,22 @@ def test_a_saved_model_matches_new_data_by_label(tmp_path):
         each.transform(data)
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_choice_of_values_is_saved_and_applies_to_new_data(tmp_path, labelled):
+    data = layered() if labelled else layered().drop_vars("layer")
+    labels = ["embed", "late"] if labelled else [0, 2]
+    select = {"layer": {"labels": labels}, "unit": {"start": 0, "stop": 7}}
+    each = ForEach(PCA(2, select=select), "layer")
+    scores = each.fit_transform(data)
+    each.save(tmp_path / "m.zarr")
+    loaded = load(tmp_path / "m.zarr")
+    assert loaded.estimator.select == select
+    assert list(clone(loaded).fit(data).estimators_) == labels
+    xr.testing.assert_allclose(loaded.transform(data), scores)
+    last = data.isel(layer=[2]).assign_coords(layer=labels[1:])
+    xr.testing.assert_allclose(loaded.transform(last), scores[1:])
+
+
 def test_masks_seasons_weights_and_rotation_are_those_of_separate_fits():
     levels = [climate_field(seed=seed) for seed in range(3)]
     levels[2] = levels[2].where(levels[2].lon != levels[2].lon[3])
@@ -221,6 +237,8 @@ def test_the_command(tmp_path, monkeypatch, command):
     assert "Components of layer head" in (tmp_path / "m.html").read_text()
     refused = command("monitor", "m.zarr", "x.zarr", "c.zarr")
     assert (refused.returncode, "for_each" in refused.stderr) == (2, True)
+    refused = command("update", "folder", "x.zarr", *options)
+    assert (refused.returncode, "layer=LABEL" in refused.stderr) == (2, True)
 
 
 def test_a_config_runs_as_a_flow(tmp_path, prefect_client, command):
@@ -258,7 +276,7 @@ def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch,
         (lambda x: Monitor(ForEach(PCA(2), "layer")).fit(x), "needs a PCA"),
         (
             lambda _: make_config({"job": "update", "source": "a", "output": "b", "for_each": "c"}),
-            "'for_each' is for fit",
+            "cannot be updated",
         ),
     ],
 )

@@ -180,7 +180,9 @@ def option_row(option: Any) -> list[str]:
 
 def command() -> Iterator[str]:
     commands = typer.main.get_command(app).commands
-    rows = {name: [option_row(p) for p in own.params] for name, own in commands.items()}
+    rows = {
+        name: [option_row(p) for p in own.params if not p.hidden] for name, own in commands.items()
+    }
     fitting = ("fit", "plan", "update")
     shared = [row for row in rows["fit"] if all(row in rows[name] for name in fitting)]
     shared = [row for row in shared if row[0].startswith("`-")]

@@ -111,6 +111,7 @@ def update(
     hold_on_drift: o.Hold = False,
     keep: o.Keep = None,
     refit: o.Refit = False,
+    for_each: o.RefusedForEach = None,
     **options: Any,
 ) -> None:
     """Fold in the samples that the latest version has not seen. The first call fits."""

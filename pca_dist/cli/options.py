@@ -49,6 +49,8 @@ Select = Annotated[
 ForEach = Annotated[
     str | None, _text("--for-each", help="One fit for each value of this dimension.", metavar="DIM")
 ]
+# Accepted only so that the job can say why it is refused, and what to do instead.
+RefusedForEach = Annotated[str | None, Option("--for-each", hidden=True)]
 Method = Annotated[
     str | None, _text("--method", help="The estimator. Default: pca.", metavar="NAME")
 ]
