@@ -14,8 +14,7 @@ from pca_dist.data import gpu
 from pca_dist.data.fields import Field, Source
 from pca_dist.data.layout import coords_along, describe_position
 from pca_dist.data.locations import is_remote, storage_errors
-from pca_dist.data.partition import Axes, Box, Cuts
-from pca_dist.data.partition import Grid as Grid
+from pca_dist.data.partition import Axes, Box, Cuts, Grid
 from pca_dist.data.readers import Edges, join
 from pca_dist.data.sources.compressed import as_float
 from pca_dist.data.sources.objects import is_sparse, read_only

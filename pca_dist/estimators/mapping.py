@@ -10,9 +10,10 @@ import xarray as xr
 from pca_dist.data import blocks as graphs
 from pca_dist.data.blocks import Blocks
 from pca_dist.data.layout import Layout
+from pca_dist.data.partition import Grid
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources import open_source
-from pca_dist.data.table import Grid, Table
+from pca_dist.data.table import Table
 from pca_dist.errors import DataError
 from pca_dist.estimators import inputs
 from pca_dist.estimators.base import resources_for

@@ -120,21 +120,17 @@ def suits_iteration(size: int, count: int) -> bool:
     return size >= max(_LEAST_ITERATED, 12 * count)
 
 
-def leading_pairs(matrix: Array, count: int, tol: float) -> eigen.Eigenpairs | None:
-    """Of a large symmetric matrix: `count` eigenpairs, and those after them that are as exact.
-
-    None if that would take about as long as a dense eigensolver.
-    """
+def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpairs | None:
+    """Of a large symmetric matrix: `count` eigenpairs with at most this relative residual, and
+    those after them that are as exact. None if a dense eigensolver would be done by then."""
     size, rng = matrix.shape[0], np.random.default_rng(0)
     width = count + max(24, count // 2)
     krylov = Krylov(like(rng.standard_normal((width, size)), matrix), 6 * width, rng)
     for _ in range(size // width):
         ritz = krylov.step(lambda vectors: vectors @ matrix)
-        errors = ritz.convergence + ritz.rounding
-        exact = (errors <= tol / 1000) & (ritz.residuals <= np.sqrt(tol) / 100)
-        if (found := int(np.logical_and.accumulate(exact).sum())) >= count:
-            vectors = to_host(krylov.vectors(ritz, found))
-            return eigen.Eigenpairs(ritz.values[:found], vectors, errors[:found])
-        if ritz.rounding[:count].max() > tol / 1000 and ritz.convergence[0] <= tol:
+        if (found := int(np.logical_and.accumulate(ritz.residuals <= residual).sum())) >= count:
+            vectors, errors = krylov.vectors(ritz, found), ritz.convergence + ritz.rounding
+            return eigen.Eigenpairs(ritz.values[:found], to_host(vectors), errors[:found])
+        if ritz.residual_floor[:count].max() > residual >= ritz.residuals[0]:
             break
     return None

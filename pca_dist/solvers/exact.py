@@ -32,7 +32,8 @@ def gram(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum | Shortfall:
 def _leading_of_gram(scatter: Gram, totals: Totals, goal: Goal) -> Eigenpairs:
     size, count = len(scatter.squares), goal.count or totals.rank
     iterable = count < totals.rank and suits_iteration(size, count)
-    if iterable and (pairs := leading_pairs(scatter.matrix, count, goal.tol)):
+    # A residual bounds its eigenvalue's error even where there is no gap.
+    if iterable and (pairs := leading_pairs(scatter.matrix, count, goal.tol / 4)):
         return scatter.with_rounding(pairs.first(totals.rank))
     least = max(_FREE_EIGENVALUES, count + 1) if size > 1024 else 0
     return leading(scatter.eigenpairs, totals, goal, least)

@@ -9,8 +9,7 @@ from pca_dist.data.blocks import Blocks
 from pca_dist.data.layout import Layout
 from pca_dist.data.table import Block
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, to_host
-from pca_dist.linalg.arrays import numbers as numbers
+from pca_dist.linalg.arrays import Array, numbers, to_host
 from pca_dist.linalg.census import Census
 
 _NOWHERE = (np.inf, np.inf)

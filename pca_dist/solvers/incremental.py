@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pca_dist.errors import ConvergenceError, DataError
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, quotient, spread
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.scaling import Recipe
@@ -14,7 +14,7 @@ from pca_dist.solvers.gaps import GAP_REMEDY
 from pca_dist.solvers.problem import Goal, Problem, Spectrum, Summary
 from pca_dist.solvers.rows import RowBlocks, merge_scatter
 from pca_dist.solvers.spectrum import leading, spectrum, wanted, with_remainder
-from pca_dist.solvers.totals import Totals, prepared, spread
+from pca_dist.solvers.totals import Totals, prepared
 
 
 def with_factor(summary: Summary, tol: float) -> Summary:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, as_dtype, gathered, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, gathered, numbers, spread, to_host
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.deviations import column_squares, combine, shift_and_scale
 from pca_dist.linalg.moments import Moments
@@ -20,9 +20,9 @@ from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
 from pca_dist.linalg.scaling import Recipe, statistics
 from pca_dist.solvers.centred import Centred
-from pca_dist.solvers.gaps import check_gaps, numbers
+from pca_dist.solvers.gaps import check_gaps
 from pca_dist.solvers.problem import Goal, Problem, Summary
-from pca_dist.solvers.totals import ScatterOf, Totals, spread
+from pca_dist.solvers.totals import ScatterOf, Totals
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from pca_dist.data.table import Grid, Table
+from pca_dist.data.partition import Grid
+from pca_dist.data.table import Table
 from pca_dist.data.tree import run_length
 from pca_dist.errors import MemoryLimitError
 from pca_dist.linalg.gram import slab_rows

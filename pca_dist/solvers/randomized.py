@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like, namespace, to_host
+from pca_dist.linalg.arrays import Array, like, namespace, spread, to_host
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.product import Sketch
@@ -17,7 +17,7 @@ from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.problem import Goal, Spectrum
 from pca_dist.solvers.rows import RowBlocks
 from pca_dist.solvers.spectrum import Shortfall, no_pairs, spectrum, wanted
-from pca_dist.solvers.totals import Totals, spread
+from pca_dist.solvers.totals import Totals
 
 MAX_STEPS = 200
 _REHEARSAL_STEPS = 4

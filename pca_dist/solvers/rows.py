@@ -9,15 +9,24 @@ from typing import Any
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, as_dtype, gathered, like, namespace, to_host
+from pca_dist.linalg.arrays import (
+    Array,
+    as_dtype,
+    gathered,
+    like,
+    namespace,
+    numbers,
+    spread,
+    to_host,
+)
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.product import Sketch, scatter_times
 from pca_dist.linalg.scaling import Statistics
 from pca_dist.solvers.centred import Centred
-from pca_dist.solvers.gaps import check_gaps, numbers
+from pca_dist.solvers.gaps import check_gaps
 from pca_dist.solvers.problem import Problem, Summary
-from pca_dist.solvers.totals import ScatterOf, Totals, prepared, spread
+from pca_dist.solvers.totals import ScatterOf, Totals, prepared
 
 # Among more, a random row would be too slow to find a direction that the rehearsal lacked.
 _REHEARSED_FEATURES = 2**15

@@ -11,14 +11,14 @@ from dask.utils import format_bytes
 
 from pca_dist.data.blocks import Blocks
 from pca_dist.data.layout import Layout
+from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
-from pca_dist.data.table import Block, Grid, Table
+from pca_dist.data.table import Block, Table
 from pca_dist.errors import DataError, MemoryLimitError
-from pca_dist.linalg.arrays import Array, to_host
+from pca_dist.linalg.arrays import Array, numbers, to_host
 from pca_dist.linalg.projection import Projection
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.solvers.gaps import numbers
 from pca_dist.solvers.plan import BLOCK_BYTES, natural_grid
 
 

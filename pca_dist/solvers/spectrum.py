@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, quotient, spread
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.orthogonal import complete_basis, signs
 from pca_dist.solvers.problem import Goal, Spectrum, no_signal
 from pca_dist.solvers.scree import Remainder, Scree, resolved
-from pca_dist.solvers.totals import Totals, spread
+from pca_dist.solvers.totals import Totals
 
 # A rule is trusted once the first variance that it rejects is known this well.
 _RULE_TOL = 3e-3

@@ -8,7 +8,6 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.arrays import spread as spread
 from pca_dist.linalg.scaling import Statistics, statistics
 from pca_dist.solvers.problem import Goal, Summary
 

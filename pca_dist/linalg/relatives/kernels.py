@@ -9,9 +9,7 @@ import scipy.linalg
 from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import EPS64, Array, like, quotient
-from pca_dist.linalg.krylov import Krylov
-
-_KRYLOV_STEPS = 20
+from pca_dist.linalg.krylov import leading_pairs
 
 
 def _squares(rows: Array) -> Array:
@@ -159,15 +157,11 @@ class Embedding:
 
 
 def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
-    """Iteration is all matrix products, and most kernels' spectra fall quickly."""
+    pairs = None
+    # Most kernels' spectra fall so quickly that iteration wins even on a small matrix.
     if len(matrix) > 200 and count <= len(matrix) / 40:
-        rng, width = np.random.default_rng(0), count + 16
-        krylov = Krylov(rng.standard_normal((width, len(matrix))), 5 * width, rng)
-        for _ in range(_KRYLOV_STEPS):
-            ritz = krylov.step(lambda vectors: vectors @ matrix)
-            if (ritz.residuals[:count] <= 1e-10).all():
-                return ritz.values[:count], krylov.vectors(ritz, count)
-    pairs = eigen.of_symmetric(matrix, count)
+        pairs = leading_pairs(matrix, count, 1e-10)
+    pairs = (pairs or eigen.of_symmetric(matrix, count)).first(count)
     return pairs.values, pairs.vectors
 
 
