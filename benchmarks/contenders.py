@@ -21,13 +21,15 @@ from benchmarks.timing import best
 
 
 def each_chunk(array, work):
+    """`work` is given the region of each chunk, or of each shard."""
+    chunks = da.core.normalize_chunks(array.shards or array.chunks, array.shape)
     with ThreadPoolExecutor(CPU_COUNT) as pool:
-        list(pool.map(work, np.ndindex(array.cdata_shape)))
+        list(pool.map(work, da.core.slices_from_chunks(chunks)))
 
 
 def bare_read(case, path):
     array = zarr.open_array(path, path="sst" if case.kind == "field" else "")
-    return lambda: each_chunk(array, lambda at: array.blocks[at].size)
+    return lambda: each_chunk(array, lambda at: array[at].size)
 
 
 def ours(case, path, **options):

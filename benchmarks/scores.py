@@ -17,11 +17,10 @@ def compare(method, source, target):
     chunk = written.blocks[0]
 
     def write(at):
-        rows = slice(at[0] * len(chunk), min((at[0] + 1) * len(chunk), written.shape[0]))
-        written[rows] = chunk[: rows.stop - rows.start]
+        written[at] = chunk[: at[0].stop - at[0].start]
 
     def bare():
-        each_chunk(read, lambda at: read.blocks[at].size)
+        each_chunk(read, lambda at: read[at].size)
         each_chunk(written, write)
 
     alone = best(bare, 2**30).seconds

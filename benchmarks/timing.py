@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-_REPEATS, _PATIENCE_SECONDS = 3, 8
+_REPEATS = 3
 _WARM_BYTES = 5 * 2**30
 
 
@@ -27,12 +27,12 @@ def timed(work):
     return time.perf_counter() - start, outcome
 
 
-def best(work, warm_bytes=_WARM_BYTES):
+def best(work, warm_bytes=_WARM_BYTES, patience_seconds=8):
     """The quickest of three runs, or of fewer if they are long."""
+    # A virtual machine's host takes free memory back, and is slow to return it.
+    np.empty(min(warm_bytes, psutil.virtual_memory().available // 2), np.uint8)[::4096] = 0
     runs = []
-    while len(runs) < _REPEATS and sum(run.seconds for run in runs) < _PATIENCE_SECONDS:
-        # A virtual machine's host takes free memory back, and is slow to return it.
-        np.empty(min(warm_bytes, psutil.virtual_memory().available // 2), np.uint8)[::4096] = 0
+    while len(runs) < _REPEATS and sum(run.seconds for run in runs) < patience_seconds:
         forget_peak()
         start = time.process_time()
         seconds, outcome = timed(work)

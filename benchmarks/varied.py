@@ -38,7 +38,7 @@ VARIED = [
 ]
 _LATENCY_SECONDS = 0.1
 # A solver that the planner prices above this many times its choice is not run.
-_HOPELESS = 4
+_HOPELESS = 3
 
 
 @contextmanager
@@ -62,7 +62,7 @@ def slow_s3(path):
 
 
 def compare(case, path, exact):
-    measure, chosen = partial(best, warm_bytes=2**31), PCA(case.k).plan(path)
+    measure, chosen = partial(best, warm_bytes=2**30, patience_seconds=2), PCA(case.k).plan(path)
     auto, named = measure(ours(case, path)), {}
     for solver in {"gram", "randomized", "tsqr"}:
         with suppress(MemoryLimitError):

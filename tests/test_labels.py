@@ -10,7 +10,7 @@ import sklearn
 import xarray as xr
 import zarr
 
-from pca_dist import PCA, PCADistError, PCADistWarning, load
+from pca_dist import PCA, PCADistError, PCADistWarning, ProbabilisticPCA, load
 from tests.oracles import (
     assert_exact,
     assert_same_model,
@@ -246,6 +246,9 @@ def test_a_frame_of_scores_keeps_the_labels_of_the_samples(tmp_path):
     assert list(scores.columns) == ["pca0", "pca1"]
     assert scores.index.equals(field.indexes["time"])
     np.testing.assert_allclose(scores, PCA(2).fit_transform(field), atol=1e-6)
+
+    relative = ProbabilisticPCA(2).set_output(transform="pandas").fit_transform(store)
+    assert relative.index.equals(field.indexes["time"])
 
     members = xr.concat([field, 2 * field], pd.Index(["a", "b"], name="member"))
     pca = PCA(2, sample_dims=["member", "time"]).fit(members)

@@ -61,7 +61,9 @@ def test_files_by_variable_and_year_each_packed_its_own_way(tmp_path):
             storage = {"_FillValue": -32767, "zlib": True, "chunksizes": (5, 7, 4)}
             part = field[12 * year : 12 * year + 12]
             part = part.assign_coords(lon=part.lon.astype("f4" if year else "f8"))
-            part.to_netcdf(tmp_path / f"{name}{year}.nc", encoding={name: packing | storage})
+            part.to_netcdf(
+                tmp_path / f"{name}{year}.nc", engine="netcdf4", encoding={name: packing | storage}
+            )
     with small_blocks(4096):
         pca = PCA(3, variables=list(fields)).fit(tmp_path / "*.nc")
     stored = [

@@ -146,7 +146,7 @@ def test_a_dask_frame_stays_lazy_and_is_matched_by_its_columns():
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     path = _netcdf(tmp_path, climate_field())
     monkeypatch.setitem(sys.modules, "netCDF4", None)
-    with pytest.raises(PCADistError, match=r'pip install ".\[netcdf\]"'):
+    with pytest.raises(PCADistError, match=r'pip install "pca-dist\[netcdf\]"'):
         PCA(2).fit(path)
 
 

@@ -39,6 +39,7 @@ class SparseDeviations:
 Deviations: TypeAlias = Any  # an Array or SparseDeviations
 
 _SLAB_VALUES = 2**18
+_CACHED_VALUES = 2**16
 _SUMMED_ROWS = 32
 
 
@@ -81,9 +82,18 @@ def column_squares(deviations: Deviations) -> Array:
     """The sum of squares of each column, accumulated in float64, on the host."""
     if isinstance(deviations, SparseDeviations):
         return _sparse_squares(deviations)
-    if namespace(deviations) is np:
+    if namespace(deviations) is not np:
+        return column_sums(as_dtype(deviations, np.float64) ** 2, None)
+    height, width = deviations.shape
+    step = _CACHED_VALUES // max(1, width)
+    if deviations.dtype == np.float64 or not deviations.flags.c_contiguous or step < 4:
         return np.einsum("ij,ij->j", deviations, deviations, dtype=np.float64)
-    return column_sums(as_dtype(deviations, np.float64) ** 2, None)
+    # Twice as quick as letting einsum convert them.
+    squares, ones = np.zeros(width), np.ones(min(step, height))
+    for rows in slabs(height, step):
+        slab = deviations[rows].astype(np.float64)
+        squares += ones[: len(slab)] @ np.square(slab, out=slab)
+    return squares
 
 
 def _sparse_squares(deviations: SparseDeviations) -> Array:

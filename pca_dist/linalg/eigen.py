@@ -23,6 +23,7 @@ class Eigenpairs:
 def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
     """By a symmetric eigensolver, whose error is relative to the largest eigenvalue."""
     size, values = matrix.shape[0], np.empty(0)
+    # On a small matrix SciPy saves less than its own BLAS threads then take from NumPy's.
     if namespace(matrix) is np and size > 600 and count < size / 8:
         values, vectors = scipy.linalg.eigh(
             matrix, subset_by_index=(size - count, size - 1), check_finite=False

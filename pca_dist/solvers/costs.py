@@ -11,6 +11,7 @@ from pca_dist.linalg.krylov import suits_iteration
 # Per core. Reading is priced as from a slow disk, which leans plans towards few passes.
 _READ_BYTES_PER_SECOND = 6e8
 _FLOPS = {4: 1.4e11, 8: 6e10}
+_SYMMETRIC_GAIN = 1.5  # XᵀX runs nearer the peak than a product with a thin matrix
 _SPARSE_FLOPS = {4: 8e9, 8: 4e9}
 _SECONDS_PER_VALUE = 1e-9  # a sweep through memory
 _SECONDS_PER_TASK = 5e-4
@@ -123,17 +124,17 @@ class Work:
             if table.is_sparse:
                 product = stored / 8 * 4 * self.width / _SPARSE_FLOPS[self.itemsize]
             else:
-                product = values * (4 * self.width + 100) / flops
+                product = values * (2.3 * self.width + 200) / flops
             merging = self.blocks * self.width * size * 3 * _SECONDS_PER_VALUE
             parallel = self.steps * (product + merging)
             serial = self.steps * (24 * size * self.width**2 / _FLOPS[8] + 3e-3)
             serial += self.steps * (4 * self.width) ** 3 * 1.2e-10
         else:
-            short = min(size, self._factor_rows)
-            parallel = values * (short / flops + (1 + 8 * table.is_sparse) * _SECONDS_PER_VALUE)
+            short, sweeps = min(size, self._factor_rows), 9 if table.is_sparse else 0.3
+            parallel = values * (short / _SYMMETRIC_GAIN / flops + sweeps * _SECONDS_PER_VALUE)
             serial = short**3 * (5e-11 if self.count < short / 8 else 1.2e-10)
             if self.solver == "gram":
-                parallel += self.blocks * size**2 * 8 * _SECONDS_PER_VALUE
+                parallel += self.blocks * size**2 * 4 * _SECONDS_PER_VALUE
                 serial = size**3 * (5e-11 if self.count < size / 8 else 1.2e-10)
                 if suits_iteration(size, self.count):
                     serial = min(serial, size**2 * (self.count + 24) * 4e-10)

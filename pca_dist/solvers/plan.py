@@ -175,7 +175,9 @@ class _Route:
         if table.is_on_gpu:
             lines = max(lines, int(_GPU_BLOCK_BYTES / line_bytes))
         elif split * line_bytes > _ONE_BLOCK_BYTES:
-            share = math.ceil(split / (resources.threads * max(1, resources.workers)))
+            # Whole rounds of blocks, so that no thread is idle in the last.
+            slots = resources.threads * max(1, resources.workers)
+            share = math.ceil(split / (slots * math.ceil(split / (slots * lines))))
             # With nothing to decode, one block on every BLAS thread beats merging factors.
             costly_merge = self.solver in ("tsqr", "incremental") and not table.source.lazy
             lines = min(lines, max(share, ample * costly_merge))

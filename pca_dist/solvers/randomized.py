@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like, namespace, spread, to_host
+from pca_dist.linalg.arrays import Array, like, namespace, quotient, spread, to_host
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.product import Sketch
@@ -22,7 +22,6 @@ from pca_dist.solvers.totals import Totals
 MAX_STEPS = 200
 _REHEARSAL_STEPS = 4
 _RANDOM_ROWS = 8
-_LEAST_GAIN = 1.2
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
 
@@ -50,7 +49,6 @@ def randomized(
     count = min(plan.count, totals.rank)
     # Centring in float32 rounds the data itself, which no comparison of products can see.
     centring, residual_tol = float(np.finfo(plan.dtype).eps), np.sqrt(goal.tol)
-    error = np.inf
     for step in itertools.count(1):
         ritz = krylov.step(partial(side.multiply, totals, stage=f"Krylov step {step}"))
         ritz = replace(ritz, rounding=ritz.rounding + centring)
@@ -64,9 +62,8 @@ def randomized(
         hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))
         if accurate.all() or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
             break
-        before, error = error, float(convergence.max())
-        if _steps_left(before, error, goal.tol) > plan.patience:
-            return Shortfall(error, slow=True)
+        if step > 1 and _steps_left(ritz, done, plan.width, goal.tol) > plan.patience:
+            return Shortfall(np.inf, slow=True)
     vectors = to_host(krylov.vectors(ritz, done))
     del krylov
     if accurate.all() and needed is not None:
@@ -76,11 +73,11 @@ def randomized(
     return Shortfall(error, bool(accurate.all()), stalled, vectors=spread(vectors, totals.active))
 
 
-def _steps_left(before: float, error: float, tol: float) -> float:
-    """At the rate of the last step. No step counts for less than a flat spectrum's usual gain."""
-    if not tol < error < np.inf:
-        return 0.0
-    return float(np.log(error / tol) / np.log(max(before / error, _LEAST_GAIN)))
+def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
+    """By the Chebyshev bound. Early Ritz values overstate the gap, so this errs on the low side."""
+    ratio = quotient(ritz.values[count - 1], ritz.values[:width][-1], np.inf)
+    excess = np.log(max(1.0, min(1.0, ritz.convergence[:count].max()) / tol))
+    return float(quotient(excess, 2 * np.arccosh(2 * ratio - 1), np.inf))
 
 
 def _rehearsed(

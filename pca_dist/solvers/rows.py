@@ -99,7 +99,7 @@ class RowBlocks:
 
         def multiply(vectors: Array) -> Array:
             kernel = partial(_own_product, vectors=vectors.astype(self._dtype))
-            return to_host(blocks.reduce_kept(count, kernel, add)).astype(np.float64)
+            return to_host(blocks.reduce_kept(count, kernel, _add_unchecked)).astype(np.float64)
 
         return multiply
 
@@ -116,6 +116,11 @@ class RowBlocks:
 
     def components(self, totals: Totals, vectors: Array) -> Array:
         return spread(vectors, totals.active)
+
+
+def _add_unchecked(first: Array, second: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):  # the range of the values is not known yet
+        return first + second
 
 
 def _own_product(block: Centred, vectors: Array) -> Array:

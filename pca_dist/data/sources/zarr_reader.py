@@ -186,14 +186,21 @@ def _relative(region: list[slice], starts: list[int]) -> Region:
     return tuple(slice(p.start - at, p.stop - at) for p, at in zip(region, starts, strict=True))
 
 
+class _Uncompressed:
+    def decode(self, encoded: Array, out: Array) -> None:
+        if len(encoded) != len(out):
+            raise ValueError("it is truncated or damaged")
+        out[:] = encoded
+
+
 def _plain_codec(array: zarr.Array[Any]) -> Any:
-    """The compressor, if a chunk is nothing more than its values in C order, compressed."""
-    if array.shards or array.filters or len(array.compressors) != 1:
+    """The codec, if a chunk is nothing more than its values in C order, or those compressed."""
+    if array.shards or array.filters or len(array.compressors) > 1:
         return None
-    compressor = array.compressors[0]
+    compressor = array.compressors[0] if array.compressors else _Uncompressed()
     if array.metadata.zarr_format == 2:
         return compressor if array.order == "C" else None
     if array.serializer not in (BytesCodec(endian="little"), BytesCodec(endian=None)):
         return None
-    known = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc}
+    known = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, _Uncompressed: _Uncompressed}
     return known[type(compressor)]() if type(compressor) in known and array.dtype.isnative else None

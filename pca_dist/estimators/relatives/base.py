@@ -119,11 +119,15 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         problem = self.prepare(X)
-        return self.fit(problem, **options)._output(problem, "scores")
+        return self.fit(problem, **options)._scores(problem)
 
     def transform(self, X: Any) -> Any:
         """Scores of shape (*samples, mode). Labelled in, labelled out; lazy in, lazy out."""
-        return self._output(X, "scores")
+        return self._scores(X)
+
+    def _scores(self, X: Any) -> Any:
+        table = X.table if isinstance(X, Problem) else self.match(X)
+        return self._as_configured(self._output(table, "scores"), table)
 
     def score_dataset(self, X: Any) -> xr.Dataset:
         """`scores` and the method's other values for each sample, in one read."""

@@ -8,7 +8,6 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from pca_dist.errors import ParameterError
@@ -152,6 +151,8 @@ def _starts(sample: Array, settings: Any, floor: float) -> Iterator[Mixture]:
             seeds = sample[rng.choice(len(sample), clusters, replace=False)]
             labels = (np.abs(sample @ seeds.T) / (np.linalg.norm(seeds, axis=1) + floor)).argmax(1)
         else:
+            from sklearn.cluster import KMeans  # slow to import
+
             means = KMeans(clusters, n_init=1, max_iter=20, random_state=rng.integers(2**31))
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)  # an empty cluster is fine

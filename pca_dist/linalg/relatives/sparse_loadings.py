@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import lars_path_gram
 
 from pca_dist.linalg.arrays import Array, quotient
 
@@ -70,6 +69,8 @@ def _along_path(gram: Array, target: Array, penalty: float, nonzero: int | None)
     size, reach = gram.diagonal().mean(), np.abs(target).max() / 1e6
     if not reach:
         return np.zeros(len(target))
+    from sklearn.linear_model import lars_path_gram  # slow to import
+
     steps = nonzero or 20 * len(target)
     while True:
         with warnings.catch_warnings():
