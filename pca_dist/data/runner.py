@@ -10,9 +10,9 @@ import dask.local
 import distributed
 from dask.task_spec import Task, TaskRef
 
-from pca_dist.data.blas import sharing_cores
 from pca_dist.data.resources import Resources, return_freed_memory, wait_for_workers
 from pca_dist.errors import MemoryLimitError, TransientError
+from pca_dist.linalg.blas import blas_threads
 
 _POLL_SECONDS = 0.5
 
@@ -52,7 +52,7 @@ class Runner:
         hooks = [(None, None, None, finished, None)]
         # A pool of our own, because leaving it waits for tasks in flight when another has failed.
         with (
-            sharing_cores(busy, self.resources.threads),
+            blas_threads(self.resources.threads // busy),
             ThreadPoolExecutor(self.threads) as pool,
         ):
             results = dask.local.get_async(pool.submit, self.threads, graph, keys, callbacks=hooks)

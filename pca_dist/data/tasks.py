@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import distributed
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
-from pca_dist.data.blas import sharing_cores
 from pca_dist.data.fields import Field
 from pca_dist.data.partition import Cuts
 from pca_dist.data.runner import Watched
 from pca_dist.data.table import Loader, Table
 from pca_dist.data.tree import fold
+from pca_dist.linalg.blas import blas_threads
 
 if TYPE_CHECKING:
     from pca_dist.data.blocks import Blocks
@@ -140,5 +141,5 @@ def _read_run(loader: Loader, steps: Any, numbers: range, merge: Merge) -> Any:
 
 def _among(tasks: int, function: Callable[..., Any], *arguments: Any) -> Any:
     """A lazy array is computed by its user's scheduler, which knows nothing of BLAS."""
-    with sharing_cores(tasks):
+    with blas_threads(CPU_COUNT // tasks):
         return function(*arguments)

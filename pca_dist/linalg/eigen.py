@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from pca_dist.linalg.arrays import EPS64, Array, namespace, quotient, to_host
+from pca_dist.linalg.blas import blas_threads
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class Eigenpairs:
 def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
     """By a symmetric eigensolver, whose error is relative to the largest eigenvalue."""
     size, values = matrix.shape[0], np.empty(0)
-    # On a small matrix SciPy saves less than its own BLAS threads then take from NumPy's.
-    if namespace(matrix) is np and size > 600 and count < size / 8:
-        values, vectors = scipy.linalg.eigh(
-            matrix, subset_by_index=(size - count, size - 1), check_finite=False
-        )
+    if namespace(matrix) is np and size > 250 and count < size / 8:
+        # SciPy has a BLAS of its own, whose threads would spin on after a small matrix is done.
+        with blas_threads(1 if size <= 1200 else size):
+            values, vectors = scipy.linalg.eigh(
+                matrix, subset_by_index=(size - count, size - 1), check_finite=False
+            )
     if len(values) < count:  # LAPACK's subset solver can also come up short on a cluster
         values, vectors = namespace(matrix).linalg.eigh(matrix)
     values = to_host(values)[::-1][:count].clip(0)

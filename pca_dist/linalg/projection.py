@@ -1,11 +1,12 @@
 """Scores of new samples, as a sum over tiles of features."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, namespace, slab_length, slabs, to_host
+from pca_dist.linalg.arrays import Array, namespace, numbers, slab_length, slabs, to_host
 from pca_dist.linalg.deviations import column_squares
 from pca_dist.linalg.scaling import Scaling
 
@@ -29,6 +30,14 @@ class Projection:
     ) -> "Projection":
         """Prepare a tile, which holds the features `columns`, and project it onto `axes`."""
         height, width = values.shape
+        step = _SLAB_VALUES // min(height, _SLAB_ROWS)
+        if width > step and isinstance(values, np.ndarray):
+            features = numbers(columns)
+            parts = (
+                cls.of(values[:, part], features[part], seasons, scaling, axes)
+                for part in slabs(width, step)
+            )
+            return functools.reduce(cls.merge, parts)
         result = cls(
             np.empty((height, len(axes))),
             np.empty(height),
@@ -42,7 +51,7 @@ class Projection:
             return result
         axes = namespace(values).asarray(axes)
         # Short slabs keep the float64 copy in the processor's cache.
-        for rows in slabs(height, slab_length(values, max(_SLAB_ROWS, _SLAB_VALUES // width))):
+        for rows in slabs(height, slab_length(values, max(1, _SLAB_VALUES // width))):
             raw = values[rows, :]
             slab = scaling.prepared(raw, None if seasons is None else seasons[rows], columns)
             with np.errstate(invalid="ignore"):

@@ -1,11 +1,10 @@
-"""Dask's threads times BLAS's threads would oversubscribe the cores."""
+"""Keep BLAS's threads from competing with ours for the cores."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 # The thread count belongs to the process, and only the thread that changed it may change it back.
@@ -13,15 +12,15 @@ _changing = threading.Lock()
 
 
 @contextmanager
-def sharing_cores(tasks: int, cores: int = CPU_COUNT) -> Iterator[None]:
-    """Within this, BLAS leaves room for so many tasks at once. It never gets more threads."""
+def blas_threads(most: int) -> Iterator[None]:
+    """Within this, BLAS uses at most so many threads, one at least, and never more than before."""
     if not _changing.acquire(blocking=False):
         yield
         return
     try:
         blas = _libraries()
         current = min((library.num_threads for library in blas.lib_controllers), default=1)
-        with blas.limit(limits=max(1, min(cores // tasks, current))):
+        with blas.limit(limits=max(1, min(most, current))):
             yield
     finally:
         _changing.release()
