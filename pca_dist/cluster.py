@@ -47,8 +47,11 @@ def _local_cluster(
     # The kernels release the GIL, so few processes with many threads move the least data.
     workers = workers or max(1, CPU_COUNT // (threads or 8))
     environment = dict(os.environ)
-    # Dask's own malloc setting makes every large temporary a fresh, slow allocation.
-    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+    settings = {
+        # Dask's own malloc setting makes every large temporary a fresh, slow allocation.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+        "distributed.worker.profile.enabled": False,  # it would sample every 10 ms
+    }
     try:
         with (
             dask.config.set(settings),

@@ -13,6 +13,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "PREFECT_")
     del os.environ[name]
 _HOME = tempfile.TemporaryDirectory(prefix="pca-dist-tests-")
 os.environ.update(
+    OPENBLAS_NUM_THREADS="1",  # the tests run on every core already
     DO_NOT_TRACK="1",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_HOME=_HOME.name,

@@ -7,7 +7,7 @@ import xarray as xr
 from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pca_dist import PCA
 from pca_dist.data import tree
@@ -91,15 +91,17 @@ def blas_threads():
 
 
 def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
-    values, before, during = decaying(400, 10), blas_threads(), []
+    values, during = decaying(400, 10), []
     pca, of = PCA(2).fit(values), Projection.of
     monkeypatch.setattr(Projection, "of", lambda *a: during.append(blas_threads()) or of(*a))
     monkeypatch.setattr(scoring, "BLOCK_BYTES", 80)
     scores = pca.transform(da.from_array(values, (1, 10)))
-    scores[:2].compute(scheduler="sync")
-    assert during == [{1}, {1}]
-    scores[:40].compute(scheduler="threads")
-    assert blas_threads() == before
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        scores[:2].compute(scheduler="sync")
+        assert during == [{1}, {1}]
+        scores[:40].compute(scheduler="threads")
+        assert blas_threads() == before
 
 
 @pytest.mark.parametrize(

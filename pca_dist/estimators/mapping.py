@@ -79,7 +79,7 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
     resources = resources_for(table, settings)
     # Scores are small enough to cut anywhere, and Zarr takes only equal chunks.
     grid = Grid(table.sample_axes.unchunked().cut(max(1, BLOCK_BYTES // (8 * layout.size))))
-    kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes, dtype=float_for(table))
+    kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes.astype(float_for(table)))
     blocks = Blocks(table, grid, Runner(resources, resources.threads))
     return as_data(evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)
 

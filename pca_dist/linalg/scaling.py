@@ -74,9 +74,9 @@ class Scaling:
         """In the data's units, overwriting `values`. Masked features come back as NaN, and those
         of weight 0 as their mean."""
         if (self.factor != 1).any():
-            values *= np.where(self.valid, quotient(1, self.factor), np.nan)
+            values *= like(np.where(self.valid, quotient(1, self.factor), np.nan), values)
         if centre:
-            values += self.centres(seasons, slice(None))
+            values += like(self.centres(seasons, slice(None)), values)
         return values
 
 

@@ -88,7 +88,7 @@ def _finish(row: _Projected, layout: Layout, features: int, finish: Callable[...
     return finish(found.scores, residuals.clip(0))
 
 
-def reconstructed(block: Block, scaling: Scaling, axes: Array, dtype: Any) -> Array:
-    """A block of scores in the data's own units."""
-    values = scaling.restored(to_host(block.values) @ axes, block.per_sample.get("season"))
-    return values.astype(dtype, copy=False)
+def reconstructed(block: Block, scaling: Scaling, axes: Array) -> Array:
+    """A block of scores in the data's own units, and in the precision of `axes`."""
+    values = to_host(block.values).astype(axes.dtype, copy=False) @ axes
+    return scaling.restored(values, block.per_sample.get("season"))
