@@ -23,7 +23,7 @@ def main():
             for case in MATRICES:
                 ensure(case, folder)
                 fit = partial(PCA(case.k).fit, case.path(folder))
-                seconds.setdefault(case.name, {})[place] = best(fit).seconds
+                seconds.setdefault(case.name, {})[place] = best(fit, 3 * 2**30).seconds
     heading("case", "threads s", "LocalCluster s", "ratio", "1 worker s", "2 workers s", "speed-up")
     for name, own in seconds.items():
         threads, default, one, two = own.values()

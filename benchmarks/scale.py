@@ -52,12 +52,16 @@ def larger_than_memory(folder):
         row(chunks // 32, seconds, seconds / (chunks / 32), peak_gib(), error)
 
 
+class Built(Exception):
+    pass
+
+
 def first_graph(case, source):
     """The graph of a fit's first pass, which is not run."""
-    with mock.patch.object(Runner, "run", side_effect=StopIteration) as run:
+    with mock.patch.object(Runner, "run", side_effect=Built) as run:
         try:
             PCA(case.k).fit(source)
-        except StopIteration:
+        except Built:
             return run.call_args.args[0]
 
 

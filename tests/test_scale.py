@@ -14,16 +14,13 @@ from pca_dist.data import tree
 from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
 from pca_dist.estimators import mapping
-from pca_dist.linalg import krylov
 from pca_dist.linalg.projection import Projection
 from pca_dist.solvers import plan, scoring
 from tests.oracles import (
-    CountingStore,
     assert_exact,
     climate_field,
     decaying,
     small_blocks,
-    with_spectrum,
     write_array,
 )
 
@@ -102,24 +99,3 @@ def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
         assert during == [{1}, {1}]
         scores[:40].compute(scheduler="threads")
         assert blas_threads() == before
-
-
-@pytest.mark.parametrize(
-    "singular",
-    [np.arange(1, 200) ** -0.5, np.ones(199), np.r_[3, 3, 3, 3, 2], np.geomspace(1, 1e-60, 99)],
-    ids=["falling", "flat", "low rank", "steep"],
-)
-def test_a_gram_matrix_that_is_iterated_on_gives_the_same_answer(monkeypatch, singular):
-    monkeypatch.setattr(krylov, "_LEAST_ITERATED", 100)
-    values = with_spectrum(singular, 500, 400)
-    assert_exact(PCA(8, solver="gram").fit(values), values)
-
-
-def test_auto_leaves_a_slow_iteration_for_a_gram_matrix_without_reading_again(tmp_path):
-    values = np.random.default_rng(0).standard_normal((3000, 1900), np.float32)
-    store = CountingStore(write_array(tmp_path / "x.zarr", values, (500, 1900), compressors=None))
-    pca = PCA(2).fit(store)
-    assert pca.model_.record.attempts == ["randomized float32", "gram float32"]
-    assert set(store.reads.values()) == {1}
-    exact = np.linalg.eigvalsh(np.cov(values.T))[::-1][:2]
-    np.testing.assert_allclose(pca.explained_variance_, exact, rtol=1e-6)

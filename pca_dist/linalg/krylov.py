@@ -23,6 +23,12 @@ class Ritz:
     convergence: Array  # the relative error that more iterations would remove
     rounding: Array  # the relative error that they would not
     residual_floor: Array  # the part of the residual that is rounding
+    reach: Array  # how far up the eigenvalue may yet lie
+
+    def is_settled(self, count: int, residual: float) -> bool:
+        """Whether no later pair, still converging, could displace one of the first `count`."""
+        rivals = self.reach[count:] > self.values[count - 1]
+        return bool((self.residuals[count:][rivals] <= residual).all())
 
 
 class Krylov:
@@ -97,6 +103,7 @@ class Krylov:
             quotient(absolute, values, np.inf),
             pairs.errors + quotient(rounding, values, np.inf),
             quotient(np.sqrt(noise.sum(axis=1)), values, np.inf),
+            values + residuals,
         )
 
     def _restart(self, ritz: Ritz, coupling: Array) -> tuple[Ritz, Array]:
@@ -128,7 +135,9 @@ def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpair
     krylov = Krylov(like(rng.standard_normal((width, size)), matrix), 6 * width, rng)
     for _ in range(size // width):
         ritz = krylov.step(lambda vectors: vectors @ matrix)
-        if (found := int(np.logical_and.accumulate(ritz.residuals <= residual).sum())) >= count:
+        # A block sees no more copies of a repeated eigenvalue than it is wide.
+        found = int(np.logical_and.accumulate(ritz.residuals[:width] <= residual).sum())
+        if found >= count:
             vectors, errors = krylov.vectors(ritz, found), ritz.convergence + ritz.rounding
             return eigen.Eigenpairs(ritz.values[:found], to_host(vectors), errors[:found])
         if ritz.residual_floor[:count].max() > residual >= ritz.residuals[0]:

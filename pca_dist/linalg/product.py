@@ -1,11 +1,11 @@
 """The fused product XᵀXΩ as a summary: one read of the data for each Krylov step."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, as_dtype, gathered, is_single, like, slabs
+from pca_dist.linalg.arrays import Array, as_dtype, gathered, is_single, like, namespace, slabs
 from pca_dist.linalg.deviations import (
     Deviations,
     SparseDeviations,
@@ -50,26 +50,42 @@ def _in_float64(vectors: Array, deviations: Deviations) -> Array:
     return product
 
 
+def add_scatter_of_rows(product: Array, vectors: Array, rows: Array) -> None:
+    """`product += vectors @ rows.T @ rows`, for a few float64 rows, which may dominate the sum."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if len(rows) == 1 and namespace(product) is np:
+            coefficients = like(np.einsum("ij,j->i", vectors, rows[0]), product)
+            row = like(rows[0], product)
+            for own, coefficient in zip(product, coefficients, strict=True):
+                own += coefficient * row  # no temporary of the product's size
+        else:
+            xp = namespace(product)
+            coefficients = as_dtype(xp.asarray(vectors), np.float64) @ xp.asarray(rows.T)
+            product += like(coefficients, product) @ like(rows, product)
+
+
 @dataclass(frozen=True)
 class Sketch:
-    """The first product, made before the means and scales are known. It leaves out the scatter
-    between blocks, so it serves only as a start."""
+    """The first product, made before the features' scales are known. It serves as a start."""
 
     vectors: Array  # (block, size)
     squares: Array  # (size,) exact
+    start: Array  # what was multiplied
 
     @classmethod
     def of(cls, deviations: Deviations, vectors: Array) -> "Sketch":
-        return cls(scatter_times(vectors, deviations), column_squares(deviations))
+        return cls(scatter_times(vectors, deviations), column_squares(deviations), vectors)
 
     def merge(self, other: "Sketch") -> "Sketch":
         with np.errstate(over="ignore", invalid="ignore"):
-            return Sketch(self.vectors + other.vectors, self.squares + other.squares)
+            return Sketch(self.vectors + other.vectors, self.squares + other.squares, self.start)
 
     def extended(self, rows: Array) -> "Sketch":
-        return Sketch(self.vectors, self.squares + column_squares(rows))
+        """Overwrites this sketch's vectors."""
+        add_scatter_of_rows(self.vectors, self.start, rows)
+        return replace(self, squares=self.squares + column_squares(rows))
 
     def restricted(self, columns: Array, factor: Array) -> "Sketch":
         vectors = as_dtype(gathered(self.vectors, columns), np.float64, copy=True)
         vectors *= like(factor[columns], vectors)
-        return Sketch(vectors, (self.squares * factor**2)[columns])
+        return Sketch(vectors, (self.squares * factor**2)[columns], self.start)

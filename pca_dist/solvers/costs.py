@@ -74,6 +74,7 @@ class Work:
             scratch = 8 * size * (3 * size + copies * min(self.lines, slab_rows(size)))
         elif self.solver == "randomized":
             scratch = self.width * self.itemsize * (size + 2 * self.lines)
+            scratch += (self.groups > 1) * 8 * self.width * size
             scratch += table.is_sparse * (self.width * self.itemsize * 3 * size + int(raw))
         else:
             slab = min(self.lines, max(4 * size, SLAB_BYTES // (8 * size)))

@@ -22,6 +22,7 @@ from pca_dist.solvers.totals import Totals
 MAX_STEPS = 200
 _REHEARSAL_STEPS = 4
 _RANDOM_ROWS = 8
+_SKEW = 30
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
 
@@ -43,7 +44,11 @@ def randomized(
         return spectrum(no_pairs(totals), totals, goal, side.components)
     if plan.dtype == np.float32 and not _suits_float32(totals):
         return Shortfall(np.inf)
-    krylov = Krylov(_start(sketch, random, totals), plan.capacity, rng)
+    factor = totals.statistics.scaling.factor[totals.active] if isinstance(side, RowBlocks) else 1
+    # The sketch all but lacks the features that are scaled far up. Random rows need a step to
+    # find what lies there.
+    skewed = bool(np.max(np.abs(factor)) > _SKEW * np.min(np.abs(factor)))
+    krylov = Krylov(_start(sketch, random, totals, skewed), plan.capacity, rng)
     del random, start, sketch, warm
 
     count = min(plan.count, totals.rank)
@@ -60,17 +65,19 @@ def randomized(
         # More steps remove the error of convergence, but never that of rounding.
         stuck = (rounding > goal.tol / 2) | (ritz.residual_floor[:done] > residual_tol / 2)
         hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))
-        if accurate.all() or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
+        settled = krylov.exhausted or (step > skewed and ritz.is_settled(done, residual_tol))
+        finished = bool(accurate.all() and settled)
+        if finished or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
             break
         if step > 1 and _steps_left(ritz, done, plan.width, goal.tol) > plan.patience:
             return Shortfall(np.inf, slow=True)
     vectors = to_host(krylov.vectors(ritz, done))
     del krylov
-    if accurate.all() and needed is not None:
+    if finished and needed is not None:
         return spectrum(_pairs(ritz, done, vectors), totals, goal, side.components)
     error = float((convergence + rounding).max())
     stalled = step == MAX_STEPS
-    return Shortfall(error, bool(accurate.all()), stalled, vectors=spread(vectors, totals.active))
+    return Shortfall(error, finished, stalled, vectors=spread(vectors, totals.active))
 
 
 def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
@@ -99,7 +106,7 @@ def _pairs(ritz: Ritz, count: int, vectors: Array = None) -> Eigenpairs:
     return Eigenpairs(ritz.values[:count], vectors, (ritz.convergence + ritz.rounding)[:count])
 
 
-def _start(sketch: Sketch, random: Array, totals: Totals) -> Array:
+def _start(sketch: Sketch, random: Array, totals: Totals, skewed: bool) -> Array:
     """The sketch, with a trace of the random block so that no direction is missing from it."""
     width = min(len(random), int(totals.active.sum()))
     vectors = sketch.vectors[:width, :]
@@ -107,7 +114,8 @@ def _start(sketch: Sketch, random: Array, totals: Totals) -> Array:
     sizes = to_host(xp.maximum(xp.max(vectors, axis=1), -xp.min(vectors, axis=1)))
     vectors /= like(np.where(sizes > 0, sizes, 1)[:, None], vectors)
     for row, noise in enumerate(random[:width]):
-        vectors[row, :] += like(noise[totals.active] * (1e-4 / np.abs(noise).max()), vectors)
+        share = 1e4 if skewed and row >= width - _RANDOM_ROWS else 1e-4
+        vectors[row, :] += like(noise[totals.active] * (share / np.abs(noise).max()), vectors)
     return vectors
 
 

@@ -14,14 +14,13 @@ from pca_dist.linalg.arrays import (
     as_dtype,
     gathered,
     like,
-    namespace,
     numbers,
     spread,
     to_host,
 )
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.moments import Moments
-from pca_dist.linalg.product import Sketch, scatter_times
+from pca_dist.linalg.product import Sketch, add_scatter_of_rows, scatter_times
 from pca_dist.linalg.scaling import Statistics
 from pca_dist.solvers.centred import Centred
 from pca_dist.solvers.gaps import check_gaps
@@ -129,12 +128,5 @@ def _own_product(block: Centred, vectors: Array) -> Array:
 
 def _row_product(block: Centred, vectors: Array, found: Statistics) -> Array:
     product = scatter_times(vectors, block.deviations)
-    between = like(found.rows_for(block.moments), product)
-    with np.errstate(over="ignore", invalid="ignore"):
-        coefficients = like(vectors, product) @ between.T
-        if between.shape[0] == 1 and namespace(product) is np:
-            for row, coefficient in zip(product, coefficients[:, 0], strict=True):
-                row += coefficient * between[0]  # no temporary of the product's size
-        else:
-            product += coefficients @ between
+    add_scatter_of_rows(product, vectors, found.rows_for(block.moments))
     return product
