@@ -3,6 +3,7 @@
 import json
 import sys
 import tempfile
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
@@ -140,8 +141,10 @@ CONTENDERS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    name, case_name, folder = sys.argv[1:]
+    name, case_name, folder, memory = sys.argv[1:]
     work = CONTENDERS[name][0](CASES[case_name], str(CASES[case_name].path(folder)))
-    timing = best(work)
+    if memory == "cold":
+        time.sleep(10)  # for the host to take back what the last contender freed
+    timing = best(work, 0, patience_seconds=1e-9) if memory == "cold" else best(work)
     variances = None if timing.outcome is None else np.asarray(timing.outcome, float).tolist()
     print(json.dumps(asdict(timing) | {"outcome": [variances, getattr(work, "passes", "")]}))

@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import dask.array as da
+import psutil
 import zarr
 from distributed import default_client
 
@@ -67,25 +68,30 @@ def first_graph(case, source):
 
 def many_chunks(folder, scratch):
     heading("100,000 chunks of", "opening, planning and graph, s", "tasks", "graph MB")
-    for case in (CASES["embed"], CASES["square"]):
-        ensure(case, folder)
-        path = repeated(case, folder, scratch, 100_000)
-        for name, source in ((case.name, path), (f"{case.name}, as Dask", da.from_zarr(path))):
-            seconds, graph = timed(lambda case=case, source=source: first_graph(case, source))
-            row(name, seconds, len(graph), len(pickle.dumps(graph)) / 1e6)
+    case = CASES["embed"]
+    path = repeated(case, folder, scratch, 100_000)
+    for name, source in (("a store", path), ("a Dask array", da.from_zarr(path))):
+        seconds, graph = timed(lambda source=source: first_graph(case, source))
+        row(name, seconds, len(graph), len(pickle.dumps(graph)) / 1e6)
+
+
+def loopback_bytes():
+    """Dask's own counters go by its guess of a result's size."""
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 def traffic(folder, scratch):
     case = CASES["embed"]
-    heading("GiB on 2 workers", "seconds", "tasks", "MB between workers", "peak GiB here")
+    ensure(case, folder)
+    heading("GiB on 2 workers", "seconds", "tasks", "MB sent, in all", "peak GiB here")
     for chunks in (64, 256, 1024):
         with connected("local", workers=2, threads=1):
             path, client = repeated(case, folder, scratch, chunks), default_client()
             forget_peak()
+            before = loopback_bytes()
             seconds, _ = timed(lambda path=path: PCA(case.k).fit(path))
-            sent = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
-            tasks = client.cluster.scheduler.n_tasks
-        row(chunks // 32, seconds, tasks, round(sum(sent.values()) / 1e6), peak_gib())
+            sent, tasks = loopback_bytes() - before, client.cluster.scheduler.n_tasks
+        row(chunks // 32, seconds, tasks, round(sent / 1e6), peak_gib())
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import tempfile
 
+import dask.array as da
 import zarr
 
 from benchmarks.contenders import each_chunk
@@ -14,14 +15,14 @@ def compare(method, source, target):
     """`method` makes `target` from `source`. The bare copy writes one of its chunks everywhere."""
     ours = best(lambda: method(zarr.open_array(source)).to_zarr(target, mode="w"), 2**30).seconds
     read, written = zarr.open_array(source), zarr.open_array(target)
-    chunk = written.blocks[0]
-
-    def write(at):
-        written[at] = chunk[: at[0].stop - at[0].start]
+    chunk, chunks = written.blocks[0], da.from_zarr(target).chunks
 
     def bare():
         each_chunk(read, lambda at: read[at].size)
-        each_chunk(written, write)
+        repeated = da.map_blocks(
+            lambda block_id: chunk[: chunks[0][block_id[0]]], chunks=chunks, meta=chunk[:0]
+        )
+        repeated.to_zarr(target, mode="w")
 
     alone = best(bare, 2**30).seconds
     return ours, alone, ours / alone
