@@ -22,9 +22,9 @@ def fit(monkeypatch):
     """On row blocks of 200 samples."""
     monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
 
-    def fitted(values, **options):
+    def fitted(values, k=3, **options):
         with small_blocks():
-            return PCA(3, solver="randomized", **options).fit(da.from_array(values, (200, -1)))
+            return PCA(k, solver="randomized", **options).fit(da.from_array(values, (200, -1)))
 
     return fitted
 
@@ -55,6 +55,12 @@ def test_a_component_in_features_that_are_scaled_far_up(fit, option):
     values = np.hstack([large, 1e-12 * small])
     options = {option: True if option == "standardize" else np.repeat([1, 3e12], [350, 150])}
     assert_exact(fit(values, **options), values, **options)
+
+
+@pytest.mark.parametrize("samples", [2, 3])
+def test_components_beyond_the_rank_have_no_residual(fit, samples):
+    values = np.random.default_rng(0).gamma(0.7, 9, (samples, 40))
+    assert_exact(fit(values, k=samples), values)
 
 
 def test_a_tie_wider_than_the_block_is_not_cut_short_in_the_scree(monkeypatch):

@@ -52,6 +52,8 @@ def randomized(
     del random, start, sketch, warm
 
     count = min(plan.count, totals.rank)
+    # Components of variance 0 are only as exact as the others' span, which a second step completes.
+    least_steps = 2 if skewed or plan.count > totals.rank else 1
     # Centring in float32 rounds the data itself, which no comparison of products can see.
     centring, residual_tol = float(np.finfo(plan.dtype).eps), np.sqrt(goal.tol)
     for step in itertools.count(1):
@@ -65,8 +67,8 @@ def randomized(
         # More steps remove the error of convergence, but never that of rounding.
         stuck = (rounding > goal.tol / 2) | (ritz.residual_floor[:done] > residual_tol / 2)
         hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))
-        settled = krylov.exhausted or (step > skewed and ritz.is_settled(done, residual_tol))
-        finished = bool(accurate.all() and settled)
+        settled = step >= least_steps and ritz.is_settled(done, residual_tol)
+        finished = bool(accurate.all() and (settled or krylov.exhausted))
         if finished or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
             break
         if step > 1 and _steps_left(ritz, done, plan.width, goal.tol) > plan.patience:
