@@ -30,6 +30,7 @@ os.environ.update(
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from tests.scripts import on_server  # noqa: E402
 from tests.services import (  # noqa: E402
     FaultyProxy,
     alive,
@@ -91,18 +92,22 @@ def prefect_server(tmp_path_factory):
         url = f"http://127.0.0.1:{port}/api"
         wait_until(lambda: alive(server) and answers(f"{url}/health"), seconds=240)
         yield url
+        _flush_prefect()
+
+
+def _flush_prefect():
+    """Prefect sends logs and events in the background, the last at exit, when no server is left."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=30)
 
 
 @pytest.fixture
 def prefect_client(prefect_server):
     """A client of that server, which also gets the flows that the test runs in this process."""
-    from prefect.client.orchestration import get_client
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-
-    with (
-        temporary_settings({PREFECT_API_URL: prefect_server}),
-        get_client(sync_client=True) as client,
-    ):
+    with on_server(prefect_server) as client:
         yield client
 
 

@@ -9,25 +9,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 
 from pca_dist import PCA, PCADistError, flows, load
 from pca_dist.config import make_config, read_config
 from pca_dist.demo import PLANTED_VARIANCES
 from pca_dist.errors import TransientError
 from tests.oracles import assert_exact, climate_field, write_array, write_field
-from tests.scripts import on_server, run_script
-from tests.services import answers, free_port, run_command, running, wait_until
+from tests.scripts import run_script
+from tests.services import alive, answers, free_port, run_command, running, wait_until
 from tests.test_deploy import manifest
 from tests.test_monitor import process
 from tests.updating import append
 
 ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def api(prefect_server):
-    with on_server(prefect_server) as client:
-        yield client
 
 
 def job(folder, source, **method):
@@ -44,18 +39,19 @@ def test_the_demo_finds_its_planted_patterns_on_the_embedded_server(tmp_path):
     np.testing.assert_allclose(variances[:3], PLANTED_VARIANCES, atol=0.4)
 
 
-def test_stages_are_tasks_and_the_summary_is_an_artifact(api, tmp_path):
+def test_stages_are_tasks_and_the_summary_is_an_artifact(prefect_client, tmp_path):
     source = write_field(tmp_path / "<b>[x](y).zarr", climate_field())
     state = flows.fit(job(tmp_path, source), return_state=True)
-    run = state.state_details.flow_run_id
+    # The server is shared, and an unfiltered answer holds only its first 200 records.
+    run = FlowRunFilter(id={"any_": [state.state_details.flow_run_id]})
     assert_exact(load(tmp_path / "m.zarr"), climate_field())
 
     def stages():
-        tasks = [task for task in api.read_task_runs() if task.flow_run_id == run]
+        tasks = prefect_client.read_task_runs(flow_run_filter=run)
         return {task.name.split("-")[0] for task in tasks if task.state.is_completed()}
 
     wait_until(lambda: stages() == {"plan", "decompose", "score", "publish", "report"})
-    (artifact,) = [artifact for artifact in api.read_artifacts() if artifact.flow_run_id == run]
+    (artifact,) = prefect_client.read_artifacts(flow_run_filter=run)
     assert f"{load(tmp_path / 'm.zarr').explained_variance_ratio_[0]:.2%}" in artifact.data
     assert "<b>" not in artifact.data
     assert "[x]" not in artifact.data
@@ -64,7 +60,7 @@ def test_stages_are_tasks_and_the_summary_is_an_artifact(api, tmp_path):
 @pytest.mark.parametrize(
     ("error", "calls"), [(TransientError("busy"), 2), (PCADistError("bad"), 1)]
 )
-def test_only_transient_faults_are_retried(api, tmp_path, monkeypatch, error, calls):
+def test_only_transient_faults_are_retried(prefect_client, tmp_path, monkeypatch, error, calls):
     fit, seen = PCA.fit, []
 
     def failing_once(self, problem):
@@ -79,7 +75,7 @@ def test_only_transient_faults_are_retried(api, tmp_path, monkeypatch, error, ca
     assert (len(seen), state.is_completed()) == (calls, calls == 2)
 
 
-def test_the_example_configs_run_from_the_entry_script(api, tmp_path):
+def test_the_example_configs_run_from_the_entry_script(prefect_client, tmp_path):
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
     write_field(tmp_path / "pca-demo/field.zarr", climate_field().rename("temperature"))
     for name in ("fit", "transform", "laptop", "monitor"):
@@ -111,13 +107,13 @@ def test_importing_the_flows_turns_usage_reporting_off_and_leaves_matplotlib_alo
     assert printed.split() == ["False", "False"]
 
 
-def test_drift_is_held_back_and_starts_an_automation(api, tmp_path):
+def test_drift_is_held_back_and_starts_an_automation(prefect_client, tmp_path):
     draw, folder = process(10, seed=0), tmp_path / "model"
     source = write_array(tmp_path / "x.zarr", draw(300), (100, 10))
-    job = "job: update\nsource: x.zarr\noutput: model\ncluster: threads\n"
-    (tmp_path / "first.yaml").write_text(job + "method: {n_components: 5}")
-    (tmp_path / "later.yaml").write_text(job + "hold_on_drift: true")
-    (tmp_path / "answer.yaml").write_text(job + "refit: true")
+    common = "job: update\nsource: x.zarr\noutput: model\ncluster: threads\n"
+    (tmp_path / "first.yaml").write_text(common + "method: {n_components: 5}")
+    (tmp_path / "later.yaml").write_text(common + "hold_on_drift: true")
+    (tmp_path / "answer.yaml").write_text(common + "refit: true")
     (answer,) = flows.deployments._deployments([tmp_path / "answer.yaml"])
     answer_id = answer.apply()
     run_script(ROOT / "flows/on_drift.py", answer.full_name, "--model", folder)
@@ -125,10 +121,13 @@ def test_drift_is_held_back_and_starts_an_automation(api, tmp_path):
     append(source, draw(100) + 3)
     assert "held back" in flows.run_flow(read_config(tmp_path / "later.yaml")).title
     assert load(folder).n_samples_ == 300
-    wait_until(lambda: any(run.deployment_id == answer_id for run in api.read_flow_runs()), pause=1)
+    answers_only = DeploymentFilter(id={"any_": [answer_id]})
+    wait_until(lambda: prefect_client.read_flow_runs(deployment_filter=answers_only), pause=1)
 
 
-def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp_path, capsys):
+def test_a_work_pool_runs_the_cluster_config(
+    prefect_client, prefect_server, scheduler, tmp_path, capsys
+):
     text = (ROOT / "configs/cluster.yaml").read_text()
     text = text.replace("s3://your-bucket", str(tmp_path))
     (tmp_path / "cluster.yaml").write_text(text.replace("tcp://pca-dist-scheduler:8786", scheduler))
@@ -139,14 +138,17 @@ def test_a_work_pool_runs_the_cluster_config(api, prefect_server, scheduler, tmp
     with pytest.raises(PCADistError, match="no work pool"):
         flows.deploy([tmp_path / "cluster.yaml"], "pca-dist")
     (container,) = manifest("prefect-worker")["spec"]["template"]["spec"]["containers"]
-    with running(*container["args"], env=environment | health):
-        wait_until(lambda: api.read_work_pools() and answers(f"http://127.0.0.1:{port}/health"))
+    with running(*container["args"], env=environment | health) as worker:
+        wait_until(lambda: alive(worker) and answers(f"http://127.0.0.1:{port}/health"))
+        wait_until(prefect_client.read_work_pools)
         run_script(ROOT / "flows/deploy.py", "--pool=pca-dist", tmp_path / "cluster.yaml")
-        deployment = api.read_deployment_by_name(capsys.readouterr().out.splitlines()[-1])
+        deployment = prefect_client.read_deployment_by_name(
+            capsys.readouterr().out.splitlines()[-1]
+        )
         assert deployment.schedules[0].schedule.cron == "0 4 * * 0"
-        run = api.create_flow_run_from_deployment(deployment.id)
-        wait_until(lambda: api.read_flow_run(run.id).state.is_final(), 240, pause=1)
-        assert api.read_flow_run(run.id).state.is_completed()
+        run = prefect_client.create_flow_run_from_deployment(deployment.id)
+        wait_until(lambda: prefect_client.read_flow_run(run.id).state.is_final(), 240, pause=1)
+        assert prefect_client.read_flow_run(run.id).state.is_completed()
     assert load(tmp_path / "field-pca.zarr").n_components_ == 10
 
 
