@@ -29,6 +29,7 @@ os.environ.update(
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from hypothesis.internal.conjecture import providers  # noqa: E402
 
 from tests.scripts import on_server  # noqa: E402
 from tests.services import (  # noqa: E402
@@ -43,6 +44,9 @@ from tests.services import (  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Even when seeded, Hypothesis draws literals from whichever of our modules are imported by then,
+# so that its examples would depend on the tests that ran before. It has no setting for this.
+providers.is_local_module_file = lambda path: False
 
 SOLVERS = ["auto", "gram", "tsqr", "randomized", "incremental"]
 DATA = Path(os.environ.get("PCA_DIST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
