@@ -14,7 +14,7 @@ from benchmarks.stores import Case, ensure
 from benchmarks.timing import best, heading, parser, row, worst_error
 from pca_dist import PCA
 from pca_dist.errors import MemoryLimitError
-from tests.services import FaultyProxy, answers, free_port, running, wait_until
+from tests.services import s3_server
 
 PLAIN = Case("plain", 300_000, 400, (10_000, 400), 15)
 VARIED = [
@@ -44,9 +44,7 @@ _HOPELESS = 3
 @contextmanager
 def slow_s3(path):
     """The store's URL on a loopback S3 server that waits before each answer."""
-    port = free_port()
-    with running("moto.server", "-H", "127.0.0.1", "-p", port), FaultyProxy(port) as proxy:
-        wait_until(lambda: answers(f"http://127.0.0.1:{port}"))
+    with s3_server() as proxy:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(

@@ -33,12 +33,12 @@ from hypothesis.internal.conjecture import providers  # noqa: E402
 
 from tests.scripts import on_server  # noqa: E402
 from tests.services import (  # noqa: E402
-    FaultyProxy,
     alive,
     answers,
     dask_cluster,
     free_port,
     running,
+    s3_server,
     wait_until,
 )
 
@@ -62,6 +62,25 @@ def data():
     if not DATA.is_dir():
         pytest.skip("set PCA_DIST_TEST_DATA to the folder of sample data")
     return DATA
+
+
+@pytest.fixture
+def paths(tmp_path):
+    """Where a model folder and its source go."""
+    return tmp_path / "model", tmp_path / "x.zarr"
+
+
+@pytest.fixture
+def by_rows(monkeypatch):
+    """Make the planner take blocks of rows, straight from the source."""
+    monkeypatch.setattr(
+        "pca_dist.solvers.plan._routes", lambda problem, solvers: [(solvers[0], True, False)]
+    )
+
+
+@pytest.fixture
+def no_retry_delays(monkeypatch):
+    monkeypatch.setattr("pca_dist.data.locations.RETRY_DELAYS_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture
@@ -117,10 +136,7 @@ def prefect_client(prefect_server):
 
 @pytest.fixture(scope="session")
 def _s3_endpoint():
-    port = free_port()
-    options = ["-H", "127.0.0.1", "-p", port]
-    with running("moto.server", *options) as server, FaultyProxy(port) as proxy:
-        wait_until(lambda: alive(server) and answers(f"http://127.0.0.1:{port}"))
+    with s3_server() as proxy:
         yield proxy
 
 

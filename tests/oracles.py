@@ -4,8 +4,12 @@ from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
 
+import dask.array as da
 import numpy as np
 import pandas as pd
+import scipy.linalg
+import scipy.signal
+import scipy.sparse
 import xarray as xr
 import zarr
 from zarr.storage import LocalStore, WrapperStore
@@ -55,6 +59,10 @@ def assert_same_model(first, second):
     np.testing.assert_allclose(first.mean_, second.mean_, rtol=1e-6, atol=1e-6)
 
 
+def relative(found, truth):
+    return np.linalg.norm(found - truth) / np.linalg.norm(truth)
+
+
 def with_spectrum(singular_values, samples, features, seed=0):
     """Centred data with exactly these singular values."""
     rng, rank = np.random.default_rng(seed), len(singular_values)
@@ -68,6 +76,50 @@ def decaying(samples, features, seed=0):
     rank = min(samples - 1, features, 60)
     signal = with_spectrum(np.sqrt(samples) * 10 / np.arange(1, rank + 1), samples, features, seed)
     return signal + 0.01 * rng.standard_normal(signal.shape) + rng.standard_normal(features)
+
+
+def latent(samples, features, count, noise=0.5, gaps=0.0, seed=0):
+    """`count` factors, a mean and noise. A share `gaps` of the values is NaN."""
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((samples, count)) @ rng.standard_normal((count, features))
+    values += rng.standard_normal(features) + noise * rng.standard_normal(values.shape)
+    return np.where(rng.random(values.shape) < gaps, np.nan, values)
+
+
+def with_correlation(path, samples):
+    """Samples that have exactly the correlation matrix in this file."""
+    correlation = pd.read_csv(path, index_col=0)
+    white = with_spectrum(
+        np.full(len(correlation), np.sqrt(samples - 1)), samples, len(correlation)
+    )
+    return pd.DataFrame(white @ scipy.linalg.cholesky(correlation), columns=correlation.columns)
+
+
+def process(features, seed, memory=0.0, rank=5):
+    """Draws samples of a few factors and noise. `memory` is the correlation of neighbours."""
+    rng = np.random.default_rng(seed)
+    mixing = rng.standard_normal((rank, features)) * np.linspace(2, 1, rank)[:, None]
+
+    def series(rows, columns):
+        shocks = rng.standard_normal((rows + 200, columns)) * np.sqrt(1 - memory**2)
+        return scipy.signal.lfilter([1], [1, -memory], shocks, axis=0)[200:]
+
+    return lambda rows: 7 + series(rows, rank) @ mixing + 0.5 * series(rows, features)
+
+
+def counts(samples=300, features=40):
+    rng = np.random.default_rng(0)
+    rates = np.geomspace(2, 0.01, features) * rng.gamma(2, 0.5, (samples, 1))
+    return rng.poisson(rates).astype("f4")
+
+
+SPARSE_FORMS = {
+    "csr": scipy.sparse.csr_array,
+    "csc": scipy.sparse.csc_matrix,
+    "coo": scipy.sparse.coo_array,
+    "blocks": lambda x: da.from_array(x, (70, -1)).map_blocks(scipy.sparse.csr_matrix),
+    "tiles": lambda x: da.from_array(x, (70, 15)).map_blocks(scipy.sparse.csr_array),
+}
 
 
 def climate_field(months=48, latitudes=7, longitudes=12, seed=0):

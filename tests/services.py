@@ -15,7 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # A port that the system picks may go to another socket before a slow server has bound it. These
-# lie below the system's range, each is handed out once, and each xdist worker has its own.
+# lie below the system's range, each is handed out once, and each xdist worker has its own. Their
+# order is unseeded on purpose, so that two runs on one machine do not ask for the same ones.
 _WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = iter(random.sample(range(10_000 + _WORKER % 64, 32_000, 64), 300))
 
@@ -102,6 +103,16 @@ def dask_cluster(workers):
         with Client(address, timeout=90, set_as_default=False) as client:
             wait_until(lambda: all(map(alive, processes)) and len(client.nthreads()) == workers)
         yield address, processes
+
+
+@contextmanager
+def s3_server():
+    """Yields a `FaultyProxy` in front of moto."""
+    port = free_port()
+    options = ["-H", "127.0.0.1", "-p", port]
+    with running("moto.server", *options) as server, FaultyProxy(port) as proxy:
+        wait_until(lambda: alive(server) and answers(f"http://127.0.0.1:{port}"))
+        yield proxy
 
 
 class FaultyProxy:

@@ -10,8 +10,7 @@ import scipy.sparse
 from distributed import Client
 
 from pca_dist import PCA, PCADistError, PCADistWarning, log_normalized
-from tests.oracles import assert_exact, small_blocks, write_array
-from tests.test_sources import SPARSE_FORMS, counts
+from tests.oracles import SPARSE_FORMS, assert_exact, counts, small_blocks, write_array
 
 
 def normalized(values, total=1e4):

@@ -18,10 +18,10 @@ import yaml
 from pca_dist import PCA, load
 from pca_dist.store.results import history
 from tests.oracles import assert_same_model, climate_field, write_field
+from tests.scripts import ROOT
 from tests.services import free_port, run_command, running, wait_until
 from tests.updating import append_field
 
-ROOT = Path(__file__).parents[1]
 COMPOSE = ROOT / "deploy/compose.yaml"
 SECRETS = {"POSTGRES_PASSWORD": "dummy-1", "PREFECT_PASSWORD": "dummy-2"}
 

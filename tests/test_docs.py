@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 from matplotlib import pyplot
@@ -13,8 +12,8 @@ from pca_dist.config import read_config
 from pca_dist.demo import planted_field
 from pca_dist.variables import OUTPUTS
 from tests.oracles import write_field
+from tests.scripts import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(^<!-- not run: .+ -->\n)?^ *```(\w*)\n((?:.*\n)*?) *```$", re.MULTILINE)
 

@@ -25,15 +25,12 @@ from tests.oracles import assert_exact, decaying, small_blocks, write_array
 from tests.services import dask_cluster, wait_until
 from tests.updating import K3, append, update
 
+pytestmark = pytest.mark.usefixtures("no_retry_delays")
+
 VALUES = decaying(200, 6)
 # Children start from one process that has imported this module, which saves seconds each.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__])
-
-
-@pytest.fixture(autouse=True)
-def _no_waiting(monkeypatch):
-    monkeypatch.setattr(locations, "RETRY_DELAYS_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture(scope="module")

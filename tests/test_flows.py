@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,14 +14,11 @@ from pca_dist import PCA, PCADistError, flows, load
 from pca_dist.config import make_config, read_config
 from pca_dist.demo import PLANTED_VARIANCES
 from pca_dist.errors import TransientError
-from tests.oracles import assert_exact, climate_field, write_array, write_field
-from tests.scripts import run_script
+from tests.oracles import assert_exact, climate_field, process, write_array, write_field
+from tests.scripts import ROOT, run_script
 from tests.services import alive, answers, free_port, run_command, running, wait_until
 from tests.test_deploy import manifest
-from tests.test_monitor import process
 from tests.updating import append
-
-ROOT = Path(__file__).parents[1]
 
 
 def job(folder, source, **method):

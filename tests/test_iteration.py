@@ -6,7 +6,6 @@ import pytest
 
 from pca_dist import PCA
 from pca_dist.linalg import krylov
-from pca_dist.solvers import plan
 from tests.oracles import (
     CountingStore,
     assert_exact,
@@ -18,9 +17,8 @@ from tests.oracles import (
 
 
 @pytest.fixture
-def fit(monkeypatch):
+def fit(by_rows):
     """On row blocks of 200 samples."""
-    monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
 
     def fitted(values, k=3, **options):
         with small_blocks():

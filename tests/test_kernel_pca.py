@@ -7,8 +7,7 @@ from sklearn.datasets import make_swiss_roll
 
 from pca_dist import PCA, KernelPCA
 from pca_dist.errors import ParameterError
-from tests.test_latent_models import latent
-from tests.test_robust_pca import relative
+from tests.oracles import latent, relative
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid", "cosine", "linear"])

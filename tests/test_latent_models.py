@@ -3,13 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.linalg
-import scipy.optimize
 import sklearn.decomposition
 import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 from sklearn.metrics import adjusted_rand_score
 
@@ -19,27 +17,12 @@ from pca_dist.estimators.relatives import factor_analysis
 from pca_dist.linalg.relatives.ascent import ascend
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture
-from tests.oracles import with_spectrum, write_array
+from tests.oracles import latent, with_correlation, write_array
 
 HARMAN = (
     "438 780 644 651 352 312 283 485 257 240 551 435 491 646 696 549 598 593 762 592"
     " 583 601 497 500"
 )
-
-
-def latent(samples, features, count, noise=0.5, gaps=0.0, seed=0):
-    rng = np.random.default_rng(seed)
-    values = rng.standard_normal((samples, count)) @ rng.standard_normal((count, features))
-    values += rng.standard_normal(features) + noise * rng.standard_normal(values.shape)
-    return np.where(rng.random(values.shape) < gaps, np.nan, values)
-
-
-def with_correlation(path, samples):
-    correlation = pd.read_csv(path, index_col=0)
-    white = with_spectrum(
-        np.full(len(correlation), np.sqrt(samples - 1)), samples, len(correlation)
-    )
-    return pd.DataFrame(white @ scipy.linalg.cholesky(correlation), columns=correlation.columns)
 
 
 def covariance_of(axes, variances, noise):
@@ -172,9 +155,7 @@ def test_a_mixture_finds_planes_that_lie_apart_or_cross(apart):
     ]
     joint = np.transpose(densities) + np.log(model.weights_)
     np.testing.assert_allclose(model.score_samples(values), logsumexp(joint, axis=1), atol=1e-7)
-    np.testing.assert_allclose(
-        model.predict_proba(values), scipy.special.softmax(joint, 1), atol=1e-7
-    )
+    np.testing.assert_allclose(model.predict_proba(values), softmax(joint, 1), atol=1e-7)
     assert (model.reconstruct(values) - values).std() < 0.05
     assert model.score(model.sample(2000)) == pytest.approx(model.score(values), abs=0.3)
 

@@ -1,7 +1,6 @@
 """Sampling errors, loadings, rotation and whitening."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from hypothesis import strategies as st
 
 from pca_dist import PCA, PCADistError, load
 from tests.oracles import decaying
+from tests.test_costs import peak_bytes
 
 
 def red_noise(correlation, samples=4000, seed=0):
@@ -162,10 +162,7 @@ def test_zca_keeps_labels_masks_and_laziness():
 def test_zca_of_wide_data_forms_no_square_matrix():
     values = np.random.default_rng(0).standard_normal((20, 20_000))
     pca = PCA(whiten="zca", whiten_ridge=0.1).fit(values)
-    tracemalloc.start()
-    pca.inverse_transform(pca.transform(values))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = peak_bytes(lambda: pca.inverse_transform(pca.transform(values)))
     assert peak < 12 * values.nbytes
 
 
@@ -192,8 +189,5 @@ def test_diagnostics_stay_within_the_planned_memory(rotation):
     values = rng.standard_normal((60, 40)) @ rng.laplace(size=(40, 40_000)) ** 3
     pca = PCA(30, rotation=rotation)
     planned = pca.plan(values).memory_bytes
-    tracemalloc.start()
-    pca.fit(values).to_dataset()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = peak_bytes(lambda: pca.fit(values).to_dataset())
     assert peak <= planned

@@ -6,7 +6,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.signal
 import scipy.sparse
 import scipy.stats
 import xarray as xr
@@ -15,19 +14,7 @@ from sklearn.base import clone
 
 from pca_dist import PCA, Monitor, PCADistError, load
 from pca_dist.diagnostics.drift import DriftTest
-from tests.oracles import climate_field, small_blocks, write_array, write_field
-
-
-def process(features, seed, memory=0.0, rank=5):
-    """Draws samples of a few factors and noise. `memory` is the correlation of neighbours."""
-    rng = np.random.default_rng(seed)
-    mixing = rng.standard_normal((rank, features)) * np.linspace(2, 1, rank)[:, None]
-
-    def series(rows, columns):
-        shocks = rng.standard_normal((rows + 200, columns)) * np.sqrt(1 - memory**2)
-        return scipy.signal.lfilter([1], [1, -memory], shocks, axis=0)[200:]
-
-    return lambda rows: 7 + series(rows, rank) @ mixing + 0.5 * series(rows, features)
+from tests.oracles import climate_field, process, small_blocks, write_array, write_field
 
 
 @pytest.mark.parametrize(

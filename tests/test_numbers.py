@@ -11,7 +11,7 @@ import scipy.sparse
 from pca_dist import PCA, PCADistError
 from pca_dist.errors import ConvergenceError
 from pca_dist.linalg.moments import Moments
-from pca_dist.solvers import plan, randomized
+from pca_dist.solvers import randomized
 from tests.oracles import (
     assert_exact,
     assert_same_model,
@@ -225,6 +225,7 @@ def test_partial_fit_on_wide_data_is_exact_by_default():
     assert_exact(pca, values)
 
 
+@pytest.mark.usefixtures("by_rows")
 @pytest.mark.parametrize("scale", [1, 1e25])
 def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, scale):
     values = np.zeros((24_000, 201))
@@ -235,7 +236,6 @@ def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, sca
     pca, source = PCA(5, solver="randomized"), da.from_array(values, (500, -1))
     spy = mock.Mock(wraps=randomized._rehearsed)
     monkeypatch.setattr(randomized, "_rehearsed", spy)
-    monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
     with small_blocks(2**17):
         pca.fit(source)
     assert spy.called

@@ -4,7 +4,6 @@ import json
 import pickle
 import shutil
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,8 +19,6 @@ from pca_dist.plots import control_chart
 from pca_dist.report import is_report, write_report
 from pca_dist.store.results import save_result
 from tests.oracles import climate_field, decaying
-
-matplotlib.use("Agg")
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', r"$\frac{$", "_{{7*7}}温"]
 OFFLINE = "gpu quic background-networking component-update sync"

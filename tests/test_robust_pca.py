@@ -7,7 +7,7 @@ import pytest
 from pca_dist import RobustPCA
 from pca_dist.errors import ConvergenceError, DataError, ParameterError
 from pca_dist.linalg.relatives.pursuit import pursue
-from tests.test_latent_models import latent
+from tests.oracles import latent, relative
 
 
 def corrupted(shape, rank, noise=0.0, mean=0.0):
@@ -16,10 +16,6 @@ def corrupted(shape, rank, noise=0.0, mean=0.0):
     low += mean * rng.standard_normal(shape[1])
     sparse = np.where(rng.random(shape) < 0.1, rng.uniform(-50, 50, shape), 0)
     return low + sparse + noise * rng.standard_normal(shape), low, sparse
-
-
-def relative(found, truth):
-    return np.linalg.norm(found - truth) / np.linalg.norm(truth)
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,10 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
-from pca_dist.data import locations
 from pca_dist.errors import TransientError
 from tests.oracles import assert_exact, climate_field, write_field
 
-
-@pytest.fixture(autouse=True)
-def _no_waiting(monkeypatch):
-    monkeypatch.setattr(locations, "RETRY_DELAYS_SECONDS", (0, 0, 0))
+pytestmark = pytest.mark.usefixtures("no_retry_delays")
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
 from pca_dist.estimators import mapping
 from pca_dist.linalg.projection import Projection
-from pca_dist.solvers import plan, scoring
+from pca_dist.solvers import scoring
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -23,11 +23,6 @@ from tests.oracles import (
     small_blocks,
     write_array,
 )
-
-
-@pytest.fixture
-def by_rows(monkeypatch):
-    monkeypatch.setattr(plan, "_routes", lambda problem, solvers: [(solvers[0], True, False)])
 
 
 @pytest.mark.usefixtures("by_rows")

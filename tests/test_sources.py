@@ -7,7 +7,6 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import anndata
-import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,9 +16,11 @@ import zarr
 
 from pca_dist import PCA, PCADistError, load
 from tests.oracles import (
+    SPARSE_FORMS,
     assert_exact,
     assert_same_model,
     climate_field,
+    counts,
     decaying,
     small_blocks,
     write_array,
@@ -148,22 +149,6 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "netCDF4", None)
     with pytest.raises(PCADistError, match=r'pip install "pca-dist\[netcdf\]"'):
         PCA(2).fit(path)
-
-
-def counts(samples=300, features=40):
-    rng = np.random.default_rng(0)
-    return rng.poisson(np.geomspace(2, 0.01, features) * rng.gamma(2, 0.5, (samples, 1))).astype(
-        "f4"
-    )
-
-
-SPARSE_FORMS = {
-    "csr": scipy.sparse.csr_array,
-    "csc": scipy.sparse.csc_matrix,
-    "coo": scipy.sparse.coo_array,
-    "blocks": lambda x: da.from_array(x, (70, -1)).map_blocks(scipy.sparse.csr_matrix),
-    "tiles": lambda x: da.from_array(x, (70, 15)).map_blocks(scipy.sparse.csr_array),
-}
 
 
 @pytest.mark.parametrize("form", SPARSE_FORMS)

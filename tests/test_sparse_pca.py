@@ -10,7 +10,7 @@ from pca_dist import PCA, SparsePCA
 from pca_dist.demo import planted_field
 from pca_dist.errors import ConvergenceError, ParameterError, PCADistWarning
 from pca_dist.linalg.relatives.sparse_loadings import elastic_net
-from tests.test_latent_models import latent, with_correlation
+from tests.oracles import latent, with_correlation
 
 PITPROPS = [
     "topdiam -.477 length -.476 ovensg .177 ringbut -.25 bowmax -.344 bowdist -.416 whorls -.4",

@@ -25,11 +25,6 @@ from tests.oracles import (
 from tests.updating import K3, append, append_field, update
 
 
-@pytest.fixture
-def paths(tmp_path):
-    return tmp_path / "model", tmp_path / "x.zarr"
-
-
 def test_a_hundred_uneven_appends_equal_one_fit(paths):
     folder, source = paths
     ends = np.cumsum([5, *np.random.default_rng(0).geometric(0.15, 100)])

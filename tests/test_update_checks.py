@@ -8,17 +8,8 @@ import xarray as xr
 
 from pca_dist import PCA, Monitor, load
 from pca_dist.store.results import history, resolve
-from tests.oracles import (
-    write_array,
-    write_field,
-)
-from tests.test_monitor import process
+from tests.oracles import process, write_array, write_field
 from tests.updating import K3, append, append_field, update
-
-
-@pytest.fixture
-def paths(tmp_path):
-    return tmp_path / "model", tmp_path / "x.zarr"
 
 
 def test_new_samples_are_checked_and_drift_can_hold_them_back(paths):

@@ -17,12 +17,6 @@ from tests.oracles import (
 )
 from tests.updating import K3, append, append_field, update
 
-
-@pytest.fixture
-def paths(tmp_path):
-    return tmp_path / "model", tmp_path / "x.zarr"
-
-
 CHANGES = {
     "has 20 written steps": lambda f: f[:20],
     "other values in the first": lambda f: f + 1,
