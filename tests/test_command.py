@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -104,8 +105,17 @@ def test_progress_shows_on_a_terminal(folder):
     ours, theirs = pty.openpty()
     arguments = [sys.executable, "-m", "pca_dist", "fit", "x.zarr", "m.zarr", "-k", "2"]
     environment = os.environ | {"TERM": "xterm", "TTY_INTERACTIVE": "1"}
-    subprocess.run(arguments, stderr=theirs, stdout=subprocess.DEVNULL, env=environment, check=True)
-    assert b"Scoring" in os.read(ours, 2**16)
+    shown = b""
+    with subprocess.Popen(
+        arguments, stderr=theirs, stdout=subprocess.DEVNULL, env=environment
+    ) as fit:
+        os.close(theirs)
+        # Read while it runs, or a slow fit fills the terminal's buffer. Linux ends with an error.
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            while part := terminal.read(4096):
+                shown += part
+    assert fit.returncode == 0
+    assert b"Scoring" in shown
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

@@ -19,7 +19,7 @@ from pca_dist import PCA, load
 from pca_dist.store.results import history
 from tests.oracles import assert_same_model, climate_field, write_field
 from tests.scripts import ROOT
-from tests.services import free_port, run_command, running, wait_until
+from tests.services import alive, free_port, run_command, running, wait_until
 from tests.updating import append_field
 
 COMPOSE = ROOT / "deploy/compose.yaml"
@@ -87,9 +87,13 @@ def localised(folder):
 def start(stack, service, **more):
     program, *arguments = service["command"]
     given = {name: value for name, value in service["environment"].items() if value} | more
-    stack.enter_context(running(program.replace("-", "_"), *arguments, env=given))
+    server = stack.enter_context(running(program.replace("-", "_"), *arguments, env=given))
     probe = [sys.executable, *service["healthcheck"]["test"][2:]]
-    wait_until(lambda: not subprocess.run(probe, capture_output=True).returncode, 240, pause=1)
+
+    def healthy():
+        return alive(server) and not subprocess.run(probe, capture_output=True).returncode
+
+    wait_until(healthy, 240, pause=1)
 
 
 def test_the_compose_services_publish_on_schedule_and_again_after_an_append(tmp_path):
@@ -113,9 +117,8 @@ def test_the_compose_services_publish_on_schedule_and_again_after_an_append(tmp_
         start(stack, services["scheduler"])
         for _ in range(2):
             start(stack, services["worker"])
-        scheduler = re.search(r"http://[\d.:]+", services["scheduler"]["healthcheck"]["test"][-1])[
-            0
-        ]
+        probe = services["scheduler"]["healthcheck"]["test"][-1]
+        scheduler = re.search(r"http://[\d.:]+", probe)[0]
         wait_until(lambda: fetch(f"{scheduler}/json/counts.json")["workers"] == 2)
         start(stack, services["runner"], PREFECT_RUNNER_POLL_FREQUENCY="2")
         wait_until(lambda: history(folder), 240, pause=0.5)
