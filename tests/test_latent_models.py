@@ -170,7 +170,9 @@ def test_a_mixture_survives_empty_clusters():
         ProbabilisticPCA().fit(values).score(values)
     )
     repeated = np.repeat(values[:3], 20, axis=0)
-    assert len(set(MixturePPCA(n_clusters=6).fit(repeated).predict(repeated))) <= 3
+    surplus = MixturePPCA(n_clusters=6).fit(repeated)
+    assert len(set(surplus.predict(repeated))) == 3
+    np.testing.assert_allclose(surplus.reconstruct(repeated), repeated)
 
 
 def test_harman74(data):

@@ -77,7 +77,7 @@ def test_an_outage_at_any_point_of_an_overwrite_leaves_a_whole_result(s3):
     writes = itertools.count()
     s3.fault = lambda method, path: method not in ("GET", "HEAD") and next(writes) < 0
     old.save(output, overwrite=True)
-    total = next(writes)
+    total, failures = next(writes), 0
     for allowed in range(total - 1, 0, -(total // 7)):
         writes = itertools.count()
         s3.fault = lambda method, path, at=allowed, n=writes: (
@@ -88,7 +88,9 @@ def test_an_outage_at_any_point_of_an_overwrite_leaves_a_whole_result(s3):
             expected = [3]
         except PCADistError:
             expected = [2, 3]
+            failures += 1
         s3.fault = None
         assert load(output).n_components_ in expected
         old.save(output, overwrite=True)
         assert load(output).n_components_ == 2
+    assert failures

@@ -86,12 +86,16 @@ def test_an_empty_sparse_component_warns():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [{"alpha": 1, "n_nonzero": 2}, {"n_nonzero": [1, 2, 3]}, {"n_nonzero": 9}, {"alpha": 1e9}],
-    ids=str,
+    ("options", "message"),
+    [
+        ({"alpha": 1, "n_nonzero": 2}, "Give only one"),
+        ({"n_nonzero": [1, 2, 3]}, "one for each component"),
+        ({"n_nonzero": 9}, "more than the 8"),
+        ({"alpha": 1e9}, "leaves no loading"),
+    ],
 )
-def test_bad_parameters_are_errors(options):
-    with pytest.raises(ParameterError):
+def test_bad_parameters_name_the_cause(options, message):
+    with pytest.raises(ParameterError, match=message):
         SparsePCA(2, **options).fit(latent(50, 8, 2))
 
 
