@@ -54,7 +54,7 @@ def test_a_sample_weight_counts_as_copies(solver, latitudes):
 @pytest.mark.parametrize("latitudes", [3, 20])
 @pytest.mark.parametrize("base", [None, ("2001", "2002")])
 @pytest.mark.parametrize("center", [True, False])
-def test_monthly_anomalies(tmp_path, solver, latitudes, base, center):
+def test_monthly_anomalies_equal_those_of_xarray(tmp_path, solver, latitudes, base, center):
     field = climate_field(53, latitudes) - 280  # or the oracle's own rounding would show
     climatology = field.sel(time=slice(*base or (None,))).groupby("time.month").mean()
     options = {"anomalies": "month", "base_period": base, "center": center, "standardize": True}
@@ -114,14 +114,14 @@ def test_a_selection_reads_only_its_chunks(tmp_path, lazy):
         ({"level": [100, 500]}, "a range or two labels"),
     ],
 )
-def test_bad_selections(select, message):
+def test_bad_selections_name_the_cause(select, message):
     field = climate_field().rename(lon="level").assign_coords(level=100 * np.arange(12))
     with pytest.raises(PCADistError, match=message):
         PCA(2, select=select).fit(field)
 
 
 @pytest.mark.parametrize("weighting", ["equal", "latitude", "area"])
-def test_eofs_reference_solutions(data, solver, weighting):
+def test_eofs_match_the_reference_solutions_of_the_eofs_package(data, solver, weighting):
     reference = np.load(data / "climate/eofs_reference.npz")
     coords = {name: reference[name] for name in ("time", "latitude", "longitude")}
     field = xr.DataArray(reference["sst"], coords, list(coords))
@@ -142,7 +142,7 @@ def test_eofs_reference_solutions(data, solver, weighting):
     )
 
 
-def test_el_nino(data, solver):
+def test_the_first_mode_of_pacific_winters_is_el_nino(data, solver):
     path = data / "climate/sst_ndjfm_anom.nc"
     pca = PCA(3, weights="coslat", solver=solver).fit(path)
     np.testing.assert_allclose(
@@ -164,7 +164,7 @@ def test_el_nino(data, solver):
     ("anomalies", "ratios"),
     [(None, [0.58065, 0.21763, 0.06952]), ("month", [0.65882, 0.13937, 0.04592])],
 )
-def test_ostia(data, solver, anomalies, ratios):
+def test_ostia_has_its_known_variance_ratios(data, solver, anomalies, ratios):
     pca = PCA(3, weights="coslat", anomalies=anomalies, solver=solver).fit(
         data / "climate/ostia_monthly.nc"
     )
@@ -173,7 +173,7 @@ def test_ostia(data, solver, anomalies, ratios):
 
 
 @pytest.mark.parametrize("file", ["pbmc68k_reduced.h5ad", "pbmc68k_reduced.zarr.zip"])
-def test_pbmc68k(data, solver, file):
+def test_pbmc68k_has_the_variances_stored_with_it(data, solver, file):
     pca = PCA(3, select={"highly_variable": True}, solver=solver).fit(data / "singlecell" / file)
     # The stored figures come from an approximate float32 solver.
     np.testing.assert_allclose(
@@ -218,7 +218,7 @@ def test_a_range_of_large_float64_labels_is_exact():
     assert_exact(PCA(2, select={"time": (1.7e9 + 10, 1.7e9 + 19)}).fit(field), field[10:20])
 
 
-def test_latitude_in_radians():
+def test_latitude_in_radians_gives_the_same_weights():
     field = climate_field()
     radians = field.assign_coords(lat=("lat", np.deg2rad(field.lat.values), {"units": "radian"}))
     assert_exact(PCA(2, weights="coslat").fit(radians), field, weights=coslat(field))

@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_fit_info_and_transform(folder, command, solver):
+def test_fit_info_and_transform_agree_with_the_estimator(folder, command, solver):
     options = ["--weights", "coslat", "--standardize", "--whiten", "--solver", solver.upper()]
     fitted = command("fit", "x.zarr", "m.zarr", "-k", 3, *options)
     assert (fitted.returncode, fitted.stderr) == (0, "")
@@ -46,7 +46,7 @@ def test_fit_info_and_transform(folder, command, solver):
     xr.testing.assert_allclose(load("m.zarr").transform(climate_field()[12:]), stored.scores)
 
 
-def test_no_scores_and_selections(folder, command):
+def test_a_fit_can_select_and_leave_out_the_scores(folder, command):
     select = ["--select", "time=2001-03..2003", "--select", "lat=-30,0,60"]
     assert command("fit", "x.zarr", "m.zarr", "-k", "90%", "--no-scores", *select).returncode == 0
     assert "scores" not in xr.open_zarr("m.zarr")

@@ -55,7 +55,7 @@ def test_spellings_mean_the_same(tmp_path, monkeypatch, old, new):
     assert read(tmp_path, CLEAN.replace(old, new)) == read(tmp_path, CLEAN)
 
 
-def test_values_and_paths(tmp_path):
+def test_paths_start_at_the_config_and_values_survive_a_dump(tmp_path):
     config = read(tmp_path, CLEAN.replace("2147483648", "2GB\n  variables: no"), "utf-16")
     assert config.source == str(tmp_path / "data/x.zarr")
     assert (config.method.memory_limit, config.method.variables) == (2 * 10**9, ["no"])

@@ -70,7 +70,7 @@ def test_every_solver_is_exact(solver, shape):
 
 @pytest.mark.parametrize("library", ["cupy"], indirect=True)
 @pytest.mark.parametrize("shape", [(700, 200), (90, 900)])
-def test_data_that_is_on_the_gpu_or_sparse(library, solver, shape):
+def test_data_on_the_gpu_or_sparse_is_exact_and_left_as_it_was(library, solver, shape):
     held = []
 
     def on_device(values):
@@ -99,14 +99,16 @@ def test_sample_weights_count_as_copies(solver):
     assert_exact(pca, np.repeat(values, copies, axis=0))
 
 
-def test_a_steep_spectrum(solver):
+def test_a_steep_spectrum_keeps_its_smallest_values(solver):
     singular = np.geomspace(1, 1e-10, 40)
     pca = PCA(solver=solver, device="cuda").fit(with_spectrum(singular, 400, 40))
     np.testing.assert_allclose(pca.singular_values_, singular, rtol=5e-7, atol=1e-15)
 
 
 @pytest.mark.parametrize("chunks", [{"time": 10}, {"lon": 4}])
-def test_a_masked_weighted_store_with_anomalies(library, tmp_path, solver, chunks):
+def test_a_masked_weighted_store_with_anomalies_fits_as_on_the_cpu(
+    library, tmp_path, solver, chunks
+):
     field = climate_field(60, 20, 12)
     field[5] = np.nan
     options = {"n_components": 3, "weights": "coslat", "anomalies": "month", "solver": solver}
@@ -120,7 +122,7 @@ def test_a_masked_weighted_store_with_anomalies(library, tmp_path, solver, chunk
     assert library.__name__.encode() not in pickle.dumps(pca)
 
 
-def test_batches():
+def test_batches_equal_one_fit():
     values = decaying(600, 50)
     pca = PCA(4, device="cuda").fit(values[:200])
     assert_exact(pca.partial_fit(values[200:400]).partial_fit(values[400:]), values)

@@ -24,7 +24,7 @@ def expected_failures(pca):
 
 
 @parametrize_with_checks([PCA(), PCA(2, whiten=True)], expected_failed_checks=expected_failures)
-def test_scikit_learn_checks(estimator, check):
+def test_scikit_learns_checks_pass(estimator, check):
     check(estimator)
 
 
@@ -45,7 +45,7 @@ def test_shared_names_mean_what_they_do_in_scikit_learn(options):
     np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
 
 
-def test_diagnostics_of_each_sample():
+def test_t2_and_q_equal_their_formulas():
     values = decaying(100, 10)
     pca = PCA(3).fit(values)
     scores, found = pca.transform(values), pca.score_dataset(values)
@@ -65,7 +65,7 @@ def test_pandas_gives_numpy_unless_asked():
     np.testing.assert_allclose(scores, PCA(2).fit_transform(frame.to_numpy()))
 
 
-def test_pickle_and_clone():
+def test_a_pickle_keeps_the_fit_and_a_clone_drops_it():
     values = decaying(30, 5)
     pca = PCA(np.int64(2), standardize=np.True_).fit(values)
     np.testing.assert_array_equal(

@@ -152,7 +152,7 @@ def test_the_memory_limit_holds_on_wide_data(case, estimator, stored):
 
 @pytest.mark.filterwarnings("ignore::pca_dist.errors.PCADistWarning")
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "pca"])
-def test_scikit_learns_checks(name):
+def test_scikit_learns_checks_pass(name):
     # These two take anything with predict_proba for a classifier.
     kinds = ("array", "matrix") if name == "mixture-ppca" else ()
     excused = {f"check_estimator_sparse_{kind}": "not a classifier" for kind in kinds}

@@ -98,7 +98,7 @@ def update_until(folder, source, fault, step):
 
 
 @pytest.mark.parametrize("fault", ["kill", "full disk"])
-def test_a_fault_at_each_step_of_publishing(started, tmp_path, fault):
+def test_a_fault_at_any_step_of_publishing_leaves_a_whole_version(started, tmp_path, fault):
     seen = set()
     for step in itertools.count():
         source = started(folder := tmp_path / f"model{step}")
@@ -112,7 +112,7 @@ def test_a_fault_at_each_step_of_publishing(started, tmp_path, fault):
     assert seen == {120, 200}  # faults came both before and after the claim
 
 
-def test_an_s3_outage_at_each_step_of_publishing(s3, started):
+def test_an_s3_outage_at_any_step_of_publishing_leaves_a_whole_version(s3, started):
     """Each run gets one step further than the last, and meets what that one left behind."""
     source = started(folder := f"{s3.url}/model")
     for method, key, samples in [

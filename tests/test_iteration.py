@@ -33,20 +33,20 @@ def batches(seed=0):
     return (halves - halves.mean(axis=1, keepdims=True)).reshape(400, -1)
 
 
-def test_a_component_that_lies_only_between_blocks(fit):
+def test_a_component_that_lies_only_between_blocks_is_found(fit):
     values = batches()
     values[:, 0] = np.repeat([0, 4], 200)
     assert_exact(fit(values), values)
 
 
-def test_a_component_that_is_only_the_mean(fit):
+def test_a_component_that_is_only_the_mean_is_found(fit):
     values = batches()
     values[:, 0] = 2
     assert_exact(fit(values, center=False), values, center=False)
 
 
 @pytest.mark.parametrize("option", ["standardize", "weights"])
-def test_a_component_in_features_that_are_scaled_far_up(fit, option):
+def test_a_component_in_features_that_are_scaled_far_up_is_found(fit, option):
     scores = with_spectrum(np.ones(6), 400, 6)
     rng = np.random.default_rng(0)
     large, small = scores[:, :5] @ rng.normal(size=(5, 350)), scores[:, 5:] * np.ones(150)

@@ -78,7 +78,7 @@ def test_a_flipped_curvilinear_grid_is_not_matched_by_position():
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_new_dates_and_a_single_step(lazy):
+def test_new_dates_and_a_single_step_keep_labels_and_laziness(lazy):
     field = climate_field().chunk(time=10) if lazy else climate_field()
     pca = PCA(3, anomalies="month").fit(field[:36])
     scores = pca.transform(field[36:])
@@ -123,7 +123,7 @@ def test_extra_coordinates_and_calendars_survive(tmp_path, command):
     assert result["mean"].units == "K"
 
 
-def test_two_sample_dimensions(tmp_path, solver):
+def test_scores_keep_two_sample_dimensions(tmp_path, solver):
     members = xr.concat(
         [climate_field(seed=s) for s in range(3)], pd.Index(list("abc"), name="member")
     )
@@ -135,7 +135,7 @@ def test_two_sample_dimensions(tmp_path, solver):
     xr.testing.assert_allclose(pca.transform(members.sel(member="b")), scores.sel(member=["b"]))
 
 
-def test_multi_indexes_on_samples_and_features(tmp_path):
+def test_multi_indexes_on_samples_and_features_survive_saving(tmp_path):
     members = xr.concat([climate_field(seed=s) for s in range(2)], pd.Index([1, 2], name="member"))
     stacked = members.stack(sample=["member", "time"], cell=["lat", "lon"])
     PCA(3, weights="coslat").fit(stacked).save(tmp_path / "m.zarr")
@@ -148,7 +148,7 @@ def test_multi_indexes_on_samples_and_features(tmp_path):
 
 @pytest.mark.parametrize("balance", [False, True])
 @pytest.mark.parametrize("months", [30, 400])
-def test_variables_on_different_grids(tmp_path, solver, balance, months):
+def test_variables_on_different_grids_fit_as_one_matrix(tmp_path, solver, balance, months):
     sst = climate_field(months, 13, 12)
     wind = 50 * climate_field(months, 5, 6, seed=1).rename(lat="y", lon="x").transpose(
         "y", "time", "x"

@@ -33,13 +33,13 @@ def ppca_covariance(model):
     return covariance_of(model.components_, model.explained_variance_, model.noise_variance_)
 
 
-def test_tobamovirus_noise_variance(data):
+def test_tobamovirus_has_its_known_noise_variance(data):
     model = ProbabilisticPCA(2).fit(pd.read_csv(data / "tables/tobamovirus.csv"))
     assert model.noise_variance_ == pytest.approx(1.62691, abs=5e-6)
     np.testing.assert_allclose(model.explained_variance_, [30.86746, 26.49605], atol=5e-6)
 
 
-def test_ppca_likelihood_criteria_and_samples():
+def test_ppca_likelihood_criteria_and_samples_follow_its_gaussian():
     values = latent(300, 6, 2) * np.arange(1, 7)
     model = ProbabilisticPCA(2, standardize=True).fit(values)
     covariance = ppca_covariance(model) * np.outer(model.scale_, model.scale_)
@@ -175,7 +175,7 @@ def test_a_mixture_survives_empty_clusters():
     np.testing.assert_allclose(surplus.reconstruct(repeated), repeated)
 
 
-def test_harman74(data):
+def test_harman74_has_its_published_factors(data):
     values = with_correlation(data / "tables/harman74_cor.csv", 145)
     model = FactorAnalysis(4, standardize=True, rotation="varimax").fit(values)
     np.testing.assert_allclose(
@@ -185,7 +185,7 @@ def test_harman74(data):
     np.testing.assert_allclose(model.explained_variance_, [3.647, 2.872, 2.657, 2.290], atol=5e-3)
 
 
-def test_holzinger_swineford(data):
+def test_holzinger_swineford_has_its_published_uniquenesses(data):
     values = pd.read_csv(data / "tables/holzinger_swineford_1939.csv").filter(regex=r"^x\d")
     published = [0.513, 0.749, 0.543, 0.279, 0.243, 0.305, 0.502, 0.469, 0.543]
     model = FactorAnalysis(3, standardize=True).fit(values)

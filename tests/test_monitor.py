@@ -28,7 +28,7 @@ def test_false_alarms_on_unseen_data_are_near_alpha(samples, features, k):
     assert not found.drift
 
 
-def test_tennessee_eastman(data):
+def test_tennessee_eastman_faults_are_detected_and_traced(data):
     runs = np.load(data / "process/tep.npz")
     monitor = Monitor(PCA(11, standardize=True), alpha=0.01).fit(runs["d00"])
     normal, first, fourth = (monitor.check(runs[name]) for name in ("d00_te", "d01_te", "d04_te"))
@@ -154,7 +154,7 @@ def test_labels_masks_and_seasons_survive_saving(tmp_path):
     assert clone(monitor).get_params()["estimator__anomalies"] == "month"
 
 
-def test_two_sample_dimensions():
+def test_a_check_keeps_two_sample_dimensions():
     values = process(8, seed=5)(600).reshape(3, 200, 8)
     field = xr.DataArray(values, {"time": pd.date_range("2000", periods=200)}, ("run", "time", "x"))
     monitor = Monitor(PCA(5, sample_dims=["run", "time"])).fit(field[:, :150])

@@ -45,7 +45,7 @@ def test_months_since_need_no_calendar(tmp_path):
     assert_exact(PCA(2).fit(tmp_path / "x.nc"), climate_field())
 
 
-def test_a_file_for_each_time_step(tmp_path):
+def test_a_file_for_each_time_step_makes_one_series(tmp_path):
     field = climate_field(12)
     for step in range(12):
         field[step].to_netcdf(tmp_path / f"{step}.nc")
@@ -53,7 +53,7 @@ def test_a_file_for_each_time_step(tmp_path):
     xr.testing.assert_allclose(pca.transform(tmp_path / "*.nc"), PCA(2).fit_transform(field))
 
 
-def test_files_by_variable_and_year_each_packed_its_own_way(tmp_path):
+def test_files_by_variable_and_year_are_each_unpacked_their_own_way(tmp_path):
     fields = {"sst": climate_field(), "air": climate_field(seed=1).rename("air")}
     for name, field in fields.items():
         for year in range(4):
@@ -82,7 +82,7 @@ def test_files_by_variable_and_year_each_packed_its_own_way(tmp_path):
         (lambda field: field[24:].assign_coords(lon=field.lon + 1), "'lon'"),
     ],
 )
-def test_files_that_do_not_continue_each_other(tmp_path, second, message):
+def test_files_that_do_not_continue_each_other_are_refused(tmp_path, second, message):
     climate_field()[:24].to_netcdf(tmp_path / "a.nc")
     second(climate_field()).to_netcdf(tmp_path / "b.nc")
     with pytest.raises(PCADistError, match=message):

@@ -22,17 +22,17 @@ from tests.oracles import (
 )
 
 
-def test_flat_spectrum(solver):
+def test_a_flat_spectrum_is_exact(solver):
     values = np.random.default_rng(0).random((1000, 1000))
     assert_exact(PCA(5, solver=solver).fit(values), values)
 
 
-def test_slowly_falling_spectrum(solver):
+def test_a_slowly_falling_spectrum_is_exact(solver):
     values = with_spectrum(np.arange(1, 501) ** -0.5, 1500, 500)
     assert_exact(PCA(50, solver=solver).fit(values), values)
 
 
-def test_olivetti_faces(data, solver):
+def test_olivetti_faces_have_their_known_spectrum(data, solver):
     faces = np.load(data / "images/olivetti_faces.npz")["data"]
     pca = PCA(10, solver=solver).fit(faces)
     assert_exact(pca, faces)
@@ -42,13 +42,13 @@ def test_olivetti_faces(data, solver):
     assert PCA(0.95, solver=solver).fit(faces).n_components_ == 123
 
 
-def test_iris(data, solver):
+def test_iris_has_its_published_variances(data, solver):
     pca = PCA(2, solver=solver).fit(pd.read_csv(data / "tables/iris.csv").drop(columns="Species"))
     np.testing.assert_allclose(pca.explained_variance_, [4.22824171, 0.24267075], atol=5e-9)
     np.testing.assert_allclose(pca.explained_variance_ratio_, [0.92461872, 0.05306648], atol=5e-9)
 
 
-def test_us_arrests(data, solver):
+def test_us_arrests_have_their_published_loadings(data, solver):
     arrests = pd.read_csv(data / "tables/usarrests.csv", index_col="State")
     pca = PCA(standardize=True, solver=solver).fit(arrests)
     deviations = [1.5748783, 0.9948694, 0.5971291, 0.4164494]
@@ -59,7 +59,7 @@ def test_us_arrests(data, solver):
     np.testing.assert_allclose(unscaled, [82.890847, 14.069560, 6.424204, 2.457837], atol=5e-7)
 
 
-def test_two_points_far_from_the_origin(solver):
+def test_two_points_far_from_the_origin_lose_no_digits(solver):
     pca = PCA(solver=solver).fit((np.eye(2) + 1e4).astype(np.float32))
     assert pca.explained_variance_[0] == pytest.approx(1, rel=1e-12)
     assert pca.explained_variance_[1] == 0
@@ -67,14 +67,14 @@ def test_two_points_far_from_the_origin(solver):
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(1, 0.1), (1e4, 1)])
-def test_two_million_float32_rows(solver, mean, spread):
+def test_two_million_float32_rows_are_exact(solver, mean, spread):
     values = np.random.default_rng(0).normal(mean, spread, (2_000_000, 3)).astype(np.float32)
     assert_exact(PCA(2, solver=solver).fit(values), values)
 
 
 @pytest.mark.parametrize("kind", ["binary", "counts", "tenths", "offset", "huge", "tiny"])
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
-def test_float32_arithmetic_on_awkward_values(solver, kind):
+def test_float32_arithmetic_is_exact_on_awkward_values(solver, kind):
     """Large enough for these two solvers to start in float32."""
     rng = np.random.default_rng(0)
     shape = (200_000, 130) if kind in ("binary", "counts") else (40_000, 250)
@@ -105,7 +105,7 @@ def test_float32_with_a_steep_spectrum_refines_until_it_is_exact(solver, last):
 
 
 @pytest.mark.parametrize("shape", [(400, 40), (41, 400)])
-def test_singular_values_down_to_1e_minus_10(solver, shape):
+def test_singular_values_are_found_down_to_1e_minus_10(solver, shape):
     singular = np.geomspace(1, 1e-10, 40)
     pca = PCA(40, solver=solver).fit(with_spectrum(singular, *shape))
     # Building the data rounds each singular value by about ε.
@@ -124,7 +124,7 @@ def test_whitening_leaves_null_components_at_zero(solver, kind):
     np.testing.assert_allclose(pca.inverse_transform(scores), values)
 
 
-def test_standardising_constant_and_extreme_columns(solver):
+def test_standardising_copes_with_constant_and_extreme_columns(solver):
     plain = decaying(80, 4)
     values = np.column_stack([plain * [1e-12, 1e12, 1, 1], np.full(80, 0.1)])
     pca = PCA(4, standardize=True, solver=solver).fit(values)
@@ -152,7 +152,7 @@ def test_complex_values_are_refused(wrap):
         PCA(1).fit(wrap(np.eye(3) * 1j))
 
 
-def test_more_values_than_32_bits_can_count():
+def test_more_values_than_32_bits_can_count_are_exact():
     block = np.random.default_rng(0).integers(0, 2, (2**20, 8), np.uint8)
     copies = 2**8 + 1
     pca = PCA(2).fit(da.concatenate([da.from_array(block, -1)] * copies))
@@ -162,7 +162,7 @@ def test_more_values_than_32_bits_can_count():
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=1e-6)
 
 
-def test_counts_that_multiply_past_64_bits():
+def test_counts_that_multiply_past_64_bits_do_not_overflow():
     def moments(mean):
         return Moments(np.zeros(1, int), np.array([2.0**40]), np.array([mean]), np.zeros((1, 1)))
 
@@ -244,7 +244,7 @@ def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, sca
 
 @pytest.mark.parametrize("form", ["dense", "transposed", "sparse"])
 @pytest.mark.parametrize("seed", range(4))
-def test_float32_iteration_on_features_with_two_values(form, seed):
+def test_float32_iteration_is_exact_on_features_with_two_values(form, seed):
     rng = np.random.default_rng(seed)
     shares = np.geomspace(1, 1e-3, 150)
     one_hot = rng.choice(150, 30_000, p=shares / shares.sum())[:, None] == np.arange(150)

@@ -134,7 +134,7 @@ def test_saving_a_model_never_drops_stored_scores(tmp_path, command):
         load(tmp_path / "m.zarr").save(tmp_path / "m.zarr", overwrite=True)
 
 
-def test_variables_that_are_plain_series(tmp_path):
+def test_variables_that_are_plain_series_survive_saving(tmp_path):
     values = climate_field().values[:, 0, :3]
     series = xr.Dataset({name: ("time", values[:, i]) for i, name in enumerate("abc")})
     PCA(2, variables=list("abc")).fit(series).save(tmp_path / "m.zarr")

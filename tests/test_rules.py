@@ -68,7 +68,7 @@ def test_a_partial_spectrum_is_extended(rule):
 
 
 @pytest.mark.parametrize("rule", rules.NAMES)
-def test_data_of_exactly_low_rank(rule):
+def test_every_rule_finds_an_exactly_low_rank(rule):
     rng = np.random.default_rng(0)
     assert chosen(rule, rng.standard_normal((200, 3)) @ rng.standard_normal((3, 40))) == 3
     assert chosen(rule, np.ones((20, 4))) == 0
@@ -83,7 +83,7 @@ def test_rules_take_one_pass_and_follow_batches(rule):
     assert batches.n_components_ == whole.n_components_
 
 
-def test_cross_validation_on_tiles_masks_and_sparse_data():
+def test_cross_validation_takes_tiles_masks_and_sparse_data_but_no_batches():
     values = planted((120, 90), 3, 2)
     assert chosen("cv", scipy.sparse.csr_array(values)) == 3
     values[:, 7] = values[::9] = np.nan
@@ -92,12 +92,12 @@ def test_cross_validation_on_tiles_masks_and_sparse_data():
         PCA("cv").partial_fit(values)
 
 
-def test_cross_validation_on_a_cluster(scheduler):
+def test_cross_validation_finds_the_rank_on_a_cluster(scheduler):
     with distributed.Client(scheduler):
         assert chosen("cv", da.from_array(planted((120, 90), 3, 2), (60, 45))) == 3
 
 
-def test_textbook_answers(data):
+def test_rules_give_the_textbook_answers(data):
     tests = pd.read_csv(data / "tables/holzinger_swineford_1939.csv").filter(regex=r"^x\d")
     found = suggestions(PCA(standardize=True).fit(tests))
     assert found["kaiser"] == found["parallel"] == 3
@@ -181,7 +181,7 @@ def test_a_partial_spectrum_never_contradicts_the_whole(seed, decay, known):
         assert count <= whole if is_minimum else count == whole
 
 
-def test_decay_exponent_and_compression():
+def test_decay_exponent_and_compression_equal_their_formulas():
     variances = np.arange(1.0, 51) ** -1.5
     found = dimension.measures(Scree(variances, variances, 50, 1000, 1), 5, 1000, 50)
     assert found["decay_exponent"][0] == pytest.approx(1.5)

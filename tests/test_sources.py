@@ -63,7 +63,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_labelled_formats(tmp_path, kind):
+def test_labelled_formats_equal_the_field_in_memory(tmp_path, kind):
     field = climate_field()
     source = WRITERS[kind](tmp_path, field)
     with small_blocks(4096):
@@ -75,7 +75,7 @@ def test_labelled_formats(tmp_path, kind):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("kind", ["npy", "zarr", "zarr in a group"])
-def test_formats_without_labels(tmp_path, solver, kind, order):
+def test_formats_without_labels_are_exact_and_keep_their_shape(tmp_path, solver, kind, order):
     values = np.asarray(decaying(50, 12).reshape(50, 3, 4), order=order)
     path = tmp_path / ("x.npy" if kind == "npy" else "x.zarr")
     if kind == "npy":
@@ -101,7 +101,7 @@ def test_packed_integers_are_decoded_as_xarray_does(tmp_path, zarr_format):
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
-def test_a_store_on_a_web_server(tmp_path):
+def test_a_store_is_read_from_a_web_server(tmp_path):
     write_field(tmp_path / "x.zarr", climate_field(), {"time": 12}, consolidated=True)
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
@@ -123,7 +123,7 @@ def test_bounds_and_grid_mappings_are_not_variables():
         PCA(2).fit(dataset.assign(wind=dataset.sst))
 
 
-def test_masked_arrays_and_nullable_columns():
+def test_masked_arrays_and_nullable_columns_are_read_as_numbers():
     values = decaying(20, 4)
     masked = np.ma.masked_array(values, np.broadcast_to([0, 1, 0, 0], values.shape))
     assert_exact(PCA(2).fit(masked), values[:, [0, 2, 3]])

@@ -23,7 +23,7 @@ PITPROPS = [
 
 
 @pytest.mark.parametrize(("tol", "published_to"), [(1e-3, 1.5e-3), (1e-6, 8e-3)])
-def test_pitprops(data, tol, published_to):
+def test_pitprops_has_its_published_loadings(data, tol, published_to):
     values = with_correlation(data / "tables/pitprops_cor.csv", 180)
     model = SparsePCA(6, alpha=[0.06, 0.16, 0.1, 0.5, 0.5, 0.5], tol=tol).fit(values)
     for component, line in zip(model.components_, map(str.split, PITPROPS), strict=True):

@@ -22,14 +22,14 @@ from tests.oracles import (
 
 
 @pytest.mark.parametrize("chunks", [(500, 300), (40, 300), (1041, 16), (100, 64)])
-def test_uneven_short_and_crosswise_chunks(tmp_path, solver, chunks):
+def test_uneven_short_and_crosswise_chunks_are_exact(tmp_path, solver, chunks):
     values = np.random.default_rng(0).standard_normal((1041, 300))
     with small_blocks(2**16):
         pca = PCA(100, solver=solver).fit(write_array(tmp_path / "x.zarr", values, chunks))
     assert_exact(pca, values)
 
 
-def test_dask_array_of_unknown_length_with_empty_blocks(solver):
+def test_a_dask_array_may_have_an_unknown_length_and_empty_blocks(solver):
     values = decaying(200, 6)
     wanted = (np.arange(200) % 3 > 0) & ((np.arange(200) < 40) | (np.arange(200) >= 120))
     lazy = da.from_array(values, (20, -1))[da.from_array(wanted, 20)]

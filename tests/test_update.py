@@ -77,7 +77,7 @@ def test_a_rotated_model_is_updated_and_its_report_expires_with_it(paths):
     assert not os.path.exists(page)
 
 
-def test_members_and_sample_weights(paths):
+def test_updates_with_members_and_sample_weights_equal_a_refit(paths):
     (folder, source), rng = paths, np.random.default_rng(0)
     dims = ("member", "time", "x")
     data = xr.Dataset(
@@ -106,7 +106,7 @@ def test_only_the_new_chunks_and_two_fingerprints_are_read(paths, monkeypatch):
 
 
 @pytest.mark.parametrize("solver", ["auto", "incremental"])
-def test_data_too_wide_for_an_exact_summary(paths, solver):
+def test_data_too_wide_for_an_exact_summary_stays_within_its_error_estimate(paths, solver):
     (folder, source), values = paths, decaying(400, 4200)
     values += 1e-3 * np.random.default_rng(0).standard_normal(values.shape)
     write_array(source, values[:300], (50, 4200))
