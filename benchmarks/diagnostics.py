@@ -1,6 +1,5 @@
-"""What default diagnostics and the report cost: python -m benchmarks.diagnostics --folder DIR"""
+"""What the default diagnostics and the report cost."""
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.stores import CASES, ensure
-from benchmarks.timing import timed
+from benchmarks.timing import heading, parser, row, timed
 from pca_dist import PCA
 from pca_dist.estimators import encoding
 
@@ -38,10 +37,9 @@ def command(*arguments):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", required=True, help="where the stores are, or are built")
-    parser.add_argument("--samples", type=int, help="use a shorter store, for a trial run")
-    options = parser.parse_args()
+    arguments = parser(__doc__)
+    arguments.add_argument("--samples", type=int, help="use a shorter store, for a trial run")
+    options = arguments.parse_args()
     case = CASES["tall"]
     if options.samples:
         case = replace(case, name=f"tall-{options.samples}", samples=options.samples)
@@ -68,9 +66,9 @@ def main():
             ("`pca-dist report`, with start-up", spent, f"{os.path.getsize(page) / 1e6:.1f} MB")
         )
 
-    print("| Step | Seconds | Share of the fit | |\n|---|---:|---:|---|")
+    heading("Step", "Seconds", "Share of the fit", "")
     for name, spent, note in rows:
-        print(f"| {name} | {spent:.3f} | {spent / fit:.1%} | {note} |")
+        row(name, f"{spent:.3f}", f"{spent / fit:.1%}", note)
     fit, extra, _ = fit_and_diagnose(np.random.default_rng(0).standard_normal((150, 4)), 2, 200)
     print(
         f"\nA fit of 150 x 4 takes {1e3 * fit:.2f} ms. Its diagnostics wait for `to_dataset()`, to "

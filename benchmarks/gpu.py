@@ -1,6 +1,5 @@
 """`device="cuda"` beside `torch.pca_lowrank`, on the four matrices. Needs CuPy and PyTorch."""
 
-import time
 from functools import partial
 
 import cupy
@@ -8,18 +7,15 @@ import numpy as np
 import torch
 
 from benchmarks.stores import MATRICES, signal_blocks
+from benchmarks.timing import heading, row, timed, worst_error
 from pca_dist import PCA
 
 TOL = 1e-6
 
 
 def best_of_three(work):
-    times = []
-    for _ in range(4):  # the first compiles kernels
-        start = time.perf_counter()
-        variances = work()
-        times.append(time.perf_counter() - start)
-    return min(times[1:]), variances
+    times, variances = zip(*(timed(work) for _ in range(4)), strict=True)
+    return min(times[1:]), variances[-1]  # the first run compiles kernels
 
 
 def exact_variances(values, k):
@@ -45,7 +41,7 @@ def quickest_accurate_torch(values, k, exact):
                 if np.abs(work() / exact - 1).max() <= TOL:
                     found.append(best_of_three(work))
                     break
-    return min(found, key=lambda timed: timed[0])
+    return min(found, key=lambda run: run[0])
 
 
 def with_pca_dist(values, k):
@@ -53,16 +49,16 @@ def with_pca_dist(values, k):
 
 
 def main():
-    print("| case | data in | pca-dist s | error | torch s | error | torch / pca-dist |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    torch.manual_seed(0)
+    heading("case", "data in", "pca-dist s", "error", "torch s", "error", "torch / pca-dist")
     for case in MATRICES:
         host = np.concatenate([block for _, block in signal_blocks(case, case.chunks[0])])
         exact = exact_variances(host, case.k)
         for place, values in [("GPU memory", cupy.asarray(host)), ("host memory", host)]:
             ours = best_of_three(partial(with_pca_dist, values, case.k))
             theirs = quickest_accurate_torch(values, case.k, exact)
-            cells = [f"{t:.3f} | {np.abs(v / exact - 1).max():.0e}" for t, v in (ours, theirs)]
-            print(f"| {case.name} | {place} | {' | '.join(cells)} | {theirs[0] / ours[0]:.1f} |")
+            cells = [f"{t:.3f} | {worst_error(v, exact)}" for t, v in (ours, theirs)]
+            row(case.name, place, *cells, f"{theirs[0] / ours[0]:.1f}")
             torch.cuda.empty_cache()
             cupy.get_default_memory_pool().free_all_blocks()
 

@@ -1,13 +1,11 @@
 """PCA's relatives: against their peers on the same arrays, and on the `tall` store in 1 GiB."""
 
-import argparse
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from contextlib import redirect_stdout
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pyppca
@@ -20,6 +18,7 @@ from statsmodels.multivariate import factor, pca
 import pca_dist.estimators.methods  # now, so that no import is timed
 from benchmarks.interfaces import METHODS, command_options
 from benchmarks.stores import CASES, ensure
+from benchmarks.timing import heading, parser, row, timed
 
 
 def low_rank(rng, samples, features, rank):
@@ -158,39 +157,31 @@ RELATIVES = [method for method in METHODS if method != "pca"]
 
 
 def peers(scale):
-    print("| method | contender | seconds | / pca-dist | error | measure |")
-    print("|---|---|--:|--:|--:|---|")
+    np.random.seed(0)  # noqa: NPY002 (pyppca starts from the global generator)
+    heading("method", "contender", "seconds", "/ pca-dist", "error", "measure")
     for contest in CONTESTS:
         measure, error, contenders = contest(np.random.default_rng(0), scale)
         seconds = {}
         for name, work in contenders.items():
-            start = time.perf_counter()
-            answer = work()
-            seconds[name] = time.perf_counter() - start
-            cells = f"{seconds[name]:.2f} | {seconds[name] / seconds['pca-dist']:.1f}"
-            row = f"{contest.__name__} | {name} | {cells} | {error(answer):.2g} | {measure}"
-            print(f"| {row} |", flush=True)
+            seconds[name], answer = timed(work)
+            ratio = f"{seconds[name] / seconds['pca-dist']:.1f}"
+            row(contest.__name__, name, seconds[name], ratio, f"{error(answer):.2g}", measure)
 
 
 def large(source, methods):
     """Each in a process of its own, which has not loaded the peers."""
-    print("| method | seconds | passes | iterations | peak GiB |\n|---|--:|--:|--:|--:|")
+    heading("method", "seconds", "passes", "iterations", "peak GiB")
     for method in methods:
         with tempfile.TemporaryDirectory() as folder:
             output = f"{folder}/result.zarr"
             options = [*command_options(method), "-k", "5", "--memory-limit", "1GiB", "--no-scores"]
             command = [sys.executable, "-c", _MEASURED, "fit", source, output, *options]
-            start = time.perf_counter()
-            done = subprocess.run(command, capture_output=True, text=True)
-            seconds = time.perf_counter() - start
+            seconds, done = timed(partial(subprocess.run, command, capture_output=True, text=True))
             if done.returncode:
-                print(f"| {method} | failed: {done.stderr.strip().splitlines()[-1]} |", flush=True)
+                row(method, f"failed: {done.stderr.strip().splitlines()[-1]}")
                 continue
             attrs, peak = xr.open_zarr(output).attrs, float(done.stdout.split()[-1])
-            cells = (
-                f"{seconds:.1f} | {attrs['passes']} | {attrs.get('iterations', '')} | {peak:.2f}"
-            )
-            print(f"| {method} | {cells} |", flush=True)
+            row(method, f"{seconds:.1f}", attrs["passes"], attrs.get("iterations", ""), peak)
 
 
 _MEASURED = """
@@ -202,19 +193,17 @@ print(peak_gib())
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.relatives", description=__doc__)
-    parser.add_argument("--part", choices=["peers", "large"], default="peers")
-    parser.add_argument("--folder", type=Path, default=Path("bench-data"))
-    parser.add_argument(
+    arguments = parser(__doc__)
+    arguments.add_argument("--part", choices=["peers", "large"], default="peers")
+    arguments.add_argument(
         "--methods", nargs="+", choices=RELATIVES, default=list(RELATIVES), help="for large"
     )
-    parser.add_argument("--scale", type=float, default=1.0, help="of the peers' row counts")
-    options = parser.parse_args()
+    arguments.add_argument("--scale", type=float, default=1.0, help="of the peers' row counts")
+    options = arguments.parse_args()
     warnings.simplefilter("ignore")
     if options.part == "peers":
         peers(options.scale)
     else:
-        options.folder.mkdir(exist_ok=True)
         ensure(CASES["tall"], options.folder)
         large(str(CASES["tall"].path(options.folder)), options.methods)
 

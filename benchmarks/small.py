@@ -31,7 +31,8 @@ def main():
     heading("array", "k", "pca-dist ms", "scikit-learn ms", "its worst error")
     for (samples, features, k), dtype in itertools.product(SHAPES, ("float64", "float32")):
         ((_, values),) = signal_blocks(Case("", samples, features, (), k), samples)
-        values, ours, theirs = values.astype(dtype), PCA(k), sklearn.decomposition.PCA(k)
+        values, ours = values.astype(dtype), PCA(k)
+        theirs = sklearn.decomposition.PCA(k, random_state=0)
         times = [milliseconds(partial(pca.fit, values)) for pca in (ours, theirs)]
         error = worst_error(theirs.explained_variance_, ours.explained_variance_)
         row(f"{samples:,} x {features:,} {dtype}", k, *times, error)

@@ -116,7 +116,9 @@ def exact_variances(case, path):
             matrix = zarr.open_array(path)[:].astype(np.float64)
         matrix -= matrix.mean(axis=0)
         if min(matrix.shape) > 5000:
-            singular = scipy.sparse.linalg.svds(matrix, case.k, return_singular_vectors=False)
+            singular = scipy.sparse.linalg.svds(
+                matrix, case.k, return_singular_vectors=False, rng=0
+            )
             return np.sort(singular)[::-1] ** 2 / (case.samples - 1)
         gram = matrix.T @ matrix if case.samples > case.features else matrix @ matrix.T
     return scipy.linalg.eigvalsh(gram)[::-1][: case.k] / (case.samples - 1)

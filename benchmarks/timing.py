@@ -65,5 +65,5 @@ def row(*cells):
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("--folder", type=Path, default="bench-data", help="needs 55 GiB")
+    arguments.add_argument("--folder", type=Path, default="bench-data", help="needs up to 55 GiB")
     return arguments

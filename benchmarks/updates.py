@@ -1,6 +1,5 @@
 """What an update costs beside a refit, and partial_fit beside scikit-learn's IncrementalPCA."""
 
-import argparse
 import json
 import os
 import shutil
@@ -13,7 +12,7 @@ import zarr
 from sklearn.decomposition import IncrementalPCA
 
 from benchmarks.stores import CASES, ensure
-from benchmarks.timing import timed
+from benchmarks.timing import heading, parser, row, timed, worst_error
 from pca_dist import PCA
 from pca_dist.config import make_config
 from pca_dist.jobs import run_job
@@ -48,7 +47,7 @@ def resize(source, rows):
 
 
 def folding(case, folder, scale):
-    print("| 1% new rows in `tall` | update, s | refit, s | update / refit |\n|---|--:|--:|--:|")
+    heading("1% new rows in `tall`", "update, s", "refit, s", "update / refit")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         source = shutil.copytree(case.path(folder), Path(scratch, "x.zarr"), copy_function=link)
         rows = int(case.samples * scale)
@@ -75,7 +74,7 @@ def folding(case, folder, scale):
             "the job, with scores and the check": (update("check", scores=True)[0], whole),
         }
     for name, (ours, refit) in table.items():
-        print(f"| {name} | {ours:.3f} | {refit:.2f} | {ours / refit:.1%} |", flush=True)
+        row(name, f"{ours:.3f}", refit, f"{ours / refit:.1%}")
 
 
 def streamed(estimator, batches):
@@ -91,8 +90,10 @@ def exact_variances(values, k):
 
 
 def streaming(folder, scale):
-    print("\n| stream | batches | pca-dist, s | IncrementalPCA, s | speed-up | error | its error |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print()
+    heading(
+        "stream", "batches", "pca-dist, s", "IncrementalPCA, s", "speed-up", "error", "its error"
+    )
     for name, chunks in STREAMED_CHUNKS.items():
         case, count = CASES[name], max(2, int(chunks * scale))
         ensure(case, folder)
@@ -102,17 +103,15 @@ def streaming(folder, scale):
         (ours, found), (theirs, other) = (
             timed(lambda rival=rival, batches=batches: streamed(rival, batches)) for rival in rivals
         )
-        errors = " | ".join(f"{np.abs(v / exact - 1).max():.0e}" for v in (found, other))
         size = f"{count} x {case.chunks[0]:,} rows"
-        print(f"| {name} | {size} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.1f} | {errors} |")
+        figures = (f"{figure:.1f}" for figure in (ours, theirs, theirs / ours))
+        row(name, size, *figures, worst_error(found, exact), worst_error(other, exact))
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.updates", description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path("bench-data"), help="needs 6 GiB")
-    parser.add_argument("--scale", type=float, default=1.0, help="the share of the rows to use")
-    options = parser.parse_args()
-    options.folder.mkdir(exist_ok=True)
+    arguments = parser(__doc__)
+    arguments.add_argument("--scale", type=float, default=1.0, help="the share of the rows to use")
+    options = arguments.parse_args()
     ensure(CASES["tall"], options.folder)
     folding(CASES["tall"], options.folder, options.scale)
     streaming(options.folder, options.scale)

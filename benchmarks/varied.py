@@ -62,7 +62,7 @@ def slow_s3(path):
 def compare(case, path, exact):
     measure, chosen = partial(best, warm_bytes=2**30, patience_seconds=2), PCA(case.k).plan(path)
     auto, named = measure(ours(case, path)), {}
-    for solver in {"gram", "randomized", "tsqr"}:
+    for solver in ("gram", "randomized", "tsqr"):
         with suppress(MemoryLimitError):
             plan = PCA(case.k, solver=solver).plan(path)
             if plan.seconds == chosen.seconds:
