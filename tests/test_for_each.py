@@ -12,7 +12,9 @@ from sklearn.base import clone
 
 from pca_dist import PCA, ForEach, Monitor, PCADistError, SparsePCA, load
 from pca_dist.config import make_config
+from pca_dist.description import of_model
 from pca_dist.errors import MemoryLimitError
+from pca_dist.flows.artifacts import as_markdown
 from tests.oracles import (
     CountingStore,
     assert_exact,
@@ -283,3 +285,13 @@ def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch,
 def test_what_cannot_be_done_is_refused(attempt, message):
     with pytest.raises(PCADistError, match=message):
         attempt(layered())
+
+
+def test_the_name_of_the_dimension_stays_text(tmp_path, command):
+    name = "[<b>x</b>](link)\x1b"
+    layers = ForEach(PCA(2), name).fit(layered().rename(layer=name))
+    assert "<b>" not in layers._repr_html_() + as_markdown(of_model(layers.to_dataset(), ""))
+    layers.save(tmp_path / "layers.zarr")
+    shown = command("info", tmp_path / "layers.zarr").stdout
+    assert "4 fits of 12 features" in shown
+    assert "\x1b" not in shown

@@ -161,29 +161,13 @@ def info(
 ) -> None:
     """Describe a result, the output of monitor, or a model folder and its history."""
     from pca_dist.cli.display import show
-    from pca_dist.estimators.for_each.description import details, of_model
-    from pca_dist.estimators.methods import load
-    from pca_dist.jobs.findings import findings, of_check, of_history
-    from pca_dist.store.publishing import root_metadata
-    from pca_dist.store.results import history, read_result, resolve
+    from pca_dist.jobs.info import described
 
-    root = root_metadata(resolve(model))
-    if root and {"alpha", "model"} <= root["attributes"].keys():
-        found = read_result(model, ("top_feature", "top_feature_share"))[""]
-        if as_json:
-            print(json.dumps(found.attrs | findings(found), indent=2))
-        else:
-            show(of_check(found))
-        return
-    dataset, versions = load(model).to_dataset(), history(model)
+    words, details = described(model)
     if as_json:
-        past = {"history": [version.record for version in versions]} if versions else {}
-        print(json.dumps(details(dataset) | past, indent=2))
-        return
-    show(of_model(dataset, model))
-    if versions:
-        print()
-        show(of_history(versions, model))
+        print(json.dumps(details, indent=2))
+    else:
+        show(*words)
 
 
 @app.command()

@@ -15,20 +15,26 @@ from rich.table import Table
 from pca_dist.errors import PCADistError
 
 if TYPE_CHECKING:
-    from pca_dist.diagnostics.description import Description
+    from pca_dist.description import Description
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def show(summary: "Description") -> None:
+def show(*summaries: "Description") -> None:
     console = Console(markup=False, highlight=False, emoji=False)
+    for number, summary in enumerate(summaries):
+        console.line(min(number, 1))
+        _show(summary, console)
+
+
+def _show(summary: "Description", console: Console) -> None:
     console.print(printable(summary.title), style="bold")
     if summary.table:
         table = Table(box=box.SIMPLE_HEAD)
         for name in summary.table[0]:
-            table.add_column(name, justify="right")
+            table.add_column(printable(name), justify="right")
         for row in summary.table:
             table.add_row(*map(printable, row.values()))
         console.print(table)

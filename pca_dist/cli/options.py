@@ -130,16 +130,14 @@ Reference = Annotated[
     str | None, _text("--reference", help="The model's own data, to calibrate on.", metavar="PATH")
 ]
 
-_JOB_KEYS = {
-    *("source", "output", "model", "for_each", "sample_weight", "scores", "overwrite", "cluster"),
-    *("check", "alpha", "hold_on_drift", "keep", "refit", "reference"),
-}
 # "none" takes these back, as a refit needs, since it inherits all that is not given.
 _REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select")
 
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     """A subcommand's arguments, which are named after config keys, laid out as a config."""
+    from pca_dist.config import Config
+
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
     removed = [n for n in _REMOVABLE if given.get(n) in ("none", ["none"], ("none",))]
     given |= dict.fromkeys(removed)
@@ -151,9 +149,10 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     for name in ("variables", "sample_dims"):
         if name in given:
             given[name] = ",".join(given[name])
-    given |= dict(_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
-    method = {name: value for name, value in given.items() if name not in _JOB_KEYS}
-    return {"job": job, "method": method} | {k: v for k, v in given.items() if k in _JOB_KEYS}
+    # Apart from the rest, since a method's alpha is not the job's.
+    others = dict(_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
+    own = {name: given.pop(name) for name in Config.model_fields if name in given}
+    return own | {"job": job, "method": given | others}
 
 
 def _pair(text: str, option: str, example: str) -> tuple[str, str]:

@@ -142,6 +142,13 @@ def staged(table: Table, grid: Grid, runner: Runner) -> Table:
     return replace(table, source=replace(table.source, fields=tuple(fields), staged=True))
 
 
+def in_memory(table: Table, grid: Grid, runner: Runner) -> Table:
+    """`staged`, as a table that is from then on like any array in memory."""
+    copy = staged(table, grid, runner).source
+    fields = tuple(replace(own, absent=None, stored_chunk=0) for own in copy.fields)
+    return replace(table, source=replace(copy, fields=fields, lazy=False, staged=False))
+
+
 def store(runner: Runner, arrays: list[da.Array], targets: list[Any], stage: str) -> None:
     """Write lazy arrays, which have the targets' chunks, in one pass."""
     graph: Graph = {}

@@ -1,5 +1,7 @@
 """What a coordinate means, and whether two of them hold the same labels."""
 
+from collections.abc import Hashable
+
 import cftime
 import numpy as np
 import pandas as pd
@@ -45,6 +47,13 @@ def rounding(coordinate: xr.DataArray) -> float:
     # Large float64 labels, such as seconds since 1970, lie closer together than that.
     spacing = np.diff(np.unique(labels[~np.isnan(labels)])) if coordinate.ndim == 1 else labels[:0]
     return float(min(2 * EPS32 * largest, spacing.min(initial=np.inf) / 4))
+
+
+def from_series(values: pd.Series, dim: Hashable) -> xr.DataArray:
+    """An index that only counts gives no labels."""
+    numbered = values.index.equals(pd.RangeIndex(len(values)))
+    coords = None if numbered else {dim: values.index.to_numpy()}
+    return xr.DataArray(values.to_numpy(), coords, (dim,))
 
 
 def flattened(values: xr.DataArray, sizes: dict[str, int]) -> Array:

@@ -51,6 +51,11 @@ class Resources:
     client: Any = None
     held_bytes: int = 0  # the part of the user's limit that was taken before the job began
 
+    @property
+    def limit_bytes(self) -> int:
+        """The tighter limit, as the user gave it."""
+        return min(self.memory_bytes, self.own_memory_bytes) + self.held_bytes
+
     def readers(self, remote: bool) -> int:
         """How many threads to read with. While some wait for a network, others have the cores."""
         return self.threads * (_REMOTE_READERS if remote and not self.workers else 1)

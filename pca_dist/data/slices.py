@@ -1,6 +1,5 @@
 """A source at each value of one dimension."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -52,13 +51,6 @@ def positions_among(fitted: xr.DataArray, source: Source) -> Array:
             f"matched to the model's {fitted.size}. Add that coordinate."
         )
     return np.arange(fitted.size)
-
-
-def chunk_groups(source: Source, dim: str) -> list[Array]:
-    """The positions along a dimension, in runs that share chunks."""
-    chunked = [e for f in source.fields if (e := f.edges[f.dims.index(dim)]) is not None]
-    edges = min(chunked, key=len, default=range(source.fields[0].sizes[dim] + 1))
-    return [np.arange(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def at_value(source: Source, dim: str, position: int) -> Source:

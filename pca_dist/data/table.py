@@ -21,7 +21,8 @@ from pca_dist.data.sources.objects import is_sparse, read_only
 from pca_dist.data.sources.zarr_reader import ZarrReader
 from pca_dist.data.unwritten import Unwritten, find_unwritten
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, namespace
+from pca_dist.linalg.arrays import Array, dense, namespace
+from pca_dist.linalg.scaling import seasons_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Block:
     rows: slice | Array  # which samples
     columns: slice | Array  # which features
     per_sample: dict[str, Array]  # the table's, for these rows
+
+    @property
+    def seasons(self) -> Array | None:
+        """Of each sample, if there are anomalies. A fit knows them by their groups."""
+        if "season" not in self.per_sample and "group" in self.per_sample:
+            return seasons_of(self.per_sample["group"])
+        return self.per_sample.get("season")
 
 
 @dataclass(frozen=True)
@@ -117,8 +125,8 @@ class Table:
     @cached_property
     def is_remote(self) -> bool:
         """Whether reading it means waiting for a network."""
-        location = self.source.location
-        return location is not None and is_remote(location) and not self.source.staged
+        source = self.source
+        return source.lazy and not source.staged and is_remote(source.location or "")
 
     @cached_property
     def is_sparse(self) -> bool:
@@ -208,8 +216,7 @@ class Loader:
         elif self.order is not None:
             features = self.order[features]
         if self.blank is not None and self.blank[samples].any():
-            values = values.toarray() if scipy.sparse.issparse(values) else values
-            values = np.where(self.blank[samples, None], np.float32(np.nan), values)
+            values = np.where(self.blank[samples, None], np.float32(np.nan), dense(values))
         if self.device == "cuda" and not scipy.sparse.issparse(values):
             values = gpu.upload(values)
         return Block(values, samples, features, {k: v[samples] for k, v in self.per_sample.items()})

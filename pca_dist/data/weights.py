@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pca_dist.data.coordinates import flattened, is_axis, positions
+from pca_dist.data.coordinates import flattened, from_series, is_axis, positions
 from pca_dist.data.layout import Layout, Variable
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
@@ -19,19 +19,12 @@ def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> 
     if weights is None:
         return np.ones(layout.size)
     if isinstance(weights, pd.Series) and len(layout.variables[0].dims) == 1:
-        weights = _by_index(weights, layout.variables[0].dims[0])
+        weights = from_series(weights, layout.variables[0].dims[0])
     if not isinstance(weights, str | Mapping | xr.DataArray):
         weights = _checked(weights, "weights")
         if weights.shape == (layout.size,):
             return weights
     return np.concatenate([_of_variable(weights, v, layout, labels) for v in layout.variables])
-
-
-def _by_index(weights: pd.Series, dim: str) -> xr.DataArray:
-    numbered = weights.index.equals(pd.RangeIndex(len(weights)))
-    return xr.DataArray(
-        weights.to_numpy(), None if numbered else {dim: weights.index.to_numpy()}, dim
-    )
 
 
 def _of_variable(

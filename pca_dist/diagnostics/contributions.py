@@ -73,7 +73,7 @@ def _of_tile(
 ) -> _Found:
     samples, features, scaling = numbers(block.rows), numbers(block.columns), model.scaling
     chosen, count = np.flatnonzero(np.isin(samples, anomalies)), measured.shape[1] - 2
-    axes, seasons = model.components[:count, block.columns], block.per_sample.get("season")
+    axes, seasons = model.components[:count, block.columns], block.seasons
     found, (t2_limit, q_limit) = _Found([], np.zeros(len(scaling.mean))), limits
     for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))) if len(chosen) else ():
         rows = chosen[slab]

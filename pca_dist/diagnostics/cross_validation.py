@@ -111,9 +111,9 @@ class _Fold:
 
     def _prepared(self, block: Block) -> Iterator[tuple[Array, Array]]:
         samples, scaling = numbers(block.rows), self.model.scaling
-        rows = np.flatnonzero(np.isin(samples, self.held))
+        rows, every_season = np.flatnonzero(np.isin(samples, self.held)), block.seasons
         for slab in slabs(len(rows), max(1, _SLAB_VALUES // block.values.shape[1])):
-            own, groups = rows[slab], block.per_sample.get("group")
-            seasons = None if groups is None else groups[own] // 2
+            own = rows[slab]
+            seasons = None if every_season is None else every_season[own]
             values = to_host(scaling.prepared(block.values[own], seasons, block.columns))
             yield np.searchsorted(self.held, samples[own]), values

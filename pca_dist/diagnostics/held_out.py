@@ -64,10 +64,11 @@ def measure(
 ) -> Array:
     """(samples, count + 2): the leading scores, then Q and T². One pass, into memory."""
     tiles = scoring.tiles(table, resources, count + 2, "cpu")
-    blocks, finish = scoring.projected(
-        tiles, layout, model.scaling, model.components[:count], _with_room_for_t2
+    projector = scoring.projector(
+        layout, model.scaling, model.components[:count], _with_room_for_t2
     )
-    values = blocks.to_numpy(finish, count + 2, np.float64, "Checking").reshape(-1, count + 2)
+    values = tiles.map(projector.of).to_numpy(projector.finished, count + 2, np.float64, "Checking")
+    values = values.reshape(-1, count + 2)
     scores = values[:, :-2]
     values[:, -1] = np.einsum("ij,ij,j->i", scores, scores, quotient(1, model.variances[:count]))
     return values
@@ -95,8 +96,6 @@ def cross_validate(problem: Problem, model: Spectrum) -> HeldOut:
         with suppress(DataError, ParameterError):
             fitted, fold = solve(rest).spectrum, at_steps(table, steps)
             assert fitted is not None
-            if "group" in fold.per_sample:
-                fold = fold.with_per_sample(season=fold.per_sample["group"] // 2)
             values = measure(fold, problem.layout, fitted, found.count, problem.resources)
             rows = HeldOut(as_series(fold, values)).carried(fitted, model)
             found = found.followed_by(rows.values)

@@ -1,15 +1,12 @@
-"""What every estimator shares: its data parameters, opening input, and being saved."""
+"""What every method shares: its data parameters, and opening its input."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-import sklearn.exceptions
+import sklearn
 import xarray as xr
-from sklearn.base import BaseEstimator
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.resources import Resources
@@ -17,24 +14,18 @@ from pca_dist.data.runner import Runner
 from pca_dist.data.seasons import SEASONS
 from pca_dist.data.table import Table
 from pca_dist.data.weights import feature_weights
-from pca_dist.errors import PCADistError
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.display import Displayed
+from pca_dist.estimators.fitted import Fitted
 from pca_dist.estimators.inputs import open_for_model
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Recipe
-from pca_dist.store.results import save_result
-
-
-class NotFittedError(PCADistError, sklearn.exceptions.NotFittedError):  # type: ignore[misc]
-    """An estimator that is used before it is fitted."""
+from pca_dist.plots import Plots
+from pca_dist.solvers.problem import Problem
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
+class Estimator(Fitted):
     """The constructor only stores its arguments. They are validated when they are used."""
-
-    method: ClassVar[str]  # its name in configs and results
 
     center: Annotated[p.Flag, p.described("Subtract each feature's mean.")] = True
     standardize: Annotated[
@@ -54,40 +45,18 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
     memory_limit: p.MemoryLimit = None
     device: p.Device = "cpu"
 
-    def to_dataset(self) -> xr.Dataset:
-        """The model on the input's own dimensions and coordinates."""
-        raise NotImplementedError
-
-    def saved_groups(self) -> dict[str, xr.Dataset]:
-        """State that is saved beside `to_dataset()`, in Zarr groups of these names."""
-        return {}
-
-    @classmethod
-    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
-        """The fitted estimator again, from its root dataset (under "") and its saved groups."""
-        raise NotImplementedError
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model as a Zarr store. A failure leaves an earlier result in place."""
-        save_result(path, overwrite, self.to_dataset(), self.runner(None), self.saved_groups())
-
     def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
         """Open new data and match it to the model by label, without reading its values.
 
         `variables` names the variables if they go by other names there, and `select` chooses a
         part. Any method that takes new data accepts the outcome in place of `X`.
         """
-        if isinstance(X, Table):
-            return X
+        if isinstance(X, Table | Problem):
+            return X if isinstance(X, Table) else X.table
         settings = self.settings()
         chosen = p.settings_from(type(self), {"variables": variables, "select": select})
         owner, layout = type(self).__name__, self.model_.layout
         return open_for_model(X, layout, settings, owner, chosen.variables, chosen.select)
-
-    def settings(self) -> Any:
-        """The parameters, validated and in their standard forms."""
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        return p.settings_from(type(self), given)
 
     def runner(self, table: Table | None) -> Runner:
         settings = self.settings()
@@ -105,15 +74,16 @@ class Estimator(Displayed, BaseEstimator):  # type: ignore[misc]
         values = output.transpose(*table.sample_dims, ...).to_numpy()
         return pd.DataFrame(values.reshape(len(index), -1), index)
 
-    @property
-    def model_(self) -> Any:
-        """The fitted state, one immutable value. For a PCA it is a `Model`."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
+    def _in_mode_order(self, scores: Any) -> Any:
+        """A data frame from `transform` may have had its columns reordered since."""
+        names = self.get_feature_names_out()
+        named = isinstance(scores, pd.DataFrame) and set(scores.columns) == set(names)
+        return scores[names] if named else scores
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+    @property
+    def plot(self) -> Plots:
+        """`scree()`, `components()`, `scores(X)` and `biplot(X)`, as Matplotlib objects."""
+        return Plots(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

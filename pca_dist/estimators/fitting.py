@@ -6,7 +6,6 @@ import numpy as np
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.table import Table
-from pca_dist.data.unwritten import ranges
 from pca_dist.diagnostics import rules
 from pca_dist.diagnostics.choice import goal_for
 from pca_dist.errors import ParameterError
@@ -50,18 +49,10 @@ def model_of(settings: Any, problem: Problem, solution: Solution, earlier: Model
     table, state = problem.table, solution.summary or solution.spectrum
     assert state is not None
     before = 0 if earlier is None or earlier.summary is None else earlier.summary.n_samples
-    old = earlier.record if earlier else Record("", [], 0, "", 0, [], 0)
-    offset = before + old.empty_samples
-    record = Record(
-        solver=solution.attempts[-1].split()[0],
-        attempts=list(solution.attempts),
-        passes=solution.passes,
-        source=table.source.location or "",
-        empty_samples=offset + table.shape[0] - state.n_samples,
-        skipped_samples=old.skipped_samples + ranges(offset + table.unwritten.skipped),
-        absent_chunks=old.absent_chunks + table.unwritten.chunks,
-    )
-    size = getattr(settings, "effective_samples", None)
+    record = Record.of(table, state.n_samples - before, solution.attempts, solution.passes)
+    if earlier is not None:
+        record = record.after(earlier.record, before)
+    size = settings.effective_samples
     return Model(
         settings,
         problem.layout,

@@ -20,9 +20,7 @@ from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers import scoring
-from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import BLOCK_BYTES
-from pca_dist.solvers.slabs import Slab
 from pca_dist.variables import MODE
 
 
@@ -33,17 +31,8 @@ def project(
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
     found = model.spectrum
     finish = partial(_as_dtype, finish=finish, dtype=float_for(table))
-    blocks, check = scoring.projected(tiles, model.layout, found.scaling, found.components, finish)
-    return evaluated(blocks, check, width, "Scoring")
-
-
-def by_slabs(table: Table, kernel: Callable[[Slab], Array], needs: Footprint, settings: Any) -> Any:
-    """(*samples, needs.output) values of a kernel that needs whole rows. Lazy if the table is."""
-    resources = resources_for(table, settings)
-    plan = plan_rows(table, resources, needs)
-    blocks = Blocks(table, plan.grid, Runner(resources, plan.threads)).map(Slab.of)
-    finish = partial(Slab.mapped, kernel=kernel, step=needs.slab_rows, dtype=float_for(table))
-    return evaluated(blocks, finish, needs.output, "Scoring")
+    projector = scoring.projector(model.layout, found.scaling, found.components, finish)
+    return evaluated(tiles.map(projector.of), projector.finished, width, "Scoring")
 
 
 def computed(values: Any, runner: Runner) -> Array:

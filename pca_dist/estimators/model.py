@@ -1,5 +1,6 @@
 """The fitted state of a PCA: one immutable value."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -7,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from pca_dist.data.layout import Layout
+from pca_dist.data.table import Table
+from pca_dist.data.unwritten import ranges
 from pca_dist.diagnostics import rules
 from pca_dist.diagnostics.choice import spectrum_by_rule
 from pca_dist.diagnostics.modes import Modes
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.solvers.problem import Goal, Spectrum, Summary
 from pca_dist.solvers.scree import Scree
+from pca_dist.solvers.solve import solver_of
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,30 @@ class Record:
     skipped_samples: list[list[int]]  # first and last of each run of samples in absent chunks
     absent_chunks: int  # others, read as the fill value
     versions: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table, counted: int, attempts: Sequence[str], passes: int) -> "Record":
+        """`counted` of the table's samples held values."""
+        return cls(
+            solver=solver_of(attempts),
+            attempts=list(attempts),
+            passes=passes,
+            source=table.source.location or "",
+            empty_samples=table.shape[0] - counted,
+            skipped_samples=ranges(table.unwritten.skipped),
+            absent_chunks=table.unwritten.chunks,
+        )
+
+    def after(self, earlier: "Record", counted: int) -> "Record":
+        """For a batch that follows earlier ones, in which `counted` samples held values."""
+        offset = counted + earlier.empty_samples
+        skipped = [[offset + first, offset + last] for first, last in self.skipped_samples]
+        return replace(
+            self,
+            empty_samples=earlier.empty_samples + self.empty_samples,
+            skipped_samples=earlier.skipped_samples + skipped,
+            absent_chunks=earlier.absent_chunks + self.absent_chunks,
+        )
 
 
 @dataclass(frozen=True)

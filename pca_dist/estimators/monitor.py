@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -10,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.runner import Runner
@@ -24,11 +23,11 @@ from pca_dist.diagnostics.held_out import measure as measure_table
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import encoding, inputs
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.base import NotFittedError, resources_for
+from pca_dist.estimators.base import resources_for
+from pca_dist.estimators.fitted import Fitted
 from pca_dist.estimators.pca import PCA
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.problem import Spectrum
-from pca_dist.store.results import save_result
 from pca_dist.variables.monitoring import CONTRIBUTOR
 
 HELD_OUT = "held_out"
@@ -43,7 +42,7 @@ _NEGLIGIBLE = 1e-12
 
 
 @dataclass(eq=False, repr=False)
-class Monitor(BaseEstimator):  # type: ignore[misc]
+class Monitor(Fitted):
     """Control limits and drift tests around a PCA, calibrated on rows held out of its fit.
 
     Examples
@@ -85,12 +84,12 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
 
     def watching(self, pca: PCA, held_out: HeldOut) -> Self:
         """`calibrate`, from rows that have been held out already."""
-        self.estimator_, self.held_out_ = pca, held_out
+        self._model = pca, held_out
         return self
 
     def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
         """Open new data and match it to the model by label, without reading its values."""
-        return self._pca.match(X, variables, select)
+        return self.estimator_.match(X, variables, select)
 
     def check(self, X: Any) -> xr.Dataset:
         """`t2`, `q`, their limits and `anomaly` for each sample, the features that contribute most
@@ -103,8 +102,8 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def inspect(self, X: Any) -> tuple[xr.Dataset, Array]:
         """`check`, and the last samples' measurements, which can join the held-out rows."""
         table, settings, limits = self._table(X), self.settings(), self._limits
-        layout, test = self._pca.model_.layout, self._drift_test()
-        resources = resources_for(table, self._pca.settings())
+        layout, test = self.estimator_.model_.layout, self._drift_test()
+        resources = resources_for(table, self.estimator_.settings())
         samples, top = table.shape[0], min(settings.n_contributors, layout.size)
         t2, q, anomaly = np.empty(samples), np.empty(samples), np.empty(samples, bool)
         features, shares = np.full((samples, top), -1, np.int32), np.full((samples, top), np.nan)
@@ -121,12 +120,12 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
                 suspects = np.flatnonzero(by_step(part, flagged[:, None]).any(axis=(0, 2)))
                 within, narrowed = rows_at(part, suspects), at_steps(part, suspects)
                 found = contributions(
-                    narrowed, values[within], flagged[within], self._model, limits, top, resources
+                    narrowed, values[within], flagged[within], self._watched, limits, top, resources
                 )
                 features[rows[flagged]], shares[rows[flagged]] = found.features, found.shares
                 totals += found.totals
         drift = test.verdict(functools.reduce(Tally.merge, tallies))
-        mean_shares = encoding.masked(totals / max(1, anomaly.sum()), self._model.scaling)
+        mean_shares = encoding.masked(totals / max(1, anomaly.sum()), self._watched.scaling)
         overall = _drift_variables(drift, settings.alpha) | {"contribution": mean_shares}
         per_sample = {
             "t2": t2,
@@ -147,9 +146,11 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
     def measure(self, X: Any) -> Array:
         """(samples, components + 2) in memory: the scores, neither whitened nor rotated, then `q`
         and `t2`."""
-        table, pca = self._table(X), self._pca
+        table, pca = self._table(X), self.estimator_
         resources = resources_for(table, pca.settings())
-        return measure_table(table, pca.model_.layout, self._model, self.held_out_.count, resources)
+        return measure_table(
+            table, pca.model_.layout, self._watched, self.held_out_.count, resources
+        )
 
     def feature_label(self, feature: int) -> str:
         """A value of `top_feature` in words, such as 'pressure' or 'lat 10.0, lon 140.0'."""
@@ -158,7 +159,19 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
                 f"feature={int(feature)} is not between 0 and {self.n_features_in_ - 1}. Take it "
                 "from top_feature at an anomaly; other samples have -1 there."
             )
-        return str(self._pca.model_.layout.name(int(feature)))
+        return str(self.estimator_.model_.layout.name(int(feature)))
+
+    @property
+    def estimator_(self) -> PCA:
+        """The fitted PCA."""
+        pca: PCA = self.model_[0]
+        return pca
+
+    @property
+    def held_out_(self) -> HeldOut:
+        """The measurements that the limits and the drift tests rest on."""
+        held_out: HeldOut = self.model_[1]
+        return held_out
 
     @property
     def t2_limit_(self) -> float:
@@ -172,30 +185,27 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
 
     @property
     def n_components_(self) -> int:
-        return self._pca.n_components_
+        """How many components the PCA kept."""
+        return self.estimator_.n_components_
 
     @property
     def n_features_in_(self) -> int:
-        return self._pca.n_features_in_
-
-    def settings(self) -> Any:
-        return p.settings_from(type(self), self.get_params(deep=False))
+        """How many features a sample has, the masked ones included."""
+        return self.estimator_.n_features_in_
 
     def runner(self, table: Table | None) -> Runner:
-        return self._pca.runner(table)
+        return self.estimator_.runner(table)
 
     def to_dataset(self) -> xr.Dataset:
         """The PCA's dataset, with the monitor's parameters as an attribute."""
         own = {name: value for name, value in vars(self.settings()).items() if name != "estimator"}
-        return self._pca.to_dataset().assign_attrs(method=self.method, monitor=json.dumps(own))
+        return self.estimator_.to_dataset().assign_attrs(
+            method=self.method, monitor=json.dumps(own)
+        )
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
         rows = xr.Dataset({"rows": (("row", "column"), self.held_out_.values)})
-        return self._pca.saved_groups() | {HELD_OUT: rows}
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the monitor as a Zarr store. A failure leaves an earlier result in place."""
-        save_result(path, overwrite, self.to_dataset(), self.runner(None), self.saved_groups())
+        return self.estimator_.saved_groups() | {HELD_OUT: rows}
 
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
@@ -204,34 +214,28 @@ class Monitor(BaseEstimator):  # type: ignore[misc]
         return monitor.watching(pca, HeldOut(groups[HELD_OUT]["rows"].to_numpy()))
 
     @property
-    def _pca(self) -> PCA:
-        if "estimator_" not in vars(self):
-            raise NotFittedError("This Monitor is not fitted yet. Call fit first.")
-        return self.estimator_
-
-    @property
-    def _model(self) -> Spectrum:
-        spectrum: Spectrum = self._pca.model_.spectrum
-        settings = self._pca.model_.settings
+    def _watched(self) -> Spectrum:
+        spectrum: Spectrum = self.estimator_.model_.spectrum
+        settings = self.estimator_.model_.settings
         if not settings.standardize:
             return spectrum
         return _with_constants_magnified(spectrum, settings.balance_variables)
 
     @property
     def _limits(self) -> tuple[float, float]:
-        noise, values = _NOISE * self._model.total_variance, self.held_out_.values
+        noise, values = _NOISE * self._watched.total_variance, self.held_out_.values
         return control_limits(values[:, -1], values[:, -2], self.settings().alpha, noise)
 
     def _drift_test(self) -> DriftTest:
         reference = self.held_out_.values[:, :-1].copy()
-        if self._pca.model_.settings.center:
+        if self.estimator_.model_.settings.center:
             # The rows were centred by the means of other fits. This model's own is 0.
             reference[:, :-1] -= reference[:, :-1].mean(axis=0)
-        return DriftTest(reference, _NOISE * self._model.total_variance)
+        return DriftTest(reference, _NOISE * self._watched.total_variance)
 
     def _table(self, X: Any) -> Table:
-        anomalies = self._pca.model_.settings.anomalies
-        return inputs.with_seasons(self.match(X), anomalies, self._model.scaling.cycle)
+        anomalies = self.estimator_.model_.settings.anomalies
+        return inputs.with_seasons(self.match(X), anomalies, self._watched.scaling.cycle)
 
 
 def _with_constants_magnified(model: Spectrum, balanced: bool) -> Spectrum:

@@ -181,6 +181,13 @@ MemoryLimit = Annotated[
 ]
 Device = Annotated[Literal["cpu", "cuda"], AnyCase, described("Where the kernels run.")]
 
+# These describe the machine and the store of a job, and leave its model as it is.
+CIRCUMSTANCES = ("memory_limit", "device", "unwritten")
+
+
+def without_circumstances(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if name not in CIRCUMSTANCES}
+
 
 @cache
 def parameter_model(estimator: type) -> type[pydantic.BaseModel]:

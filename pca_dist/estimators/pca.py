@@ -5,11 +5,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from sklearn.base import TransformerMixin
 
-from pca_dist.data.table import Table
 from pca_dist.diagnostics.choice import goal_for, solve_by_rule
 from pca_dist.estimators import encoding, findings, fitting, inputs
 from pca_dist.estimators import parameters as p
@@ -109,25 +107,22 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._transform(X)
 
     def _transform(self, X: Any) -> Any:
-        compute, table = self._scorer.zca if self._is_zca else self._scorer.scores, self._table(X)
+        compute, table = self._scorer.zca if self._is_zca else self._scorer.scores, self.match(X)
         return self._as_configured(compute(table), table)
 
     def score_dataset(self, X: Any) -> xr.Dataset:
         """`scores`, Hotelling's `t2` and the squared reconstruction error `q`, in one read."""
-        return self._scorer.dataset(self._table(X))
+        return self._scorer.dataset(self.match(X))
 
     def reconstruction_error(self, X: Any) -> Any:
         """Each sample's squared distance from the components, once centred, scaled and weighted."""
-        return self._scorer.errors(self._table(X))
+        return self._scorer.errors(self.match(X))
 
     def inverse_transform(self, X: Any) -> Any:
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
         if self._is_zca and MODE not in getattr(X, "coords", ()):
             return self._scorer.undo_zca(self.match(X))
-        names = self.get_feature_names_out()
-        if isinstance(X, pd.DataFrame) and set(X.columns) == set(names):
-            X = X[names]
-        return self._scorer.reconstruct(X)
+        return self._scorer.reconstruct(self._in_mode_order(X))
 
     def measure_effective_samples(self, scores: Any) -> xr.Dataset:
         """Widen the sampling errors by the autocorrelation of the fitted samples' scores, which
@@ -135,9 +130,6 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         self._model = findings.with_measured_samples(self.model_, scores)
         errors = findings.sampling_errors(self._model)
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
-
-    def _table(self, X: Any) -> Table:
-        return X.table if isinstance(X, Problem) else self.match(X)
 
     @property
     def _scorer(self) -> Scorer:
@@ -162,9 +154,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         layout = encoding.layout_from(dataset)
         spectrum = encoding.spectrum_from(dataset, layout)
         parameters = encoding.parameters_from(dataset, layout, spectrum.scaling)
-        # These describe the machine and the store of the fit, not the model.
-        local: dict[str, Any] = {"memory_limit": None, "device": "cpu", "unwritten": "error"}
-        pca = cls(**parameters | local)
+        pca = cls(**p.without_circumstances(parameters))
         settings = p.settings_from(cls, parameters)
         recipe = recipe_for(settings, layout, spectrum.scaling.weights)
         goal, summary = goal_for(settings.n_components, recipe, settings.tol), None

@@ -2,14 +2,15 @@
 
 import re
 
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description
 
 
 def as_markdown(summary: Description) -> str:
     lines = [f"## {_text(summary.title)}", ""]
     lines += [f"- **{name}**: {_text(value)}" for name, value in summary.facts.items()]
     if summary.table:
-        rows = [list(summary.table[0]), *(list(map(_text, row.values())) for row in summary.table)]
+        cells = [list(summary.table[0]), *(list(row.values()) for row in summary.table)]
+        rows = [list(map(_text, row)) for row in cells]
         rows.insert(1, ["---:"] * len(rows[0]))
         lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
     return "\n".join(lines)

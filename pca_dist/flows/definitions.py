@@ -12,12 +12,12 @@ from prefect.events import emit_event
 
 from pca_dist.config import Config
 from pca_dist.data.locations import is_transient
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description
+from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
-from pca_dist.jobs.findings import Outcome
 from pca_dist.jobs.fit import with_report
 
 T = TypeVar("T")

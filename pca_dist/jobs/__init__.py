@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pca_dist.config import Config
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description
 from pca_dist.jobs import fit, monitor, transform, update
 from pca_dist.jobs.stages import Stage, directly
 

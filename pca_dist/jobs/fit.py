@@ -8,9 +8,8 @@ import xarray as xr
 from pca_dist.config import Config
 from pca_dist.data.coordinates import time_dim
 from pca_dist.data.locations import is_remote, storage_errors
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description, of_model
 from pca_dist.errors import OutputExistsError, PCADistError
-from pca_dist.estimators.for_each.description import of_model
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.store.publishing import Destination

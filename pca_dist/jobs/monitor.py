@@ -8,11 +8,11 @@ import numpy as np
 from pca_dist.config import Config
 from pca_dist.data.samples import at_steps, step_count, stretches
 from pca_dist.data.table import Table
+from pca_dist.description.checks import Outcome, findings, of_check
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, NotFoundError, ParameterError
 from pca_dist.estimators.monitor import HELD_OUT, Monitor
 from pca_dist.estimators.pca import PCA
-from pca_dist.jobs.findings import Outcome, findings, of_check
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
 from pca_dist.store.publishing import Destination

@@ -6,7 +6,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from pca_dist.config import Config
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description
 from pca_dist.estimators.for_each.series import Series
 from pca_dist.jobs import stages
 from pca_dist.solvers.plan import Plan

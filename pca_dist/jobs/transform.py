@@ -3,17 +3,18 @@
 from typing import Any
 
 from pca_dist.config import Config
-from pca_dist.diagnostics.description import Description
+from pca_dist.description import Description
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import load
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.parameters import CIRCUMSTANCES
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import write_draft
 
 # The rest of the parameters belong to the model.
-_ABOUT_NEW_DATA = ("variables", "select", "unwritten", "memory_limit", "device")
+_ABOUT_NEW_DATA = ("variables", "select", *CIRCUMSTANCES)
 
 
 def run(config: Config, stage: Stage) -> Description:
@@ -21,7 +22,7 @@ def run(config: Config, stage: Stage) -> Description:
         config.output, config.overwrite, [config.source, config.model]
     )
     with resources(config):
-        estimator, table = stage("plan", lambda: opened(config))
+        estimator, table = stage("plan", lambda: _opened(config))
         scores = estimator.score_dataset(table).assign_attrs(
             model=config.model, source=config.source
         )
@@ -38,7 +39,7 @@ def run(config: Config, stage: Stage) -> Description:
     )
 
 
-def opened(config: Config) -> tuple[Any, Any]:
+def _opened(config: Config) -> tuple[Any, Any]:
     """The saved estimator, and the source as a table that matches it."""
     estimator = load(str(config.model))
     estimator = estimator.estimator_ if isinstance(estimator, Monitor) else estimator

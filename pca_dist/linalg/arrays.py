@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 from array_api_compat import array_namespace
 
 # A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
@@ -22,6 +23,10 @@ def namespace(array: Array) -> Any:
 
 def to_host(array: Array) -> Array:
     return array if namespace(array) is np else array.get()
+
+
+def dense(values: Any) -> Array:
+    return values.toarray() if scipy.sparse.issparse(values) else values
 
 
 def like(values: Array, other: Array) -> Array:

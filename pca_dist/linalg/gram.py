@@ -47,7 +47,7 @@ class Gram:
         height, size = deviations.shape
         step = slab_length(deviations, slab_rows(size))
         parts = (cls._of_slab(deviations[rows, :], tol) for rows in slabs(height, step))
-        return functools.reduce(cls.merge, parts)
+        return functools.reduce(cls._absorbing, parts)
 
     @classmethod
     def _of_slab(cls, slab: Array, tol: float) -> "Gram":
@@ -60,6 +60,12 @@ class Gram:
             slab = slab.astype(np.float64)
             product = slab.T @ slab
         return cls(as_dtype(product, np.float64), exact, single)
+
+    def _absorbing(self, other: "Gram") -> "Gram":
+        """`merge`, into this one's matrix."""
+        matrix = self.matrix
+        matrix += other.matrix
+        return Gram(matrix, self.squares + other.squares, self.single or other.single)
 
     def merge(self, other: "Gram") -> "Gram":
         return Gram(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, namespace, numbers, slab_length, slabs, to_host
+from pca_dist.linalg.arrays import Array, dense, namespace, slab_length, slabs, to_host
 from pca_dist.linalg.deviations import column_squares
 from pca_dist.linalg.scaling import Scaling
 
@@ -32,9 +32,8 @@ class Projection:
         height, width = values.shape
         step = _SLAB_VALUES // min(height, _SLAB_ROWS)
         if width > step and isinstance(values, np.ndarray):
-            features = numbers(columns)
             parts = (
-                cls.of(values[:, part], features[part], seasons, scaling, axes)
+                cls.of(values[:, part], _within(columns, part), seasons, scaling, axes)
                 for part in slabs(width, step)
             )
             return functools.reduce(cls.merge, parts)
@@ -58,7 +57,7 @@ class Projection:
                 result.scores[rows] = to_host(slab @ axes)
             result.squares[rows] = column_squares(slab.T)
             if not np.isfinite(result.squares[rows]).all():
-                result._note_gaps(raw.toarray() if sparse else to_host(raw), rows, columns, scaling)
+                result._note_gaps(to_host(dense(raw)), rows, columns, scaling)
         return result
 
     def _note_gaps(self, raw: Array, rows: slice, columns: Array, scaling: Scaling) -> None:
@@ -84,6 +83,13 @@ class Projection:
             self.infinite | other.infinite,
             np.minimum(self.first_gap, other.first_gap),
         )
+
+
+def _within(columns: slice | Array, part: slice) -> slice | Array:
+    """A slice stays one, so that indexing the axes with it makes no copy."""
+    if isinstance(columns, slice):
+        return slice(columns.start + part.start, columns.start + part.stop)
+    return columns[part]
 
 
 def _suits_sparse_product(values: Array) -> bool:

@@ -5,16 +5,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, quotient
+from pca_dist.linalg.arrays import Array, as_dtype, dense, like, namespace, quotient
 from pca_dist.linalg.moments import Moments
 
 
 def group_codes(seasons: Array, in_base: Array) -> Array:
     """Samples are grouped by season (from 1) and by whether they lie in the base period."""
     return 2 * seasons + ~in_base
+
+
+def seasons_of(groups: Array) -> Array:
+    return groups // 2
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,8 @@ class Scaling:
 
     def prepared(self, values: Any, seasons: Array | None, columns: Array) -> Array:
         """A dense float64 copy of these columns of the analysed matrix; 0 at masked features."""
-        dense = values.toarray() if scipy.sparse.issparse(values) else values
-        slab, factor = as_dtype(dense, np.float64, copy=dense is values), self.factor[columns]
+        whole = dense(values)
+        slab, factor = as_dtype(whole, np.float64, copy=whole is values), self.factor[columns]
         slab -= like(self.centres(seasons, columns), slab)
         if not (valid := self.valid[columns]).all():
             xp = namespace(slab)
@@ -122,7 +125,7 @@ def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -
     cycle = None
     if recipe.seasons:
         cycle = np.full((recipe.seasons, len(mean)), np.nan)
-        cycle[moments.groups // 2 - 1] = reference + recipe.center * drift - overall
+        cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
 
     # A feature that is all seasonal cycle leaves rounding noise, which must not be scaled up.
     noise = 1e-26 * (weights @ moments.means**2)
@@ -142,8 +145,8 @@ def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -
 
 def _climatology(moments: Moments) -> Array:
     """For each group, the mean of its season over the base period."""
-    wanted = moments.groups // 2 * 2
-    absent = np.setdiff1d(wanted, moments.groups) // 2
+    wanted = group_codes(seasons_of(moments.groups), np.True_)
+    absent = seasons_of(np.setdiff1d(wanted, moments.groups))
     if len(absent):
         raise DataError(
             f"The base period has no sample in month or day {absent[0]} of the year, but the data "

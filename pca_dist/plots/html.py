@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from pca_dist.diagnostics.description import of_model
+from pca_dist.description import of_model
 
 
 @cache

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import positions, time_dim
+from pca_dist.data.coordinates import from_series, positions, time_dim
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
@@ -118,9 +118,7 @@ def _pair(modes: Sequence[int] | None, available: int) -> list[int]:
 def _per_sample(color: Any, scores: xr.DataArray, picks: dict[Any, Array]) -> Array:
     shape = scores.shape[:-1]
     if isinstance(color, pd.Series) and len(shape) == 1 and color.index.nlevels == 1:
-        numbered = color.index.equals(pd.RangeIndex(len(color)))
-        coords = None if numbered else {scores.dims[0]: color.index.to_numpy()}
-        color = xr.DataArray(color.to_numpy(), coords, scores.dims[:1])
+        color = from_series(color, scores.dims[0])
     if isinstance(color, xr.DataArray):
         labelled = [dim for dim in picks if dim in color.indexes and dim in scores.indexes]
         color = color.isel({dim: positions(scores[dim], color[dim], "color") for dim in labelled})

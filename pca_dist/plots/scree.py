@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from pca_dist.diagnostics.description import details
+from pca_dist.description import details
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style

@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import uuid
 from contextlib import suppress
 
 import xarray as xr
@@ -10,7 +9,7 @@ import xarray as xr
 from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, storage_errors
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.page import GENERATOR, page
-from pca_dist.store.publishing import beside, members, root_metadata
+from pca_dist.store.publishing import draft_beside, members, root_metadata
 from pca_dist.store.results import CHECK, read_model, resolve
 from pca_dist.store.samples import open_lazily
 
@@ -75,7 +74,7 @@ def _write(output: str, content: bytes) -> None:
     if is_remote(output):
         system.pipe_file(path, content)
         return
-    draft = beside(output, f"draft-{uuid.uuid4().hex[:12]}")
+    draft = draft_beside(output)
     os.makedirs(posixpath.dirname(output), exist_ok=True)
     try:
         system.pipe_file(draft, content)

@@ -15,13 +15,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from pca_dist.data.coordinates import time_dim
-from pca_dist.diagnostics import description
-from pca_dist.estimators.for_each.description import details, of_model
-from pca_dist.estimators.for_each.stacking import FOR_EACH, unstacked
+from pca_dist.description import details, of_model
+from pca_dist.description.fit import measures_in_words, rules_in_words
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
 from pca_dist.plots.for_each import PlotsForEach
 from pca_dist.plots.html import render
+from pca_dist.store.stacking import FOR_EACH, is_stacked, unstacked
 from pca_dist.variables import MODE
 
 GENERATOR = "pca-dist report"
@@ -68,7 +68,7 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
         title, table = "New samples" if count is None else f"{count:,} new samples", []
         facts = {name: found[name] for name in ("source", "model") if found.get(name)}
         facts["result"] = location
-    if "fits" in found:
+    if is_stacked(model):
         sections = _for_each(model, table)
     else:
         sections = [
@@ -128,8 +128,8 @@ def _how_many(model: xr.Dataset, found: dict[str, Any], table: Any) -> Section |
             note += " The plot shows the modes before rotation."
     tables = {
         "Modes": table,
-        "Rules for k": description.rules_in_words(found),
-        "Dimension": description.measures_in_words(found),
+        "Rules for k": rules_in_words(found),
+        "Dimension": measures_in_words(found),
     }
     picture = _picture("Scree plot", lambda on: scree.draw_scree(model, None, None, on))
     return Section("How many components", note, [picture], tables)

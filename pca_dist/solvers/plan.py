@@ -285,7 +285,7 @@ def _refusal(
     problem: Problem, solvers: tuple[str, ...], count: int, excess: float
 ) -> MemoryLimitError:
     table, resources = problem.table, problem.resources
-    limit = min(resources.memory_bytes, resources.own_memory_bytes) + resources.held_bytes
+    limit = resources.limit_bytes
     remedies = [f"raise memory_limit to {format_bytes(int(1.05 * (limit + excess)))}"]
     if problem.goal.count is None or count > 20:
         remedies.append("ask for fewer components")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
@@ -56,22 +56,27 @@ class _Projected:
         return _Projected(self.rows, self.projection.merge(other.projection))
 
 
-def projected(
-    blocks: Blocks, layout: Layout, scaling: Scaling, axes: Array, finish: Callable[..., Array]
-) -> tuple[Blocks, Callable[[Any], Array]]:
-    """Arguments for `to_array`: `finish(scores, squared_residuals)` makes each row's values.
+class Projector(NamedTuple):
+    """Two functions that travel apart, so that a worker is sent the axes only once."""
 
-    Samples that are all NaN give NaN, and any other gap is an error.
-    """
-    check = partial(_finish, layout=layout, features=int(scaling.valid.sum()), finish=finish)
-    return blocks.map(partial(_project, scaling=scaling, axes=axes)), check
+    of: Callable[[Block], _Projected]
+    finished: Callable[[_Projected], Array]  # from the merged tiles of some samples
+
+
+def projector(
+    layout: Layout, scaling: Scaling, axes: Array, finish: Callable[[Array, Array], Array]
+) -> Projector:
+    """`finish(scores, squared_residuals)` makes each row's values. Samples that are all NaN give
+    NaN, and any other gap is an error."""
+    return Projector(
+        partial(_project, scaling=scaling, axes=axes),
+        partial(_finish, layout=layout, features=int(scaling.valid.sum()), finish=finish),
+    )
 
 
 def _project(block: Block, scaling: Scaling, axes: Array) -> _Projected:
-    seasons = block.per_sample.get("season")
-    return _Projected(
-        block.rows, Projection.of(block.values, block.columns, seasons, scaling, axes)
-    )
+    found = Projection.of(block.values, block.columns, block.seasons, scaling, axes)
+    return _Projected(block.rows, found)
 
 
 def _finish(row: _Projected, layout: Layout, features: int, finish: Callable[..., Array]) -> Array:
@@ -91,4 +96,4 @@ def _finish(row: _Projected, layout: Layout, features: int, finish: Callable[...
 def reconstructed(block: Block, scaling: Scaling, axes: Array) -> Array:
     """A block of scores in the data's own units, and in the precision of `axes`."""
     values = to_host(block.values).astype(axes.dtype, copy=False) @ axes
-    return scaling.restored(values, block.per_sample.get("season"))
+    return scaling.restored(values, block.seasons)

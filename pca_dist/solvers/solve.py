@@ -1,5 +1,6 @@
 """Run a plan, and refine or hand over until the answer meets its tolerance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,11 @@ class Solution:
     summary: Summary | None  # None if samples cannot be added
     attempts: tuple[str, ...]  # such as ("gram float32", "gram float64"); the last one answered
     passes: int
+
+
+def solver_of(attempts: Sequence[str]) -> str:
+    """The one that answered, without its precision."""
+    return attempts[-1].split()[0]
 
 
 def first_plan(problem: Problem) -> Plan:

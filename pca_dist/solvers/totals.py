@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.scaling import Statistics, statistics
+from pca_dist.linalg.scaling import Statistics, seasons_of, statistics
 from pca_dist.solvers.problem import Goal, Summary
 
 ScatterOf = Callable[[Any], Any]
@@ -40,7 +40,7 @@ class Totals:
             raise DataError("The squares of the data overflow float64. Divide it by a constant.")
         found = statistics(summary.moments, squares, summary.valid, goal.recipe)
         varying = found.squares > 0
-        seasons = len(np.unique(summary.moments.groups // 2))
+        seasons = len(np.unique(seasons_of(summary.moments.groups)))
         means = seasons if goal.recipe.seasons else int(goal.recipe.center)
         rank = min(summary.n_samples - means, int(varying.sum()))
         if goal.recipe.seasons and summary.n_samples <= means:

@@ -58,6 +58,10 @@ def beside(location: str, suffix: str) -> str:
     return posixpath.join(folder, f".{name}.{suffix}")
 
 
+def draft_beside(location: str) -> str:
+    return beside(location, f"draft-{uuid.uuid4().hex[:12]}")
+
+
 def last_good(location: str) -> str:
     """The location itself, or where its result was moved by a run that died while publishing."""
     previous = beside(_resolved(location), "previous")
@@ -115,7 +119,7 @@ class Destination:
     @contextmanager
     def draft(self) -> Iterator[str]:
         """A fresh location to write to. Whatever is left there afterwards is deleted."""
-        draft = beside(self.location, f"draft-{uuid.uuid4().hex[:12]}")
+        draft = draft_beside(self.location)
         try:
             if not is_remote(draft):
                 with storage_errors(f"write to {posixpath.dirname(draft)}"):

@@ -1,13 +1,12 @@
-"""The estimator."""
+"""`ForEach`: fit and apply one PCA for each value of a dimension."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import xarray as xr
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 
 from pca_dist.data.fields import Source
 from pca_dist.data.runner import Runner
@@ -17,13 +16,12 @@ from pca_dist.data.table import Table
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import encoding, inputs
 from pca_dist.estimators import parameters as p
-from pca_dist.estimators.base import NotFittedError
+from pca_dist.estimators.fitted import Fitted
 from pca_dist.estimators.for_each.scores import score_dataset
 from pca_dist.estimators.for_each.series import Series
-from pca_dist.estimators.for_each.stacking import FOR_EACH, choice_of, padded, unstacked
 from pca_dist.estimators.pca import PCA
 from pca_dist.solvers.plan import Plan
-from pca_dist.store.results import save_result
+from pca_dist.store.stacking import FOR_EACH, choice_of, padded, unstacked
 from pca_dist.variables import MODE
 
 if TYPE_CHECKING:
@@ -50,7 +48,7 @@ class _Fits:
 
 
 @dataclass(eq=False, repr=False)
-class ForEach(BaseEstimator):  # type: ignore[misc]
+class ForEach(Fitted):
     """One PCA for each value of a dimension, such as each layer of a network, in one result.
 
     That dimension leads every variable. Where the fits keep different numbers of components, the
@@ -81,8 +79,7 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
             raise ParameterError(
                 "A fit for each value gives scores, and whiten='zca' does not. Use whiten=True."
             )
-        dim = p.settings_from(type(self), self.get_params(deep=False)).dim
-        return Series.of(self.estimator, dim, X, sample_weight)
+        return Series.of(self.estimator, self.settings().dim, X, sample_weight)
 
     def plan(self, X: Any) -> Plan:
         """The solver of one fit, and the passes and memory of them all, from metadata alone."""
@@ -166,9 +163,6 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
         """What each PCA's `to_dataset` gives, along the dimension."""
         return self._fits.dataset.copy(deep=True)
 
-    def saved_groups(self) -> dict[str, xr.Dataset]:
-        return {}
-
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         fits = _Fits(groups[""])
@@ -177,10 +171,6 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
         each = cls(pca.set_params(select=select or None), fits.dim)
         each._model = fits
         return each
-
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write all the fits as one Zarr store. A failure leaves an earlier result in place."""
-        save_result(path, overwrite, self._fits.dataset, self.runner(None), {})
 
     def runner(self, table: Table | None) -> Runner:
         runner: Runner = self.estimator.runner(table)
@@ -206,9 +196,5 @@ class ForEach(BaseEstimator):  # type: ignore[misc]
 
     @property
     def _fits(self) -> _Fits:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("This ForEach is not fitted yet. Call fit first.")
-        return self._model
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        fits: _Fits = self.model_
+        return fits

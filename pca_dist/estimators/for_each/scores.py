@@ -14,7 +14,7 @@ from pca_dist.estimators import inputs, mapping
 from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model
 from pca_dist.estimators.scores import Scorer, as_dataset
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.solvers import scoring
 
 Steps = Sequence[Callable[[Any], Any]]
@@ -25,16 +25,19 @@ def score_dataset(table: Table, models: Sequence[Model], modes: int, settings: A
     dim, width = table.sample_dims[0], modes + 2
     table = inputs.with_seasons(table, models[0].settings.anomalies, _common_seasons(models))
     tiles = scoring.tiles(table, resources_for(table, settings), width, settings.device)
-    steps, finishes = [], []
-    for model, label in zip(models, values_of(table.source, dim).indexes[dim], strict=True):
-        found, row = model.spectrum, Scorer(model, settings).with_distances
-        finish = partial(_padded, row=row, modes=modes)
-        own, check = scoring.projected(tiles, model.layout, found.scaling, found.components, finish)
-        steps.append(own.steps[-1])
-        finishes.append(partial(_named, check=check, dim=dim, label=label))
-    blocks = tiles.map(partial(_by_value, steps=steps, samples=table.shape[0] // len(models)))
-    join = partial(_joined, finishes=finishes, dtype=mapping.float_for(table))
+    steps, finishes = zip(*(_projector(model, modes, settings) for model in models), strict=True)
+    labels, samples = values_of(table.source, dim).indexes[dim], table.shape[0] // len(models)
+    blocks = tiles.map(partial(_by_value, steps=steps, samples=samples))
+    dtype = mapping.float_for(table)
+    join = partial(_joined, finishes=finishes, dim=dim, labels=labels, dtype=dtype)
     return as_dataset(mapping.evaluated(blocks, join, width, "Scoring"), table)
+
+
+def _projector(model: Model, modes: int, settings: Any) -> scoring.Projector:
+    finish = partial(_padded, row=Scorer(model, settings).with_distances, modes=modes)
+    return scoring.projector(
+        model.layout, model.spectrum.scaling, model.spectrum.components, finish
+    )
 
 
 def _common_seasons(models: Sequence[Model]) -> Array | None:
@@ -53,7 +56,7 @@ class _Parts(dict[int, Any]):
 
 def _by_value(block: Block, steps: Steps, samples: int) -> _Parts:
     """A block is a box, so each of its values has one run of rows, all of the same length."""
-    rows = np.r_[block.rows]
+    rows = numbers(block.rows)
     length, parts = np.count_nonzero(rows // samples == rows[0] // samples), _Parts()
     for start in range(0, len(rows), length):
         run, value = slice(start, start + length), int(rows[start] // samples)
@@ -66,13 +69,12 @@ def _by_value(block: Block, steps: Steps, samples: int) -> _Parts:
     return parts
 
 
-def _named(part: Any, check: Callable[[Any], Array], dim: str, label: Any) -> Array:
-    with naming(dim, label):
-        return check(part)
-
-
-def _joined(parts: _Parts, finishes: Steps, dtype: Any) -> Array:
-    return np.concatenate([finishes[value](part) for value, part in parts.items()], dtype=dtype)
+def _joined(parts: _Parts, finishes: Steps, dim: str, labels: Any, dtype: Any) -> Array:
+    finished = []
+    for value, part in parts.items():
+        with naming(dim, labels[value]):
+            finished.append(finishes[value](part))
+    return np.concatenate(finished, dtype=dtype)
 
 
 def _padded(scores: Array, residuals: Array, row: Callable[..., Array], modes: int) -> Array:

@@ -1,5 +1,6 @@
 """The fits of one source, one after another, within one memory limit."""
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,20 +11,20 @@ import xarray as xr
 from dask.utils import format_bytes
 from sklearn.base import clone
 
-from pca_dist.data.blocks import staged
+from pca_dist.data.blocks import in_memory
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.selection import at_positions, select
-from pca_dist.data.slices import at_value, chunk_groups, naming, values_of
+from pca_dist.data.slices import at_value, naming, values_of
 from pca_dist.data.sources import open_input
 from pca_dist.data.table import Table
 from pca_dist.errors import MemoryLimitError, ParameterError
 from pca_dist.estimators.base import resources_for
-from pca_dist.estimators.for_each.stacking import stacked
 from pca_dist.estimators.pca import PCA
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import Plan, natural_grid
 from pca_dist.solvers.problem import Problem
+from pca_dist.store.stacking import stacked
 from pca_dist.variables import MODE
 
 # The finished fits, the dataset that joins them, and the copy that is handed out or written.
@@ -72,7 +73,7 @@ class Series:
 
     def plan(self) -> Plan:
         """That of one fit, with the reads and the memory of them all."""
-        group = max(chunk_groups(self.table.source, self.dim), key=len)
+        group = max(self._chunk_groups, key=len)
         batches = self._batches(group, self._expected_bytes)
         held = self._expected_bytes + self._staged_bytes(batches[0])
         plan = self.pca.plan(self._problem(group[0], held))
@@ -83,7 +84,7 @@ class Series:
         """Only each fit's dataset is kept: its summary of the samples may be far larger."""
         fits: list[xr.Dataset] = []
         passes = 0
-        for group in chunk_groups(self.table.source, self.dim):
+        for group in self._chunk_groups:
             reads = 0
             for batch in self._batches(group, self._result_bytes(fits)):
                 self._fit_batch(batch, fits)
@@ -116,13 +117,20 @@ class Series:
         )
         return replace(self.pca.prepare(source, self.sample_weight), resources=free)
 
+    @property
+    def _chunk_groups(self) -> list[Array]:
+        """The positions along the dimension, in runs that share chunks."""
+        edges = self.table.sample_axes.edges[0]
+        ends = range(self.count + 1) if edges is None else edges
+        return [np.arange(start, stop) for start, stop in itertools.pairwise(ends)]
+
     def _batches(self, group: Array, held: int) -> list[Array]:
         """Values that share chunks are read together, as many as fit in this process's memory,
         unless it is quicker for a cluster's workers to read each."""
         table, workers = self.table, self.resources.workers
         room = _STAGED_SHARE * (self.resources.own_memory_bytes - held)
         size = min(len(group), int((room - self._reading_bytes) // self._value_bytes))
-        elsewhere = table.is_on_gpu or (workers and any(f.is_dask for f in table.fields))
+        elsewhere = table.is_on_gpu or (workers and table.has_dask)
         if table.is_sparse or elsewhere or size <= max(1, workers):
             size = 1
         return np.array_split(group, math.ceil(len(group) / size))
@@ -130,9 +138,7 @@ class Series:
     def _read(self, batch: Array) -> Table:
         table = replace(self.table, source=at_positions(self.table.source, {self.dim: batch}))
         grid = natural_grid(table, table.chunk_bytes)
-        source = staged(table, grid, Runner(self._local, self._local.threads)).source
-        fields = tuple(replace(field, absent=None, stored_chunk=0) for field in source.fields)
-        return replace(table, source=replace(source, fields=fields, lazy=False))
+        return in_memory(table, grid, Runner(self._local, self._local.threads))
 
     @cached_property
     def _local(self) -> Resources:

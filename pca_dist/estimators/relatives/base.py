@@ -10,8 +10,9 @@ import xarray as xr
 from pydantic import BeforeValidator, Field
 from sklearn.base import TransformerMixin
 
+from pca_dist.data.blocks import Blocks
+from pca_dist.data.runner import Runner
 from pca_dist.data.table import Table
-from pca_dist.data.unwritten import ranges
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import encoding, inputs, mapping
 from pca_dist.estimators import parameters as p
@@ -19,10 +20,10 @@ from pca_dist.estimators.base import Estimator, first_recipe, resources_for
 from pca_dist.estimators.model import Record
 from pca_dist.estimators.relatives.state import Found, State
 from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.problem import Goal, Problem
-from pca_dist.solvers.slabs import Frame, Slab
+from pca_dist.solvers.relatives.footprint import Footprint, plan_rows
+from pca_dist.solvers.relatives.slabs import Frame, Slab
 from pca_dist.variables import OUTPUTS
 
 # From some rows to one row of values for each.
@@ -42,9 +43,9 @@ MaxIter = Annotated[Count, p.described("A fit that needs more iterations is an e
 Gain = Annotated[Positive, p.described("Stop at this gain in log-likelihood per sample.")]
 
 
-def saved(name: str) -> Any:
+def saved(name: str, meaning: str = "") -> Any:
     """A fitted attribute that is this variable or attribute of the result."""
-    return property(lambda self: self._saved(name))
+    return property(lambda self: self._saved(name), doc=meaning or OUTPUTS[name].description)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -104,20 +105,13 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
             if name != "sample_weight" or value is not None:
                 raise ParameterError(f"{type(self).__name__}.fit takes no {name}. Leave it out.")
         problem, settings = self.prepare(X), self.settings()
-        found, table = self._solve(problem, settings), problem.table
-        record = Record(
-            solver=found.solver,
-            attempts=[found.solver],
-            passes=found.passes,
-            source=table.source.location or "",
-            empty_samples=table.shape[0] - found.n_samples,
-            skipped_samples=ranges(table.unwritten.skipped),
-            absent_chunks=table.unwritten.chunks,
-        )
+        found = self._solve(problem, settings)
+        record = Record.of(problem.table, found.n_samples, [found.solver], found.passes)
         self._model = State(settings, record, found)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """`fit`, and the scores of the same samples."""
         problem = self.prepare(X)
         return self.fit(problem, **options)._scores(problem)
 
@@ -126,7 +120,7 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._scores(X)
 
     def _scores(self, X: Any) -> Any:
-        table = X.table if isinstance(X, Problem) else self.match(X)
+        table = self.match(X)
         return self._as_configured(self._output(table, "scores"), table)
 
     def score_dataset(self, X: Any) -> xr.Dataset:
@@ -144,7 +138,8 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def inverse_transform(self, X: Any) -> Any:
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
-        table, modes = mapping.open_scores(X, self.n_components_, self.settings())
+        scores = self._in_mode_order(X)
+        table, modes = mapping.open_scores(scores, self.n_components_, self.settings())
         decode = partial(
             _decoded,
             place=np.eye(self.n_components_)[modes],
@@ -159,7 +154,7 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         return values if table.source.xarray_out else values.data.copy()
 
     def _table(self, X: Any) -> Table:
-        return self._with_seasons(X.table if isinstance(X, Problem) else self.match(X))
+        return self._with_seasons(self.match(X))
 
     def _with_seasons(self, table: Table) -> Table:
         anomalies, cycle = self.model_.settings.anomalies, self._found.frame.scaling.cycle
@@ -174,7 +169,7 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         row += 2 * len(arrays.get("landmarks", ())) + 3 * width
         model = sum(array.size for array in arrays.values())
         needs = Footprint("scoring", row, model // 3, output=width)
-        return mapping.by_slabs(table, kernel, needs, self.settings())
+        return _by_slabs(table, kernel, needs, self.settings())
 
     def _as_data(self, table: Table, kernel: Callable[[Slab], Array], parts: int = 1) -> list[Any]:
         """`kernel` gives this many arrays like the data, side by side."""
@@ -190,12 +185,12 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         state = State.from_dataset(groups[""], cls)
-        # These describe the machine and the store of the fit, not the model.
-        estimator = cls(**vars(state.settings) | {"memory_limit": None, "unwritten": "error"})
+        estimator = cls(**p.without_circumstances(vars(state.settings)))
         estimator._model = state
         return estimator
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns that `transform` gives."""
         prefix = type(self).__name__.lower()
         return np.array([f"{prefix}{index}" for index in range(self.n_components_)], object)
 
@@ -206,33 +201,39 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
 
     @property
     def n_components_(self) -> int:
+        """How many components were kept."""
         return len(self.explained_variance_)
 
     @property
     def n_samples_(self) -> int:
+        """How many samples held values."""
         return self._found.n_samples
 
     @property
     def passes_(self) -> int:
+        """How many times the fit read its input, rounded up."""
         return self._found.passes
 
     @property
     def solver_(self) -> str:
+        """The solver that gave the answer."""
         return self._found.solver
 
     @property
     def mean_(self) -> Array:
+        """What is subtracted from each feature; NaN at masked ones."""
         return encoding.masked(self._found.frame.scaling.mean, self._found.frame.scaling)
 
     @property
     def scale_(self) -> Array:
+        """What divides each centred feature; NaN at masked ones."""
         return encoding.masked(self._found.frame.scaling.scale, self._found.frame.scaling)
 
-    components_ = saved("components")
-    explained_variance_ = saved("explained_variance")
+    components_ = saved("components", "(n_components, n_features); NaN at masked features.")
+    explained_variance_ = saved("explained_variance", "By component, as the method defines it.")
     explained_variance_ratio_ = saved("explained_variance_ratio")
     convergence_ = saved("convergence")
-    n_iter_ = saved("iterations")
+    n_iter_ = saved("iterations", "How many iterations the fit took.")
 
     def _saved(self, name: str) -> Any:
         if name in self._found.facts:
@@ -248,6 +249,17 @@ def explained(variances: Array, total: float) -> dict[str, Array]:
 
 def times(values: Array, matrix: Array) -> Array:
     return values @ matrix
+
+
+def _by_slabs(
+    table: Table, kernel: Callable[[Slab], Array], needs: Footprint, settings: Any
+) -> Any:
+    """(*samples, needs.output) values of a kernel that needs whole rows. Lazy if the table is."""
+    resources, dtype = resources_for(table, settings), mapping.float_for(table)
+    plan = plan_rows(table, resources, needs)
+    blocks = Blocks(table, plan.grid, Runner(resources, plan.threads)).map(Slab.of)
+    finish = partial(Slab.mapped, kernel=kernel, step=needs.slab_rows, dtype=dtype)
+    return mapping.evaluated(blocks, finish, needs.output, "Scoring")
 
 
 def _decoded(slab: Slab, place: Array, decoder: RowMap, frame: Frame) -> Array:

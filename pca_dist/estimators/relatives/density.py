@@ -21,7 +21,7 @@ class Density(Relative):
         raise NotImplementedError
 
     def _scorer(self) -> tuple[RowMap, dict[str, int]]:
-        kernel = partial(posterior_columns, model=self._gaussian(), stretch=self._stretch)
+        kernel = partial(_posterior_columns, model=self._gaussian(), stretch=self._stretch)
         return kernel, {"scores": self.n_components_, "log_likelihood": 1, "q": 1}
 
     def _decoder(self) -> RowMap:
@@ -77,7 +77,7 @@ class Density(Relative):
         return self._gaussian().draw(count, rng)
 
 
-def posterior_columns(values: Array, model: Gaussian, stretch: Array) -> Array:
+def _posterior_columns(values: Array, model: Gaussian, stretch: Array) -> Array:
     found = model.posterior(values)
     likelihood = found.log_likelihood + (~np.isnan(values) @ stretch if stretch.any() else 0)
     errors = np.einsum("ij,ij->i", found.residuals, found.residuals)

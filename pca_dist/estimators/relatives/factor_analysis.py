@@ -20,14 +20,14 @@ from pca_dist.estimators.relatives.base import (
 )
 from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
 from pca_dist.estimators.relatives.state import Found
-from pca_dist.linalg.arrays import Array, spread
+from pca_dist.linalg.arrays import Array, gathered, spread
 from pca_dist.linalg.relatives import common_factors
 from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
 from pca_dist.linalg.relatives.gaussian import Gaussian, root
 from pca_dist.linalg.rotation import rotation
-from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.covariance import Covariance, footprint
+from pca_dist.solvers.relatives.footprint import Footprint
 
 # Above this width an eigenproblem for each step costs more than EM's many products.
 _SEARCH_FEATURES = 512
@@ -54,10 +54,10 @@ class FactorAnalysis(Density):
     max_iter: MaxIter = 2000
 
     noise_variance_ = saved("uniquenesses")
-    factor_correlation_ = saved("mode_correlation")
-    chi_square_ = saved("chi_square")
-    p_value_ = saved("p_value")
-    degrees_of_freedom_ = saved("degrees_of_freedom")
+    factor_correlation_ = saved("mode_correlation", "The identity, unless the rotation is promax.")
+    chi_square_ = saved("chi_square", "Bartlett's statistic for the test that the factors suffice.")
+    p_value_ = saved("p_value", "Of that test. A small one calls for more factors.")
+    degrees_of_freedom_ = saved("degrees_of_freedom", "Of that test.")
 
     @property
     def heywood_(self) -> Array:
@@ -182,6 +182,6 @@ def _warn(facts: dict[str, Any], lowest: int, problem: Problem) -> None:
 
 
 def _correlated(values: Array, kernel: RowMap, varying: Array, turn: Array) -> Array:
-    columns = kernel(values if varying.all() else values[:, varying])
+    columns = kernel(gathered(values, varying))
     columns[:, : len(turn)] = columns[:, : len(turn)] @ turn
     return columns

@@ -14,8 +14,8 @@ from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.kernels import Embedding, Kernel, PreImage, median_gamma
-from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.problem import Goal, Problem
+from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
 from pca_dist.solvers.relatives.prepared import Prepared
 
 EXACT_SAMPLES = 2048
@@ -59,9 +59,9 @@ class KernelPCA(Relative):
     ] = None
     alpha: Annotated[Positive, p.described("The ridge of inverse_transform's regression.")] = 0.1
 
-    gamma_ = saved("gamma")
+    gamma_ = saved("gamma", "The gamma that was used.")
     error_estimate_ = saved("error_estimate")
-    approximation_error_ = saved("approximation_error")
+    approximation_error_ = saved("approximation_error", "The largest of those; 0 if it is exact.")
 
     @property
     def eigenvalues_(self) -> Array:

@@ -26,11 +26,11 @@ from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture
-from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.em import maximise
+from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
 from pca_dist.solvers.relatives.prepared import Prepared
-from pca_dist.solvers.slabs import Slab
+from pca_dist.solvers.relatives.slabs import Slab
 
 # As a share of the mean variance. Distances are expanded into products, which cancel digits.
 _NOISE_FLOOR = 1e-9
@@ -53,9 +53,9 @@ class MixturePPCA(Density):
     tol: Gain = 1e-4
     max_iter: MaxIter = 500
 
-    components_ = saved("cluster_components")
-    weights_ = saved("cluster_weight")
-    noise_variance_ = saved("cluster_noise_variance")
+    components_ = saved("cluster_components", "(n_clusters, n_components, n_features).")
+    weights_ = saved("cluster_weight", "The share of the samples in each cluster.")
+    noise_variance_ = saved("cluster_noise_variance", "Of each cluster, about its components.")
 
     @property
     def means_(self) -> Array:
@@ -111,6 +111,7 @@ class MixturePPCA(Density):
         return self._output(X, "cluster_label")
 
     def predict_proba(self, X: Any) -> Any:
+        """The probability of each cluster, for each sample."""
         return self._output(X, "cluster_probability")
 
     def reconstruct(self, X: Any) -> Any:

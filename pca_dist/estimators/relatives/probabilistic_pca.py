@@ -12,13 +12,13 @@ from pca_dist.estimators.relatives.density import Density, check_room_for_noise,
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.gaussian import Gaussian
-from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.plan import Plan, make_plan
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.em import NOISE_FLOOR, maximise
+from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
 from pca_dist.solvers.relatives.prepared import Prepared, check_varies
-from pca_dist.solvers.slabs import Frame, Slab
-from pca_dist.solvers.solve import Solution, solve
+from pca_dist.solvers.relatives.slabs import Frame, Slab
+from pca_dist.solvers.solve import Solution, solve, solver_of
 
 
 @dataclass(eq=False, repr=False)
@@ -37,7 +37,7 @@ class ProbabilisticPCA(Density):
     tol: Gain = 1e-6
     max_iter: MaxIter = 1000
 
-    noise_variance_ = saved("noise_variance")
+    noise_variance_ = saved("noise_variance", "The same for every prepared feature.")
 
     def plan(self, X: Any) -> Plan:
         """For complete data, since metadata does not show gaps."""
@@ -67,9 +67,7 @@ class ProbabilisticPCA(Density):
         left = (total - variances.sum()) / (frame.size - count)
         noise = max(left, NOISE_FLOOR * total / frame.size)
         arrays, facts = _described(spectrum.components[:, frame.columns], variances, noise)
-        return Found(
-            frame, arrays, facts, solution.attempts[-1].split()[0], solution.passes, samples
-        )
+        return Found(frame, arrays, facts, solver_of(solution.attempts), solution.passes, samples)
 
     def _by_em(self, problem: Problem, settings: Any) -> Found:
         count = settings.n_components

@@ -21,10 +21,10 @@ from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.linalg.relatives.ascent import unconverged
 from pca_dist.linalg.relatives.subspace import Subspace
-from pca_dist.solvers.footprint import Footprint, sample_rows
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
 from pca_dist.solvers.relatives.prepared import Prepared
-from pca_dist.solvers.slabs import Frame, Slab
+from pca_dist.solvers.relatives.slabs import Frame, Slab
 
 _SAMPLE_COPIES = 12
 # A sample shows a rank only if it has several times as many rows.
@@ -54,7 +54,7 @@ class RobustPCA(Relative):
     tol: Annotated[Positive, p.described("Stop at this relative change in the low rank.")] = 1e-7
     max_iter: MaxIter = 200
 
-    noise_variance_ = saved("noise_variance")
+    noise_variance_ = saved("noise_variance", "The same for every prepared feature.")
 
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
         size, rank = problem.layout.size, settings.n_components or 4

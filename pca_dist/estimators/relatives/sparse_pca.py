@@ -31,9 +31,9 @@ from pca_dist.linalg.relatives.sparse_loadings import (
     on_support,
     thresholded,
 )
-from pca_dist.solvers.footprint import Footprint
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.covariance import Covariance, footprint
+from pca_dist.solvers.relatives.footprint import Footprint
 
 _NET_FEATURES = 2048
 _MOST_VISITS = 4

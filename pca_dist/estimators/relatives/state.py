@@ -12,7 +12,7 @@ from pca_dist.estimators import encoding
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.model import Record
 from pca_dist.linalg.arrays import Array
-from pca_dist.solvers.slabs import Frame
+from pca_dist.solvers.relatives.slabs import Frame
 from pca_dist.variables import FEATURES, OUTPUTS
 
 

@@ -24,6 +24,7 @@ from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, PCADistWarning, StoreError, TransientError
 from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.monitor import HELD_OUT, Monitor
+from pca_dist.estimators.parameters import CIRCUMSTANCES
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth, options
 from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
@@ -60,7 +61,7 @@ class Earlier:
         monitor = Monitor.from_datasets(groups) if HELD_OUT in groups else None
         pca = monitor.estimator_ if monitor else PCA.from_datasets(groups)
         config = options.combined(config, saved["options"], pca.model_.layout)
-        pca.set_params(**{name: getattr(config.method, name) for name in options.MAY_CHANGE})
+        pca.set_params(**{name: getattr(config.method, name) for name in CIRCUMSTANCES})
         return cls(pca, monitor.held_out_ if monitor else None, Seen(**saved["seen"]), config)
 
 

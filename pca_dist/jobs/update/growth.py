@@ -1,10 +1,8 @@
 """How far a store that grows has been written. A writer resizes it first, and fills it later."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from pca_dist.data.blocks import staged
+from pca_dist.data import blocks
 from pca_dist.data.fields import Field, Source
 from pca_dist.data.resources import Resources
 from pca_dist.data.table import Table
@@ -46,7 +44,5 @@ def is_small(table: Table, resources: Resources) -> bool:
 
 def in_memory(table: Table, resources: Resources) -> Table:
     """New samples are checked, folded in and scored. A few need be decoded only once for that."""
-    blocks = tiles(table, resources, 1, "cpu")
-    copy = staged(table, blocks.grid, blocks.runner).source
-    fields = tuple(replace(field, absent=None) for field in copy.fields)
-    return replace(table, source=replace(copy, fields=fields, lazy=False, staged=False))
+    tiled = tiles(table, resources, 1, "cpu")
+    return blocks.in_memory(table, tiled.grid, tiled.runner)

@@ -7,13 +7,13 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.diagnostics.description import of_model
+from pca_dist.description import of_model
+from pca_dist.description.checks import Outcome, describe_check, findings
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import StoreError
 from pca_dist.estimators import encoding
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
-from pca_dist.jobs.findings import Outcome, describe_check, findings
 from pca_dist.jobs.stages import Stage, resources
 from pca_dist.jobs.update import folding, options
 from pca_dist.jobs.update.batch import IF_WRITTEN, Batch, Earlier, first_batch, next_batch

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 import xarray as xr
 
 from pca_dist.data.blocks import Blocks
@@ -19,6 +18,7 @@ from pca_dist.data.table import Block, Table
 from pca_dist.data.unwritten import Unwritten, describe_ranges
 from pca_dist.errors import DataError
 from pca_dist.jobs.update.blanks import MOST_WATCHED, Blanks, Parts
+from pca_dist.linalg.arrays import dense
 
 START_OVER = "Restore the source, or start over with --refit (in a config, refit: true)."
 
@@ -112,9 +112,8 @@ def fingerprint(table: Table, step: int, resources: Resources) -> str:
 
 
 def _value_digest(block: Block) -> str:
-    values = block.values.toarray() if scipy.sparse.issparse(block.values) else block.values
     # NaN and zero each have more than one pattern of bits.
-    plain = np.nan_to_num(values.astype("<f8"), nan=np.inf) + 0.0
+    plain = np.nan_to_num(dense(block.values).astype("<f8"), nan=np.inf) + 0.0
     return hashlib.sha256(plain.tobytes()).hexdigest()
 
 

@@ -12,12 +12,12 @@ from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.gram import Gram, slab_rows
 from pca_dist.linalg.product import scatter_times
-from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.plan import EXACT_FEATURES, whole_passes
 from pca_dist.solvers.problem import Problem
+from pca_dist.solvers.relatives.footprint import Footprint, plan_rows
 from pca_dist.solvers.relatives.prepared import Prepared, check_varies
+from pca_dist.solvers.relatives.slabs import Frame
 from pca_dist.solvers.rows import RowBlocks
-from pca_dist.solvers.slabs import Frame
 from pca_dist.solvers.solve import solve
 
 _WHOLE = "covariance"

@@ -16,11 +16,11 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.census import Census
 from pca_dist.linalg.relatives.survey import Survey, distinct, median_spreads, pooled
-from pca_dist.solvers.footprint import Footprint, plan_rows
 from pca_dist.solvers.gaps import check_gaps
 from pca_dist.solvers.plan import whole_passes
 from pca_dist.solvers.problem import Problem, Summary
-from pca_dist.solvers.slabs import Frame, Slab
+from pca_dist.solvers.relatives.footprint import Footprint, plan_rows
+from pca_dist.solvers.relatives.slabs import Frame, Slab
 from pca_dist.solvers.totals import Totals
 
 Sums = tuple[Any, ...]

@@ -1,23 +1,20 @@
-"""A result in words, whether it holds one fit or one for each value of a dimension."""
+"""The fits for each value of a dimension, in words."""
 
 from typing import Any
 
 import xarray as xr
 
-from pca_dist.diagnostics import description
-from pca_dist.diagnostics.description import Description
-from pca_dist.estimators.for_each.stacking import FOR_EACH, choice_of, unstacked
+from pca_dist.description import fit as single
+from pca_dist.description.text import Description, counted
+from pca_dist.store.stacking import FOR_EACH, choice_of, unstacked
 
 _MOST_ROWS = 50
 _MEASURES = ("participation ratio", "modes for 90%")
 
 
 def details(model: xr.Dataset) -> dict[str, Any]:
-    """As JSON can hold it."""
-    if "fits" not in model.attrs:
-        return description.details(model)
     dim = model.attrs[FOR_EACH]
-    labels, fits = map(str, model.indexes[dim]), list(map(description.details, unstacked(model)))
+    labels, fits = map(str, model.indexes[dim]), list(map(single.details, unstacked(model)))
     shared = {name: fits[0][name] for name in ("source", "parameters", "versions")}
     select = (shared["parameters"]["select"] or {}) | choice_of(model)
     shared["parameters"] = shared["parameters"] | {"select": select or None}
@@ -30,14 +27,12 @@ def details(model: xr.Dataset) -> dict[str, Any]:
 
 
 def of_model(model: xr.Dataset, location: str) -> Description:
-    if "fits" not in model.attrs:
-        return description.of_model(model, location)
     dim, fits = model.attrs[FOR_EACH], details(model)["fits"]
     first, passes = next(iter(fits.values())), model.attrs["passes"]
     solvers = sorted({fit["attempts"][-1] for fit in fits.values()})
     facts = {
         "source": first["source"],
-        "solver": f"{', '.join(solvers)}, {passes} pass{'es' * (passes != 1)}",
+        "solver": f"{', '.join(solvers)}, {counted(passes, 'pass', 'es')}",
         "rotation": first["parameters"]["rotation"],
         "accuracy": f"every variance within {float(model['error_estimate'].max()):.1e} (estimated)",
         "table": len(fits) > _MOST_ROWS and f"shows the first {_MOST_ROWS} fits",
@@ -45,8 +40,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     }
     rows = zip(list(fits.items())[:_MOST_ROWS], model["scree"].to_numpy(), strict=False)
     return Description(
-        f"{len(fits):,} fit{'s' * (len(fits) != 1)} of {first['n_features']:,} features, one for "
-        f"each {dim}",
+        f"{counted(len(fits), 'fit')} of {first['n_features']:,} features, one for each {dim}",
         {name: text for name, text in facts.items() if text},
         [{dim: label} | _row(fit, scree) for (label, fit), scree in rows],
     )
@@ -54,7 +48,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
 
 def _row(fit: dict[str, Any], scree: Any) -> dict[str, str]:
     count, total = fit["n_components"], fit["total_variance"]
-    measures = description.measures_in_words(fit)
+    measures = single.measures_in_words(fit)
     return {
         "samples": f"{fit['n_samples']:,}",
         "components": str(count),

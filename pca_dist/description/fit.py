@@ -1,20 +1,20 @@
-"""A result in words: plain text, for a terminal, a Prefect artifact or a page to lay out.
-
-Each method writes its own variables, so any of them may be absent.
-"""
+"""One fit in words. Each method writes its own variables, so any of them may be absent."""
 
 import json
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from pca_dist.description.text import Description, counted
+from pca_dist.store.stacking import FOR_EACH
 from pca_dist.variables import MODE
 from pca_dist.variables.pca import MEASURE, RULE
 
 _MOST_ROWS = 20
+# These attributes are never JSON, whatever they begin with.
+_USERS_TEXT = ("source", "model", FOR_EACH)
 _MEASURES = {
     "participation_ratio": ("participation ratio", "{:.3g}"),
     "dimension_90": ("modes for 90%", "{:,.0f}"),
@@ -24,19 +24,11 @@ _MEASURES = {
 }
 
 
-@dataclass(frozen=True)
-class Description:
-    title: str
-    facts: dict[str, str]
-    table: list[dict[str, str]] = field(default_factory=list)
-
-
 def details(model: xr.Dataset) -> dict[str, Any]:
-    """A model's attributes, its values by mode and its diagnostics, as JSON can hold them."""
     nested = {
         k: json.loads(v)
         for k, v in model.attrs.items()
-        if k not in ("source", "model") and str(v)[:1] in ("{", "[")
+        if k not in _USERS_TEXT and str(v)[:1] in ("{", "[")
     }
     found: dict[str, Any] = model.attrs | nested | {"n_components": model.sizes.get(MODE, 0)}
     if "layout" in found:
@@ -79,7 +71,7 @@ def measures_in_words(found: dict[str, Any]) -> dict[str, str]:
 
 def of_model(model: xr.Dataset, location: str) -> Description:
     found = details(model)
-    count, passes = found["n_components"], found["passes"]
+    count, passes = found["n_components"], counted(found["passes"], "pass", "es")
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
     masked = sum(int(mean.isnull().sum()) for mean in means)
     steps = f", {found['iterations']} iterations" if found.get("iterations", 0) > 1 else ""
@@ -87,7 +79,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     facts = {
         "source": found["source"],
         "method": found["method"] != "pca" and found["method"],
-        "solver": f"{' > '.join(found['attempts'])}, {passes} pass{'es' * (passes != 1)}{steps}",
+        "solver": f"{' > '.join(found['attempts'])}, {passes}{steps}",
         "rotation": found["parameters"].get("rotation"),
         "explained": _explained(model, found),
         "accuracy": errors and f"every variance within {max(errors):.1e} (estimated)",
@@ -103,7 +95,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
         "result": location,
     }
     shape = f"{found['n_samples']:,} samples by {found['n_features']:,} features"
-    title = f"{count} component{'s' * (count != 1)} of {shape}"
+    title = f"{counted(count, 'component')} of {shape}"
     return Description(title, {name: text for name, text in facts.items() if text}, _table(found))
 
 

@@ -1,4 +1,4 @@
-"""What a check found, and a model folder's history, for people and for automations."""
+"""What a check found, for people and for automations."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pca_dist.diagnostics.description import Description
-from pca_dist.store.folders import Version
-
-_MOST_VERSIONS = 20
+from pca_dist.description.text import Description
 
 
 @dataclass(frozen=True)
@@ -49,24 +46,3 @@ def of_check(found: xr.Dataset) -> Description:
     """Of the output of a monitor job."""
     facts = {name: str(found.attrs[name]) for name in ("source", "model")}
     return Description(f"Check of {found['q'].size:,} samples", facts | describe_check(found))
-
-
-def of_history(versions: list[Version], location: str) -> Description:
-    table = [
-        {
-            "version": str(version.number) + "*" * version.facts["from_start"],
-            "published (UTC)": version.facts["published"][:16].replace("T", " "),
-            "samples": f"{version.facts['samples']:,}",
-            "added": f"{version.facts['added']:,}",
-            "angle": _optional(version, "largest_angle", "{:.2f}°"),
-            "anomalies": _optional(version, "anomalies", "{:,}"),
-            "drift": {None: "", True: "yes", False: "no"}[version.facts.get("drift")],
-        }
-        for version in versions[-_MOST_VERSIONS:]
-    ]
-    title = f"History: the last {len(table)} of {len(versions)} versions"
-    return Description(title, {"*": "fitted from the start", "folder": location}, table)
-
-
-def _optional(version: Version, name: str, form: str) -> str:
-    return form.format(version.facts[name]) if name in version.facts else ""

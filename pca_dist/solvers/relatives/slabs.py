@@ -11,7 +11,7 @@ import scipy.sparse
 from pca_dist.data.layout import Layout
 from pca_dist.data.table import Block
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, numbers, slabs, spread
+from pca_dist.linalg.arrays import Array, dense, numbers, slabs, spread
 from pca_dist.linalg.scaling import Scaling
 
 
@@ -26,15 +26,11 @@ class Slab:
 
     @classmethod
     def of(cls, block: Block) -> "Slab":
-        groups = block.per_sample.get("group")
-        seasons = block.per_sample.get("season") if groups is None else groups // 2
-        return cls(block.values, numbers(block.rows), groups, seasons)
+        return cls(block.values, numbers(block.rows), block.per_sample.get("group"), block.seasons)
 
     def part(self, rows: Any) -> "Slab":
-        values = self.values[rows]
-        values = values.toarray() if scipy.sparse.issparse(values) else values
         others = (None if v is None else v[rows] for v in (self.groups, self.seasons))
-        return Slab(values, self.rows[rows], *others)
+        return Slab(dense(self.values[rows]), self.rows[rows], *others)
 
     def split(self, step: int) -> Iterator["Slab"]:
         return map(self.part, slabs(len(self.rows), step))

@@ -69,7 +69,7 @@ def plan_rows(table: Table, resources: Resources, needs: Footprint) -> planner.P
         elif lines > 1:
             lines //= 2
         else:
-            limit = min(resources.memory_bytes, resources.own_memory_bytes) + resources.held_bytes
+            limit = resources.limit_bytes
             raise MemoryLimitError(
                 f"The {needs.solver} solver needs {format_bytes(int(limit + excess))} of memory "
                 f"for {samples:,} samples by {features:,} features, and the limit is "

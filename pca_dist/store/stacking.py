@@ -48,6 +48,10 @@ def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset, choice: dict[str, An
     return dataset.assign_coords(values.drop_vars(list(OUTPUTS), errors="ignore").coords)
 
 
+def is_stacked(dataset: xr.Dataset) -> bool:
+    return bool(dataset.attrs.get("method") == FOR_EACH)
+
+
 def choice_of(dataset: xr.Dataset) -> dict[str, Any]:
     """The part of `select` that chose the values. Each fit's parameters hold the rest."""
     return dict(json.loads(dataset.attrs[_CHOICE]))

@@ -1,0 +1,14 @@
+"""What a job has to say, before any layout."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Description:
+    title: str
+    facts: dict[str, str]
+    table: list[dict[str, str]] = field(default_factory=list)
+
+
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"

@@ -1,0 +1,24 @@
+"""Describe what is stored: a result, the output of monitor, or a model folder and its history."""
+
+from typing import Any
+
+from pca_dist.description import Description, details, of_model
+from pca_dist.description.checks import findings, of_check
+from pca_dist.description.history import of_history
+from pca_dist.estimators.methods import load
+from pca_dist.store.publishing import root_metadata
+from pca_dist.store.results import history, read_result, resolve
+
+
+def described(location: str) -> tuple[list[Description], dict[str, Any]]:
+    """In words, and with every detail as JSON can hold it."""
+    root = root_metadata(resolve(location))
+    if root and {"alpha", "model"} <= root["attributes"].keys():
+        found = read_result(location, ("top_feature", "top_feature_share"))[""]
+        return [of_check(found)], found.attrs | findings(found)
+    model = load(location).to_dataset()
+    words, facts = [of_model(model, location)], details(model)
+    if versions := history(location):
+        words.append(of_history(versions, location))
+        facts["history"] = [version.record for version in versions]
+    return words, facts
