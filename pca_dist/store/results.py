@@ -1,6 +1,5 @@
 """Datasets to and from Zarr, with a checksum on every chunk."""
 
-import json
 import math
 import os
 import warnings
@@ -9,8 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
@@ -22,6 +19,7 @@ from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.folders import Folder, Version
+from pca_dist.store.labels import storable, with_multi_indexes, with_original_names
 from pca_dist.store.publishing import Destination, last_good, members, root_metadata
 from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
@@ -56,7 +54,8 @@ def write_draft(
     draft: str, dataset: xr.Dataset, runner: Runner, groups: Mapping[str, xr.Dataset]
 ) -> None:
     """Write a dataset, computing its lazy variables in one pass. It is not yet a result."""
-    dataset, groups = _storable(dataset), {name: _storable(own) for name, own in groups.items()}
+    dataset = storable(dataset, [*groups, CHECK])
+    groups = {name: storable(own) for name, own in groups.items()}
     lazy = [str(name) for name, variable in dataset.data_vars.items() if variable.chunks]
     if lazy:
         dataset = dataset.assign(
@@ -167,7 +166,7 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             drop_variables=without,
             decode_timedelta=TIMEDELTAS,
         )
-        return _with_multi_indexes(dataset.load().drop_encoding())
+        return with_multi_indexes(with_original_names(dataset.load().drop_encoding()))
 
     action = f"read the result {location}, which may be damaged"
     return {group: retrying(action, partial(read, group), is_remote(location)) for group in groups}
@@ -204,37 +203,6 @@ def _regular_chunks(lazy: xr.Dataset) -> dict[Any, int]:
     for dim in [dim for dim in chunks if dim != MODE][:1]:
         chunks[dim] *= max(1, _CHUNK_BYTES // (8 * math.prod(chunks.values())))
     return chunks
-
-
-def _storable(dataset: xr.Dataset) -> xr.Dataset:
-    """Without the source's encodings, and with labels in forms that Zarr can hold."""
-    levels = {
-        str(dim): list(index.names)
-        for dim, index in dataset.indexes.items()
-        if dim in dataset.dims and isinstance(index, pd.MultiIndex)
-    }
-    dataset = dataset.reset_index(list(levels)).drop_encoding()
-    if levels:
-        dataset = dataset.assign_attrs(multi_indexes=json.dumps(levels))
-    coords = {}
-    for name, coordinate in dataset.coords.variables.items():
-        values = coordinate.to_numpy()
-        timed = values.size and hasattr(values.flat[0], "calendar")
-        if values.dtype.kind in "OSUT" and not timed:
-            values = values.astype(str if values.dtype.kind == "S" else object)
-            values = np.asarray(np.frompyfunc(str, 1, 1)(values), object)
-        attrs = {key: value for key, value in coordinate.attrs.items() if _is_storable(key, value)}
-        coords[name] = xr.Variable(coordinate.dims, values, attrs)
-    return dataset.assign_coords(coords)
-
-
-def _is_storable(key: str, value: Any) -> bool:
-    # Bounds are not carried over, so a reference to them would dangle.
-    return key not in ("bounds", "climatology") and np.asarray(value).dtype.kind in "biufU"
-
-
-def _with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
-    return dataset.set_index(json.loads(dataset.attrs.pop("multi_indexes", "{}")))
 
 
 @contextmanager

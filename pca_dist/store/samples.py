@@ -8,6 +8,7 @@ import zarr
 from pca_dist.data.locations import is_remote, retrying, zarr_store
 from pca_dist.data.sources.zarr_reader import StrictStore
 from pca_dist.linalg.arrays import Array
+from pca_dist.store.labels import with_original_names
 from pca_dist.store.results import TIMEDELTAS
 
 
@@ -16,7 +17,7 @@ def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
 
     def opened() -> xr.Dataset:
         store = StrictStore(zarr_store(location))
-        return xr.open_dataset(
+        dataset = xr.open_dataset(
             store,  # type: ignore[arg-type]
             engine="zarr",
             group=group,
@@ -25,6 +26,7 @@ def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
             zarr_format=3,
             consolidated=False,
         )
+        return with_original_names(dataset)
 
     return retrying(
         f"read the result {location}, which may be damaged", opened, is_remote(location)

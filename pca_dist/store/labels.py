@@ -1,0 +1,72 @@
+"""A dataset's labels and names in forms that Zarr can hold, and back."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pca_dist.variables import RESERVED_DIMS
+
+# Zarr makes each name a folder, and reads a slash of either kind as a step into a group.
+_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
+# xarray lists the coordinates that are no dimension in one attribute, with spaces between them.
+_NOT_IN_A_LIST = re.compile(r"\s")
+
+
+def storable(dataset: xr.Dataset, groups: Iterable[str] = ()) -> xr.Dataset:
+    """Without the source's encodings. `groups` will lie beside the variables."""
+    levels = {
+        str(dim): list(index.names)
+        for dim, index in dataset.indexes.items()
+        if dim in dataset.dims and isinstance(index, pd.MultiIndex)
+    }
+    dataset = dataset.reset_index(list(levels)).drop_encoding()
+    dataset = dataset.assign_coords({n: _plain(own) for n, own in dataset.coords.variables.items()})
+    names = _stored_names(dataset, groups)
+    ways_back = {"multi_indexes": levels, "original_names": {v: k for k, v in names.items()}}
+    attrs = {key: json.dumps(way) for key, way in ways_back.items() if way}
+    return dataset.rename(names).assign_attrs(attrs)
+
+
+def with_original_names(dataset: xr.Dataset) -> xr.Dataset:
+    names = json.loads(dataset.attrs.pop("original_names", "{}"))
+    return dataset.rename({own: name for own, name in names.items() if own in dataset.variables})
+
+
+def with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
+    return dataset.set_index(json.loads(dataset.attrs.pop("multi_indexes", "{}")))
+
+
+def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
+    """For the variables that cannot go by their own. Some disks do not tell letter cases apart."""
+    own = [name for name in map(str, dataset.variables) if name not in RESERVED_DIMS]
+    taken, changed = {"zarr.json", *groups, *RESERVED_DIMS.intersection(dataset.variables)}, {}
+    for name in own:
+        stored = _NOT_IN_A_NAME.sub("_", name)
+        if name in dataset.coords and name not in dataset.dims:
+            stored = _NOT_IN_A_LIST.sub("_", stored)
+        while stored.casefold() in taken or (stored != name and stored in {*own, *dataset.dims}):
+            stored += "_"
+        taken.add(stored.casefold())
+        if stored != name:
+            changed[name] = stored
+    return changed
+
+
+def _plain(coordinate: xr.Variable) -> xr.Variable:
+    values = coordinate.to_numpy()
+    timed = values.size and hasattr(values.flat[0], "calendar")
+    if values.dtype.kind in "OSUT" and not timed:
+        values = values.astype(str if values.dtype.kind == "S" else object)
+        values = np.asarray(np.frompyfunc(str, 1, 1)(values), object)
+    attrs = {key: value for key, value in coordinate.attrs.items() if _is_storable(key, value)}
+    return xr.Variable(coordinate.dims, values, attrs)
+
+
+def _is_storable(key: str, value: Any) -> bool:
+    # Bounds are not carried over, so a reference to them would dangle.
+    return key not in ("bounds", "climatology") and np.asarray(value).dtype.kind in "biufU"
