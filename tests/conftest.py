@@ -31,7 +31,7 @@ import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 from hypothesis.internal.conjecture import providers  # noqa: E402
 
-from tests.scripts import on_server  # noqa: E402
+from tests.scripts import EXAMPLES, on_server, run_script  # noqa: E402
 from tests.services import (  # noqa: E402
     alive,
     answers,
@@ -74,7 +74,7 @@ def paths(tmp_path):
 def by_rows(monkeypatch):
     """Make the planner take blocks of rows, straight from the source."""
     monkeypatch.setattr(
-        "pca_dist.solvers.plan._routes", lambda problem, solvers: [(solvers[0], True, False)]
+        "pca_dist.solvers.planner._routes", lambda problem, solvers: [(solvers[0], True, False)]
     )
 
 
@@ -96,6 +96,22 @@ def command(monkeypatch, capsys):
         return subprocess.CompletedProcess(arguments, stopped.value.code, output.out, output.err)
 
     return run
+
+
+@pytest.fixture
+def example(tmp_path, capsys):
+    """Run an example. Returns its global names, with what it printed under "printed"."""
+    from matplotlib import pyplot
+    from threadpoolctl import threadpool_limits
+
+    def run(name, *arguments):
+        with threadpool_limits(1):  # t-SNE's threads crawl when other tests share the cores
+            names = run_script(EXAMPLES / f"{name}.py", *arguments, "--output", tmp_path / "out")
+        assert pyplot.imread(tmp_path / f"out/{name}.png").std() > 0
+        return names | {"printed": capsys.readouterr().out}
+
+    yield run
+    pyplot.close("all")
 
 
 @pytest.fixture(scope="session")

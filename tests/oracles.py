@@ -1,5 +1,6 @@
 """Independent answers, from a dense float64 SVD, and data to ask about."""
 
+import tracemalloc
 from collections import Counter
 from contextlib import contextmanager
 from unittest import mock
@@ -171,5 +172,13 @@ class CountingStore(WrapperStore):
 @contextmanager
 def small_blocks(block_bytes=1024):
     """Make small data take the many-block routes that large data takes."""
-    with mock.patch.multiple(plan, BLOCK_BYTES=block_bytes, _ONE_BLOCK_BYTES=block_bytes // 8):
+    with mock.patch.object(plan, "BLOCK_BYTES", block_bytes):
         yield
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

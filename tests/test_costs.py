@@ -1,7 +1,5 @@
 """The promises about reads and memory."""
 
-import tracemalloc
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ from tests.oracles import (
     climate_field,
     decaying,
     exact_variances,
+    peak_bytes,
     small_blocks,
     with_spectrum,
     write_array,
@@ -65,14 +64,6 @@ def test_wide_data_in_column_chunks_is_read_twice_at_most(tmp_path):
     pca = PCA(3, memory_limit="30MB").fit(store)
     assert (max(times_read(store)), pca.passes_) == (2, 2)
     assert_exact(pca, values)
-
-
-def peak_bytes(work):
-    tracemalloc.start()
-    try:
-        return work(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pca_dist import PCA, PCADistError, load
-from tests.oracles import decaying
-from tests.test_costs import peak_bytes
+from tests.oracles import decaying, peak_bytes
 
 
 def red_noise(correlation, samples=4000, seed=0):

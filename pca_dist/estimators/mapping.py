@@ -20,7 +20,7 @@ from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers import scoring
-from pca_dist.solvers.plan import BLOCK_BYTES
+from pca_dist.solvers.plan import block_lines
 from pca_dist.variables import MODE
 
 
@@ -67,7 +67,7 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
     table, axes = inputs.with_seasons(table, model.settings.anomalies, scaling.cycle), axes[modes]
     resources = resources_for(table, settings)
     # Scores are small enough to cut anywhere, and Zarr takes only equal chunks.
-    grid = Grid(table.sample_axes.unchunked().cut(max(1, BLOCK_BYTES // (8 * layout.size))))
+    grid = Grid(table.sample_axes.unchunked().cut(block_lines(8 * layout.size)))
     kernel = partial(scoring.reconstructed, scaling=scaling, axes=axes.astype(float_for(table)))
     blocks = Blocks(table, grid, Runner(resources, resources.threads))
     return as_data(evaluated(blocks, kernel, layout.size, "Reconstructing"), table, layout)

@@ -1,29 +1,15 @@
-"""Choose the solver, the orientation and the blocks, from metadata alone."""
+"""A plan: how a job cuts its table into blocks, and what that will cost."""
 
-import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-from dask.utils import format_bytes
 
 from pca_dist.data.partition import Grid
 from pca_dist.data.table import Table
-from pca_dist.data.tree import run_length
-from pca_dist.errors import MemoryLimitError
-from pca_dist.linalg.gram import slab_rows
-from pca_dist.solvers.costs import Work
-from pca_dist.solvers.problem import Problem
 
 # Up to this width the incremental summary is exact.
 EXACT_FEATURES = 4096
 BLOCK_BYTES = 2**25
-_ONE_BLOCK_BYTES = 2**22
-_GPU_BLOCK_BYTES = 2**30
-# What a variance fraction is expected to need, until the spectrum says otherwise.
-_FIRST_GUESS = 64
 
 
 @dataclass(frozen=True)
@@ -53,221 +39,14 @@ def whole_passes(reads: float) -> int:
     return math.ceil(reads - 1e-6)
 
 
-def make_plan(
-    problem: Problem,
-    solvers: tuple[str, ...] | None = None,
-    float64: bool = False,
-    count: int | None = None,
-    earlier_rows: int = 0,
-) -> Plan:
-    """The quickest plan that fits. `earlier_rows` are those of a summary being added to."""
-    table, goal = problem.table, problem.goal
-    most = min(table.shape[0] + earlier_rows, table.shape[1])
-    guess = _FIRST_GUESS if isinstance(goal.n_components, float) else most
-    count = min(count or goal.count or guess, most)
-    if solvers is not None or problem.solver != "auto":
-        preferences = [solvers or (problem.solver,)]
-    else:
-        # The far end of a spectrum is often beyond a Gram matrix, and a retry would cost a pass.
-        preferences = [("gram", "randomized"), ("tsqr",)][:: 1 if count <= most / 2 else -1]
-    least = math.inf
-    for solvers in preferences:
-        routes = (
-            _Route(problem, *r, float64, count, earlier_rows) for r in _routes(problem, solvers)
-        )
-        plans = [pair for route in routes for pair in route.plans()]
-        least = min(least, *(excess for _, excess in plans))
-        if least <= 0:
-            return min((plan for plan, excess in plans if excess <= 0), key=lambda p: p.seconds)
-    raise _refusal(problem, sum(preferences, ()), count, least)
+def block_lines(line_bytes: float) -> int:
+    """How many rows, or columns, of this size make a block."""
+    return max(1, int(BLOCK_BYTES / line_bytes))
 
 
-def _routes(problem: Problem, solvers: tuple[str, ...]) -> Iterator[tuple[str, bool, bool]]:
-    table = problem.table
-    samples, features = table.shape
-    small = samples * features * 8 <= _ONE_BLOCK_BYTES
-    for solver, by_rows in itertools.product(solvers, (True, False)):
-        if not by_rows and (solver == "incremental" or (small and features <= max(samples, 128))):
-            continue
-        yield solver, by_rows, False
-        if table.source.lazy and not (
-            table.is_sparse or table.is_on_gpu or small or problem.resources.workers
-        ):
-            yield solver, by_rows, True
-
-
-@dataclass(frozen=True)
-class _Route:
-    """A solver in one orientation. What is left to choose is how large its blocks are."""
-
-    problem: Problem
-    solver: str
-    by_rows: bool
-    staged: bool
-    float64: bool
-    count: int
-    earlier_rows: int
-
-    def plans(self) -> Iterator[tuple[Plan, float]]:
-        """Plans, each with the number of bytes by which it misses the limit."""
-        resources = self.problem.resources
-        for width, depth in self._bases():
-            threads = resources.readers(self.problem.table.is_remote)
-            while True:
-                found = list(self._shrinking(threads, width, depth))
-                yield from found
-                if min(excess for _, excess in found) <= 0 or threads == 1 or resources.workers:
-                    break
-                threads = max(threads // 2, resources.threads * (threads > resources.threads))
-
-    def _shrinking(self, threads: int, width: int, depth: int) -> Iterator[tuple[Plan, float]]:
-        """With ever smaller blocks, for as long as that helps."""
-        last_seconds = last_excess = math.inf
-        for grid, lines in self._grids(width):
-            plan, excess = self._plan(grid, lines, threads, width, depth)
-            yield plan, excess
-            if excess > 0.95 * last_excess > 0:
-                return  # it is not the blocks that are too large
-            # Smaller blocks are slower, unless they leave room to keep more in memory.
-            roomy = plan.kept == grid.count or self.solver != "randomized"
-            if excess <= 0 and (roomy or plan.seconds > last_seconds):
-                return
-            last_seconds, last_excess = plan.seconds if excess <= 0 else math.inf, excess
-
-    @property
-    def _sides(self) -> tuple[int, int]:
-        samples, features = self.problem.table.shape
-        return (features, samples) if self.by_rows else (samples, features)
-
-    @property
-    def _on_gpu(self) -> bool:
-        """There, all is float64: data-centre cards do it at full speed, and no product is silently
-        made in reduced precision."""
-        table = self.problem.table
-        return (self.problem.device == "cuda" or table.is_on_gpu) and not table.is_sparse
-
-    def _bases(self) -> list[tuple[int, int]]:
-        if self.solver != "randomized":
-            return [(0, 0)]
-        count, size = self.count, self._sides[0]
-        usual, broad = (8 * math.ceil(n / 8) for n in (max(1.4 * count, count + 20), 3 * count + 4))
-        bases = [(usual, 8), (broad, 5), (broad, 3), (usual, 5), (usual, 3), (count + 6, 3)]
-        return list(dict.fromkeys((min(width, size), depth) for width, depth in bases))
-
-    def _dtype(self) -> Any:
-        """Float32 halves the time, where there is time to save and precision to spare."""
-        table, goal, (size, split) = self.problem.table, self.problem.goal, self._sides
-        worthwhile = {
-            "gram": size > 128 and split * size**2 > 2e9 and self.count <= size / 4,
-            "randomized": split * size > 4e6,
-        }.get(self.solver, False)
-        allowed = table.dtype == np.float32 and goal.tol >= 1e-6 and not self.float64
-        return np.float32 if worthwhile and allowed and not self._on_gpu else np.float64
-
-    def _grids(self, width: int) -> Iterator[tuple[Grid, int]]:
-        """From the best size down, each with the lines of its largest block."""
-        table, resources, (size, split) = self.problem.table, self.problem.resources, self._sides
-        line_bytes = size * table.bytes_per_value
-        # A block should be long enough that merging its summary is a small part of its cost.
-        by_solver = {"gram": max(2 * size, slab_rows(size)), "randomized": 10 * width}
-        ample = by_solver.get(self.solver, min(8 * size, 2**15))
-        lines = max(int(BLOCK_BYTES / line_bytes), ample, 1)
-        if table.is_on_gpu:
-            lines = max(lines, int(_GPU_BLOCK_BYTES / line_bytes))
-        elif split * line_bytes > _ONE_BLOCK_BYTES:
-            # Whole rounds of blocks, so that no thread is idle in the last.
-            slots = resources.threads * max(1, resources.workers)
-            share = math.ceil(split / (slots * math.ceil(split / (slots * lines))))
-            # With nothing to decode, one block on every BLAS thread beats merging factors.
-            costly_merge = self.solver in ("tsqr", "incremental") and not table.source.lazy
-            lines = min(lines, max(share, ample * costly_merge))
-        axes = (table.sample_axes,) if self.by_rows else table.feature_axes
-        if self.staged:
-            axes = tuple(own.unchunked() for own in axes)
-        lines = max(lines, *(math.prod(own.chunk) for own in axes))
-        while lines:
-            cuts = tuple(own.cut(lines) for own in axes)
-            lines = max(own.largest for own in cuts)
-            yield Grid(cuts[0]) if self.by_rows else Grid(table.sample_axes.whole(), cuts), lines
-            lines = int(lines * 0.6) if lines * line_bytes > 2**16 else 0
-
-    def _plan(
-        self, grid: Grid, lines: int, threads: int, width: int, depth: int
-    ) -> tuple[Plan, float]:
-        problem, (size, split), dtype = self.problem, self._sides, self._dtype()
-        table, resources, goal = problem.table, problem.resources, problem.goal
-        rank = None
-        if problem.solver == "incremental" and size > EXACT_FEATURES and goal.count:
-            rank = max(4 * goal.count, goal.count + 100)
-        groups = min(max(1, goal.recipe.groups), table.shape[0] + self.earlier_rows)
-        exact_fraction = self.solver != "randomized" and goal.count is None
-        work = Work(
-            table=table,
-            solver=self.solver,
-            itemsize=np.dtype(dtype).itemsize,
-            spanned=size,
-            split=split + self.earlier_rows,
-            lines=lines,
-            blocks=grid.count,
-            count=min(size, split + self.earlier_rows) if exact_fraction else self.count,
-            groups=groups,
-            width=width,
-            depth=depth,
-            rank=rank,
-            on_gpu=self._on_gpu,
-        )
-        workers = max(1, resources.workers)
-        staging = natural_grid(table) if self.staged else None
-        held = self.staged * size * split * table.bytes_per_value
-        run = run_length(grid.count, threads, resources.workers)
-        reading = held + max(
-            work.pass_bytes(threads, run), self.staged * threads * 4 * table.chunk_bytes
-        )
-        solving = work.resident_bytes + work.algebra_bytes
-        if not resources.workers:
-            reading = max(work.resident_bytes + reading, held + solving)
-        excess = max(reading - resources.memory_bytes, solving - resources.own_memory_bytes)
-
-        steps = work.steps + (not self.by_rows)
-        spare = max(0, resources.memory_bytes - reading) * workers if steps > 1 else 0
-        kept = min(grid.count, int(0.9 * spare / work.kept_block_bytes))
-        if self.solver != "randomized" and (self.staged or not table.source.lazy):
-            kept = 0
-        sweeps = 1 + (steps - 1) * (1 - kept / grid.count)
-        sweeps += not self.by_rows and bool(goal.recipe.balanced)
-        reads = 1 if self.staged else sweeps * table.rereads(grid)
-        cores = workers * resources.threads
-        # The last round of blocks may leave some threads idle.
-        busy = grid.count / math.ceil(grid.count / (threads * workers))
-        seconds = work.seconds(reads + self.staged * (0.75 + sweeps / 4), cores)
-        seconds *= math.sqrt(max(1, cores / busy))
-        kept_bytes, patience = kept * work.kept_block_bytes / workers, math.inf
-        memory = max(reading + kept_bytes, solving)
-        if problem.solver == "auto" and self.solver == "randomized" and kept == grid.count:
-            gram = replace(work, solver="gram", width=0, depth=0, count=goal.count or size)
-            needed = held + kept_bytes + gram.resident_bytes
-            needed += max(gram.pass_bytes(threads, run), gram.algebra_bytes)
-            if needed <= min(resources.memory_bytes, resources.own_memory_bytes):
-                patience = steps * gram.seconds(0, cores) / work.seconds(0, cores)
-                memory = max(memory, needed)
-        plan = Plan(
-            solver=self.solver,
-            by_rows=self.by_rows,
-            dtype=dtype,
-            grid=grid,
-            staging=staging,
-            threads=threads,
-            kept=kept,
-            count=self.count,
-            width=width,
-            capacity=width * depth,
-            rank=rank,
-            reads=reads,
-            memory_bytes=int(memory),
-            seconds=seconds,
-            patience=patience,
-        )
-        return plan, excess
+def is_one_block(table_bytes: float) -> bool:
+    """Whether a table is so small that cutting it costs more than more threads would gain."""
+    return table_bytes <= BLOCK_BYTES / 8
 
 
 def natural_grid(table: Table, block_bytes: int = BLOCK_BYTES) -> Grid:
@@ -279,26 +58,3 @@ def natural_grid(table: Table, block_bytes: int = BLOCK_BYTES) -> Grid:
     )
     rows = max(chunk_rows, values // max(cuts.largest for cuts in columns))
     return Grid(table.sample_axes.cut(rows), columns)
-
-
-def _refusal(
-    problem: Problem, solvers: tuple[str, ...], count: int, excess: float
-) -> MemoryLimitError:
-    table, resources = problem.table, problem.resources
-    limit = resources.limit_bytes
-    remedies = [f"raise memory_limit to {format_bytes(int(1.05 * (limit + excess)))}"]
-    if problem.goal.count is None or count > 20:
-        remedies.append("ask for fewer components")
-    if problem.solver != "auto":
-        remedies.append("use solver='auto'")
-    elif solvers == ("incremental",):
-        remedies.append("use solver='incremental' with a count, which keeps a truncated summary")
-    if 4 * table.chunk_bytes > limit:
-        remedies.append(f"write smaller chunks than {format_bytes(table.chunk_bytes)}")
-    held = f" ({format_bytes(resources.held_bytes)} of it for Python and its libraries)"
-    return MemoryLimitError(
-        f"The smallest plan ({' or '.join(solvers)}) for {count} components of {table.shape[0]:,} "
-        f"samples by {table.shape[1]:,} features needs {format_bytes(int(limit + excess))} of "
-        f"memory{held if resources.held_bytes else ''}, and the limit is {format_bytes(limit)}. "
-        f"To make it fit, {', or '.join(remedies)}."
-    )

@@ -11,7 +11,8 @@ from pca_dist.errors import ConvergenceError, MemoryLimitError
 from pca_dist.linalg.factor import Factor
 from pca_dist.solvers import exact, incremental
 from pca_dist.solvers.panels import ColumnPanels
-from pca_dist.solvers.plan import Plan, make_plan, whole_passes
+from pca_dist.solvers.plan import Plan, whole_passes
+from pca_dist.solvers.planner import make_plan
 from pca_dist.solvers.problem import Problem, Spectrum, Summary
 from pca_dist.solvers.randomized import MAX_STEPS, randomized
 from pca_dist.solvers.rows import RowBlocks

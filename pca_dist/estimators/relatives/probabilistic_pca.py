@@ -12,7 +12,8 @@ from pca_dist.estimators.relatives.density import Density, check_room_for_noise,
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.gaussian import Gaussian
-from pca_dist.solvers.plan import Plan, make_plan
+from pca_dist.solvers.plan import Plan
+from pca_dist.solvers.planner import make_plan
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.em import NOISE_FLOOR, maximise
 from pca_dist.solvers.relatives.footprint import Footprint, sample_rows

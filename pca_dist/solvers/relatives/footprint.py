@@ -10,7 +10,7 @@ from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
 from pca_dist.data.table import Table
 from pca_dist.errors import MemoryLimitError
-from pca_dist.solvers import plan as planner
+from pca_dist.solvers.plan import Plan, block_lines, is_one_block
 
 _SLAB_VALUES = 2**20
 _SLAB_ROWS = (32, 4096)
@@ -41,12 +41,12 @@ def sample_rows(table: Table, resources: Resources, wanted: int, copies: int, le
     return min(table.shape[0], max(least, min(wanted, room)))
 
 
-def plan_rows(table: Table, resources: Resources, needs: Footprint) -> planner.Plan:
+def plan_rows(table: Table, resources: Resources, needs: Footprint) -> Plan:
     """The largest blocks and the most threads that fit. What is left keeps blocks in memory."""
     (samples, features), workers = table.shape, max(1, resources.workers)
     line, own = features * table.bytes_per_value, 8 * needs.own
-    lines = max(1, int(planner.BLOCK_BYTES / max(line, 4 * needs.output)))
-    if samples * line > planner.BLOCK_BYTES / 8:
+    lines = block_lines(max(line, 4 * needs.output))
+    if not is_one_block(samples * line):
         lines = min(lines, math.ceil(samples / (resources.threads * workers)))
     lines, threads = max(lines, math.prod(table.sample_axes.chunk)), resources.threads
     while True:
@@ -79,7 +79,7 @@ def plan_rows(table: Table, resources: Resources, needs: Footprint) -> planner.P
     kept = 0
     if table.source.lazy and needs.sweeps > 1:
         kept = min(grid.count, int(0.8 * (resources.memory_bytes - busy) * workers / lines / line))
-    return planner.Plan(
+    return Plan(
         solver=needs.solver,
         by_rows=True,
         dtype=np.float64,
