@@ -12,7 +12,7 @@ import xarray as xr
 from pca_dist import PCA, PCADistError, load
 from pca_dist.store import publishing
 from pca_dist.variables import OUTPUTS
-from tests.oracles import assert_exact, climate_field, write_field
+from tests.oracles import assert_exact, climate_field, decaying, write_field
 
 
 def contents(folder):
@@ -139,3 +139,23 @@ def test_variables_that_are_plain_series_survive_saving(tmp_path):
     series = xr.Dataset({name: ("time", values[:, i]) for i, name in enumerate("abc")})
     PCA(2, variables=list("abc")).fit(series).save(tmp_path / "m.zarr")
     assert_exact(load(tmp_path / "m.zarr"), values)
+
+
+@pytest.mark.parametrize("name", ["m/z", "a\\b", "..", "cell type", "summary", "zarr.json", "Mean"])
+def test_any_name_and_its_labels_survive_saving(tmp_path, name):
+    values, labels = decaying(30, 8), np.char.encode(["é", "b", "c", "d"])
+    data = xr.Dataset(
+        {name + "!": (("time", name), values[:, :4]), "v": (("time", "m_z"), values[:, 4:])},
+        {name: labels, f"of {name}": ("m_z", np.arange(4.0))},
+    )
+    pca = PCA(2, variables=list(data)).fit(data)
+    pca.save(tmp_path / "m.zarr")
+    loaded = load(tmp_path / "m.zarr")
+    expected = pca.to_dataset().assign_coords({name: ["é", "b", "c", "d"]})
+    xr.testing.assert_allclose(loaded.to_dataset(), expected)
+    xr.testing.assert_allclose(
+        loaded.transform(data.isel({name: [3, 1, 0, 2]})), pca.transform(data)
+    )
+    plain = xr.open_zarr(tmp_path / "m.zarr")
+    assert len(plain.coords) == len(expected.coords)
+    assert len({str(own).lower() for own in plain.variables}) == len(expected.variables)

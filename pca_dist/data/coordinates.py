@@ -1,6 +1,7 @@
 """What a coordinate means, and whether two of them hold the same labels."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import cftime
 import numpy as np
@@ -49,6 +50,15 @@ def rounding(coordinate: xr.DataArray) -> float:
     return float(min(2 * EPS32 * largest, spacing.min(initial=np.inf) / 4))
 
 
+def as_text(labels: Any) -> Array:
+    """As a result holds labels that are neither numbers nor dates. NetCDF's text comes as bytes."""
+
+    def text(label: Any) -> str:
+        return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+    return np.asarray(np.frompyfunc(text, 1, 1)(np.asarray(labels, object)), object)
+
+
 def from_series(values: pd.Series, dim: Hashable) -> xr.DataArray:
     """An index that only counts gives no labels."""
     numbered = values.index.equals(pd.RangeIndex(len(values)))
@@ -68,7 +78,7 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
         return np.arange(len(ours))
     name = wanted.name
     if ours.inferred_type == "string" and theirs.inferred_type != "string":
-        theirs = theirs.map(str)  # a saved model holds unusual labels as text
+        theirs = pd.Index(as_text(theirs))  # a saved model holds unusual labels as text
     if not (theirs.is_unique and ours.is_unique):
         found = np.flatnonzero(theirs.isin(ours))
         if theirs[found].equals(ours):
@@ -110,7 +120,7 @@ def agree(ours: xr.DataArray, theirs: xr.DataArray) -> bool:
         return False
     mine, other = ours.to_numpy(), theirs.transpose(*ours.dims).to_numpy()
     if mine.dtype.kind != "f" or other.dtype.kind != "f":
-        return bool((mine == other).all() or (mine.astype(str) == other.astype(str)).all())
+        return bool((mine == other).all() or (as_text(mine) == as_text(other)).all())
     distance = mine.astype(np.float64) - other
     if is_axis(ours, "longitude"):
         distance = (distance + 180) % 360 - 180

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pca_dist.data.coordinates import as_text
 from pca_dist.variables import RESERVED_DIMS
 
 # Zarr makes each name a folder, and reads a slash of either kind as a step into a group.
@@ -61,8 +62,7 @@ def _plain(coordinate: xr.Variable) -> xr.Variable:
     values = coordinate.to_numpy()
     timed = values.size and hasattr(values.flat[0], "calendar")
     if values.dtype.kind in "OSUT" and not timed:
-        values = values.astype(str if values.dtype.kind == "S" else object)
-        values = np.asarray(np.frompyfunc(str, 1, 1)(values), object)
+        values = as_text(values)
     attrs = {key: value for key, value in coordinate.attrs.items() if _is_storable(key, value)}
     return xr.Variable(coordinate.dims, values, attrs)
 
