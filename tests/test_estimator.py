@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from pca_dist import PCA, PCADistError
+from pca_dist import PCA, PCADistError, load
 from tests.oracles import assert_exact, decaying
 
 _MORE_ROWS = "With n_components=None, repeating rows adds null components, and weighting does not."
@@ -133,3 +133,13 @@ def test_import_and_help_load_nothing_heavy():
     heavy = {"numpy", "dask", "prefect", "pydantic"}
     code = f"import sys, pca_dist.cli; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_whitening_can_be_changed_after_the_fit_as_in_scikit_learn(tmp_path):
+    values = decaying(60, 8)
+    ours, theirs = (kind(3).fit(values) for kind in (PCA, sklearn.decomposition.PCA))
+    for whiten in (True, False, True):
+        expected = theirs.set_params(whiten=whiten).transform(values)
+        np.testing.assert_allclose(ours.set_params(whiten=whiten).transform(values), expected)
+    ours.save(tmp_path / "m.zarr")
+    np.testing.assert_allclose(load(tmp_path / "m.zarr").transform(values), expected)

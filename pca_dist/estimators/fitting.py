@@ -1,5 +1,7 @@
 """From a PCA's settings and input to its fitted state."""
 
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,13 +25,7 @@ _FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims")
 def problem_for(
     table: Table, layout: Layout, recipe: Recipe, settings: Any, sample_weight: Any
 ) -> Problem:
-    if settings.whiten_ridge and not settings.whiten:
-        raise ParameterError("whiten_ridge applies only to whitening. Set whiten too.")
-    if settings.rotation and settings.whiten == "zca":
-        raise ParameterError(
-            f"rotation={settings.rotation!r} has no effect with whiten='zca', which turns the "
-            "scores back into features. Drop one of them, or use whiten=True."
-        )
+    _check_whitening(settings)
     table = inputs.with_groups(table, settings, sample_weight)
     weights = table.per_sample.get("weight", np.ones(1))
     misled = rules.misled(recipe.has_base_period, bool(np.ptp(weights[weights > 0])))
@@ -62,6 +58,26 @@ def model_of(settings: Any, problem: Problem, solution: Solution, earlier: Model
         solution.spectrum,
         None if size == "auto" else size,
     )
+
+
+def rewhitened(model: Model, settings: Any) -> Model:
+    """With the whitening of these settings, and all else as it was fitted."""
+    whitening = {name: getattr(settings, name) for name in ("whiten", "whiten_ridge")}
+    if whitening.items() <= vars(model.settings).items():
+        return model
+    changed = SimpleNamespace(**vars(model.settings) | whitening)
+    _check_whitening(changed)
+    return replace(model, settings=changed)
+
+
+def _check_whitening(settings: Any) -> None:
+    if settings.whiten_ridge and not settings.whiten:
+        raise ParameterError("whiten_ridge applies only to whitening. Set whiten too.")
+    if settings.rotation and settings.whiten == "zca":
+        raise ParameterError(
+            f"rotation={settings.rotation!r} has no effect with whiten='zca', which turns the "
+            "scores back into features. Drop one of them, or use whiten=True."
+        )
 
 
 def check_batchable(settings: Any, earlier: Model | None) -> None:

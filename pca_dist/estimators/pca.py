@@ -132,6 +132,14 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
     @property
+    def model_(self) -> Any:
+        # As in scikit-learn, whitening can be changed without fitting again.
+        fitted = super().model_.settings
+        if (self.whiten, self.whiten_ridge) != (fitted.whiten, fitted.whiten_ridge):
+            self._model = fitting.rewhitened(self._model, self.settings())
+        return self._model
+
+    @property
     def _scorer(self) -> Scorer:
         return Scorer(self.model_, self.settings())
 
