@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from tests.oracles import (
     CountingStore,
     assert_exact,
     climate_field,
+    peak_bytes,
     small_blocks,
     write_field,
 )
@@ -134,6 +134,9 @@ def test_the_choice_of_values_is_saved_and_applies_to_new_data(tmp_path, labelle
     xr.testing.assert_allclose(loaded.transform(data), scores)
     last = data.isel(layer=[2]).assign_coords(layer=labels[1:])
     xr.testing.assert_allclose(loaded.transform(last), scores[1:])
+    if not labelled:  # these could be any two of the layers
+        with pytest.raises(PCADistError, match="no labels for its 2"):
+            loaded.transform(data.isel(layer=[0, 1]))
 
 
 def test_masks_seasons_weights_and_rotation_are_those_of_separate_fits():
@@ -163,6 +166,20 @@ def test_weights_may_differ_between_values_and_count_as_copies():
     each = ForEach(PCA(3, variables="hidden"), "layer").fit(both, sample_weight="copies")
     expected = svd(data.values[:, 2].repeat(copies[:, 2], axis=0))[1][:3]
     np.testing.assert_allclose(each.estimators_["late"].explained_variance_, expected)
+
+
+def test_any_part_of_the_scores_is_turned_back_into_data():
+    data = layered()
+    each = ForEach(PCA(0.9), "layer").fit(data)
+    scores, last = each.transform(data), int(each.n_components_.max())
+    one = each.inverse_transform(scores.sel(layer="embed"))
+    xr.testing.assert_allclose(one, each.inverse_transform(scores).sel(layer="embed"))
+    # The first layer lacks this mode, so only its mean is left.
+    faint = each.inverse_transform(scores.sel(mode=[last])) - data.mean("token")
+    expected = [0, 0, 0, svd(data.sel(layer="head").values)[1][last - 1]]
+    np.testing.assert_allclose(faint.var("token", ddof=1).sum("unit"), expected, atol=1e-12)
+    with pytest.raises(PCADistError, match=f"1 to {last}"):
+        each.inverse_transform(scores.assign_coords(mode=scores.mode + 1))
 
 
 def test_a_dimension_without_labels_is_numbered():
@@ -195,12 +212,8 @@ def test_shared_chunks_are_read_in_batches_that_keep_the_memory_limit(tmp_path):
     data = xr.DataArray(values, dims=("token", "layer", "unit"), name="hidden")
     write_field(tmp_path / "x.zarr", data, {"token": 100})
     each = ForEach(PCA(2, memory_limit=(limit := 40 * 10**6)), "layer")
-    tracemalloc.start()
-    try:
-        passes = each.fit(tmp_path / "x.zarr").to_dataset().passes
-        assert tracemalloc.get_traced_memory()[1] < limit
-    finally:
-        tracemalloc.stop()
+    passes, peak = peak_bytes(lambda: each.fit(tmp_path / "x.zarr").to_dataset().passes)
+    assert peak < limit
     assert 1 < passes == each.plan(tmp_path / "x.zarr").passes < 12
     for layer in (0, 11):
         assert_exact(each.estimators_[layer], values[:, layer])
@@ -209,7 +222,7 @@ def test_shared_chunks_are_read_in_batches_that_keep_the_memory_limit(tmp_path):
 
 
 @pytest.mark.parametrize("layers", [1, 4])
-def test_on_a_cluster(tmp_path, scheduler, layers):
+def test_a_cluster_gives_the_same_fits(tmp_path, scheduler, layers):
     write_field(tmp_path / "x.zarr", data := layered(), {"token": 40, "layer": layers})
     with Client(scheduler):
         each = ForEach(PCA(0.9), "layer").fit(tmp_path / "x.zarr")
@@ -217,7 +230,7 @@ def test_on_a_cluster(tmp_path, scheduler, layers):
     assert_scores(scores, data, counts_for(data, 0.9))
 
 
-def test_the_command(tmp_path, monkeypatch, command):
+def test_the_command_plans_fits_scores_and_reports(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     write_field("x.zarr", data := layered(), {"token": 40})
     options, counts = ["-k", "0.9", "--for-each", "layer"], counts_for(data, 0.9)

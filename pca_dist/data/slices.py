@@ -45,12 +45,21 @@ def positions_among(fitted: xr.DataArray, source: Source) -> Array:
             return coordinates.positions(given, fitted, "the model")
         except DataError as error:
             raise DataError(f"{error} Or select the values that were fitted.") from None
-    if fitted.attrs != POSITIONS or given.size != fitted.size:
+    if fitted.attrs != POSITIONS or not np.array_equal(given, fitted):
         raise DataError(
             f"The new data has no labels for its {given.size} values of {dim!r}, so they cannot be "
             f"matched to the model's {fitted.size}. Add that coordinate."
         )
     return np.arange(fitted.size)
+
+
+def may_hold(source: Source, fitted: xr.DataArray) -> bool:
+    """Whether the fitted values can be looked for among more. Without labels, only data that
+    reaches all their positions can be the whole that they were chosen from."""
+    dim = str(fitted.name)
+    if _is_labelled(source, dim):
+        return True
+    return fitted.attrs == POSITIONS and bool(source.fields[0].sizes[dim] > fitted.max())
 
 
 def at_value(source: Source, dim: str, position: int) -> Source:

@@ -7,7 +7,7 @@ from dask.utils import format_bytes
 
 from pca_dist.config import Config
 from pca_dist.description import Description
-from pca_dist.estimators.for_each.series import Series
+from pca_dist.estimators.for_each.problems import Problems
 from pca_dist.jobs import stages
 from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.problem import Problem
@@ -24,7 +24,7 @@ def planned(config: Config, estimator: Any) -> tuple[Any, Plan]:
     return problem, estimator.plan(problem)
 
 
-def _described(problem: Problem | Series, plan: Plan) -> Description:
+def _described(problem: Problem | Problems, plan: Plan) -> Description:
     table, resources = problem.table, problem.resources
     samples, features = table.shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
@@ -40,7 +40,7 @@ def _described(problem: Problem | Series, plan: Plan) -> Description:
         "memory": f"up to {format_bytes(plan.memory_bytes + resources.held_bytes)} of "
         f"{format_bytes(resources.memory_bytes + resources.held_bytes)}",
     }
-    if isinstance(problem, Series):
+    if isinstance(problem, Problems):
         fits = (
             f"each of {problem.count:,} values of {problem.dim}, with {samples // problem.count:,}"
         )

@@ -5,21 +5,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
+import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
 from pca_dist.data.fields import Source
 from pca_dist.data.runner import Runner
-from pca_dist.data.slices import positions_among
+from pca_dist.data.slices import may_hold, positions_among
 from pca_dist.data.sources import open_source
 from pca_dist.data.table import Table
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import encoding, inputs
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.fitted import Fitted
+from pca_dist.estimators.for_each.problems import Problems
 from pca_dist.estimators.for_each.scores import score_dataset
-from pca_dist.estimators.for_each.series import Series
 from pca_dist.estimators.pca import PCA
+from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import Plan
 from pca_dist.store.stacking import FOR_EACH, choice_of, padded, unstacked
 from pca_dist.variables import MODE
@@ -39,12 +41,12 @@ class _Fits:
         return str(self.dataset.attrs[FOR_EACH])
 
     @cached_property
-    def members(self) -> list[PCA]:
+    def estimators(self) -> list[PCA]:
         return [PCA.from_datasets({"": fit}) for fit in unstacked(self.dataset)]
 
     def matching(self, source: Source) -> list[PCA]:
         """The PCA for each value of new data."""
-        return [self.members[at] for at in positions_among(self.dataset[self.dim], source)]
+        return [self.estimators[at] for at in positions_among(self.dataset[self.dim], source)]
 
 
 @dataclass(eq=False, repr=False)
@@ -65,10 +67,10 @@ class ForEach(Fitted):
     estimator: Annotated[Any, p.described("The PCA to fit to each value.")]
     dim: Annotated[str, p.described("The dimension whose values are fitted one by one.")]
 
-    def prepare(self, X: Any, sample_weight: Any = None) -> Series:
+    def prepare(self, X: Any, sample_weight: Any = None) -> Problems:
         """Open and check the input without reading its values. `plan`, `fit` and the methods that
         score samples all accept the outcome in place of `X`."""
-        if isinstance(X, Series):
+        if isinstance(X, Problems):
             return X
         if not isinstance(self.estimator, PCA):
             raise ParameterError(
@@ -79,7 +81,7 @@ class ForEach(Fitted):
             raise ParameterError(
                 "A fit for each value gives scores, and whiten='zca' does not. Use whiten=True."
             )
-        return Series.of(self.estimator, self.settings().dim, X, sample_weight)
+        return Problems.of(self.estimator, self.settings().dim, X, sample_weight)
 
     def plan(self, X: Any) -> Plan:
         """The solver of one fit, and the passes and memory of them all, from metadata alone."""
@@ -92,8 +94,8 @@ class ForEach(Fitted):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> xr.DataArray:
         """`fit`, and the scores of the same samples."""
-        series = self.prepare(X, sample_weight)
-        return self.fit(series).transform(series)
+        problems = self.prepare(X, sample_weight)
+        return self.fit(problems).transform(problems)
 
     def transform(self, X: Any) -> xr.DataArray:
         """Scores of shape (dim, *samples, mode). `X` may hold any of the values, in any order."""
@@ -111,32 +113,40 @@ class ForEach(Fitted):
     def inverse_transform(self, X: xr.DataArray) -> Any:
         """Data from labelled scores. Modes that a fit lacks are ignored."""
         dim = self._fits.dim
-        parts = [pca.inverse_transform(own) for pca, own in self._paired(X)]
+        if isinstance(X, xr.DataArray) and dim in X.coords and dim not in X.dims:
+            return self.inverse_transform(X.expand_dims(dim)).squeeze(dim)
+        parts = [
+            pca.inverse_transform(own.reindex({MODE: _modes(pca)}, fill_value=0))
+            for pca, own in self._paired(X)
+        ]
         return padded(parts, dim).assign_coords(X[dim].coords)
 
     def measure_effective_samples(self, scores: xr.DataArray) -> xr.Dataset:
         """As `PCA.measure_effective_samples`, given the scores of every value."""
         dim, dataset = self._fits.dim, self._fits.dataset
-        pairs = self._paired(scores.sel({dim: dataset[dim]}))
-        errors: xr.Dataset = padded([pca.measure_effective_samples(own) for pca, own in pairs], dim)
+        parts = [
+            pca.measure_effective_samples(own.sel({MODE: own[MODE].isin(_modes(pca))}))
+            for pca, own in self._paired(scores.sel({dim: dataset[dim]}))
+        ]
+        errors: xr.Dataset = padded(parts, dim)
         self._model = _Fits(dataset.assign(errors.data_vars.variables))
         return errors
 
     def _paired(self, scores: xr.DataArray) -> list[tuple[PCA, xr.DataArray]]:
-        dim = self._fits.dim
+        dim, count = self._fits.dim, self._fits.dataset.sizes[MODE]
         if not isinstance(scores, xr.DataArray) or not {dim, MODE} <= set(scores.coords):
             raise DataError(f"The scores need the coordinates {dim!r} and 'mode' from transform.")
-        if dim not in scores.dims:
-            raise DataError(f"These are the scores of one {dim!r}. Use its PCA, in estimators_.")
+        if not scores[MODE].isin(range(1, count + 1)).all():
+            given = scores[MODE].to_numpy().tolist()
+            raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
         own = scores.drop_vars([name for name in scores.coords if scores[name].dims == (dim,)])
-        return [
-            (pca, own.isel({dim: at, MODE: scores[MODE].to_numpy() <= pca.n_components_}))
-            for at, pca in enumerate(self._fits.matching(open_source(scores)))
-        ]
+        own = own if MODE in own.dims else own.expand_dims(MODE, -1)
+        matched = self._fits.matching(open_source(scores))
+        return [(pca, own.isel({dim: at})) for at, pca in enumerate(matched)]
 
     def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
         """Open new data and match it to the model by label, without reading its values."""
-        if isinstance(X, Table | Series):
+        if isinstance(X, Table | Problems):
             return X if isinstance(X, Table) else X.table
         fits, settings = self._fits, self.estimator.settings()
         layout = encoding.layout_from(fits.dataset)
@@ -150,7 +160,8 @@ class ForEach(Fitted):
             fits.matching(table.source)
         except DataError:
             # Not at first, since the choice may name values that this data does without.
-            if not (choice := choice_of(fits.dataset)):
+            choice = choice_of(fits.dataset)
+            if not (choice and may_hold(table.source, fits.dataset[fits.dim])):
                 raise
             table = opened(choice | (chosen.select or {}))
             fits.matching(table.source)
@@ -166,7 +177,7 @@ class ForEach(Fitted):
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         fits = _Fits(groups[""])
-        pca = clone(fits.members[0])
+        pca = clone(fits.estimators[0])
         select = (pca.select or {}) | choice_of(fits.dataset)
         each = cls(pca.set_params(select=select or None), fits.dim)
         each._model = fits
@@ -180,7 +191,7 @@ class ForEach(Fitted):
     def estimators_(self) -> dict[Any, PCA]:
         """The fitted PCA of each value, by its label."""
         fits = self._fits
-        return dict(zip(fits.dataset.indexes[fits.dim], fits.members, strict=True))
+        return dict(zip(fits.dataset.indexes[fits.dim], fits.estimators, strict=True))
 
     @property
     def n_components_(self) -> xr.DataArray:
@@ -198,3 +209,7 @@ class ForEach(Fitted):
     def _fits(self) -> _Fits:
         fits: _Fits = self.model_
         return fits
+
+
+def _modes(pca: PCA) -> Array:
+    return np.arange(1, pca.n_components_ + 1)

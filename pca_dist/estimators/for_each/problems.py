@@ -35,8 +35,8 @@ _CHUNK_COPIES = 4
 
 
 @dataclass(frozen=True)
-class Series:
-    """Building one reads no values."""
+class Problems:
+    """What `Problem` is to one fit. Building them reads no values."""
 
     pca: PCA  # unfitted, and with no selection along `dim`
     dim: str
@@ -47,7 +47,7 @@ class Series:
     sample_weight: Any
 
     @classmethod
-    def of(cls, pca: PCA, dim: str, data: Any, sample_weight: Any) -> "Series":
+    def of(cls, pca: PCA, dim: str, data: Any, sample_weight: Any) -> "Problems":
         settings = pca.settings()
         choices = settings.select or {}
         source, _ = select(open_input(data, settings.variables), choices)
