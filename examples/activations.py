@@ -1,15 +1,18 @@
 """How many dimensions does each layer of a language model use?
 
-Streams the hidden states of a Hugging Face model into OUTPUT/activations.zarr (replacing an earlier
-one), fits one PCA for each layer, and plots the intrinsic dimension by layer. It needs the extra
-`torch`. The default text is Python's own language reference. The last layer comes after the model's
-final normalisation, which in GPT-2 leaves most of the variance in a few units.
+Streams the hidden states of a Hugging Face model into a temporary Zarr store, fits one PCA for each
+layer, and plots the intrinsic dimension by layer. It needs the extra `torch`. The default text is
+Python's own language reference. The last layer comes after the model's final normalisation, which
+in GPT-2 leaves most of the variance in a few units.
 
     python examples/activations.py [--text FILE] [--model NAME] [--tokens N] [--output FOLDER]
-    python examples/activations.py --store MINE.zarr    # has a dimension `layer`; needs no torch
+    python examples/activations.py --store MINE.zarr    # needs no torch
+
+Your own store has a dimension `layer`. Of the others, the last counts units and the rest tokens.
 """
 
 import argparse
+import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -48,36 +51,31 @@ def record(batches, store):
         batch.to_zarr(store, consolidated=False, **{"append_dim": "token"} if number else create)
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("--text", type=Path, help="a UTF-8 text file")
+parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub name or a folder")
+parser.add_argument("--tokens", type=int, default=8192, help="how many to read at most")
+parser.add_argument("--store", help="activations that are already recorded")
+parser.add_argument("--output", type=Path, default=Path(), help="where activations.png goes")
+arguments = parser.parse_args()
+arguments.output.mkdir(parents=True, exist_ok=True)
+
+with tempfile.TemporaryDirectory(dir=arguments.output) as scratch:
+    store = arguments.store or f"{scratch}/activations.zarr"
+    if not arguments.store:
+        text = arguments.text.read_text("utf-8") if arguments.text else "\n".join(topics.values())
+        record(hidden_states(arguments.model, " ".join(text.split()), arguments.tokens), store)
+    dims = max(xr.open_zarr(store, consolidated=False).values(), key=np.size).dims
+    tokens = [dim for dim in dims if dim != "layer"][:-1]
+    layers = ForEach(PCA(0.9, sample_dims=tokens), "layer").fit(store)
+
+measures = layers.to_dataset().dimension_measures.sel(dimension_bound="lower")
+ratios = measures.sel(dimension_measure="participation_ratio")
+for layer, pca in layers.estimators_.items():
+    print(
+        f"layer {layer}: {pca.n_components_} of {pca.n_features_in_} dimensions hold 90% of "
+        f"the variance; participation ratio {ratios.sel(layer=layer):.1f}"
     )
-    parser.add_argument("--text", type=Path, help="a UTF-8 text file")
-    parser.add_argument("--model", default="distilbert/distilgpt2", help="a hub name or a folder")
-    parser.add_argument("--tokens", type=int, default=8192, help="how many to read at most")
-    parser.add_argument("--store", help="activations that are already recorded")
-    parser.add_argument("--output", type=Path, default=Path(), help="where activations.png goes")
-    options = parser.parse_args(arguments)
-    options.output.mkdir(parents=True, exist_ok=True)
-
-    store = options.store or options.output / "activations.zarr"
-    if not options.store:
-        text = options.text.read_text("utf-8") if options.text else "\n".join(topics.values())
-        record(hidden_states(options.model, " ".join(text.split()), options.tokens), store)
-
-    layers = ForEach(PCA(0.9), "layer").fit(store)
-
-    measures = layers.to_dataset().dimension_measures.sel(dimension_bound="lower")
-    ratios = measures.sel(dimension_measure="participation_ratio")
-    for layer, pca in layers.estimators_.items():
-        print(
-            f"layer {layer}: {pca.n_components_} of {pca.n_features_in_} dimensions hold 90% of "
-            f"the variance; participation ratio {ratios.sel(layer=layer):.1f}"
-        )
-    ax = layers.plot.dimension()
-    ax.set_title(f"Hidden states of {options.store or options.model}, {pca.n_samples_:,} tokens")
-    ax.figure.savefig(options.output / "activations.png", dpi=150)
-
-
-if __name__ == "__main__":
-    main()
+ax = layers.plot.dimension()
+ax.set_title(f"Hidden states of {arguments.store or arguments.model}, {pca.n_samples_:,} tokens")
+ax.figure.savefig(arguments.output / "activations.png", dpi=150)

@@ -18,7 +18,7 @@ import scipy.sparse
 from sklearn.cluster import KMeans
 from sklearn.manifold import TSNE
 
-from pca_dist import PCA, log_normalized
+from pca_dist import PCA, PCADistError, log_normalized
 
 
 def simulated_counts(cells=600, genes=1000, types=6):
@@ -39,7 +39,10 @@ arguments = parser.parse_args()
 
 cells = arguments.counts or simulated_counts()
 if not arguments.normalized:
-    cells = log_normalized(cells, variables=arguments.layer)
+    try:
+        cells = log_normalized(cells, variables=arguments.layer)
+    except PCADistError as error:
+        raise SystemExit(f"{error}\nThe options for that are --layer and --normalized.") from None
 pca = PCA(n_components=50, variables=arguments.layer)
 scores = pca.fit(cells).score_dataset(cells).scores.to_pandas()
 share = pca.explained_variance_ratio_.sum()

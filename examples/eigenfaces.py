@@ -4,7 +4,8 @@
     python examples/eigenfaces.py people.npz
 
 In the file, `data` holds grey images, or square ones as rows, and `target` says who each shows.
-Errors are measured on a fifth of the faces, which the components have not seen.
+Each person needs four images or more. Errors are measured on a fifth of the faces, which the
+components have not seen.
 """
 
 import argparse
@@ -27,7 +28,9 @@ arguments = parser.parse_args()
 if arguments.images:
     with np.load(arguments.images) as file:
         pixels, labels = file["data"], file["target"]
-    shape = pixels.shape[1:] if pixels.ndim == 3 else (math.isqrt(pixels.shape[1]), -1)
+    shape = pixels.shape[1:] if pixels.ndim > 2 else (math.isqrt(pixels.shape[1]),) * 2
+    if len(shape) > 2 or math.prod(shape) != pixels[0].size:
+        raise SystemExit(f"`data` has shape {pixels.shape}. Make it (images, height, width).")
     faces = images = pixels.reshape(len(pixels), *shape) / pixels.max()
 else:
     from skimage.data import lfw_subset
@@ -58,8 +61,9 @@ rows["ZCA"] = PCA(k, whiten="zca").fit(known).transform(unseen)
 rows["Eigenfaces"] = pca.to_dataset().components
 
 pipeline = Pipeline([("pca", PCA(whiten=True)), ("classifier", RidgeClassifier())])
+held_out = max(len(images) // 5, len(set(labels)))  # of each person, one at least
 train, test, train_labels, test_labels = train_test_split(
-    images, labels, test_size=0.2, random_state=0, stratify=labels
+    images, labels, test_size=held_out, random_state=0, stratify=labels
 )
 search = GridSearchCV(pipeline, {"pca__n_components": counts}, cv=3).fit(train, train_labels)
 best, accuracy = search.best_params_["pca__n_components"], search.score(test, test_labels)

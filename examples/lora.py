@@ -11,8 +11,8 @@ adapter of rank r can have in copying it. Loading the models needs the extra `to
 import argparse
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib import pyplot
 
 from pca_dist import PCA
 
@@ -39,48 +39,42 @@ def errors_by_rank(matrix):
     return np.sqrt((1 - np.cumsum(pca.explained_variance_ratio_)).clip(0))
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--base", default=BASE, help="a hub name or a folder")
-    parser.add_argument("--tuned", default=f"{BASE}-finetuned-sst-2-english", help="likewise")
-    parser.add_argument(
-        "--weight",
-        default="transformer.layer.5.attention.v_lin.weight",
-        help="a name in their state_dict",
-    )
-    parser.add_argument("--update", type=Path, help="a .npy file of tuned minus base weights")
-    parser.add_argument("--output", type=Path, default=Path(), help="where lora.png goes")
-    options = parser.parse_args(arguments)
-    options.output.mkdir(parents=True, exist_ok=True)
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("--base", default=BASE, help="a hub name or a folder")
+parser.add_argument("--tuned", default=f"{BASE}-finetuned-sst-2-english", help="likewise")
+parser.add_argument(
+    "--weight",
+    default="transformer.layer.5.attention.v_lin.weight",
+    help="a name in their state_dict",
+)
+parser.add_argument("--update", type=Path, help="a .npy file of tuned minus base weights")
+parser.add_argument("--output", type=Path, default=Path(), help="where lora.png goes")
+arguments = parser.parse_args()
+arguments.output.mkdir(parents=True, exist_ok=True)
 
-    if options.update:
-        update = np.load(options.update)
-    else:
-        update = weight(options.tuned, options.weight) - weight(options.base, options.weight)
-    if not update.any():
-        raise SystemExit("The update is zero: fine-tuning left this matrix as it was.")
-    errors = errors_by_rank(update)
-    noise = errors_by_rank(np.random.default_rng(0).standard_normal(update.shape))
-    ranks = np.arange(1, len(errors) + 1)
-    savings = 1 - ranks * sum(update.shape) / update.size
+if arguments.update:
+    update = np.load(arguments.update)
+    update = update.reshape(len(update), -1)  # a convolution is outputs by all the rest
+else:
+    update = weight(arguments.tuned, arguments.weight) - weight(arguments.base, arguments.weight)
+if not update.any():
+    raise SystemExit("The update is zero: fine-tuning left this matrix as it was.")
+errors = errors_by_rank(update)
+noise = errors_by_rank(np.random.default_rng(0).standard_normal(update.shape))
+ranks = np.arange(1, len(errors) + 1)
+savings = 1 - ranks * sum(update.shape) / update.size
 
-    print(f"An update of {update.shape[0]} by {update.shape[1]} weights")
-    print("    r   error  of noise   saving")
-    for r in 2 ** np.arange(len(ranks).bit_length()):
-        print(f"{r:5} {errors[r - 1]:7.1%} {noise[r - 1]:9.1%} {savings[r - 1]:8.1%}")
-    print(f"Rank {ranks[errors**2 <= 0.1][0]} holds 90% of the update's squared norm.")
+print(f"An update of {update.shape[0]} by {update.shape[1]} weights")
+print("    r   error  of noise   saving")
+for r in 2 ** np.arange(len(ranks).bit_length()):
+    print(f"{r:5} {errors[r - 1]:7.1%} {noise[r - 1]:9.1%} {savings[r - 1]:8.1%}")
+print(f"Rank {ranks[errors**2 <= 0.1][0]} holds 90% of the update's squared norm.")
 
-    figure, ax = pyplot.subplots(figsize=(8, 4.5), layout="constrained")
-    ax.semilogx(ranks, 100 * errors, label="error of the best rank-r update")
-    ax.semilogx(ranks, 100 * noise, ":", color="grey", label="the same, for a matrix of noise")
-    ax.semilogx(ranks, 100 * savings, "--", label="parameters saved")
-    ax.set(xlabel="Rank r", ylabel="%", ylim=(0, 102), title=options.update or options.weight)
-    ax.xaxis.set_major_formatter("{x:g}")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(options.output / "lora.png", dpi=150)
-
-
-if __name__ == "__main__":
-    main()
+figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
+ax.semilogx(ranks, 100 * errors, label="error of the best rank-r update")
+ax.semilogx(ranks, 100 * noise, ":", color="grey", label="the same, for a matrix of noise")
+ax.semilogx(ranks, 100 * savings, "--", label="parameters saved")
+ax.set(xlabel="Rank r", ylabel="%", ylim=(0, 102), title=arguments.update or arguments.weight)
+ax.xaxis.set_major_formatter("{x:g}")
+figure.legend(loc="outside lower center", ncols=3, frameon=False)
+figure.savefig(arguments.output / "lora.png", dpi=150)

@@ -41,25 +41,38 @@ def simulated_plant(rows=900, fault=760):
     return plant
 
 
+def sensors_in(path):
+    """Says what it leaves out: text, clocks and counters, and rows that lack a reading."""
+    table = pd.read_csv(path).apply(pd.to_numeric, errors="coerce")
+    # A column that only ever rises would widen the limits until no fault showed.
+    others = table.columns[(table.isna().mean() > 0.5) | (table.diff().min() > 0)]
+    whole = table.drop(columns=others).dropna()
+    if whole.empty:
+        raise SystemExit(f"{path} has no row of readings. Save it with commas and decimal points.")
+    notes = [f"Left out the column {name!r}, which is no sensor" for name in others]
+    gaps = len(table) - len(whole)
+    return whole, notes + [f"Left out {gaps} row(s) that lack a reading"] * bool(gaps)
+
+
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-parser.add_argument("readings", nargs="?", help="a CSV file; columns of text are left out")
+parser.add_argument("readings", nargs="?", help="a CSV file")
 parser.add_argument("--normal", type=int, default=500, help="the first rows, known to be normal")
 parser.add_argument("--per-night", type=int, default=200, help="the rows that each night adds")
 parser.add_argument("--output", type=Path, default=Path(), help="where monitor_plant.png goes")
 arguments = parser.parse_args()
 arguments.output.mkdir(parents=True, exist_ok=True)
 
-plant = pd.read_csv(arguments.readings) if arguments.readings else simulated_plant()
-stream = xr.DataArray(plant.select_dtypes("number"), dims=("time", "sensor"), name="reading")
+plant, diary = sensors_in(arguments.readings) if arguments.readings else (simulated_plant(), [])
+stream = xr.DataArray(plant, dims=("row", "sensor"), name="reading")
 
 with tempfile.TemporaryDirectory() as folder:
     Path(folder, "nightly.yaml").write_text(NIGHTLY)
     nightly = read_config(Path(folder, "nightly.yaml"))
     stream[: arguments.normal].to_zarr(nightly.source, zarr_format=2)
-    diary = [run_flow(nightly).title]
+    diary.append(run_flow(nightly).title)
 
     for night, start in enumerate(range(arguments.normal, len(stream), arguments.per_night), 1):
-        stream[start : start + arguments.per_night].to_zarr(nightly.source, append_dim="time")
+        stream[start : start + arguments.per_night].to_zarr(nightly.source, append_dim="row")
         found = run_flow(nightly).findings
         diary.append(f"Night {night}: {found['anomalies']} anomalies in {found['checked']} samples")
         if found["drift"]:

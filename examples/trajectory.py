@@ -12,9 +12,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import zarr
-from matplotlib import pyplot
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
@@ -45,43 +45,36 @@ def loss(network, weights):
     return log_loss(DIGITS[::4], network.predict_proba(IMAGES[::4]))
 
 
-def main(arguments=None):
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--steps", type=int, default=300, help="each gives a checkpoint")
-    parser.add_argument("--width", type=int, default=964, help="of the two hidden layers")
-    parser.add_argument("--store", help="your own checkpoints, in the order of training")
-    parser.add_argument("--output", type=Path, default=Path(), help="where trajectory.png goes")
-    options = parser.parse_args(arguments)
-    options.output.mkdir(parents=True, exist_ok=True)
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("--steps", type=int, default=300, help="each gives a checkpoint")
+parser.add_argument("--width", type=int, default=964, help="of the two hidden layers")
+parser.add_argument("--store", help="your own checkpoints, in the order of training")
+parser.add_argument("--output", type=Path, default=Path(), help="where trajectory.png goes")
+arguments = parser.parse_args()
+arguments.output.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory(dir=options.output) as scratch:
-        store = options.store or f"{scratch}/checkpoints.zarr"
-        network = None if options.store else train(options.width, options.steps, store)
-        pca = PCA(2, memory_limit="1GiB")
-        path = np.asarray(pca.fit_transform(store))
-    shares = pca.explained_variance_ratio_
-    title = f"{pca.n_samples_} checkpoints of {pca.n_features_in_:,} weights"
-    print(f"Two components hold {shares.sum():.1%} of the variance of {title}.")
+with tempfile.TemporaryDirectory(dir=arguments.output) as scratch:
+    store = arguments.store or f"{scratch}/checkpoints.zarr"
+    network = None if arguments.store else train(arguments.width, arguments.steps, store)
+    pca = PCA(2, memory_limit="1GiB")
+    path = np.asarray(pca.fit_transform(store))
+shares = pca.explained_variance_ratio_
+title = f"{pca.n_samples_} checkpoints of {pca.n_features_in_:,} weights"
+print(f"Two components hold {shares.sum():.1%} of the variance of {title}.")
 
-    figure, ax = pyplot.subplots(figsize=(8, 5), layout="constrained")
-    if network:
-        margin = 0.25 * np.ptp(path, axis=0)
-        xs, ys = np.linspace(path.min(axis=0) - margin, path.max(axis=0) + margin, 17).T
-        surface = [[loss(network, *pca.inverse_transform([[x, y]])) for x in xs] for y in ys]
-        filled = ax.contourf(xs, ys, np.log10(surface), 16, cmap="YlGnBu")
-        figure.colorbar(filled, label="Loss", format=lambda power, _: f"{10**power:.3g}")
-        first, last = (loss(network, own) for own in pca.inverse_transform(path[[0, -1]]))
-        print(f"In their plane, the loss falls from {first:.3f} to {last:.3f}.")
-    else:
-        ax.margins(0.12)  # room for the labels
-    ax.plot(*path.T, ".-", color="darkorange", markersize=3, linewidth=1)
-    for name, point in (("start", path[0]), ("end", path[-1])):
-        ax.annotate(name, point, (8, 4), textcoords="offset points", bbox={"fc": "white", "lw": 0})
-    ax.set(xlabel=f"Mode 1 ({shares[0]:.1%})", ylabel=f"Mode 2 ({shares[1]:.1%})", title=title)
-    figure.savefig(options.output / "trajectory.png", dpi=150)
-
-
-if __name__ == "__main__":
-    main()
+figure, ax = plt.subplots(figsize=(8, 5), layout="constrained")
+if network:
+    margin = 0.25 * np.ptp(path, axis=0)
+    xs, ys = np.linspace(path.min(axis=0) - margin, path.max(axis=0) + margin, 17).T
+    surface = [[loss(network, *pca.inverse_transform([[x, y]])) for x in xs] for y in ys]
+    filled = ax.contourf(xs, ys, np.log10(surface), 16, cmap="YlGnBu")
+    figure.colorbar(filled, label="Loss", format=lambda power, _: f"{10**power:.3g}")
+    first, last = (loss(network, own) for own in pca.inverse_transform(path[[0, -1]]))
+    print(f"In their plane, the loss falls from {first:.3f} to {last:.3f}.")
+else:
+    ax.margins(0.12)  # room for the labels
+ax.plot(*path.T, ".-", color="darkorange", markersize=3, linewidth=1)
+for name, point in (("start", path[0]), ("end", path[-1])):
+    ax.annotate(name, point, (8, 4), textcoords="offset points", bbox={"fc": "white", "lw": 0})
+ax.set(xlabel=f"Mode 1 ({shares[0]:.1%})", ylabel=f"Mode 2 ({shares[1]:.1%})", title=title)
+figure.savefig(arguments.output / "trajectory.png", dpi=150)

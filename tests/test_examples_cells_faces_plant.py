@@ -7,30 +7,12 @@ import pandas as pd
 import pytest
 import scipy.io
 import sklearn.decomposition
-from matplotlib import pyplot
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
-from threadpoolctl import threadpool_limits
 
 from tests.oracles import assert_exact
-from tests.scripts import EXAMPLES, on_server, run_script
 from tests.test_counts import normalized
-
-
-@pytest.fixture
-def example(tmp_path, capsys):
-    """Returns an example's global names, with what it printed under "printed"."""
-    pyplot.switch_backend("agg")
-
-    def run(name, *arguments):
-        with threadpool_limits(1):  # t-SNE's threads crawl when other tests share the cores
-            names = run_script(EXAMPLES / f"{name}.py", *arguments, "--output", tmp_path / "out")
-        assert pyplot.imread(tmp_path / f"out/{name}.png").std() > 0
-        return names | {"printed": capsys.readouterr().out}
-
-    yield run
-    pyplot.close("all")
 
 
 def test_simulated_cell_types_lie_apart_and_show_their_genes(example):
@@ -89,17 +71,27 @@ def test_eigenfaces_tell_forty_people_apart(example, data):
     assert found["best"] >= 30
 
 
-def test_the_alarm_comes_on_the_night_of_the_fault_and_names_its_sensor(example, prefect_server):
-    with on_server(prefect_server):
-        assert "ALARM on night 2. Look at flow_2 (" in example("monitor_plant")["printed"]
+def test_four_photographs_of_each_person_are_enough(example, tmp_path):
+    random, people = np.random.default_rng(0), np.arange(48) // 4
+    photographs = random.random((12, 9, 6))[people] + 0.05 * random.random((48, 9, 6))
+    np.savez(tmp_path / "few.npz", data=photographs, target=people)
+    assert example("eigenfaces", tmp_path / "few.npz")["accuracy"] > 0.9
+
+
+def test_the_alarm_comes_on_the_night_of_the_fault_and_names_its_sensor(example, prefect_client):
+    assert "ALARM on night 2. Look at flow_2 (" in example("monitor_plant")["printed"]
 
 
 def test_tennessee_eastman_fault_4_is_traced_to_the_cooling_water(
-    example, prefect_server, data, tmp_path
+    example, prefect_client, data, tmp_path
 ):
     runs = np.load(data / "process/tep.npz")
     rows = np.vstack([runs["d00"], runs["d04_te"]])  # the fault starts at row 160 of the second
-    pd.DataFrame(rows, columns=runs["columns"]).to_csv(tmp_path / "plant.csv", index=False)
-    with on_server(prefect_server):
-        found = example("monitor_plant", tmp_path / "plant.csv", "--per-night", 160)
+    # As a historian exports it: with row numbers, two clocks, and a reading that failed.
+    plant = pd.DataFrame(rows, columns=runs["columns"]).astype({"XMV10": object})
+    plant.loc[7, "XMV10"], plant["epoch"] = "Bad", 1.7e9 + 180 * plant.index
+    plant.assign(date=pd.to_datetime(plant.epoch, unit="s")).to_csv(tmp_path / "plant.csv")
+    found = example("monitor_plant", tmp_path / "plant.csv", "--normal", 499, "--per-night", 160)
     assert "ALARM on night 2. Look at XMV10 (" in found["printed"]
+    assert list(found["plant"].columns) == list(runs["columns"])
+    assert "Left out 1 row(s)" in found["printed"]

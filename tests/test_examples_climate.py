@@ -75,11 +75,12 @@ def test_unseen_months_show_the_el_nino_of_2009(kernel, tmp_path):
 
 def test_unseen_winters_of_another_file_show_the_el_nino_of_1997(data, tmp_path, capsys):
     """In this process and without the client, since starting those is most of the cost."""
-    pyplot.switch_backend("agg")
     cells = [cell.source for cell in nbformat.read(NOTEBOOK, 4).cells if cell.cell_type == "code"]
-    source = data / "climate/sst_ndjfm_anom.nc"
-    names = {"SOURCE": source, "VARIABLE": None, "LAST_FITTED": "1995", "OUTPUT": tmp_path}
+    field, source = xr.load_dataset(data / "climate/sst_ndjfm_anom.nc").sst, tmp_path / "sst.nc"
+    field[::-1].rename(time="valid_time").drop_encoding().to_netcdf(source)
+    names = {"SOURCE": source, "VARIABLE": None, "TIME": "valid_time"}
+    names |= {"LAST_FITTED": "1995", "OUTPUT": tmp_path}
     exec("\n".join(cell for cell in cells[1:] if "client" not in cell), names)
     pyplot.close("all")
-    assert np.corrcoef(names["index"], nino_34(xr.load_dataset(source).sst))[0, 1] > 0.95
+    assert np.corrcoef(names["index"], nino_34(field))[0, 1] > 0.95
     assert capsys.readouterr().out.endswith("in 1998-01\n")

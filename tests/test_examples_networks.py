@@ -1,36 +1,14 @@
 """The examples about neural networks. Tests that load a real model skip without torch."""
 
 import re
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from matplotlib import pyplot
 from sklearn.metrics import log_loss
 
 from tests.oracles import exact_variances, with_spectrum
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
-
-
-def example(name):
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
-
-
-@pytest.fixture
-def run(tmp_path, capsys):
-    """What an example prints, once it has drawn its figure."""
-
-    def printed(name, *arguments):
-        example(name)["main"]([*map(str, arguments), "--output", str(tmp_path)])
-        assert pyplot.imread(tmp_path / f"{name}.png").std() > 0
-        return capsys.readouterr().out
-
-    yield printed
-    pyplot.close("all")
 
 
 @pytest.fixture
@@ -64,51 +42,55 @@ def assert_errors(text, update):
         assert saving == pytest.approx(100 * (1 - (a.size + b.size) / update.size), abs=0.051)
 
 
-def test_streamed_activations_give_the_dimension_of_each_layer(run, tmp_path):
+def test_streamed_activations_give_the_dimension_of_each_layer(example, tmp_path):
     states = np.stack([with_spectrum(np.ones(rank), 250, 24) for rank in (3, 15, 7)])
-    example("activations")["record"](np.split(states, [100, 200], axis=1), tmp_path / "a.zarr")
-    printed = run("activations", "--store", tmp_path / "a.zarr")
-    assert assert_dimensions(printed, states) == [3, 14, 7]
+    batched = xr.DataArray(states.reshape(3, 5, 50, 24), dims=("layer", "batch", "token", "unit"))
+    batched.rename("hidden").to_zarr(tmp_path / "batched.zarr", consolidated=False)
+    found = example("activations", "--store", tmp_path / "batched.zarr")
+    assert assert_dimensions(found["printed"], states) == [3, 14, 7]
+    found["record"](np.split(states, [100, 200], axis=1), tmp_path / "streamed.zarr")
+    again = example("activations", "--store", tmp_path / "streamed.zarr")
+    assert again["printed"] == found["printed"]
 
 
-def test_the_activations_of_distilgpt2_leave_out_each_first_token(run, tmp_path, transformers):
-    printed = run("activations", "--tokens", 1280)
-    states = xr.open_zarr(tmp_path / "activations.zarr", consolidated=False).hidden.values
+def test_the_activations_of_distilgpt2_leave_out_each_first_token(example, transformers):
+    found = example("activations", "--tokens", 1280)
+    text = " ".join(found["text"].split())
+    states = np.hstack(list(found["hidden_states"](found["arguments"].model, text, 1280)))
     assert states.shape == (7, 1270, 768)
     # With the first tokens, one component would hold 90% of the middle layers.
-    assert min(assert_dimensions(printed, states)[1:6]) > 50
+    assert min(assert_dimensions(found["printed"], states)[1:6]) > 50
 
 
-def test_a_planted_update_has_its_rank(run, tmp_path):
+@pytest.mark.parametrize("shape", [(80, 48), (80, 3, 4, 4)], ids=["linear", "convolution"])
+def test_a_planted_update_has_its_rank(example, tmp_path, shape):
     random = np.random.default_rng(0)
     # The offset is one of the four directions, and centring would lose it.
     update = 1 + random.standard_normal((80, 3)) @ random.standard_normal((3, 48))
-    np.save(tmp_path / "u.npy", update := update + 0.01 * random.standard_normal(update.shape))
-    printed = run("lora", "--update", tmp_path / "u.npy")
+    update += 0.01 * random.standard_normal(update.shape)
+    np.save(tmp_path / "u.npy", update.reshape(shape))
+    printed = example("lora", "--update", tmp_path / "u.npy")["printed"]
     assert_errors(printed, update)
     assert "Rank 4 holds" in printed
 
 
-def test_the_update_of_a_fine_tuned_distilbert(run, transformers):
+def test_the_update_of_a_fine_tuned_distilbert(example, transformers):
     base = "distilbert/distilbert-base-uncased"
     before, after = (
         transformers.AutoModel.from_pretrained(name).transformer.layer[5].attention.v_lin.weight
         for name in (base, f"{base}-finetuned-sst-2-english")
     )
-    assert_errors(run("lora"), (after.double() - before.double()).detach().numpy())
+    assert_errors(example("lora")["printed"], (after.double() - before.double()).detach().numpy())
 
 
-def test_the_path_of_training_and_its_loss(run, tmp_path):
-    names = example("trajectory")
-    network = names["train"](100, 40, tmp_path / "c.zarr")
-    checkpoints = zarr.open_array(tmp_path / "c.zarr")[:].astype(float)
-    images, digits = names["IMAGES"][::4], names["DIGITS"][::4]
-    final = log_loss(digits, network.predict_proba(images))
-    variances = exact_variances(checkpoints)
+def test_the_path_of_training_and_its_loss(example, tmp_path):
+    found = example("trajectory", "--width", 100, "--steps", 40)
+    network = found["train"](100, 40, tmp_path / "c.zarr")
+    final = log_loss(found["DIGITS"][::4], network.predict_proba(found["IMAGES"][::4]))
+    variances = exact_variances(zarr.open_array(tmp_path / "c.zarr")[:].astype(float))
     finding = f"hold {variances[:2].sum() / variances.sum():.1%} of the variance of 40 checkpoints"
-    assert finding in run("trajectory", "--store", tmp_path / "c.zarr")
-    printed = run("trajectory", "--width", 100, "--steps", 40)
-    assert finding in printed
-    first, last = numbers(r"from (\S+) to (\d+\.\d+)", printed)[0]
+    assert finding in found["printed"]
+    assert finding in example("trajectory", "--store", tmp_path / "c.zarr")["printed"]
+    first, last = numbers(r"from (\S+) to (\d+\.\d+)", found["printed"])[0]
     # The last checkpoint lies close to the plane, so its projection has nearly its loss.
     assert abs(last - final) < 0.1 * (first - final)
