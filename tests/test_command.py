@@ -141,3 +141,10 @@ def test_the_whole_process_stays_under_its_memory_limit(tmp_path, shape):
     ]
     output = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
     assert 1024 * int(output.split()[-1]) < 500 * 2**20 < array.nbytes
+
+
+@pytest.mark.parametrize("method", ["sparse-pca", "kernel-pca"])
+def test_set_means_the_method_even_if_a_job_has_a_key_of_that_name(folder, command, method):
+    done = command("fit", "x.zarr", "m.zarr", "-k", 2, "--method", method, "--set", "alpha=0.02")
+    assert done.returncode == 0, done.stderr
+    assert load("m.zarr").alpha == 0.02

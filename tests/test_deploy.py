@@ -57,8 +57,7 @@ def test_kubernetes_accepts_the_manifests(name):
 def test_the_operator_accepts_the_dask_cluster():
     import jsonschema
 
-    if (package := importlib.util.find_spec("dask_kubernetes")) is None:
-        pytest.skip("needs dask-kubernetes, for its schema")
+    package = importlib.util.find_spec("dask_kubernetes")
     (path,) = Path(package.origin).parent.glob("**/crds/daskcluster.yaml")
     (version,) = yaml.safe_load(path.read_text())["spec"]["versions"]
     jsonschema.validate(manifest("dask-cluster"), version["schema"]["openAPIV3Schema"])

@@ -17,8 +17,7 @@ from pca_dist import PCADistError, load
 from pca_dist.data.progress import reporting_to
 from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators.methods import METHODS
-from tests.oracles import small_blocks, write_array, write_field
-from tests.test_costs import peak_bytes
+from tests.oracles import latent, peak_bytes, small_blocks, write_array, write_field
 
 CASES = {
     "pca": pca_dist.PCA(2),
@@ -200,3 +199,11 @@ def test_sample_weights_are_a_clear_error(name):
     for fit in (METHODS[name]().fit, METHODS[name]().fit_transform):
         with pytest.raises(PCADistError, match="sample_weight"):
             fit(values_for(name, 40, 12), sample_weight=np.ones(40))
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if name != "mixture-ppca"])
+def test_a_frame_of_scores_is_matched_by_its_column_names(name):
+    estimator = METHODS[name](2).set_output(transform="pandas")
+    scores = estimator.fit_transform(latent(80, 9, 2))
+    restored = estimator.inverse_transform(scores.to_numpy())
+    np.testing.assert_allclose(estimator.inverse_transform(scores.iloc[:, ::-1]), restored)

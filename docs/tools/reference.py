@@ -118,11 +118,8 @@ def interface(owner: type, bases: Iterable[type] = ()) -> Iterator[str]:
     yield table(["Parameter", "Default", "Meaning"], [rows[name] for name in order])
     methods = {name: member for name, member in own.items() if inspect.isfunction(member)}
     yield table(["Method", "What it does"], [[call(n, m), prose(m)] for n, m in methods.items()])
-    attributes = {name: prose(member) for name, member in own.items() if name not in methods}
-    yield table(["Attribute", "Meaning"], [[f"`{n}`", t] for n, t in attributes.items() if t])
-    if plain := [name for name, text in attributes.items() if not text]:
-        label = "Further attributes" if any(attributes.values()) else "Attributes"
-        yield f"{label}: {listed(plain)}."
+    attributes = [[f"`{n}`", prose(member)] for n, member in own.items() if n not in methods]
+    yield table(["Attribute", "Meaning"], attributes)
 
 
 def api() -> Iterator[str]:
