@@ -10,9 +10,9 @@ import pytest
 import scipy.signal
 import xarray as xr
 from matplotlib import pyplot
-from pca_dist.diagnostics.description import Description
 
 from pca_dist import PCA, Monitor, PCADistError, load
+from pca_dist.description import Description
 from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
 from pca_dist.plots import control_chart

@@ -13,9 +13,8 @@ from pca_dist import PCA
 from pca_dist.data import tree
 from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
-from pca_dist.estimators import mapping
 from pca_dist.linalg.projection import Projection
-from pca_dist.solvers import scoring
+from pca_dist.solvers import plan, scoring
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -71,7 +70,7 @@ def test_a_reconstruction_can_be_written_to_zarr_as_it_is(tmp_path, monkeypatch)
     field = climate_field(146)
     pca = PCA(3).fit(field)
     scores = pca.transform(field)
-    monkeypatch.setattr(mapping, "BLOCK_BYTES", 8 * 84 * 25)
+    monkeypatch.setattr(plan, "BLOCK_BYTES", 8 * 84 * 25)
     lazy = pca.inverse_transform(scores.chunk(time=73))
     lazy.to_zarr(tmp_path / "x.zarr", consolidated=False)
     written = xr.open_dataarray(tmp_path / "x.zarr", engine="zarr", consolidated=False)
