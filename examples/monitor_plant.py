@@ -43,9 +43,10 @@ def simulated_plant(rows=900, fault=760):
 
 def sensors_in(path):
     """Says what it leaves out: text, clocks and counters, and rows that lack a reading."""
-    table = pd.read_csv(path).apply(pd.to_numeric, errors="coerce")
+    table = pd.read_csv(path).apply(pd.to_numeric, errors="coerce").astype(float)
     # A column that only ever rises would widen the limits until no fault showed.
-    others = table.columns[(table.isna().mean() > 0.5) | (table.diff().min() > 0)]
+    rising = (table.diff().min() >= 0) & ((table.diff() > 0).mean() > 0.1)
+    others = table.columns[rising | (table.isna().mean() > 0.5)]
     whole = table.drop(columns=others).dropna()
     if whole.empty:
         raise SystemExit(f"{path} has no row of readings. Save it with commas and decimal points.")

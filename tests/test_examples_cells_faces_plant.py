@@ -87,11 +87,12 @@ def test_tennessee_eastman_fault_4_is_traced_to_the_cooling_water(
 ):
     runs = np.load(data / "process/tep.npz")
     rows = np.vstack([runs["d00"], runs["d04_te"]])  # the fault starts at row 160 of the second
-    # As a historian exports it: with row numbers, two clocks, and a reading that failed.
+    # As a historian exports it: with row numbers, two clocks, a meter, and a failed reading.
     plant = pd.DataFrame(rows, columns=runs["columns"]).astype({"XMV10": object})
     plant.loc[7, "XMV10"], plant["epoch"] = "Bad", 1.7e9 + 180 * plant.index
+    plant["meter"], plant["running"] = plant.index // 3, True
     plant.assign(date=pd.to_datetime(plant.epoch, unit="s")).to_csv(tmp_path / "plant.csv")
     found = example("monitor_plant", tmp_path / "plant.csv", "--normal", 499, "--per-night", 160)
     assert "ALARM on night 2. Look at XMV10 (" in found["printed"]
-    assert list(found["plant"].columns) == list(runs["columns"])
+    assert list(found["plant"].columns) == [*runs["columns"], "running"]
     assert "Left out 1 row(s)" in found["printed"]
