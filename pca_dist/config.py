@@ -21,7 +21,7 @@ from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
 
 MAX_CONFIG_BYTES = 2**20
-_NULLS = ("", "~", "null", "none")
+NULLS = ("", "~", "null", "none")
 _PATHS = ("source", "output", "model", "reference")
 _JOBS_OF = {
     "model": ("transform", "monitor"),
@@ -102,6 +102,12 @@ def _method_model(estimator: Any) -> type[pydantic.BaseModel]:
 
 
 _METHOD_MODELS = {name: _method_model(estimator) for name, estimator in METHODS.items()}
+
+
+def parameter_names(method: str | None) -> list[str]:
+    """Of a method, by default PCA; none of one that is not known."""
+    model = _METHOD_MODELS.get((method or "pca").strip().lower())
+    return list(model.model_fields) if model else []
 
 
 def _method(value: Any) -> Any:
@@ -260,7 +266,7 @@ class _TextLoader(yaml.BaseLoader):
             self.DEFAULT_MAPPING_TAG,
         ):
             _refuse(f"the tag {node.tag} is not supported", node)
-        if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in _NULLS:
+        if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in NULLS:
             return None
         if isinstance(node, yaml.MappingNode):
             seen = set()

@@ -148,3 +148,11 @@ def test_set_means_the_method_even_if_a_job_has_a_key_of_that_name(folder, comma
     done = command("fit", "x.zarr", "m.zarr", "-k", 2, "--method", method, "--set", "alpha=0.02")
     assert done.returncode == 0, done.stderr
     assert load("m.zarr").alpha == 0.02
+
+
+def test_set_takes_a_parameter_back_in_a_refit(folder, command):
+    command("update", "model", "x.zarr", "-k", 2, "--set", "effective_samples=9")
+    assert load("model").effective_samples == 9
+    done = command("update", "model", "x.zarr", "--refit", "--set", "effective_samples=None")
+    assert done.returncode == 0, done.stderr
+    assert load("model").effective_samples is None

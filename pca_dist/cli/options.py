@@ -136,7 +136,7 @@ _REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation"
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     """A subcommand's arguments, which are named after config keys, laid out as a config."""
-    from pca_dist.config import Config
+    from pca_dist.config import NULLS, Config, parameter_names
 
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
     removed = [n for n in _REMOVABLE if given.get(n) in ("none", ["none"], ("none",))]
@@ -149,10 +149,14 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     for name in ("variables", "sample_dims"):
         if name in given:
             given[name] = ",".join(given[name])
-    # Apart from the rest, since a method's alpha is not the job's.
-    others = dict(_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
+    pairs = (_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
+    others = {name: None if text.strip().lower() in NULLS else text for name, text in pairs}
+    # Both a job and some methods have an alpha.
+    known = parameter_names((given | others).get("name"))
+    method = {name: others.pop(name) for name in known if name in others}
+    given |= others
     own = {name: given.pop(name) for name in Config.model_fields if name in given}
-    return own | {"job": job, "method": given | others}
+    return own | {"job": job, "method": given | method}
 
 
 def _pair(text: str, option: str, example: str) -> tuple[str, str]:
