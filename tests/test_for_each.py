@@ -134,9 +134,10 @@ def test_the_choice_of_values_is_saved_and_applies_to_new_data(tmp_path, labelle
     xr.testing.assert_allclose(loaded.transform(data), scores)
     last = data.isel(layer=[2]).assign_coords(layer=labels[1:])
     xr.testing.assert_allclose(loaded.transform(last), scores[1:])
-    if not labelled:  # these could be any two of the layers
-        with pytest.raises(PCADistError, match="no labels for its 2"):
-            loaded.transform(data.isel(layer=[0, 1]))
+    if not labelled:  # these could be any of the layers
+        for part in (data[:, :2], data[:, 1:]):
+            with pytest.raises(PCADistError, match="no labels for its"):
+                loaded.transform(part)
 
 
 def test_masks_seasons_weights_and_rotation_are_those_of_separate_fits():
@@ -178,8 +179,17 @@ def test_any_part_of_the_scores_is_turned_back_into_data():
     faint = each.inverse_transform(scores.sel(mode=[last])) - data.mean("token")
     expected = [0, 0, 0, svd(data.sel(layer="head").values)[1][last - 1]]
     np.testing.assert_allclose(faint.var("token", ddof=1).sum("unit"), expected, atol=1e-12)
-    with pytest.raises(PCADistError, match=f"1 to {last}"):
-        each.inverse_transform(scores.assign_coords(mode=scores.mode + 1))
+    for wrong in (scores.assign_coords(mode=scores.mode + 1), scores.sel(mode=[1, 1])):
+        with pytest.raises(PCADistError, match=f"1 to {last}"):
+            each.inverse_transform(wrong)
+
+
+def test_labels_in_bytes_match_after_saving(tmp_path):
+    data = layered().assign_coords(layer=np.char.encode(LAYERS))
+    each = ForEach(PCA(2), "layer").fit(data)
+    each.save(tmp_path / "m.zarr")
+    scores = load(tmp_path / "m.zarr").transform(data[:, ::-1])
+    np.testing.assert_allclose(scores[::-1], each.transform(data))
 
 
 def test_a_dimension_without_labels_is_numbered():

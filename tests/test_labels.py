@@ -274,3 +274,22 @@ def test_a_dimension_named_like_an_output_is_renamed(tmp_path, command, name):
     xr.testing.assert_allclose(scores, expected)
     assert_exact(load(result), field.sel({name: slice(0, 200)}))
     assert load(result).inverse_transform(scores).dims == ("time", "lat", f"input_{name}")
+
+
+def test_data_that_was_opened_for_another_model_is_matched_again():
+    field = climate_field()
+    flipped = field[:, ::-1, ::-1]
+    pca, other = PCA(3).fit(field), PCA(3).fit(flipped)
+    for opened in (other.match(field), pca.prepare(flipped)):
+        xr.testing.assert_allclose(pca.transform(opened), pca.transform(field))
+
+
+def test_levels_in_bytes_match_after_saving(tmp_path):
+    levels = {"station": np.char.encode(["a", "b", "c"]), "depth": [0, 5]}
+    values = np.random.default_rng(0).standard_normal((20, 3, 2))
+    data = xr.DataArray(values, levels, ("time", *levels)).stack(place=list(levels))
+    pca = PCA(2).fit(data)
+    pca.save(tmp_path / "m.zarr")
+    xr.testing.assert_allclose(
+        load(tmp_path / "m.zarr").transform(data[:, ::-1]), pca.transform(data)
+    )

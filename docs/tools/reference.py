@@ -26,6 +26,7 @@ _PLUMBING = {
     "from_datasets",
     "inspect",
     "measure",
+    "prepare",
     "runner",
     "saved_groups",
     "settings",

@@ -77,8 +77,7 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
     if theirs.equals(ours):
         return np.arange(len(ours))
     name = wanted.name
-    if ours.inferred_type == "string" and theirs.inferred_type != "string":
-        theirs = pd.Index(as_text(theirs))  # a saved model holds unusual labels as text
+    ours, theirs = _comparable(ours, theirs)
     if not (theirs.is_unique and ours.is_unique):
         found = np.flatnonzero(theirs.isin(ours))
         if theirs[found].equals(ours):
@@ -101,6 +100,19 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
             f"needed, first {absent[0]}. Put it on the same grid or give it the same names."
         )
     return found
+
+
+def _comparable(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
+    """A saved model holds unusual labels as text, so beside text they count as that."""
+    if ours.nlevels == theirs.nlevels > 1:
+        levels = [
+            _comparable(ours.get_level_values(level), theirs.get_level_values(level))
+            for level in range(ours.nlevels)
+        ]
+        ours, theirs = map(pd.MultiIndex.from_arrays, zip(*levels, strict=True))
+    elif (ours.inferred_type == "string") != (theirs.inferred_type == "string"):
+        ours, theirs = pd.Index(as_text(ours)), pd.Index(as_text(theirs))
+    return ours, theirs
 
 
 def _nearest(wanted: xr.DataArray, offered: xr.DataArray) -> Array:

@@ -53,13 +53,10 @@ def positions_among(fitted: xr.DataArray, source: Source) -> Array:
     return np.arange(fitted.size)
 
 
-def may_hold(source: Source, fitted: xr.DataArray) -> bool:
-    """Whether the fitted values can be looked for among more. Without labels, only data that
-    reaches all their positions can be the whole that they were chosen from."""
-    dim = str(fitted.name)
-    if _is_labelled(source, dim):
-        return True
-    return fitted.attrs == POSITIONS and bool(source.fields[0].sizes[dim] > fitted.max())
+def may_hold(source: Source, dim: str, length: int | None) -> bool:
+    """Whether values that were chosen from so many can be chosen again. Without labels, a part of
+    them could be any part."""
+    return _is_labelled(source, dim) or source.fields[0].sizes[dim] == length
 
 
 def at_value(source: Source, dim: str, position: int) -> Source:

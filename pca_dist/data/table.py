@@ -12,7 +12,7 @@ import xarray as xr
 
 from pca_dist.data import gpu
 from pca_dist.data.fields import Field, Source
-from pca_dist.data.layout import coords_along, describe_position
+from pca_dist.data.layout import Layout, coords_along, describe_position
 from pca_dist.data.locations import is_remote, storage_errors
 from pca_dist.data.partition import Axes, Box, Cuts, Grid
 from pca_dist.data.readers import Edges, join
@@ -49,6 +49,7 @@ class Table:
     unwritten: Unwritten
     order: Array | None = None  # the feature that each column of the source holds
     per_sample: dict[str, Array] = field(default_factory=dict)  # vectors that go with the rows
+    layout: Layout | None = None  # the one whose features its columns are known to be
 
     @classmethod
     def of(

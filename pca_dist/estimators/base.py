@@ -51,12 +51,10 @@ class Estimator(Fitted):
         `variables` names the variables if they go by other names there, and `select` chooses a
         part. Any method that takes new data accepts the outcome in place of `X`.
         """
-        if isinstance(X, Table | Problem):
-            return X if isinstance(X, Table) else X.table
-        settings = self.settings()
+        X = X.table if isinstance(X, Problem) else X
         chosen = p.settings_from(type(self), {"variables": variables, "select": select})
         owner, layout = type(self).__name__, self.model_.layout
-        return open_for_model(X, layout, settings, owner, chosen.variables, chosen.select)
+        return open_for_model(X, layout, self.settings(), owner, chosen.variables, chosen.select)
 
     def runner(self, table: Table | None) -> Runner:
         settings = self.settings()

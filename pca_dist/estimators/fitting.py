@@ -62,12 +62,13 @@ def model_of(settings: Any, problem: Problem, solution: Solution, earlier: Model
 
 def rewhitened(model: Model, settings: Any) -> Model:
     """With the whitening of these settings, and all else as it was fitted."""
-    whitening = {name: getattr(settings, name) for name in ("whiten", "whiten_ridge")}
+    ridge = settings.whiten_ridge if settings.whiten else 0.0
+    whitening = {"whiten": settings.whiten, "whiten_ridge": ridge}
     if whitening.items() <= vars(model.settings).items():
         return model
     changed = SimpleNamespace(**vars(model.settings) | whitening)
     _check_whitening(changed)
-    return replace(model, settings=changed)
+    return replace(model, settings=changed, solved=model.spectrum)
 
 
 def _check_whitening(settings: Any) -> None:

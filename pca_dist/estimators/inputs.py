@@ -1,6 +1,7 @@
 """From what a user passes to a Table: for a first fit, or matched to a fitted model."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,24 +24,42 @@ from pca_dist.linalg.scaling import group_codes
 def open_for_fit(data: Any, settings: Any) -> tuple[Table, Layout]:
     source, cut = select(open_input(data, settings.variables), settings.select or {})
     layout = Layout.of(source, settings.sample_dims, cut)
-    return _table(source, layout.sample_dims, settings.unwritten), layout
+    return _table(source, layout, layout.sample_dims, settings.unwritten), layout
 
 
 def open_for_model(
     data: Any, layout: Layout, settings: Any, owner: str, variables: Any = None, choices: Any = None
 ) -> Table:
     """New data, with its columns matched to the model's features."""
+    if isinstance(data, Table):
+        if variables or choices:
+            raise ParameterError("This data is matched already. Choose from it in that first call.")
+        return data if data.layout is layout else _matched_again(data, layout, owner)
     names = [variable.name for variable in layout.variables]
     own = settings.variables if None in names else list(map(str, names))
     source, _ = select(open_input(data, variables or own), choices or {})
     source, sample_dims, order = align(layout, source, owner)
-    return _table(source, sample_dims, settings.unwritten, order)
+    return _table(source, layout, sample_dims, settings.unwritten, order)
+
+
+def _matched_again(table: Table, layout: Layout, owner: str) -> Table:
+    """A table that was opened for another model, whose features may lie in another order."""
+    places = {variable.name: place for place, variable in enumerate(layout.variables)}
+    fields = sorted(table.fields, key=lambda field: places.get(field.name, 0))
+    source, sample_dims, order = align(layout, replace(table.source, fields=tuple(fields)), owner)
+    if set(sample_dims) != set(table.sample_dims):
+        raise DataError("This data was matched to a model of other dimensions. Pass it as it is.")
+    return replace(table, source=source, order=order, layout=layout)
 
 
 def _table(
-    source: Source, sample_dims: tuple[str, ...], unwritten: str, order: Array = None
+    source: Source,
+    layout: Layout,
+    sample_dims: tuple[str, ...],
+    unwritten: str,
+    order: Array = None,
 ) -> Table:
-    table = Table.of(source, sample_dims, unwritten, order)
+    table = replace(Table.of(source, sample_dims, unwritten, order), layout=layout)
     if len(table.unwritten.skipped):
         warnings.warn(
             f"Samples {describe_ranges(table.unwritten.skipped)} (counted from 0) lie in chunks "

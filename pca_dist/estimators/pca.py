@@ -107,8 +107,8 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         return self._transform(X)
 
     def _transform(self, X: Any) -> Any:
-        compute, table = self._scorer.zca if self._is_zca else self._scorer.scores, self.match(X)
-        return self._as_configured(compute(table), table)
+        scorer, table = self._scorer, self.match(X)
+        return self._as_configured((scorer.zca if scorer.is_zca else scorer.scores)(table), table)
 
     def score_dataset(self, X: Any) -> xr.Dataset:
         """`scores`, Hotelling's `t2` and the squared reconstruction error `q`, in one read."""
@@ -120,35 +120,28 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def inverse_transform(self, X: Any) -> Any:
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
-        if self._is_zca and MODE not in getattr(X, "coords", ()):
+        if self._scorer.is_zca and MODE not in getattr(X, "coords", ()):
             return self._scorer.undo_zca(self.match(X))
         return self._scorer.reconstruct(self._in_mode_order(X))
 
     def measure_effective_samples(self, scores: Any) -> xr.Dataset:
         """Widen the sampling errors by the autocorrelation of the fitted samples' scores, which
         is what `effective_samples="auto"` spends a pass on. Returns the new errors."""
-        self._model = findings.with_measured_samples(self.model_, scores)
+        self._model = findings.with_measured_samples(self._whitened, scores)
         errors = findings.sampling_errors(self._model)
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
     @property
-    def model_(self) -> Any:
-        # As in scikit-learn, whitening can be changed without fitting again.
-        fitted = super().model_.settings
-        if (self.whiten, self.whiten_ridge) != (fitted.whiten, fitted.whiten_ridge):
-            self._model = fitting.rewhitened(self._model, self.settings())
-        return self._model
+    def _whitened(self) -> Model:
+        """As in scikit-learn, whitening can be changed without fitting again."""
+        return fitting.rewhitened(self.model_, self.settings())
 
     @property
     def _scorer(self) -> Scorer:
-        return Scorer(self.model_, self.settings())
-
-    @property
-    def _is_zca(self) -> bool:
-        return bool(self.model_.settings.whiten == "zca")
+        return Scorer(self._whitened, self.settings())
 
     def to_dataset(self) -> xr.Dataset:
-        return findings.to_dataset(self.model_, self.method)
+        return findings.to_dataset(self._whitened, self.method)
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
         model: Model = self.model_
@@ -174,7 +167,7 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns that `transform` gives."""
-        if self._is_zca:
+        if self._scorer.is_zca:
             numbered = np.array([f"zca{index}" for index in range(self.n_features_in_)], object)
             return getattr(self, "feature_names_in_", numbered)
         return np.array([f"pca{index}" for index in range(self.n_components_)], object)

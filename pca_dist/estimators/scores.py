@@ -36,6 +36,10 @@ class Scorer:
             axes = quotient(1, self.model.whitening)[:, None] * axes
         return mapping.reconstruct(scores, self.model, axes, self.settings)
 
+    @property
+    def is_zca(self) -> bool:
+        return bool(self.model.settings.whiten == "zca")
+
     def zca(self, table: Table) -> Any:
         """Whitened scores times the components: two thin products, and no d x d matrix."""
         axes = self.model.spectrum.components

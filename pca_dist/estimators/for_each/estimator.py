@@ -1,5 +1,6 @@
 """`ForEach`: fit and apply one PCA for each value of a dimension."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -23,7 +24,7 @@ from pca_dist.estimators.for_each.scores import score_dataset
 from pca_dist.estimators.pca import PCA
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.plan import Plan
-from pca_dist.store.stacking import FOR_EACH, choice_of, padded, unstacked
+from pca_dist.store.stacking import FOR_EACH, choice_of, length_of, padded, unstacked
 from pca_dist.variables import MODE
 
 if TYPE_CHECKING:
@@ -136,8 +137,8 @@ class ForEach(Fitted):
         dim, count = self._fits.dim, self._fits.dataset.sizes[MODE]
         if not isinstance(scores, xr.DataArray) or not {dim, MODE} <= set(scores.coords):
             raise DataError(f"The scores need the coordinates {dim!r} and 'mode' from transform.")
-        if not scores[MODE].isin(range(1, count + 1)).all():
-            given = scores[MODE].to_numpy().tolist()
+        given = np.ravel(scores[MODE]).tolist()
+        if len(set(given) & set(range(1, count + 1))) < len(given):
             raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
         own = scores.drop_vars([name for name in scores.coords if scores[name].dims == (dim,)])
         own = own if MODE in own.dims else own.expand_dims(MODE, -1)
@@ -146,8 +147,7 @@ class ForEach(Fitted):
 
     def match(self, X: Any, variables: p.Names = None, select: p.Selection = None) -> Table:
         """Open new data and match it to the model by label, without reading its values."""
-        if isinstance(X, Table | Problems):
-            return X if isinstance(X, Table) else X.table
+        X = X.table if isinstance(X, Problems) else X
         fits, settings = self._fits, self.estimator.settings()
         layout = encoding.layout_from(fits.dataset)
         layout = replace(layout, sample_dims=(fits.dim, *layout.sample_dims))
@@ -161,7 +161,7 @@ class ForEach(Fitted):
         except DataError:
             # Not at first, since the choice may name values that this data does without.
             choice = choice_of(fits.dataset)
-            if not (choice and may_hold(table.source, fits.dataset[fits.dim])):
+            if not (choice and may_hold(table.source, fits.dim, length_of(fits.dataset))):
                 raise
             table = opened(choice | (chosen.select or {}))
             fits.matching(table.source)
@@ -191,7 +191,9 @@ class ForEach(Fitted):
     def estimators_(self) -> dict[Any, PCA]:
         """The fitted PCA of each value, by its label."""
         fits = self._fits
-        return dict(zip(fits.dataset.indexes[fits.dim], fits.estimators, strict=True))
+        return dict(
+            zip(fits.dataset.indexes[fits.dim], map(copy.copy, fits.estimators), strict=True)
+        )
 
     @property
     def n_components_(self) -> xr.DataArray:

@@ -41,6 +41,7 @@ class Problems:
     pca: PCA  # unfitted, and with no selection along `dim`
     dim: str
     choice: dict[str, Any]  # the selection along `dim`
+    length: int  # of `dim`, before that selection
     values: xr.Dataset  # the coordinates along `dim`
     table: Table  # of all the values: `dim` is its first sample dimension
     resources: Resources
@@ -50,7 +51,8 @@ class Problems:
     def of(cls, pca: PCA, dim: str, data: Any, sample_weight: Any) -> "Problems":
         settings = pca.settings()
         choices = settings.select or {}
-        source, _ = select(open_input(data, settings.variables), choices)
+        whole = open_input(data, settings.variables)
+        source, _ = select(whole, choices)
         values = values_of(source, dim)
         if dim in (settings.sample_dims or ()) or min(len(f.dims) for f in source.fields) < 3:
             raise ParameterError(
@@ -65,7 +67,8 @@ class Problems:
         # Each fit applies the policy for absent chunks to its own part.
         policy = "skip" if settings.unwritten == "skip" else "fill"
         table = Table.of(source, (dim, *first.layout.sample_dims), policy)
-        return cls(pca, dim, own, values, table, resources_for(table, settings), sample_weight)
+        length, resources = whole.fields[0].sizes[dim], resources_for(table, settings)
+        return cls(pca, dim, own, length, values, table, resources, sample_weight)
 
     @property
     def count(self) -> int:
@@ -91,7 +94,8 @@ class Problems:
                 reads += fits[-1].attrs["passes"] if len(batch) == 1 else 1
             passes = max(passes, reads)
         self._result_bytes(fits)
-        return stacked([fit.assign_attrs(passes=passes) for fit in fits], self.values, self.choice)
+        fits = [fit.assign_attrs(passes=passes) for fit in fits]
+        return stacked(fits, self.values, self.choice, self.length)
 
     def _fit_batch(self, batch: Array, fits: list[xr.Dataset]) -> None:
         together = self._read(batch) if len(batch) > 1 else None
