@@ -58,11 +58,13 @@ class Table:
         sample_dims: tuple[str, ...],
         unwritten: str,
         order: Array | None = None,
+        layout: Layout | None = None,
     ) -> "Table":
         sizes = [{dim: field.sizes[dim] for dim in sample_dims} for field in source.fields]
         if any(other != sizes[0] for other in sizes):
             raise DataError(f"The variables have different numbers of samples: {sizes}.")
-        table = cls(source, sample_dims, find_unwritten(source.fields, sizes[0], unwritten), order)
+        absent = find_unwritten(source.fields, sizes[0], unwritten)
+        table = cls(source, sample_dims, absent, order, layout=layout)
         for size, what in zip(table.shape, ("sample", "feature"), strict=True):
             if not size:
                 raise DataError(

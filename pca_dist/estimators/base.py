@@ -74,9 +74,10 @@ class Estimator(Fitted):
 
     def _in_mode_order(self, scores: Any) -> Any:
         """A data frame from `transform` may have had its columns reordered since."""
+        if not isinstance(scores, pd.DataFrame):
+            return scores
         names = self.get_feature_names_out()
-        named = isinstance(scores, pd.DataFrame) and set(scores.columns) == set(names)
-        return scores[names] if named else scores
+        return scores[names] if set(scores.columns) == set(names) else scores
 
     @property
     def plot(self) -> Plots:

@@ -59,7 +59,7 @@ def _table(
     unwritten: str,
     order: Array = None,
 ) -> Table:
-    table = replace(Table.of(source, sample_dims, unwritten, order), layout=layout)
+    table = Table.of(source, sample_dims, unwritten, order, layout)
     if len(table.unwritten.skipped):
         warnings.warn(
             f"Samples {describe_ranges(table.unwritten.skipped)} (counted from 0) lie in chunks "

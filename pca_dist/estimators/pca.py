@@ -120,28 +120,26 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
 
     def inverse_transform(self, X: Any) -> Any:
         """Data from scores, in its original units, with mask and seasonal cycle restored."""
-        if self._scorer.is_zca and MODE not in getattr(X, "coords", ()):
-            return self._scorer.undo_zca(self.match(X))
-        return self._scorer.reconstruct(self._in_mode_order(X))
+        scorer = self._scorer
+        if scorer.is_zca and MODE not in getattr(X, "coords", ()):
+            return scorer.undo_zca(self.match(X))
+        return scorer.reconstruct(self._in_mode_order(X))
 
     def measure_effective_samples(self, scores: Any) -> xr.Dataset:
         """Widen the sampling errors by the autocorrelation of the fitted samples' scores, which
         is what `effective_samples="auto"` spends a pass on. Returns the new errors."""
-        self._model = findings.with_measured_samples(self._whitened, scores)
+        self._model = findings.with_measured_samples(self._scorer.model, scores)
         errors = findings.sampling_errors(self._model)
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
     @property
-    def _whitened(self) -> Model:
-        """As in scikit-learn, whitening can be changed without fitting again."""
-        return fitting.rewhitened(self.model_, self.settings())
-
-    @property
     def _scorer(self) -> Scorer:
-        return Scorer(self._whitened, self.settings())
+        """As in scikit-learn, whitening can be changed without fitting again."""
+        model, settings = self.model_, self.settings()
+        return Scorer(fitting.rewhitened(model, settings), settings)
 
     def to_dataset(self) -> xr.Dataset:
-        return findings.to_dataset(self._whitened, self.method)
+        return findings.to_dataset(self._scorer.model, self.method)
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
         model: Model = self.model_
