@@ -19,7 +19,14 @@ from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.solvers.incremental import with_factor
 from pca_dist.solvers.problem import Spectrum, Summary
-from pca_dist.variables import CALENDAR_STEP, FEATURES, FORMAT_VERSION, MODE, OUTPUTS
+from pca_dist.variables import (
+    CALENDAR_STEP,
+    FEATURES,
+    FORMAT_VERSION,
+    MODE,
+    OUTPUTS,
+    RESERVED_NAMES,
+)
 
 # Stands in the saved parameters for weights that were given as an array.
 SAVED_WEIGHTS = "the saved weights"
@@ -33,8 +40,9 @@ def library_versions() -> dict[str, str]:
 
 def described(arrays: Mapping[str, xr.DataArray]) -> xr.Dataset:
     """Output variables with their registered attributes, and modes counted from 1."""
+    taken = [*arrays, *RESERVED_NAMES]
     variables = {
-        name: array.drop_vars(list(OUTPUTS), errors="ignore").assign_attrs(OUTPUTS[name].attrs)
+        name: array.drop_vars(taken, errors="ignore").assign_attrs(OUTPUTS[name].attrs)
         for name, array in arrays.items()
     }
     return numbered(xr.Dataset(variables))
@@ -67,7 +75,7 @@ def to_variables(arrays: Mapping[str, Array], layout: Layout) -> xr.Dataset:
     coords = (
         None
         if layout.coords is None
-        else layout.coords.drop_vars([*variables, *OUTPUTS], errors="ignore").coords
+        else layout.coords.drop_vars([*variables, *RESERVED_NAMES], errors="ignore").coords
     )
     return numbered(xr.Dataset(variables, coords))
 

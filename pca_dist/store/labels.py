@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from pca_dist.data.coordinates import as_text
-from pca_dist.variables import RESERVED_DIMS
+from pca_dist.variables import RESERVED_NAMES
 
 # Zarr makes each name a folder, and reads a slash of either kind as a step into a group.
 _NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
@@ -44,8 +44,8 @@ def with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
 
 def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
     """For the variables that cannot go by their own. Some disks do not tell letter cases apart."""
-    own = [name for name in map(str, dataset.variables) if name not in RESERVED_DIMS]
-    taken, changed = {"zarr.json", *groups, *RESERVED_DIMS.intersection(dataset.variables)}, {}
+    own = [name for name in map(str, dataset.variables) if name not in RESERVED_NAMES]
+    taken, changed = {"zarr.json", *groups, *RESERVED_NAMES.intersection(dataset.variables)}, {}
     for name in own:
         stored = _NOT_IN_A_NAME.sub("_", name)
         if name in dataset.coords and name not in dataset.dims:

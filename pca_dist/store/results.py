@@ -163,9 +163,9 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             group=group or None,
             chunks=None,
             zarr_format=3,
-            drop_variables=without,
             decode_timedelta=TIMEDELTAS,
         )
+        dataset = dataset.drop_vars(dataset.data_vars.keys() & without)
         return with_multi_indexes(with_original_names(dataset.load().drop_encoding()))
 
     action = f"read the result {location}, which may be damaged"

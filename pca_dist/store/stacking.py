@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from pca_dist.variables import MODE, OUTPUTS
+from pca_dist.variables import MODE, OUTPUTS, RESERVED_NAMES
 from pca_dist.variables.pca import OTHER_MODE, SCREE_MODE
 
 # The method in a result, and the attribute that names its dimension.
@@ -47,7 +47,7 @@ def stacked(
     dataset: xr.Dataset = padded(fits, dim).assign(n_components=counts)
     own = {FOR_EACH: dim, _CHOICE: json.dumps(choice), _LENGTH: length, "fits": json.dumps(records)}
     dataset.attrs = shared | {"method": FOR_EACH} | own
-    return dataset.assign_coords(values.drop_vars(list(OUTPUTS), errors="ignore").coords)
+    return dataset.assign_coords(values.drop_vars(RESERVED_NAMES, errors="ignore").coords)
 
 
 def is_stacked(dataset: xr.Dataset) -> bool:

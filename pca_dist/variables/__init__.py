@@ -2,6 +2,7 @@
 
 from pca_dist.variables import monitoring, pca, relatives
 from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES
+from pca_dist.variables.reserved import RESERVED_NAMES
 
 __all__ = [
     "CALENDAR_STEP",
@@ -9,10 +10,9 @@ __all__ = [
     "FORMAT_VERSION",
     "MODE",
     "OUTPUTS",
-    "RESERVED_DIMS",
+    "RESERVED_NAMES",
     "SAMPLES",
 ]
 
 FORMAT_VERSION = 1
 OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS
-RESERVED_DIMS = {*OUTPUTS, *(dim for output in OUTPUTS.values() for dim in output.dims)}

@@ -14,14 +14,14 @@ from pca_dist.data.fields import Source
 from pca_dist.data.locations import normalise
 from pca_dist.data.sources import anndata, files, objects, zarr_stores
 from pca_dist.errors import PCADistWarning
-from pca_dist.variables import RESERVED_DIMS
+from pca_dist.variables import RESERVED_NAMES
 
 
 def open_input(data: Any, variables: Sequence[str] | None = None) -> Source:
     """`open_source` for data to analyse, whose dimensions will lie beside a result's variables."""
     source = open_source(data, variables)
     dims = {dim for field in source.fields for dim in field.dims}
-    names = {dim: f"input_{dim}" for dim in sorted(dims & RESERVED_DIMS)}
+    names = {dim: f"input_{dim}" for dim in sorted(dims & RESERVED_NAMES)}
     for old, new in names.items():
         warnings.warn(
             f"Results use the name {old!r} themselves, so that dimension is called {new!r} in "
