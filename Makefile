@@ -24,7 +24,7 @@ test-lowest test-newest: test-%: $(VENV)/.has-versions
 	$(VENV)-$*/bin/$(PYTEST)
 
 test-examples: $(VENV)/.has-test $(VENV)/.has-torch
-	$(BIN)/pytest tests/test_examples_*.py
+	$(BIN)/pytest tests/examples
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from tests.oracles import assert_exact
-from tests.test_counts import normalized
+from tests.preprocess.test_counts import normalized
 
 
 def test_simulated_cell_types_lie_apart_and_show_their_genes(example):

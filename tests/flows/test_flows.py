@@ -14,10 +14,10 @@ from pca_dist import PCA, PCADistError, flows, load
 from pca_dist.config import make_config, read_config
 from pca_dist.demo import PLANTED_VARIANCES
 from pca_dist.errors import TransientError
+from tests.flows.test_deploy import manifest
 from tests.oracles import assert_exact, climate_field, process, write_array, write_field
 from tests.scripts import ROOT, run_script
 from tests.services import alive, answers, free_port, run_command, running, wait_until
-from tests.test_deploy import manifest
 from tests.updating import append
 
 
