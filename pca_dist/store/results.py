@@ -21,7 +21,7 @@ from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.labels import storable, with_multi_indexes, with_original_names
 from pca_dist.store.publishing import Destination, last_good, members, root_metadata
-from pca_dist.variables import FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
+from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 # The group in which a version keeps the check of its new samples. It is no part of the model.
 CHECK = "check"
@@ -93,12 +93,13 @@ def write_draft(
 
 
 def seal(draft: str) -> None:
-    """Mark a draft as whole."""
+    """Mark a draft as whole. It keeps the format version of its dataset, if that named one."""
 
     def write() -> None:
         store = zarr_store(draft, read_only=False)
         root = zarr.open_group(store, mode="r+", use_consolidated=False)
-        root.attrs.update({"software": "pca-dist", "format_version": FORMAT_VERSION})
+        version = root.attrs.get("format_version", FORMAT_VERSION)
+        root.attrs.update({"software": "pca-dist", "format_version": version})
         zarr.consolidate_metadata(store)
 
     with _quiet():
@@ -148,10 +149,11 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
         raise StoreError(
             f"{location} is not a whole pca-dist result. Check the path, or fit again."
         )
-    if (version := root["attributes"]["format_version"]) != FORMAT_VERSION:
+    version = root["attributes"]["format_version"]
+    if version not in range(FORMAT_VERSION, LATEST_FORMAT_VERSION + 1):
         raise StoreError(
-            f"{location} has format version {version}, and this pca-dist reads {FORMAT_VERSION}. "
-            "Upgrade pca-dist."
+            f"{location} has format version {version}, and this pca-dist reads up to "
+            f"{LATEST_FORMAT_VERSION}. Upgrade pca-dist."
         )
     groups = ["", *(name for name, own in members(root).items() if own["node_type"] == "group")]
     groups = [group for group in groups if group != CHECK]

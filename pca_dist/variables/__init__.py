@@ -8,11 +8,15 @@ __all__ = [
     "CALENDAR_STEP",
     "FEATURES",
     "FORMAT_VERSION",
+    "LATEST_FORMAT_VERSION",
     "MODE",
     "OUTPUTS",
     "RESERVED_NAMES",
     "SAMPLES",
 ]
 
+# A model that uses only what the first format knows is written in it, so that every release reads
+# it. Any other has the latest, so that an older release refuses it and does not score wrongly.
 FORMAT_VERSION = 1
+LATEST_FORMAT_VERSION = 2
 OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS

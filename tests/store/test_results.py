@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
-from pca_dist.store import publishing
+from pca_dist.store import publishing, results
 from pca_dist.variables import OUTPUTS
 from tests.oracles import assert_exact, climate_field, decaying, write_field
 
@@ -61,10 +61,23 @@ def test_damage_is_found(saved, damage):
 
 def test_a_newer_format_is_refused(saved):
     root = json.loads((saved / "zarr.json").read_text())
-    root["attributes"]["format_version"] = 99
+    root["attributes"]["format_version"] = 3
     (saved / "zarr.json").write_text(json.dumps(root))
     with pytest.raises(PCADistError, match="Upgrade"):
         load(saved)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "version"), [({}, 1), ({"format_version": 1}, 1), ({"format_version": 2}, 2)]
+)
+def test_a_result_keeps_the_format_version_of_its_dataset(tmp_path, attrs, version):
+    draft = str(tmp_path / "m.zarr")
+    results.write_draft(draft, xr.Dataset({"mean": ("x", [1.0, 2.0])}, attrs=attrs), None, {})
+    with pytest.raises(PCADistError, match="not a whole"):
+        results.read_model(draft)
+    results.seal(draft)
+    assert xr.open_zarr(draft).format_version == version
+    assert results.read_model(draft)[""].format_version == version
 
 
 def test_overwriting_must_be_asked_for(saved):
