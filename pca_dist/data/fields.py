@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.data.readers import SPARE_VALUES, Edges, Leading, Window
+from pca_dist.data.stamps import Stamps
 from pca_dist.errors import DataError, DataTypeError
 from pca_dist.linalg.arrays import Array, namespace
 
@@ -30,6 +31,7 @@ class Field:
     fill: float = math.nan  # what a part that was never written reads as
     absent: Array | None = None  # bool, for each chunk: the store lacks it. None if it lacks none
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
+    stamps: Stamps | None = None  # of the files that hold it, if the store can tell
 
     def __post_init__(self) -> None:
         subject = "The data" if self.name is None else f"Variable {self.name!r}"
@@ -67,15 +69,20 @@ class Field:
         """With one more dimension, of length one."""
         values = self.values[None] if self.is_dask else Leading(self.values)
         absent = None if self.absent is None else self.absent[None]
-        shape, edges = (1, *self.shape), (np.array([0, 1]), *self.edges)
         return replace(
-            self, dims=(dim, *self.dims), shape=shape, edges=edges, values=values, absent=absent
+            self,
+            dims=(dim, *self.dims),
+            shape=(1, *self.shape),
+            edges=(np.array([0, 1]), *self.edges),
+            values=values,
+            absent=absent,
+            stamps=self.stamps and self.stamps.with_leading(),
         )
 
     def selected(self, positions: dict[str, Array]) -> "Field":
         """Only these ascending positions along the named dimensions."""
         picks = [positions[d] if d in positions else np.arange(n) for d, n in self.sizes.items()]
-        values = self.values
+        values, stamps = self.values, self.stamps and self.stamps.selected(picks)
         if self.is_dask:
             for axis, pick in enumerate(picks):
                 index = pick if _has_holes(pick) else slice(int(pick[0]), int(pick[-1]) + 1)
@@ -86,6 +93,7 @@ class Field:
                 edges=dask_edges(values),
                 values=values,
                 stored_chunk=self.chunk_values,
+                stamps=stamps,
             )
         ends: list[Array] = [
             None if edges is None else np.searchsorted(pick, edges)
@@ -101,6 +109,7 @@ class Field:
             values=Window(values, picks, self.edges, self.density or 1.0),
             stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
             absent=absent,
+            stamps=stamps,
         )
 
 
@@ -114,6 +123,11 @@ class Source:
     lazy: bool = False  # whether the values are elsewhere than in this process's memory
     xarray_out: bool = False  # whether answers about it should be xarray objects
     staged: bool = False  # whether the values are a copy in memory, so that no pass reads the store
+
+    def stamped(self, stamp: int) -> "Source":
+        """With one stamp for the whole of each field that has no finer ones."""
+        fields = (replace(f, stamps=f.stamps or Stamps.single(f.shape, stamp)) for f in self.fields)
+        return replace(self, fields=tuple(fields))
 
 
 def regular_edges(size: int, chunk: int) -> Array:

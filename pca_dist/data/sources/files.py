@@ -15,6 +15,7 @@ from pca_dist.data.locations import filesystem, is_remote, retrying, zarr_store
 from pca_dist.data.readers import Region
 from pca_dist.data.sources import hdf5, objects, zarr_stores
 from pca_dist.data.sources.netcdf import open_netcdf
+from pca_dist.data.stamps import file_stamp
 from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.linalg.arrays import Array, slabs
 
@@ -69,11 +70,11 @@ def _open_file(path: str, variables: Sequence[str] | None) -> Source:
     with open(path, "rb") as file:
         signature = file.read(8)
     if signature.startswith(b"\x93NUMPY"):
-        return Source((_npy_field(path),))
+        return Source((_npy_field(path),)).stamped(file_stamp(path))
     if signature.startswith(b"PK") and not path.lower().endswith(".npz"):
         return _open_zip(path, "", variables)
     if path.lower().endswith(hdf5.SUFFIXES) and (cells := hdf5.open_cells(path, variables)):
-        return cells
+        return cells.stamped(file_stamp(path))
     if signature.startswith(_NETCDF_SIGNATURES):
         return open_netcdf([path], variables)
     raise StoreError(f"The format of {path} is not known. Sources are {_FORMATS}.")

@@ -22,6 +22,7 @@ from pca_dist.data.sources.conventions import (
     unpack,
 )
 from pca_dist.data.sources.netcdf_classic import check_length
+from pca_dist.data.stamps import Stamps, file_stamp
 from pca_dist.errors import DataError, StoreError, require
 from pca_dist.linalg.arrays import Array
 
@@ -83,6 +84,7 @@ class _File:
             else (None,) * variable.ndim,
             Unpacked(reader, packing) if packing else reader,
             attrs,
+            stamps=Stamps.single(variable.shape, file_stamp(self.path)),
         )
 
 
@@ -173,4 +175,5 @@ def _joined(fields: list[Field], dim: str) -> Field:
         dtype=np.result_type(*(field.dtype for field in fields)),
         edges=tuple(edges),
         values=Joined([field.values for field in fields], axis, ends),
+        stamps=Stamps.joined([field.stamps for field in fields if field.stamps], axis),
     )

@@ -13,17 +13,16 @@ import zarr
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.codecs import BloscCodec, BytesCodec, ShardingCodec, ZstdCodec
 from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
-from zarr.core.sync import collect_aiterator, sync
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, StorePath, WrapperStore
 
-from pca_dist.data.fields import check_chunk_count
 from pca_dist.data.locations import retrying
 from pca_dist.data.readers import Region
+from pca_dist.data.sources.zarr_listing import REMOTE_REQUESTS, Listing, grid_of, list_files
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
 
 _REMOTE_BYTES_IN_FLIGHT = 2**25
-_REMOTE_REQUESTS = 16
 _NOT_IN_SHARD = 2**64 - 1
 _CANARY = np.frombuffer(b"\xa5pca\x5a\xff\x01\x7f", np.uint8)
 
@@ -43,20 +42,18 @@ class StrictStore(WrapperStore[Store]):
 
 
 class ZarrReader:
-    """Indexing returns a fresh array. Building one lists the store's keys."""
+    """Indexing returns a fresh array. Building one lists the store, unless given its listing."""
 
-    def __init__(self, array: zarr.Array[Any]) -> None:
+    def __init__(self, array: zarr.Array[Any], listing: Listing | None = None) -> None:
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.fill = array.fill_value if array.fill_value is not None else 0
         self._store, self._path, self._metadata = array.store, array.path, array.metadata
         self._remote = not isinstance(array.store, LocalStore)
         self._file_shape = array.shards or array.chunks
-        check_chunk_count(_grid(self.shape, self.chunks), f"The array {array.store_path}")
         strict = StorePath(StrictStore(array.store), array.path)
         self._array: Any = zarr.Array(zarr.AsyncArray(cast(Any, array.metadata), strict))
         self._codec = _plain_codec(array) if type(array.store) is LocalStore else None
-        listing = f"list the chunks of {array.store_path}"
-        self._stored = retrying(listing, self._stored_files, self._remote)
+        self._stored = (listing or list_files(array)).stored
         self.absent = ~self._stored if array.shards is None else self._absent_in_shards()
 
     def __getitem__(self, region: Region) -> Array:
@@ -67,7 +64,7 @@ class ZarrReader:
         ]
         files = list(itertools.product(*spans)) if out.size else []
         file_bytes = math.prod(self._file_shape) * self.dtype.itemsize
-        requests = min(_REMOTE_REQUESTS, _REMOTE_BYTES_IN_FLIGHT // file_bytes, len(files))
+        requests = min(REMOTE_REQUESTS, _REMOTE_BYTES_IN_FLIGHT // file_bytes, len(files))
         if self._remote and requests > 1:
             with ThreadPoolExecutor(requests) as pool:
                 list(pool.map(lambda index: self._copy(index, region, out), files))
@@ -125,23 +122,10 @@ class ZarrReader:
     def _get(self, index: tuple[int, ...], byte_range: ByteRequest) -> Buffer | None:
         return sync(self._store.get(self._key(index), default_buffer_prototype(), byte_range))
 
-    def _stored_files(self) -> Array:
-        grid = _grid(self.shape, self._file_shape)
-        if type(self._store) is LocalStore:
-            found = [_exists(self._file(index)) for index in np.ndindex(grid)]
-        elif can_list(self._store):
-            keys = set(collect_aiterator(self._store.list_prefix(self._path and f"{self._path}/")))
-            found = [self._key(index) in keys for index in np.ndindex(grid)]
-        else:
-            with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
-                heads = pool.map(lambda at: self._get(at, RangeByteRequest(0, 1)), np.ndindex(grid))
-                found = [head is not None for head in heads]
-        return np.array(found, bool).reshape(grid)
-
     def _absent_in_shards(self) -> Array:
         """From the index of each shard: an offset and a length per chunk, then maybe a checksum."""
         codec = next(c for c in self._metadata.codecs if isinstance(c, ShardingCodec))  # type: ignore[union-attr]
-        per_shard = _grid(self._file_shape, self.chunks)
+        per_shard = grid_of(self._file_shape, self.chunks)
         entries = 2 * math.prod(per_shard)
         size = 8 * entries + 4 * (len(codec.index_codecs) - 1)
         at_end = codec.to_dict()["configuration"]["index_location"] == "end"  # type: ignore[call-overload,index]
@@ -157,29 +141,9 @@ class ZarrReader:
             action = f"read the index of shard {self._key(index)} of {self._store}"
             retrying(action, lambda: note(index), self._remote)
 
-        with ThreadPoolExecutor(_REMOTE_REQUESTS) as pool:
+        with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
             list(pool.map(read, map(tuple, np.argwhere(self._stored).tolist())))
-        return absent[tuple(map(slice, _grid(self.shape, self.chunks)))]
-
-
-def can_list(store: Store) -> bool:
-    """Web servers need not list their folders."""
-    return store.supports_listing and not (
-        isinstance(store, FsspecStore) and "http" in store.fs.protocol
-    )
-
-
-def _exists(file: str) -> bool:
-    """Unlike `os.path.exists`, this does not take a fault or a broken link for absence."""
-    try:
-        os.lstat(file)
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _grid(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(-(-size // max(chunk, 1)) for size, chunk in zip(shape, chunks, strict=True))
+        return absent[tuple(map(slice, grid_of(self.shape, self.chunks)))]
 
 
 def _relative(region: list[slice], starts: list[int]) -> Region:

@@ -18,7 +18,9 @@ from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose, data_variables
 from pca_dist.data.sources.conventions import Unpacked, decode_dataset, split_attrs, unpack
 from pca_dist.data.sources.objects import plain_dims
-from pca_dist.data.sources.zarr_reader import ZarrReader, can_list
+from pca_dist.data.sources.zarr_listing import can_list, list_files
+from pca_dist.data.sources.zarr_reader import ZarrReader
+from pca_dist.data.stamps import stamp_of
 from pca_dist.errors import NotFoundError, StoreError
 
 
@@ -86,7 +88,7 @@ def _dims(array: zarr.Array[Any]) -> tuple[str, ...] | None:
 
 def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
     if anndata.is_anndata(group):
-        return anndata.open_anndata(group, variables, array_field, _vector_reader)
+        return _from_anndata(group, variables)
     arrays = dict(sorted(group.arrays()))
     if not arrays and (groups := sorted(group.group_keys())):
         raise StoreError(
@@ -163,7 +165,8 @@ def array_field(
         attrs = dict(array.attrs)
         if _dims(array) and (array.metadata.zarr_format == 3 or array.fill_value != 0):
             attrs = _lone_array_attrs(array)
-    reader = ZarrReader(array)
+    listing = list_files(array)
+    reader = ZarrReader(array, listing)
     values: Any = reader
     fill = np.full(1, reader.fill, array.dtype)
     packing, attrs = split_attrs(attrs)
@@ -179,6 +182,7 @@ def array_field(
         attrs,
         fill=float(fill[0]) if fill.dtype.kind in "biuf" else np.nan,
         absent=reader.absent if reader.absent.any() else None,
+        stamps=listing.stamps,
     )
 
 
@@ -194,8 +198,23 @@ def _lone_array_attrs(array: zarr.Array[Any]) -> dict[str, Any]:
     return attrs
 
 
-def _vector_reader(array: zarr.Array[Any]) -> ZarrReader:
-    reader = ZarrReader(array)
+def _from_anndata(group: zarr.Group, variables: Sequence[str] | None) -> Source:
+    """A sparse matrix gets one stamp, from all the chunks of the vectors that were opened."""
+    vector_stamps = []
+
+    def vector_reader(array: zarr.Array[Any]) -> ZarrReader:
+        listing = list_files(array)
+        vector_stamps.append(listing.stamps)
+        return _checked_vector(array, ZarrReader(array, listing))
+
+    source = anndata.open_anndata(group, variables, array_field, vector_reader)
+    if not vector_stamps or not all(vector_stamps):
+        return source
+    chunks = b"".join(stamps.values.tobytes() for stamps in vector_stamps if stamps)
+    return source.stamped(stamp_of(0, chunks))
+
+
+def _checked_vector(array: zarr.Array[Any], reader: ZarrReader) -> ZarrReader:
     # Sparse entries are not zero, so an absent chunk of them was never written.
     if reader.absent.any() and array.size > array.chunks[0]:
         raise StoreError(

@@ -1,0 +1,72 @@
+"""Stamps of a variable's stored files. They show that a file was rewritten, without reading it."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array
+
+ABSENT = 0  # the stamp of a file that the store lacks
+_MIXER = 0x9E3779B97F4A7C15  # odd, so that different times have different products
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """One stamp for each of the files that tile a field.
+
+    Attributes
+    ----------
+    edges
+        For each dimension of the field, where the stored files begin and end.
+    values
+        uint64, one for each file on that grid: a digest of its size and of its time of
+        modification or ETag, or `ABSENT`.
+    """
+
+    edges: tuple[Array, ...]
+    values: Array
+
+    @classmethod
+    def single(cls, shape: tuple[int, ...], stamp: int) -> "Stamps":
+        """One stamp for the whole of a field."""
+        edges = tuple(np.unique([0, size]) for size in shape)
+        return cls(edges, np.full([len(ends) - 1 for ends in edges], stamp, np.uint64))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Stamps"], axis: int) -> "Stamps":
+        """The stamps of fields that follow each other along an axis, and are alike otherwise."""
+        lengths = np.concatenate([np.diff(part.edges[axis]) for part in parts])
+        edges = list(parts[0].edges)
+        edges[axis] = np.append(0, np.cumsum(lengths))
+        return cls(tuple(edges), np.concatenate([part.values for part in parts], axis))
+
+    def selected(self, picks: Sequence[Array]) -> "Stamps":
+        """The files that hold these ascending positions along each dimension."""
+        ends = [np.searchsorted(pick, edges) for pick, edges in zip(picks, self.edges, strict=True)]
+        values = self.values[np.ix_(*(np.diff(along) > 0 for along in ends))]
+        return Stamps(tuple(map(np.unique, ends)), values)
+
+    def with_leading(self) -> "Stamps":
+        """With one more dimension in front, of length one."""
+        return Stamps((np.array([0, 1]), *self.edges), self.values[None])
+
+    def squeezed(self, axis: int) -> "Stamps":
+        """Without a dimension of length one."""
+        return Stamps(self.edges[:axis] + self.edges[axis + 1 :], self.values.squeeze(axis))
+
+
+def stamp_of(size: int, version: int | str | bytes) -> int:
+    """Digest a file's size with its time of modification, ETag or checksum. Never `ABSENT`."""
+    if not isinstance(version, int):
+        text = version.encode() if isinstance(version, str) else version
+        version = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+    return (version * _MIXER + size) % 2**64 or 1
+
+
+def file_stamp(path: str) -> int:
+    """The stamp of a local file, or of the file that a link leads to."""
+    status = os.stat(path)
+    return stamp_of(status.st_size, status.st_mtime_ns)
