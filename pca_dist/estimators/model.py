@@ -100,6 +100,15 @@ class Model:
         errors = np.full_like(errors, errors.max())
         return replace(found, components=components, variances=modes.variances, errors=errors)
 
+    def with_signs_of(self, reference: "Model") -> "Model":
+        """This model, with each mode pointing the same way as the reference's most similar one."""
+        spectrum, modes = self.spectrum, self.modes
+        flips = _flips(spectrum.components, reference.spectrum.components)
+        if modes.turn is not None:
+            shown = _flips(self.shown.components, reference.shown.components)
+            modes = replace(modes, turn=shown[:, None] * modes.turn * flips)
+        return replace(self, solved=spectrum.flipped(flips), saved=Saved(modes, self.verdicts))
+
     @cached_property
     def whitening(self) -> Array:
         """Null components score 0: their rounding noise is not scaled up to unit variance."""
@@ -124,3 +133,9 @@ class Model:
             name = asked if isinstance(asked, str) else f"{100 * asked:.12g}%"
             found[name] = rules.Verdict(len(self.spectrum.variances))
         return found
+
+
+def _flips(components: Array, reference: Array) -> Array:
+    cosines = components @ reference.T
+    nearest = cosines[np.arange(len(cosines)), np.abs(cosines).argmax(axis=1)]
+    return np.where(nearest < 0, -1.0, 1.0)

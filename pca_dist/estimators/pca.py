@@ -132,6 +132,13 @@ class PCA(TransformerMixin, Estimator):  # type: ignore[misc]
         errors = findings.sampling_errors(self._model)
         return encoding.described({n: xr.DataArray(own, dims=MODE) for n, own in errors.items()})
 
+    def align_signs(self, reference: "PCA") -> Self:
+        """Flip the modes that point against the most similar mode of `reference`, so that their
+        scores can be joined. The signs are saved. Models of other features are left as they are."""
+        if reference.n_features_in_ == self.n_features_in_:
+            self._model = self.model_.with_signs_of(reference.model_)
+        return self
+
     @property
     def _scorer(self) -> Scorer:
         """As in scikit-learn, whitening can be changed without fitting again."""

@@ -115,6 +115,10 @@ class Spectrum:
             return self.scree
         return self.remainder.completed(self.scree)
 
+    def flipped(self, signs: Array) -> "Spectrum":
+        """With each component multiplied by its sign."""
+        return replace(self, components=self.components * signs[:, None] + 0.0)
+
     def first(self, count: int) -> "Spectrum":
         return replace(
             self,

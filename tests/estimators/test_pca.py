@@ -143,3 +143,20 @@ def test_whitening_can_be_changed_after_the_fit_as_in_scikit_learn(tmp_path):
         np.testing.assert_allclose(ours.set_params(whiten=whiten).transform(values), expected)
     ours.save(tmp_path / "m.zarr")
     np.testing.assert_allclose(load(tmp_path / "m.zarr").transform(values), expected)
+
+
+@pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
+def test_signs_follow_a_reference_and_are_saved(rotation, tmp_path):
+    values = decaying(80, 6)
+    flips = np.array([-1, 1, -1, 1, 1, -1])
+    # Flipping features moves the largest loading of some modes to the other sign.
+    reference = PCA(3, rotation=rotation).fit(values * flips)
+    pca = PCA(3, rotation=rotation).fit(values)
+    before, rebuilt = pca.components_, pca.inverse_transform(pca.transform(values))
+    pca.align_signs(reference).save(tmp_path / "model.zarr")
+    for aligned in (pca, load(tmp_path / "model.zarr")):
+        cosines = aligned.components_ @ reference.components_.T
+        assert (cosines[np.arange(3), np.abs(cosines).argmax(axis=1)] > 0).all()
+        np.testing.assert_allclose(np.abs(aligned.components_), np.abs(before), atol=1e-12)
+        np.testing.assert_allclose(aligned.inverse_transform(aligned.transform(values)), rebuilt)
+    assert (pca.components_ * before).sum(axis=1).min() < 0
