@@ -5,13 +5,12 @@
     versions/000007.json     its claim, which only one run can create. That publishes it
     latest.json              a copy of the newest claim, written last
 
-There are no locks, so a dead run holds nothing up. Claims outlive their results: they are the
-history, and a run that slept through many versions still finds its number taken.
+Nothing is locked while a run works, so a dead one holds nothing up. Claims outlive their results:
+they are the history, and a run that slept through many versions still finds its number taken.
 """
 
 import json
 import os
-import posixpath
 import re
 import uuid
 from collections import Counter
@@ -20,16 +19,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from pca_dist.data.locations import filesystem, is_remote, retrying
+from pca_dist.data.locations import is_remote, join, retrying
 from pca_dist.errors import OutputExistsError, StoreError
-from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, entries, is_model_folder, remove
+from pca_dist.store.drafts import clear_abandoned
+from pca_dist.store.files import REQUESTS, entries, read_file, remove, remove_file
+from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, is_model_folder
+from pca_dist.store.records import PARTIAL, flush_tree, write_record
 
 POINTER = "latest.json"
 _RESULT = re.compile(r"(\d{6,})-[0-9a-f]{8}\.zarr")
-_PARTIAL = ".partial-"
-_REQUESTS = 16
+_CLAIMS = "versions"
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Folder:
         """For writing: a model folder, or a place with nothing at it."""
         folder = cls(apart_from(output, inputs))
         # Listed first, since another run may be creating the folder just now.
-        held = [name for name in folder._names() if not name.startswith(_PARTIAL)]
+        held = [name for name in folder._names() if not name.startswith(PARTIAL)]
         if held and not folder.exists():
             raise OutputExistsError(
                 f"{folder.location} is not a model folder: it holds {min(held)!r}. Choose a new "
@@ -72,12 +74,12 @@ class Folder:
 
     def history(self) -> list[Version]:
         latest = self.latest()
-        with ThreadPoolExecutor(_REQUESTS) as pool:
+        with ThreadPoolExecutor(REQUESTS) as pool:
             claims = map(_claim, range(1, 1 + (latest.number if latest else 0)))
             return [version for version in pool.map(self._version, claims) if version]
 
     def path(self, name: str) -> str:
-        return posixpath.join(self.location, name)
+        return join(self.location, name)
 
     def draft(self, after: Version | None) -> Version:
         """A candidate for the next version, whose result is still to be written."""
@@ -101,7 +103,7 @@ class Folder:
         version = Version(draft.number, draft.result, {"published": now} | facts)
         if not self._remote:
             result = self.path(draft.result)
-            retrying(f"write {result}", lambda: _flush_tree(result))
+            retrying(f"write {result}", lambda: flush_tree(result))
         if self._create(_claim(draft.number), version.record):
             return version
         # The claim may be our own, from a request whose answer was lost.
@@ -125,9 +127,11 @@ class Folder:
                 if expired or (winner and winner.result != name):
                     # A result's report lies beside it, and has the same stem.
                     for page in (n for n in names if n != name and n.startswith(name[:-5])):
-                        system, path = filesystem(self.path(page))
-                        system.rm_file(path)
+                        remove_file(self.path(page))
                     remove(self.path(name))
+        if not self._remote:
+            for folder in (self.location, self.path(_CLAIMS)):
+                clear_abandoned(folder, PARTIAL)
 
     @property
     def _remote(self) -> bool:
@@ -137,13 +141,7 @@ class Folder:
         return retrying(f"list {self.location}", lambda: entries(self.location), self._remote)
 
     def _read(self, name: str) -> bytes | None:
-        system, path = filesystem(self.path(name))
-
-        def read() -> bytes | None:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                return bytes(system.cat_file(path))
-            return None
-
+        read = partial(read_file, self.path(name))
         return retrying(f"read {self.path(name)}", read, self._remote)
 
     def _version(self, name: str) -> Version | None:
@@ -163,54 +161,9 @@ class Folder:
 
     def _write(self, name: str, contents: dict[str, Any], exclusive: bool) -> bool:
         """All at once or not at all. False if `exclusive` and the file is there."""
-        (system, path), text = filesystem(self.path(name)), json.dumps(contents).encode()
-
-        def write() -> bool:
-            with suppress(FileExistsError):
-                if self._remote:
-                    system.pipe_file(path, text, mode="create" if exclusive else "overwrite")
-                else:
-                    _write_on_disk(path, text, exclusive)
-                return True
-            return False
-
+        write = partial(write_record, self.path(name), json.dumps(contents).encode(), exclusive)
         return retrying(f"write {self.path(name)}", write, self._remote)
 
 
 def _claim(number: int) -> str:
-    return f"versions/{number:06}.json"
-
-
-def _write_on_disk(path: str, text: bytes, exclusive: bool) -> None:
-    """A link fails if its name is taken, and unlike a new file it is never seen half written."""
-    if exclusive and os.path.exists(path):
-        raise FileExistsError(path)
-    parent = os.path.dirname(path)
-    os.makedirs(parent, exist_ok=True)
-    partial = os.path.join(parent, _PARTIAL + uuid.uuid4().hex)
-    try:
-        with open(partial, "wb") as file:
-            file.write(text)
-        _flush(partial)
-        (os.link if exclusive else os.replace)(partial, path)
-        _flush(parent)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
-
-
-def _flush_tree(root: str) -> None:
-    """So that after a power cut no claim names a result that never reached the disk."""
-    paths = [os.path.join(at, name) for at, _, files in os.walk(root) for name in ("", *files)]
-    with ThreadPoolExecutor(_REQUESTS) as pool:
-        list(pool.map(_flush, [*paths, os.path.dirname(root)]))
-
-
-def _flush(path: str) -> None:
-    if os.name != "posix":
-        return
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    return f"{_CLAIMS}/{number:06}.json"

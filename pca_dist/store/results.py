@@ -18,6 +18,7 @@ from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, 
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
+from pca_dist.store.files import remove
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.labels import storable, with_multi_indexes, with_original_names
 from pca_dist.store.publishing import Destination, last_good, members, root_metadata
@@ -63,12 +64,13 @@ def write_draft(
         )
 
     def write_eager() -> list[zarr.Array[Any]]:
+        remove(draft)  # what an earlier try has left. Zarr's own "w" takes keys for patterns
         store = zarr_store(draft, read_only=False)
         for group, contents in {"": dataset, **groups}.items():
             contents.to_zarr(
                 store,
                 group=group or None,
-                mode="w",
+                mode="w-",
                 encoding={
                     name: _encoding(variable) for name, variable in contents.variables.items()
                 },

@@ -1,0 +1,70 @@
+"""Drafts: hidden places beside an output, where it is written until it is whole."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from pca_dist.data.locations import filesystem, is_remote, join, split
+from pca_dist.store import owners
+from pca_dist.store.files import entries, files_below, remove
+
+# A draft is written to all the time. One from another machine that rests so long is abandoned.
+IDLE_SECONDS = 24 * 3600
+_UNTAGGED = "[0-9a-f]{12,32}"  # as earlier releases named their drafts
+
+
+def beside(location: str, suffix: str) -> str:
+    """A hidden neighbour of a location."""
+    folder, name = split(location)
+    return join(folder, f".{name}.{suffix}")
+
+
+@contextmanager
+def drafting(location: str) -> Iterator[str]:
+    """A fresh name beside a location. Whatever is left there afterwards is deleted, and so are the
+    drafts that killed runs have left of the same location."""
+    clear_abandoned(*split(beside(location, "draft-")))
+    draft = draft_beside(location)
+    try:
+        yield draft
+    finally:
+        try:
+            remove(draft)
+        except Exception:  # the fault that got us here matters more
+            owners.give_up(draft)
+
+
+def draft_beside(location: str) -> str:
+    """A name for a draft that no other run uses."""
+    return beside(location, f"draft-{owners.new_tag()}")
+
+
+def clear_abandoned(folder: str, prefix: str) -> None:
+    """Delete what dead runs have left in a folder, under this prefix and their tag.
+
+    It never fails: the folder may not be ours to list, and another run may be clearing it too.
+    """
+    pattern = re.compile(f"{re.escape(prefix)}({owners.TAG.pattern}|{_UNTAGGED})")
+    with suppress(Exception):
+        for draft in filter(None, map(pattern.fullmatch, entries(folder))):
+            with suppress(OSError):
+                location, alive = join(folder, draft[0]), owners.is_alive(draft[1])
+                if alive is False or (alive is None and _is_idle(location)):
+                    remove(location)
+
+
+def _is_idle(draft: str) -> bool:
+    limit = time.time() - IDLE_SECONDS
+    return all(changed < limit for changed in _times_of_change(draft))
+
+
+def _times_of_change(draft: str) -> Iterator[float]:
+    if is_remote(draft):
+        system, path = filesystem(draft)
+        yield from (system.modified(f"{path}/{name}").timestamp() for name in files_below(draft))
+        return
+    yield os.path.getmtime(draft)
+    for folder, subfolders, names in os.walk(draft):
+        yield from (os.path.getmtime(join(folder, name)) for name in subfolders + names)

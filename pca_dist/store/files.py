@@ -1,0 +1,120 @@
+"""List, copy and delete files, on a disk or in an object store, by their literal names.
+
+fsspec's `rm` and `copy` take a name with `[`, `*` or `?` for a pattern, its generic `exists` takes
+any failure for absence, and its generic `find` takes a failed listing for an empty folder. So none
+of them is used on results.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from pca_dist.data.locations import filesystem, is_remote, join, split
+
+ROOT = "zarr.json"
+# Marks the files of an interrupted move as ours, so that the next run may clear them.
+INCOMPLETE = ".pca-dist-incomplete"
+REQUESTS = 16
+_CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ""}
+# These list a whole tree in one go, and raise if that fails.
+_FLAT_LISTINGS = ("s3://", "s3a://", "gs://", "gcs://")
+_SHARING_DELAYS_SECONDS = (0.05, 0.2, 1.0, 3.0)
+
+
+def entries(location: str) -> set[str]:
+    """The names in a folder; for a file, its own."""
+    system, path = filesystem(location)
+    try:
+        listing = system.ls(path, detail=False)
+    except FileNotFoundError:
+        return set()
+    names = {entry.rstrip("/").rpartition("/")[2] for entry in listing if entry != f"{path}/"}
+    # On exFAT and SMB, macOS keeps the attributes of each file in another that starts with "._".
+    return {name for name in names - _CLUTTER if not name.startswith("._")}
+
+
+def files_below(location: str) -> list[str]:
+    """Every file below a URL, by its relative name."""
+    system, root = filesystem(location)
+    keys = system.find(root) if location.startswith(_FLAT_LISTINGS) else _walk(system, root)
+    return [key.removeprefix(f"{root}/") for key in keys if key.startswith(f"{root}/")]
+
+
+def _walk(system: Any, folder: str) -> list[str]:
+    try:
+        listing = system.ls(folder, detail=True)
+    except FileNotFoundError:
+        return []
+    keys = [entry["name"] for entry in listing if entry["type"] != "directory"]
+    folders = {entry["name"].rstrip("/") for entry in listing if entry["type"] == "directory"}
+    return keys + [key for inner in folders - {folder} for key in _walk(system, inner)]
+
+
+def read_file(location: str) -> bytes | None:
+    """The contents of a file, or None if there is none."""
+    system, path = filesystem(location)
+    try:
+        return bytes(system.cat_file(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write_file(location: str, contents: bytes) -> None:
+    """Write a file, and on a disk its folder. A reader of a disk may see it half written."""
+    system, path = filesystem(location)
+    if not is_remote(location):
+        os.makedirs(split(location)[0], exist_ok=True)
+    system.pipe_file(path, contents)
+
+
+def remove_file(location: str) -> None:
+    """Delete one file, if it is there."""
+    system, path = filesystem(location)
+    with suppress(FileNotFoundError):
+        system.rm_file(path)
+
+
+def remove(location: str) -> None:
+    """Delete a result. Its root metadata goes first, so that the rest is not taken for one."""
+    if not is_remote(location):
+        if os.path.isdir(location):
+            remove_file(join(location, ROOT))
+            shutil.rmtree(location)
+        else:
+            remove_file(location)
+    elif names := set(files_below(location)):
+        write_file(join(location, INCOMPLETE), b"")
+        for batch in ([ROOT], names - {ROOT, INCOMPLETE}, [INCOMPLETE]):
+            for_each(lambda name: remove_file(join(location, name)), batch)
+
+
+def copy_result(source: str, target: str) -> None:
+    """Copy within an object store. The root metadata goes last: without it, nothing opens."""
+    (system, origin), (_, goal) = filesystem(source), filesystem(target)
+    names = set(files_below(source)) - {ROOT, INCOMPLETE}
+    write_file(join(target, INCOMPLETE), b"")
+    for batch in (names, [ROOT]):
+        for_each(lambda name: system.cp_file(f"{origin}/{name}", f"{goal}/{name}"), batch)
+    remove_file(join(target, INCOMPLETE))
+
+
+def rename(source: str, target: str) -> None:
+    """Rename on a disk, over a file or an empty folder, as POSIX does it and Windows does not."""
+    if os.path.isdir(target):
+        os.rmdir(target)
+    # Windows refuses for as long as a reader or a virus scanner has one of the files open.
+    for delay in _SHARING_DELAYS_SECONDS if os.name == "nt" else ():
+        with suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(delay)
+    return os.replace(source, target)
+
+
+def for_each(action: Callable[[str], object], names: Iterable[str]) -> None:
+    """Run many requests at once. After a failure no more start, and all in flight have ended."""
+    with ThreadPoolExecutor(REQUESTS) as pool:
+        list(pool.map(action, names))
