@@ -1,18 +1,18 @@
 """Match new data to the features of a model."""
 
 import math
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from pca_dist.data import coordinates
+from pca_dist.data.dimensions import default_sample_dim
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout, feature_side
 from pca_dist.data.selection import POSITIONS, at_positions
-from pca_dist.data.sources.conventions import units_differ
-from pca_dist.errors import DataError, PCADistWarning
+from pca_dist.data.units import in_other_units
+from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 
 
@@ -28,12 +28,11 @@ def align(
         names = ", ".join(str(variable.name) for variable in layout.variables)
         raise DataError(f"The model was fitted on the variables {names}. Pass all of them.")
     for variable, given in zip(layout.variables, source.fields, strict=True):
-        if units_differ(variable.attrs, given.attrs):
-            warnings.warn(
+        if in_other_units(variable.attrs, given.attrs):
+            raise DataError(
                 f"The new data is in {given.attrs['units']!r}, and the model was fitted in "
-                f"{variable.attrs['units']!r}. Nothing is converted.",
-                PCADistWarning,
-                stacklevel=2,
+                f"{variable.attrs['units']!r}. Convert the values, and set their `units` attribute "
+                f"to {variable.attrs['units']!r}."
             )
     source = _with_positions(layout, source)
     if layout.coords is None or source.labels is None:
@@ -120,7 +119,9 @@ def _align_by_position(
 ) -> tuple[Source, tuple[str, ...], None]:
     first = source.fields[0]
     named = all(dim in first.dims for dim in layout.sample_dims)
-    sample_dims = layout.sample_dims if named and source.labels is not None else first.dims[:1]
+    sample_dims = layout.sample_dims
+    if not named or source.labels is None:
+        sample_dims = (default_sample_dim(first.sizes, source.labels),)
     if source.labels is None and first.dims[0] == "sample":
         # A plain array has the axes of the array that was fitted, or samples and then the rest.
         plain = layout.coords is None and named and len(first.dims) > len(layout.variables[0].dims)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pca_dist.data.dimensions import check_no_members, default_sample_dim
 from pca_dist.data.fields import Field, Source
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
@@ -39,10 +40,12 @@ class Layout:
 
     @classmethod
     def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
-        first = source.fields[0]
+        """Without `sample_dims`, the samples lie along time, or else the first dimension."""
         if sample_dims is None:
-            times = [dim for dim in first.dims if dim.lower() == "time"]
-            sample_dims = times or first.dims[:1]
+            sample_dims = [default_sample_dim(source.fields[0].sizes, source.labels)]
+            for given in source.fields:
+                sizes = feature_side(given, sample_dims).sizes
+                check_no_members(sizes, sample_dims[0], source.labels)
         variables = tuple(feature_side(field, sample_dims) for field in source.fields)
         features = {dim for variable in variables for dim in variable.dims}
         coords = None if source.labels is None else coords_along(source.labels, features, True)

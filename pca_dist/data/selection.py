@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pca_dist.data.coordinates import is_axis, is_time, rounding
+from pca_dist.data.coordinates import degrees_per_unit, full_turn, is_time, rounding
+from pca_dist.data.dimensions import COLUMN_DIMS
 from pca_dist.data.fields import Source
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
@@ -57,6 +58,11 @@ def select(source: Source, choices: Mapping[str, Any]) -> tuple[Source, tuple[st
             coordinate = labels[name]
         elif name in sizes:
             coordinate = xr.DataArray(np.arange(sizes[name]), dims=name, name=name)
+        elif meanings := [str(n) for n in labels if str(n).partition(".")[2] == name]:
+            raise ParameterError(
+                f"select: {name!r} names a column of the samples and one of the features. Write "
+                f"{' or '.join(map(repr, meanings))}."
+            )
         else:
             raise ParameterError(
                 f"select: {name!r} is not a dimension, nor a coordinate along one. "
@@ -112,7 +118,7 @@ def _pair(coordinate: xr.DataArray, pair: list[Any]) -> Array:
     """Two values mean a range, unless they could as well mean two labels."""
     span = _between(coordinate, *pair)
     continuous = is_time(coordinate) or any(
-        is_axis(coordinate, a) for a in ("latitude", "longitude")
+        degrees_per_unit(coordinate, a) for a in ("latitude", "longitude")
     )
     if not continuous and span.sum() > 2 and np.isin(np.array(pair, float), coordinate).all():
         raise ParameterError(
@@ -132,11 +138,23 @@ def _between(coordinate: xr.DataArray, start: Any, stop: Any) -> Array:
     low, high = -np.inf if start is None else float(start), np.inf if stop is None else float(stop)
     slack = rounding(coordinate) if coordinate.dtype.kind == "f" else 0
     values = values.astype(np.float64)
-    if is_axis(coordinate, "longitude") and abs(high - low) < 360:
-        return (values - low + slack) % 360 <= (high - low) % 360 + 2 * slack
-    if low > high and not is_axis(coordinate, "latitude") and (np.diff(values) > 0).any():
+    _check_radians(coordinate, low, high)
+    if (turn := full_turn(coordinate)) and abs(high - low) < turn:
+        return (values - low + slack) % turn <= (high - low) % turn + 2 * slack
+    if low > high and not degrees_per_unit(coordinate, "latitude") and (np.diff(values) > 0).any():
         raise ValueError("the range runs backwards; to wrap around, list the labels")
     return (values >= min(low, high) - slack) & (values <= max(low, high) + slack)
+
+
+def _check_radians(coordinate: xr.DataArray, *ends: float) -> None:
+    """A range in degrees would take all of a coordinate in radians, and look like a success."""
+    for axis, most in (("latitude", 1.6), ("longitude", 6.3)):
+        in_radians = (degrees_per_unit(coordinate, axis) or 1) > 1
+        if in_radians and any(most < abs(end) < np.inf for end in ends):
+            raise ParameterError(
+                f"select: {coordinate.name!r} is in radians, and {ends[0]:g}..{ends[1]:g} lies "
+                "beyond any such angle. Give the range in radians."
+            )
 
 
 def _among(coordinate: xr.DataArray, labels: list[Any]) -> Array:
@@ -149,7 +167,14 @@ def _among(coordinate: xr.DataArray, labels: list[Any]) -> Array:
         mask = np.any(masks, axis=0)
     else:
         index, names = coordinate.to_index().astype(str), list(map(str, labels))
+        if index.isin(["true", "false", ""]).all():  # flags, of which some are missing
+            names = [name.lower() for name in names]
         absent, mask = sorted(set(names) - set(index)), index.isin(names)
+        repeated = index[mask & index.duplicated()]
+        if coordinate.name in COLUMN_DIMS and len(repeated):
+            raise ParameterError(
+                f"select: several columns are called {repeated[0]!r}. Rename them."
+            )
     if absent:
         raise ValueError(f"it has no label {absent[0]!r}")
     return mask

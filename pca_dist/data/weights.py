@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pca_dist.data.coordinates import flattened, from_series, is_axis, positions
+from pca_dist.data.areas import check_not_area, coslat
+from pca_dist.data.coordinates import flattened, from_series, positions
 from pca_dist.data.layout import Layout, Variable
+from pca_dist.data.sources.arrays import as_numbers
+from pca_dist.data.sources.foreign import as_xarray
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 
@@ -18,8 +21,7 @@ def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> 
     """(features,) float64. NaN stays, since it is harmless where the data is masked."""
     if weights is None:
         return np.ones(layout.size)
-    if isinstance(weights, pd.Series) and len(layout.variables[0].dims) == 1:
-        weights = from_series(weights, layout.variables[0].dims[0])
+    weights = _with_labels(weights, layout.variables[0].sizes, labels)
     if not isinstance(weights, str | Mapping | xr.DataArray):
         weights = _checked(weights, "weights")
         if weights.shape == (layout.size,):
@@ -35,14 +37,20 @@ def _of_variable(
             raise ParameterError(
                 f"weights has no entry for the variable {variable.name!r}. Add one."
             )
-        weights = weights[variable.name]
+        weights = _with_labels(weights[variable.name], variable.sizes, labels)
     if isinstance(weights, str) and weights.lower() == "coslat":
-        weights = _coslat(variable, layout.coords)
+        if labels is not None and weights in labels.variables:
+            raise ParameterError(
+                f"weights={weights!r} could mean the source's variable of that name, or the root "
+                "of the cosine of latitude. Rename or drop that variable, or pass it as an array."
+            )
+        weights = coslat(variable.dims, layout.coords)
     return _spread(weights, variable.sizes, labels, "weights")
 
 
 def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
     """(samples,) float64. A weight counts as that many copies of the sample."""
+    weights = _with_labels(weights, sizes, labels)
     values = (
         weights if isinstance(weights, str | xr.DataArray) else _checked(weights, "sample_weight")
     )
@@ -53,35 +61,31 @@ def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | Non
     return values
 
 
-def _coslat(variable: Variable, coords: xr.Dataset | None) -> xr.DataArray:
-    for latitude in () if coords is None else coords.coords.values():
-        if (
-            latitude.ndim
-            and set(latitude.dims) <= set(variable.dims)
-            and is_axis(latitude, "latitude")
-        ):
-            degrees = abs(latitude.astype(np.float64))
-            if str(latitude.attrs.get("units")).lower().startswith("rad"):
-                degrees *= 180 / np.pi
-            if degrees.max() > 90.001:
-                raise ParameterError(
-                    f"weights='coslat' needs degrees of latitude, but {latitude.name!r} reaches "
-                    f"{float(degrees.max()):g}. Pass an array of weights."
-                )
-            # The sine of the distance from the pole is exactly 0 there; the cosine of 90° is not.
-            weights: xr.DataArray = degrees.copy(
-                data=np.sqrt(np.sin(np.deg2rad(90 - degrees.values).clip(0)))
-            )
-            return weights
-    raise ParameterError(
-        f"weights='coslat' found no latitude along {', '.join(variable.dims)}. Name the coordinate "
-        "'lat' or 'latitude', give it the units 'degrees_north', or pass an array of weights."
-    )
+def _with_labels(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Any:
+    """Weights that have labels as a DataArray, and any others as they are."""
+    if isinstance(weights, pd.DataFrame) and len(sizes) == 2:
+        named = {weights.index.name, weights.columns.name} == set(sizes)
+        axes = zip(sizes, weights.axes, strict=True)
+        coords = {dim: axis.to_numpy() for dim, axis in axes if not isinstance(axis, pd.RangeIndex)}
+        return xr.DataArray(weights) if named else xr.DataArray(weights.values, coords, [*sizes])
+    if not isinstance(weights, pd.Series):
+        return as_xarray(weights)
+    dim = next(iter(sizes)) if len(sizes) == 1 else weights.index.name
+    if dim not in sizes:
+        return weights.array
+    if labels is not None and dim == "sample" and dim not in labels.indexes:
+        # The rows of a frame with the default index are known by their numbers.
+        ordered = weights.sort_index() if weights.index.dtype.kind in "iu" else weights
+        weights = ordered if ordered.index.equals(pd.RangeIndex(sizes[dim])) else weights
+    if isinstance(weights.index, pd.DatetimeIndex):
+        weights = weights.tz_localize(None)  # as the dates of a frame are
+    return from_series(weights, dim)
 
 
 def _spread(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key: str) -> Array:
     """Broadcast over these dimensions: by label if the weights have labels, else as NumPy does."""
-    if isinstance(weights, str):
+    by_name = isinstance(weights, str)
+    if by_name:
         if labels is None or weights not in labels.variables:
             others = ", ".join(map(str, () if labels is None else labels.variables)) or "none"
             also = "'coslat', " if key == "weights" else ""
@@ -101,18 +105,21 @@ def _spread(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key:
             else [d for d in sizes if d in weights.indexes and d in labels.indexes]
         )
         weights = weights.isel({d: positions(labels[d], weights[d], key) for d in shared})  # type: ignore[index]
-        return _checked(flattened(weights, sizes), key)
+        values = _checked(flattened(weights, sizes), key)
     except ValueError as error:
         if type(error) is not ValueError:
             raise
         given = dict(weights.sizes) if isinstance(weights, xr.DataArray) else weights.shape
         raise ParameterError(f"{key} has shape {given}, which does not fit {sizes}.") from error
+    if key == "weights":
+        check_not_area(weights, labels, by_name)
+    return values
 
 
 def _checked(weights: Any, key: str) -> Array:
     problem = ParameterError(f"{key} must be an array of finite numbers, none of them negative.")
     try:
-        values = np.asarray(weights)
+        values = as_numbers(weights)
         values = values.astype(
             np.float64, casting="same_kind" if values.dtype.kind == "c" else "unsafe"
         )

@@ -1,6 +1,7 @@
 """What every method shares: its data parameters, and opening its input."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import pandas as pd
 import sklearn
 import xarray as xr
 
+from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout
 from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.seasons import SEASONS
+from pca_dist.data.sources.choice import check_chosen
+from pca_dist.data.sources.frames import FrameSource, from_frame, is_frame
 from pca_dist.data.table import Table
 from pca_dist.data.weights import feature_weights
+from pca_dist.errors import DataError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.fitted import Fitted
 from pca_dist.estimators.inputs import open_for_model
@@ -21,6 +26,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Recipe
 from pca_dist.plots import Plots
 from pca_dist.solvers.problem import Problem
+from pca_dist.variables import MODE
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -54,7 +60,9 @@ class Estimator(Fitted):
         X = X.table if isinstance(X, Problem) else X
         chosen = p.settings_from(type(self), {"variables": variables, "select": select})
         owner, layout = type(self).__name__, self.model_.layout
-        return open_for_model(X, layout, self.settings(), owner, chosen.variables, chosen.select)
+        table = open_for_model(X, layout, self.settings(), owner, chosen.variables, chosen.select)
+        check_variables(chosen.variables, table)
+        return table
 
     def runner(self, table: Table | None) -> Runner:
         settings = self.settings()
@@ -62,22 +70,42 @@ class Estimator(Fitted):
         return Runner(resources, resources.threads, settings.device)
 
     def _as_configured(self, output: Any, table: Table) -> Any:
-        """`set_output` takes an index only from a data frame, so labelled output becomes one."""
+        """`set_output` makes a frame only of a matrix in memory, and takes an index only from a
+        pandas frame. So other output becomes one of those."""
         own = getattr(self, "_sklearn_output_config", {})
         container = own.get("transform", sklearn.get_config()["transform_output"])
-        if container != "pandas" or not isinstance(output, xr.DataArray):
+        if container == "default":
             return output
+        parts = output.data_vars.values() if isinstance(output, xr.Dataset) else [output]
+        values = np.hstack([np.asarray(part).reshape(table.shape[0], -1) for part in parts])
+        if container != "pandas" or not (table.source.xarray_out and table.sample_dims):
+            return values
         labels = [output.get_index(dim) for dim in table.sample_dims]
         index = labels[0] if len(labels) == 1 else pd.MultiIndex.from_product(labels)
-        values = output.transpose(*table.sample_dims, ...).to_numpy()
-        return pd.DataFrame(values.reshape(len(index), -1), index)
+        return pd.DataFrame(values, index)
 
     def _in_mode_order(self, scores: Any) -> Any:
-        """A data frame from `transform` may have had its columns reordered since."""
-        if not isinstance(scores, pd.DataFrame):
+        """A frame from `transform` may have had its columns reordered or dropped since."""
+        scores = scores.to_frame().T if isinstance(scores, pd.Series) else scores
+        if not is_frame(scores):
             return scores
-        names = self.get_feature_names_out()
-        return scores[names] if set(scores.columns) == set(names) else scores
+        names, source = pd.Index(self.get_feature_names_out()), from_frame(scores, None)
+        assert source.labels is not None
+        given = source.labels.indexes["feature"]
+        if source.columns.name == MODE:  # as from `DataArray.to_pandas`
+            modes = given
+        elif given.isin(names).all():
+            modes = names.get_indexer(given) + 1
+        elif given.isin(names).any():
+            raise DataError(
+                f"The scores have the column {given[~given.isin(names)][0]!r}, which is none of "
+                f"the model's {names[0]} to {names[-1]}. Drop it."
+            )
+        else:
+            return source
+        field = replace(source.fields[0], dims=("sample", MODE))
+        labels = source.labels.drop_vars("feature").assign_coords({MODE: np.asarray(modes)})
+        return Source((field,), labels, lazy=source.lazy)
 
     @property
     def plot(self) -> Plots:
@@ -126,7 +154,15 @@ def recipe_for(settings: Any, layout: Layout, weights: Array) -> Recipe:
     )
 
 
+def check_variables(asked: Sequence[str] | None, table: Table) -> None:
+    """Refuse `variables` for data that had none to choose from. A frame's are its columns."""
+    if not isinstance(table.source, FrameSource):
+        check_chosen(asked, [field.name for field in table.fields])
+
+
 def first_recipe(settings: Any, layout: Layout, table: Table) -> Recipe:
+    """The preparation of a first fit. Raises for a parameter that does not apply to this data."""
+    check_variables(settings.variables, table)
     return recipe_for(
         settings, layout, feature_weights(settings.weights, layout, table.source.labels)
     )

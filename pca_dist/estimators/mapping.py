@@ -1,6 +1,7 @@
 """Samples to scores and back, in the kind of object that the user passed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,12 @@ import xarray as xr
 
 from pca_dist.data import blocks as graphs
 from pca_dist.data.blocks import Blocks
+from pca_dist.data.dimensions import time_dims
 from pca_dist.data.layout import Layout
 from pca_dist.data.partition import Grid
 from pca_dist.data.runner import Runner
 from pca_dist.data.sources import open_source
+from pca_dist.data.sources.frames import FrameSource
 from pca_dist.data.table import Table
 from pca_dist.errors import DataError
 from pca_dist.estimators import inputs
@@ -44,14 +47,20 @@ def open_scores(scores: Any, count: int, settings: Any) -> tuple[Table, Array]:
     """Scores as a table, and the mode (from 0) that each of its columns holds."""
     source = open_source(scores, ["scores"] if _holds_variables(scores) else None)
     field, labels, modes = source.fields[0], source.labels, np.arange(count)
-    mode = MODE if MODE in field.dims else field.dims[-1]
-    if mode == MODE and labels is not None and MODE in labels.indexes:
-        given = labels.indexes[MODE]
-        if not given.isin(modes + 1).all():
-            raise DataError(f"The scores have modes {list(given)}, and the model 1 to {count}.")
-        modes = given.to_numpy().astype(int) - 1
-    elif labels is not None and MODE in labels.coords and not labels[MODE].ndim:
-        return open_scores(scores.expand_dims(MODE), count, settings)
+    if labels is not None and MODE in labels.coords and labels[MODE].dims in ((), (MODE,)):
+        if MODE not in field.dims:  # one mode was selected
+            field = field.with_leading(MODE)
+            source = replace(source, fields=(field,), labels=labels.drop_vars(MODE))
+        given = np.ravel(labels[MODE]).tolist()
+        if len(set(given) & set(modes + 1)) < len(given):
+            raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
+        modes = np.array(given, int) - 1
+    mode = MODE if MODE in field.dims else next(reversed(field.dims), None)
+    if mode is None or mode in time_dims(field.dims, labels):
+        raise DataError(
+            f"The scores have the dimensions {field.dims}, and no `mode` to say which components "
+            "they belong to. Keep that coordinate when selecting from them."
+        )
     if field.sizes[mode] != len(modes):
         raise DataError(
             f"The scores have {field.sizes[mode]} columns, but the model has {count} "
@@ -74,7 +83,7 @@ def reconstruct(scores: Any, model: Model, axes: Array, settings: Any) -> Any:
 
 
 def as_data(values: Any, table: Table, layout: Layout, labelled: bool = False) -> Any:
-    """(*samples, features) values in the shape of the data, with the table's sample labels."""
+    """(*samples, features) values on the layout's features, with the table's sample labels."""
     if not (table.source.xarray_out or labelled):
         shape = layout.variables[0].shape if len(layout.variables) == 1 else (layout.size,)
         return values.reshape(*values.shape[:-1], *shape)
@@ -86,6 +95,21 @@ def as_data(values: Any, table: Table, layout: Layout, labelled: bool = False) -
         )
     ]
     return parts[0] if len(parts) == 1 else xr.Dataset({part.name: part for part in parts})
+
+
+def like_input(values: Any, table: Table, layout: Layout) -> Any:
+    """(*samples, features) values of matched data, arranged and labelled as that data is."""
+    source = table.source
+    if table.order is not None:
+        values = values[..., table.order]
+    if isinstance(source, FrameSource):
+        return source.frame_of(values)
+    if source.labels is None:
+        return as_data(values, table, layout)
+    arranged = as_data(values, table, Layout.of(source, table.sample_dims, ()))
+    if isinstance(arranged, xr.Dataset):
+        return arranged.assign({f.name: arranged[f.name].transpose(*f.dims) for f in table.fields})
+    return arranged.transpose(*table.fields[0].dims) if source.xarray_out else arranged
 
 
 def _holds_variables(scores: Any) -> bool:

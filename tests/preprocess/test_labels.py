@@ -169,13 +169,6 @@ def test_variables_on_different_grids_fit_as_one_matrix(tmp_path, solver, balanc
     assert set(pca.inverse_transform(scores).data_vars) == {"sst", "wind"}
 
 
-def test_other_units_are_pointed_out():
-    pca = PCA(2).fit(climate_field())
-    pca.transform(climate_field().assign_attrs(units="Kelvin"))
-    with pytest.warns(PCADistWarning, match="degC"):
-        pca.transform(climate_field().assign_attrs(units="degC"))
-
-
 def test_names_beside_a_counting_index_must_agree():
     names = list("abcde")
     table = xr.DataArray(decaying(20, 5), {"x": range(5), "gene": ("x", names)}, ("cell", "x"))

@@ -1,20 +1,25 @@
 """AnnData. On disk, Zarr and HDF5 groups hold the same layout, so one reader serves both."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import scipy.sparse
 import xarray as xr
 
 from pca_dist.data.fields import Field, Source
+from pca_dist.data.readers import Region
+from pca_dist.data.sources.arrays import array_field, density_of, read_only, type_names
 from pca_dist.data.sources.choice import choose
 from pca_dist.data.sources.compressed import Compressed
-from pca_dist.data.sources.objects import from_array
 from pca_dist.errors import ParameterError
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, dense
 
 DIMS = ("obs", "var")
+# Of a collection, to learn its type and density.
+_PROBED_CELLS = 256
 
 
 def is_anndata(group: Any) -> bool:
@@ -31,46 +36,126 @@ def open_anndata(
 ) -> Source:
     """The variables are `X` (the default), `raw` and the names of the layers."""
     raw = "raw." if "raw.X" in root else "raw/"
-    paths = {"X": "X", "raw": f"{raw}X"}
-    paths |= {name: f"layers/{name}" for name in root.get("layers", ())}
-    present = [name for name, path in paths.items() if path in root]
-    names = _chosen(variables, present)
-    fields = tuple(_matrix(root[paths[name]], name, dense_field, vector_reader) for name in names)
-    frames = _frame(root["obs"]), _frame(root[f"{raw}var" if "raw" in names else "var"])
+    own = {name: path for name, path in (("X", "X"), ("raw", f"{raw}X")) if path in root}
+    chosen = _chosen(variables, list(own), list(root.get("layers", ())))
+    fields = tuple(
+        _matrix(root[own.get(key, key)], name, dense_field, vector_reader)
+        for name, key in chosen.items()
+    )
+    frames = _frame(root["obs"]), _frame(root[f"{raw}var" if "raw" in chosen.values() else "var"])
     return Source(fields, labels(frames))
 
 
+def is_collection(cells: Any) -> bool:
+    """An `AnnCollection`, or a part of one."""
+    return bool(
+        type_names(cells) & {("anndata", "AnnCollection"), ("anndata", "AnnCollectionView")}
+    )
+
+
 def from_memory(cells: Any, variables: Sequence[str] | None) -> Source:
-    """An `anndata.AnnData` object."""
-    present = ["X"] * (cells.X is not None) + ["raw"] * (cells.raw is not None)
-    names = _chosen(variables, present + [name for name in cells.layers if name])
-    owner = cells.raw if "raw" in names else cells
-    sources = [from_array(cells.layers.get(name, owner.X), None) for name in names]
-    fields = [replace(s.fields[0], name=n, dims=DIMS) for s, n in zip(sources, names, strict=True)]
-    frames = [
-        (frame.index.to_numpy(object), dict(frame.select_dtypes(["bool", "category"]).items()))
-        for frame in (cells.obs, owner.var)
-    ]
-    return Source(tuple(fields), labels(frames), lazy=any(s.lazy for s in sources), xarray_out=True)
+    """An `anndata.AnnData` object, which may be backed or lazy, or a collection of them."""
+    if is_collection(cells):
+        return _from_collection(cells, variables)
+    own = {"X": cells.X, "raw": None if cells.raw is None else cells.raw.X}
+    own = {name: matrix for name, matrix in own.items() if matrix is not None}
+    chosen = _chosen(variables, list(own), [name for name in cells.layers if name])
+    fields = tuple(
+        replace(array_field(own[key] if key in own else _layer(cells, key)), name=name, dims=DIMS)
+        for name, key in chosen.items()
+    )
+    genes = cells.raw.var if "raw" in chosen.values() else cells.var
+    frames = [_columns_of(frame) for frame in (cells.obs, genes)]
+    return Source(fields, labels(frames), lazy=any(f.is_dask for f in fields), xarray_out=True)
 
 
-def _chosen(variables: Sequence[str] | None, present: list[str]) -> list[str]:
-    names = choose(["X"] if variables is None and "X" in present else variables, present, present)
-    if "raw" in names and len(names) > 1:
+def _layer(cells: Any, key: str) -> Any:
+    return cells.layers[key.removeprefix("layers/")]
+
+
+def _from_collection(cells: Any, variables: Sequence[str] | None) -> Source:
+    chosen = _chosen(variables, ["X"], cells.attrs_keys.get("layers", []))
+    fields = []
+    for name, key in chosen.items():
+        probe = _CollectionReader(cells, key, False).rows(slice(0, _PROBED_CELLS))
+        density, edges = density_of(probe), (None, np.array([0, cells.shape[1]]))
+        reader = _CollectionReader(cells, key, sparse=density is not None)
+        fields.append(Field(name, DIMS, cells.shape, probe.dtype, edges, reader, {}, density))
+    obs = getattr(cells.obs, "df", cells.obs)
+    frames = pd.DataFrame(obs, cells.obs_names), pd.DataFrame(index=cells.var_names)
+    return Source(tuple(fields), labels([_columns_of(frame) for frame in frames]), xarray_out=True)
+
+
+@dataclass(frozen=True)
+class _CollectionReader:
+    """Reads through the collection, which lines up the genes and applies its converters."""
+
+    cells: Any
+    key: str
+    sparse: bool  # its members may differ in that
+
+    def rows(self, rows: slice) -> Any:
+        part = self.cells[rows]
+        return read_only(part.X if self.key == "X" else _layer(part, self.key))
+
+    def __getitem__(self, region: Region) -> Any:
+        values = self.rows(region[0])
+        return (scipy.sparse.csr_array(values) if self.sparse else dense(values))[:, region[1]]
+
+
+def _chosen(variables: Sequence[str] | None, own: list[str], layers: list[str]) -> dict[str, str]:
+    """For each variable to analyse, its key: "X", "raw" or "layers/<name>".
+
+    `own` is which of the first two exist. Where a layer is called like one of them, only
+    "adata.X" and "layers.X" say which is meant.
+    """
+    keys = {name: name for name in own} | {name: f"layers/{name}" for name in layers}
+    clashes = set(own) & set(layers)
+    if variables is None and "X" in own:
+        variables = ["adata.X" if "X" in clashes else "X"]
+    if unclear := sorted(clashes.intersection(variables or ())):
+        raise ParameterError(
+            f"{unclear[0]!r} could mean adata.{unclear[0]} or the layer of that name. Write "
+            f"'adata.{unclear[0]}' or 'layers.{unclear[0]}'."
+        )
+    spelt_out = {f"adata.{n}": n for n in own} | {f"layers.{n}": f"layers/{n}" for n in layers}
+    names = choose(variables, list(keys), [*keys, *spelt_out])
+    chosen = {name: (spelt_out | keys)[name] for name in names}
+    if "raw" in chosen.values() and len(chosen) > 1:
         raise ParameterError("The layer 'raw' has its own genes. Analyse it on its own.")
-    return names
+    return chosen
 
 
 def labels(frames: Sequence[tuple[Array, dict[str, Any]]]) -> xr.Dataset:
-    """Columns are variables and not coordinates: `select` can use them, and results omit them."""
+    """Columns are variables and not coordinates: `select` can use them, and results omit them.
+
+    A column that was not read is None. A name that both frames have gets "obs." or "var." in front.
+    """
     names = {dim: index for dim, (index, _) in zip(DIMS, frames, strict=True)}
+    shared = frames[0][1].keys() & frames[1][1].keys()
     columns = {
-        str(name): (dim, np.asarray(values))
+        f"{dim}.{name}" if name in shared else str(name): (dim, np.asarray(values))
         for dim, (_, own) in zip(DIMS, frames, strict=True)
         for name, values in own.items()
-        if name not in DIMS
+        if name not in DIMS and values is not None
     }
     return xr.Dataset(columns, names)
+
+
+def _columns_of(frame: Any) -> tuple[Array, dict[str, Array | None]]:
+    """As `_frame`, for a data frame in memory or a lazy one."""
+    frame = frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
+    columns = dict.fromkeys(frame.columns)
+    for name, column in frame.select_dtypes(["bool", "category"]).items():
+        is_flag = column.dtype.kind == "b"
+        columns[name] = _flags(column.fillna(False), column.isna()) if is_flag else column
+    return frame.index.to_numpy(object), columns
+
+
+def _flags(values: Any, missing: Any) -> Array:
+    """A missing flag is neither true nor false, so a column that has one is text."""
+    values = np.asarray(values, bool)
+    return np.where(missing, "", np.where(values, "true", "false")) if missing.any() else values
 
 
 def _matrix(
@@ -94,24 +179,30 @@ def _matrix(
     return reader.field(name, DIMS, node["data"].dtype)
 
 
-def _frame(frame: Any) -> tuple[Array, dict[str, Array]]:
-    """The names of the cells or genes, and their true-or-false and categorical columns."""
+def _frame(frame: Any) -> tuple[Array, dict[str, Array | None]]:
+    """The names of the cells or genes, and their columns: None unless flags or categorical."""
     if hasattr(frame, "dtype"):  # before version 0.7, an array of records
         frame = frame[:]
-        index, columns = frame[frame.dtype.names[0]], frame.dtype.names[1:]
+        index, names = frame[frame.dtype.names[0]], frame.dtype.names[1:]
     else:
-        index, columns = frame[frame.attrs["_index"]], frame.attrs.get("column-order", ())
-    found = {}
-    for name, column in ((str(name), frame[name]) for name in columns):
-        if getattr(column, "dtype", None) == np.bool_:
-            found[name] = column[:]
-        elif not hasattr(column, "dtype") and column.attrs.get("encoding-type") == "categorical":
-            # The code -1, for a missing value, takes the last entry.
-            found[name] = np.append(text(column["categories"]), "")[column["codes"][:]]
-    return text(index), found
+        index, names = frame[frame.attrs["_index"]], frame.attrs.get("column-order", ())
+    return text(index), {str(name): _column(frame[name]) for name in names}
+
+
+def _column(node: Any) -> Array | None:
+    if hasattr(node, "dtype"):
+        return node[:] if node.dtype == np.bool_ else None
+    encoding = node.attrs.get("encoding-type")
+    if encoding == "nullable-boolean":
+        return _flags(node["values"][:], node["mask"][:])
+    return text(node) if encoding == "categorical" else None
 
 
 def text(node: Any) -> Array:
-    if not hasattr(node, "dtype"):  # a nullable string array: values and a mask
+    """The labels in an array of strings, which may be nullable or categorical."""
+    if not hasattr(node, "dtype") and "categories" in node:
+        # The code -1, for a missing value, takes the last entry.
+        return np.append(text(node["categories"]), "")[node["codes"][:]]
+    if not hasattr(node, "dtype"):  # values and a mask
         node = node["values"]
     return np.array([v.decode() if isinstance(v, bytes) else v for v in node[:].tolist()], object)

@@ -44,3 +44,17 @@ def choose(
         if name not in present:
             raise ParameterError(f"The source has no variable {name!r}. It holds: {listing}.")
     return list(dict.fromkeys(asked))
+
+
+def check_chosen(asked: Sequence[str] | None, names: Sequence[str | None]) -> None:
+    """Refuse a choice of variables that was ignored in opening a source with these `names`.
+
+    Opening cannot do that itself: a model offers the names that it was fitted on to any new data.
+    """
+    if asked is None or set(asked) == set(names):
+        return
+    holds = "has no variables" if None in names else f"holds only {', '.join(map(str, names))}"
+    raise ParameterError(
+        f"variables={list(asked)} cannot be chosen, since this data {holds}. Leave variables out, "
+        "or pass a dataset or a table. To choose among the features of an array, use select."
+    )

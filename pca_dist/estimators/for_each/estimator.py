@@ -1,15 +1,17 @@
 """`ForEach`: fit and apply one PCA for each value of a dimension."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
+from pca_dist.data.coordinates import positions
 from pca_dist.data.fields import Source
 from pca_dist.data.runner import Runner
 from pca_dist.data.slices import may_hold, positions_among
@@ -18,6 +20,7 @@ from pca_dist.data.table import Table
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators import encoding, inputs
 from pca_dist.estimators import parameters as p
+from pca_dist.estimators.base import check_variables
 from pca_dist.estimators.fitted import Fitted
 from pca_dist.estimators.for_each.problems import Problems
 from pca_dist.estimators.for_each.scores import score_dataset
@@ -48,6 +51,35 @@ class _Fits:
     def matching(self, source: Source) -> list[PCA]:
         """The PCA for each value of new data."""
         return [self.estimators[at] for at in positions_among(self.dataset[self.dim], source)]
+
+
+@dataclass(frozen=True, eq=False)
+class _ByLabel(Mapping[Any, PCA]):
+    """Looks labels up as new data is matched, so 0.1 finds the float32 label nearest to it."""
+
+    labels: xr.DataArray
+    estimators: list[PCA]
+
+    def __getitem__(self, label: Any) -> PCA:
+        index, dim = self.labels.to_index(), self.labels.name
+        if label in index and isinstance(place := index.get_loc(label), int | np.integer):
+            return self.estimators[place]
+        if not isinstance(label, Real):
+            raise KeyError(label)
+        wanted = xr.DataArray([label], {dim: [label]}, [dim])[dim]
+        try:
+            return self.estimators[positions(wanted, self.labels, "the model")[0]]
+        except DataError:
+            raise KeyError(label) from None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.labels.to_index())
+
+    def __len__(self) -> int:
+        return len(self.estimators)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 @dataclass(eq=False, repr=False)
@@ -120,7 +152,7 @@ class ForEach(Fitted):
             pca.inverse_transform(own.reindex({MODE: _modes(pca)}, fill_value=0))
             for pca, own in self._paired(X)
         ]
-        return padded(parts, dim).assign_coords(X[dim].coords)
+        return padded(parts, dim).assign_coords(X[dim].drop_vars(MODE, errors="ignore").coords)
 
     def measure_effective_samples(self, scores: xr.DataArray) -> xr.Dataset:
         """As `PCA.measure_effective_samples`, given the scores of every value."""
@@ -156,6 +188,7 @@ class ForEach(Fitted):
             inputs.open_for_model, X, layout, settings, type(self).__name__, chosen.variables
         )
         table = opened(chosen.select)
+        check_variables(chosen.variables, table)
         try:
             fits.matching(table.source)
         except DataError:
@@ -188,12 +221,10 @@ class ForEach(Fitted):
         return runner
 
     @property
-    def estimators_(self) -> dict[Any, PCA]:
+    def estimators_(self) -> Mapping[Any, PCA]:
         """The fitted PCA of each value, by its label."""
         fits = self._fits
-        return dict(
-            zip(fits.dataset.indexes[fits.dim], map(copy.copy, fits.estimators), strict=True)
-        )
+        return _ByLabel(fits.dataset[fits.dim], list(map(copy.copy, fits.estimators)))
 
     @property
     def n_components_(self) -> xr.DataArray:

@@ -146,7 +146,8 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
             decoder=self._decoder(),
             frame=self._found.frame,
         )
-        return self._as_data(self._with_seasons(table), decode)[0]
+        values = self._mapped(self._with_seasons(table), decode, self.n_features_in_)
+        return mapping.as_data(values, table, self.model_.layout)
 
     def _output(self, X: Any, name: str) -> Any:
         table = self._table(X)
@@ -172,11 +173,12 @@ class Relative(TransformerMixin, Estimator):  # type: ignore[misc]
         return _by_slabs(table, kernel, needs, self.settings())
 
     def _as_data(self, table: Table, kernel: Callable[[Slab], Array], parts: int = 1) -> list[Any]:
-        """`kernel` gives this many arrays like the data, side by side."""
+        """`kernel` gives this many arrays like the data, side by side. Each is returned in the
+        table's own kind of object, and with its features in its own order."""
         layout = self.model_.layout
         values = self._mapped(table, kernel, parts * layout.size)
         spans = (slice(n * layout.size, (n + 1) * layout.size) for n in range(parts))
-        return [mapping.as_data(values[..., span], table, layout) for span in spans]
+        return [mapping.like_input(values[..., span], table, layout) for span in spans]
 
     def to_dataset(self) -> xr.Dataset:
         state: State = self.model_

@@ -1,0 +1,139 @@
+"""xarray objects, alone or in a list, as Sources."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from pca_dist.data.coordinates import is_time, positions
+from pca_dist.data.fields import Field, Source, regular_edges
+from pca_dist.data.readers import Region
+from pca_dist.data.sources.arrays import dask_field, memory_field, read_only, type_names
+from pca_dist.data.sources.choice import choose, data_variables
+from pca_dist.data.sources.conventions import split_attrs
+from pca_dist.data.units import without_units
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array
+
+_OTHER_GRID = (
+    "If it counts samples, put the arrays on the same ones with xarray.align. If they lie on "
+    "different grids, rename it in one of them."
+)
+
+
+def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None) -> Source:
+    """A DataArray is the one variable, whatever it is called."""
+    if isinstance(data, xr.DataArray):
+        name = None if data.name is None else str(data.name)
+        fields, labels = [_field(name, data.variable)], data.coords.to_dataset()
+    else:
+        data = data.rename({name: str(name) for name in data.data_vars if name != str(name)})
+        names = choose(variables, data_variables(data), list(map(str, data.data_vars)))
+        fields = [_field(name, data[name].variable) for name in names]
+        labels = data.drop_vars(names)
+    lazy = any(field.is_dask for field in fields)
+    return Source(tuple(fields), _with_plain_values(labels), lazy=lazy, xarray_out=True)
+
+
+def from_several(
+    items: Sequence[xr.DataArray | xr.Dataset], variables: Sequence[str] | None
+) -> Source:
+    """Each array in a list, and each variable of a dataset in it, is a variable to analyse."""
+    datasets = [
+        item if isinstance(item, xr.Dataset) else item.to_dataset(name=_name(item, place))
+        for place, item in enumerate(items)
+    ]
+    names = [name for dataset in datasets for name in data_variables(dataset)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise DataError(
+            f"Several arrays in the list are called {repeated[0]!r}. If they are variables, rename "
+            "them. If they are more samples of one, join them with xarray.concat."
+        )
+    joined = _with_plain_values(datasets[0])
+    for dataset in datasets[1:]:
+        joined = _merged(joined, _with_plain_values(dataset))
+    return from_xarray(joined, variables or names or None)
+
+
+def _name(array: xr.DataArray, place: int) -> str:
+    return f"variable_{place}" if array.name is None else str(array.name)
+
+
+def _merged(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
+    """Shared dimensions are matched by label, and nothing is padded or dropped."""
+    for dim in set(first.dims) & set(second.dims):
+        try:
+            if first.sizes[dim] != second.sizes[dim]:
+                raise DataError(f"It has the lengths {first.sizes[dim]} and {second.sizes[dim]}.")
+            if dim in first.indexes and dim in second.indexes:
+                order = positions(first[dim], second[dim], "a later array")
+                if not second.indexes[dim].equals(first.indexes[dim]):
+                    second = second.isel({dim: order}).drop_vars(dim)
+        except DataError as error:
+            raise DataError(
+                f"The arrays in the list differ along {dim!r}. {error} {_OTHER_GRID}"
+            ) from None
+    # Each variable may have its own height or level, which then describes no other.
+    scalars = [name for name in first.coords if name in second.coords and not first[name].ndim]
+    differing = [name for name in scalars if not first[name].variable.equals(second[name].variable)]
+    if dates := [name for name in differing if is_time(first[name])]:
+        raise DataError(
+            f"The arrays in the list each have their own {dates[0]!r}. To make them samples, join "
+            f"them with xarray.concat(arrays, {dates[0]!r})."
+        )
+    parts = [part.drop_vars(differing) for part in (first, second)]
+    try:
+        return xr.merge(parts, compat="equals", join="exact", combine_attrs="override")
+    except ValueError as error:
+        raise DataError(
+            f"The arrays in the list disagree in a coordinate: {str(error).partition('. ')[0]}. "
+            "Rename or drop it in one of them."
+        ) from error
+
+
+def _with_plain_values(dataset: xr.Dataset) -> xr.Dataset:
+    """With the units of quantities as attributes, where the rest of the package looks for them."""
+    plain = {
+        name: unwrapped
+        for name, variable in dataset.variables.items()
+        if (unwrapped := _without_units(variable)) is not variable
+    }
+    coords = {name: variable for name, variable in plain.items() if name in dataset.coords}
+    return dataset.drop_vars(plain).assign(plain).set_coords(coords) if plain else dataset
+
+
+def _without_units(variable: xr.Variable) -> xr.Variable:
+    # `data` would read the whole of a variable that is still in its file.
+    values, units = without_units(variable._data)
+    return xr.Variable(variable.dims, values, variable.attrs | units) if units else variable
+
+
+def _field(name: str | None, variable: xr.Variable) -> Field:
+    dims, variable = tuple(map(str, variable.dims)), _without_units(variable)
+    if len(set(dims)) < len(dims):
+        raise DataError(f"The dimensions {dims} repeat a name. Give each a name of its own.")
+    if split_attrs(variable.attrs)[0]:  # opened with mask_and_scale=False, as rioxarray does
+        raw = xr.Dataset({"values": variable.to_base_variable()})
+        variable = xr.decode_cf(raw, decode_times=False, decode_timedelta=False).variables["values"]
+    attrs: dict[str, Any] = dict(variable.attrs)
+    if variable.chunks is not None:
+        return dask_field(variable.data, name, dims, attrs)
+    if ("sparse", "SparseArray") in type_names(variable._data):
+        return memory_field(variable.data, name, dims, attrs)
+    stored = variable.encoding.get("preferred_chunks", {})
+    edges = tuple(
+        regular_edges(size, stored[dim]) if isinstance(stored.get(dim), int) else None
+        for dim, size in zip(dims, variable.shape, strict=True)
+    )
+    return Field(
+        name, dims, variable.shape, variable.dtype, edges, _VariableReader(variable), attrs
+    )
+
+
+@dataclass(frozen=True)
+class _VariableReader:
+    variable: xr.Variable
+
+    def __getitem__(self, region: Region) -> Array:
+        return read_only(self.variable[region].data)
