@@ -9,9 +9,8 @@ import xarray as xr
 from pca_dist.data.coordinates import is_time, positions
 from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.readers import Region
-from pca_dist.data.sources.arrays import dask_field, memory_field, read_only, type_names
+from pca_dist.data.sources.arrays import dask_field, decoded, memory_field, read_only, type_names
 from pca_dist.data.sources.choice import choose, data_variables
-from pca_dist.data.sources.conventions import split_attrs
 from pca_dist.data.units import without_units
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
@@ -113,9 +112,7 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     dims, variable = tuple(map(str, variable.dims)), _without_units(variable)
     if len(set(dims)) < len(dims):
         raise DataError(f"The dimensions {dims} repeat a name. Give each a name of its own.")
-    if split_attrs(variable.attrs)[0]:  # opened with mask_and_scale=False, as rioxarray does
-        raw = xr.Dataset({"values": variable.to_base_variable()})
-        variable = xr.decode_cf(raw, decode_times=False, decode_timedelta=False).variables["values"]
+    variable = decoded(variable)  # as after mask_and_scale=False, which is rioxarray's default
     attrs: dict[str, Any] = dict(variable.attrs)
     if variable.chunks is not None:
         return dask_field(variable.data, name, dims, attrs)
