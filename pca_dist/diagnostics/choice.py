@@ -15,14 +15,14 @@ from pca_dist.solvers.problem import Goal, Problem, Spectrum, Summary, no_signal
 from pca_dist.solvers.solve import Solution, solve
 
 # These need more than the variances, so they judge a finished fit. The solvers ask the others.
-_AFTER_THE_FIT = ("parallel", "cv")
+_AFTER_THE_FIT = (*rules.AGAINST_NOISE, "cv")
 _FIRST_COUNT = 16
 _GROWTH = 4
 
 
 def goal_for(n_components: int | float | str | None, recipe: Recipe, tol: float) -> Goal:
     if n_components in _AFTER_THE_FIT:
-        return Goal(_FIRST_COUNT, recipe, tol, at_most=True)
+        return Goal(_FIRST_COUNT, recipe, tol, tests_noise=n_components != "cv", at_most=True)
     rule = partial(rules.settled, n_components) if isinstance(n_components, str) else None
     return Goal(n_components, recipe, tol, rule)
 
@@ -32,26 +32,34 @@ def solve_by_rule(problem: Problem, n_components: object) -> Solution:
     if n_components not in _AFTER_THE_FIT:
         return solve(problem)
     search = _Search(problem)
-    if n_components == "parallel":
-        found = _by_parallel_analysis(search.leading)
-    else:
+    if n_components == "cv":
         found = search.cross_validated()
+    else:
+        found = _against_noise(str(n_components), search.leading)
     assert search.latest is not None
     return replace(search.latest, spectrum=found, passes=whole_passes(sum(search.reads)))
 
 
 def spectrum_by_rule(summary: Summary, goal: Goal, n_components: object) -> Spectrum:
-    """`spectrum_of`, likewise."""
-    if n_components != "parallel":
+    """The components of a summary, for a goal that is from `goal_for`. Reads no data."""
+    if n_components not in rules.AGAINST_NOISE:
         return spectrum_of(summary, goal)
-    return _by_parallel_analysis(lambda k: spectrum_of(summary, replace(goal, n_components=k)))
+    return _against_noise(
+        str(n_components), lambda k: spectrum_of(summary, replace(goal, n_components=k))
+    )
 
 
-def _by_parallel_analysis(leading: Callable[[int], Spectrum]) -> Spectrum:
+def _against_noise(rule: str, leading: Callable[[int], Spectrum]) -> Spectrum:
+    """The noise is known only beside the components that are formed, so the answer must lie
+    among those."""
     count = _FIRST_COUNT
-    while (verdict := rules.parallel((found := leading(count)).full_scree())).is_minimum:
+    while True:
+        spectrum = leading(count)
+        verdict = rules.verdict(rule, spectrum.full_scree())
+        exhausted = len(spectrum.variances) < count
+        if exhausted or (verdict.components < count and not verdict.is_minimum):
+            return _kept(verdict.components, spectrum, leading, rule)
         count *= _GROWTH
-    return _kept(verdict.components, found, leading, "parallel")
 
 
 def _kept(count: int, found: Spectrum, leading: Callable[[int], Spectrum], rule: str) -> Spectrum:

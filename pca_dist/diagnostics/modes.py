@@ -60,13 +60,17 @@ class Modes:
     def principal(self, components: Array) -> Array:
         return components if self.turn is None else self.unmixing @ components
 
+    def rotated(self, correlations: Array) -> Array:
+        """Correlations with these modes' scores, from those with the principal scores."""
+        return correlations if self.turn is None else self._unturn.T @ correlations
+
+    def unrotated(self, correlations: Array) -> Array:
+        """The way back from `rotated`."""
+        return correlations if self.turn is None else self.turn.T @ correlations
+
     def loadings(self, principal: Array, feature_variances: Array) -> Array:
         """The correlation of each mode's scores with each feature; 0 for a constant feature."""
-        deviations = np.sqrt(self.principal_variances)
-        if self.turn is None:
-            loadings = deviations[:, None] * principal
-        else:
-            loadings = (self._unturn.T * deviations) @ principal
+        loadings = self.rotated(np.sqrt(self.principal_variances)[:, None] * principal)
         loadings *= quotient(1, np.sqrt(feature_variances))
         return np.clip(loadings, -1, 1, out=loadings)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pca_dist.diagnostics.noise import exceeds_noise, white_edge
+from pca_dist.diagnostics.noise import exceeds_noise, independent_share, white_edge
 from pca_dist.linalg.arrays import EPS64, Array, quotient
 from pca_dist.solvers.scree import Scree
 
@@ -47,13 +47,24 @@ def kaiser(scree: Scree) -> Verdict:
     return _leading(scree.positive * scree.rank > scree.total * (1 + 1e-9), scree)
 
 
+def _independent_samples(scree: Scree, taken: int) -> float:
+    """How many the noise has that so many components leave. Each takes a sample with it."""
+    samples = max(1.0, scree.freedom - taken)
+    if scree.noise_memory is None:
+        return samples
+    memory = scree.noise_memory[min(taken, len(scree.noise_memory) - 1)]
+    return max(1.0, samples * independent_share(scree.freedom, scree.features, memory))
+
+
 def marchenko_pastur(scree: Scree) -> Verdict:
-    """Each variance against white noise that holds all that the earlier ones leave (after
-    Kritchman and Nadler, 2009). Each accepted component takes a sample and a feature with it."""
-    taken = np.arange(len(scree.positive))
-    features, samples = (scree.features - taken).clip(1), (scree.freedom - taken).clip(1)
-    level = scree.remainders[:-1] / features
-    return _leading(scree.positive > level * white_edge(features, samples), scree)
+    """Each variance against noise that holds all that the earlier ones leave (after Kritchman and
+    Nadler, 2009). Each accepted component takes a feature with it."""
+    for taken, variance in enumerate(scree.positive):
+        features = max(1, scree.features - taken)
+        edge = white_edge(features, _independent_samples(scree, taken))
+        if variance <= edge * scree.remainders[taken] / features:
+            return Verdict(taken)
+    return Verdict(len(scree.positive), not scree.complete)
 
 
 def parallel(scree: Scree) -> Verdict:
@@ -64,7 +75,7 @@ def parallel(scree: Scree) -> Verdict:
     for taken, variance in enumerate(scree.positive):
         # The accepted components took their share of the noise along, which is put back here.
         null = quotient(left.clip(0), np.where(unspanned > 1e-9, unspanned, 0))
-        if not exceeds_noise(variance, null, max(1, scree.freedom - taken)):
+        if not exceeds_noise(variance, null, _independent_samples(scree, taken)):
             return Verdict(taken)
         if taken == len(scree.components):
             return Verdict(taken + 1, True)
@@ -75,18 +86,24 @@ def parallel(scree: Scree) -> Verdict:
 
 
 def information(scree: Scree, bayesian: bool) -> Verdict:
-    """AIC or BIC of the PPCA likelihood. Past half the rank the noise variance collapses and the
-    likelihood runs away, so the search ends there."""
-    most = int(min(scree.samples, scree.features)) // 2
-    variances, samples, features = scree.positive[:most], scree.freedom, scree.features
+    """AIC or BIC of the PPCA likelihood. As k nears the number of samples, the noise variance
+    collapses and the likelihood runs away, so the search ends at half of them."""
+    most = min(int(scree.samples) // 2, scree.features - 1)
+    variances, features = scree.positive[:most], scree.features
     if not len(variances):
         return Verdict(0)
     counts = np.arange(len(variances) + 1)
     noise = scree.remainders[counts].clip(EPS64**2 * scree.total) / (features - counts)
     fit = np.cumsum([0, *np.log(variances)]) + (features - counts) * np.log(noise)
     parameters = features * counts - counts * (counts - 1) / 2
-    best = int(np.argmin(samples * fit + (np.log(samples) if bayesian else 2) * parameters))
-    return Verdict(best, best == len(variances) < most and not scree.complete)
+    best = 0
+    while True:
+        # The noise is what the chosen components leave, so the two are found in turn.
+        samples = _independent_samples(scree, best) * scree.freedom / max(1, scree.freedom - best)
+        penalty = np.log(max(samples, 2)) if bayesian else 2
+        if (chosen := int(np.argmin(samples * fit + penalty * parameters))) <= best:
+            return Verdict(best, best == len(variances) < most and not scree.complete)
+        best = chosen
 
 
 def elbow(scree: Scree) -> Verdict:
@@ -123,6 +140,7 @@ _NAMED: dict[str, Callable[[Scree], Verdict]] = {
     "bic": partial(information, bayesian=True),
 }
 NAMES = (*_NAMED, "cv")
+AGAINST_NOISE = ("parallel", "marchenko-pastur", "aic", "bic")
 SIDE_BY_SIDE = ("90%", "error:10%", *_NAMED)
 
 

@@ -13,8 +13,9 @@ import xarray as xr
 from pca_dist import __version__
 from pca_dist.data.layout import Layout, Variable, coords_along
 from pca_dist.estimators.model import Model, Record
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import EPS64, Array, quotient
 from pca_dist.linalg.factor import Factor
+from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.solvers.incremental import with_factor
@@ -224,22 +225,29 @@ _FACTOR = {
     "rounding": ["column"],
     "dropped": ["column"],
 }
+_LAGS = {"rows": ["lag_sign", "lag_row", "column"], "ends": ["lag_end", "column"]}
 
 
 def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
     factor = with_factor(summary, tol).scatter
     variables = {name: (dims, getattr(summary.moments, name)) for name, dims in _MOMENTS.items()}
     variables |= {name: (dims, getattr(factor, name)) for name, dims in _FACTOR.items()}
-    return xr.Dataset(
-        variables, attrs={"error": factor.error, "unevenness": summary.moments.unevenness}
-    )
+    if summary.lags is not None:
+        lags = summary.lags.compressed()
+        variables |= {f"lag_{name}": (dims, getattr(lags, name)) for name, dims in _LAGS.items()}
+    moments = {name: getattr(summary.moments, name) for name in ("unevenness", "resolution")}
+    return xr.Dataset(variables, attrs={"error": factor.error} | moments)
 
 
 def summary_from(dataset: xr.Dataset, spectrum: Spectrum, tol: float) -> Summary:
     moments = Moments(
         **{name: dataset[name].to_numpy() for name in _MOMENTS},
         unevenness=dataset.attrs["unevenness"],
+        resolution=dataset.attrs.get("resolution", EPS64),
     )
     arrays = {name: dataset[name].to_numpy() for name in _FACTOR}
     factor = Factor(**arrays, tol=tol, error=dataset.attrs["error"])
-    return Summary(spectrum.n_samples, spectrum.scaling.valid, moments, factor)
+    lags = None
+    if "lag_rows" in dataset:
+        lags = LagScatter(**{name: dataset[f"lag_{name}"].to_numpy() for name in _LAGS})
+    return Summary(spectrum.n_samples, spectrum.scaling.valid, moments, factor, lags)

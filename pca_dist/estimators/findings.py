@@ -67,10 +67,17 @@ def restored(model: Model, dataset: xr.Dataset) -> Model:
     rows = zip(*(dataset[name].to_numpy().tolist() for name in columns), strict=True)
     verdicts = {rule: Verdict(*verdict) for rule, *verdict in rows}
     principal = modes.principal(shown.components)
+    if (correlations := encoding.flat(dataset, "loadings", model.layout)) is None:
+        raise KeyError("loadings")
+    supplementary = modes.unrotated(np.nan_to_num(correlations[:, model.goal.recipe.supplementary]))
     return replace(
         model,
         solved=replace(
-            shown, components=principal, variances=modes.principal_variances, scree=scree
+            shown,
+            components=principal,
+            variances=modes.principal_variances,
+            scree=scree,
+            supplementary=supplementary,
         ),
         effective_samples=dataset["effective_sample_size"].to_numpy(),
         saved=Saved(modes, verdicts),
@@ -79,7 +86,10 @@ def restored(model: Model, dataset: xr.Dataset) -> Model:
 
 def sampling_errors(model: Model) -> dict[str, Array]:
     variances, size = model.spectrum.variances, model.effective_samples
-    sizes = np.full(len(variances), model.scree.samples if size is None else size, float)
+    if size is None:
+        memory = model.spectrum.autocorrelations if model.along_time else None
+        size = sampling.effective_sample_size(model.scree.samples, 0 if memory is None else memory)
+    sizes = np.full(len(variances), size, float)
     errors = sampling.north_errors(variances, sizes)
     known = np.concatenate([variances, model.scree.variances[len(variances) :]])
     return {
@@ -112,6 +122,7 @@ def with_measured_samples(model: Model, scores: Any) -> Model:
 def loadings(model: Model) -> Array:
     found = model.spectrum
     values = model.modes.loadings(found.components, _feature_variances(model))
+    values[:, model.goal.recipe.supplementary] = model.modes.rotated(found.supplementary)
     values[:, ~found.scaling.valid] = np.nan
     return values
 
@@ -119,6 +130,7 @@ def loadings(model: Model) -> Array:
 def feature_variance_ratio(model: Model) -> Array:
     found = model.spectrum
     shares = model.modes.explained(found.components, _feature_variances(model))
+    shares[model.goal.recipe.supplementary] = np.square(found.supplementary).sum(axis=0).clip(max=1)
     return encoding.masked(shares, found.scaling)
 
 

@@ -15,6 +15,7 @@ from pca_dist.estimators import inputs
 from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.model import Model, Record
 from pca_dist.linalg.scaling import Recipe
+from pca_dist.solvers.persistence import time_dim_of
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.solve import SUMMARY_FEATURES, Solution
 
@@ -57,6 +58,7 @@ def model_of(settings: Any, problem: Problem, solution: Solution, earlier: Model
         solution.summary,
         solution.spectrum,
         None if size == "auto" else size,
+        along_time=time_dim_of(table) is not None,
     )
 
 

@@ -75,6 +75,7 @@ class Model:
     solved: Spectrum | None
     effective_samples: Array | None = None  # one number, or one for each mode
     saved: Saved | None = None
+    along_time: bool = False  # whether sampling errors allow for the scores' autocorrelation
 
     @cached_property
     def spectrum(self) -> Spectrum:

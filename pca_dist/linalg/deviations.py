@@ -121,6 +121,15 @@ def _sparse_squares(deviations: SparseDeviations) -> Array:
     return stored + np.where(entries < np.count_nonzero(left.any(axis=1)), at_zeros.clip(0), 0)
 
 
+def columns_of(deviations: Deviations, chosen: Array) -> Deviations:
+    """A copy of the chosen columns (a mask)."""
+    if isinstance(deviations, SparseDeviations):
+        sparse, right = deviations.sparse[:, chosen], deviations.right[:, chosen]
+        return SparseDeviations(sparse, deviations.left, right)
+    xp = namespace(deviations)
+    return xp.take(deviations, xp.asarray(np.flatnonzero(chosen)), axis=1)
+
+
 def shift_and_scale(deviations: Deviations, members: Array, offsets: Array, factor: Array) -> Any:
     """`(deviations + members @ offsets) * factor`. Dense deviations are overwritten."""
     if isinstance(deviations, SparseDeviations):

@@ -108,6 +108,10 @@ class Factor:
             dropped=self.dropped[columns] * factor**2,
         )
 
+    def times(self, vectors: Array, columns: Array) -> Array:
+        """These columns (a mask) of `vectors` times the scatter matrix."""
+        return to_host(like(vectors, self.rows) @ self.rows.T @ gathered(self.rows, columns))
+
     def on_host(self) -> "Factor":
         return replace(self, rows=to_host(self.rows))
 

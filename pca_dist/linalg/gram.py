@@ -90,6 +90,10 @@ class Gram:
             matrix *= like(factor[:, None], matrix)
         return Gram(matrix, self.squares[columns] * factor**2, self.single)
 
+    def times(self, vectors: Array, columns: Array) -> Array:
+        """These columns (a mask) of `vectors` times the scatter matrix."""
+        return to_host(like(vectors, self.matrix) @ gathered(self.matrix, columns))
+
     def on_host(self) -> "Gram":
         return Gram(to_host(self.matrix), self.squares, self.single)
 

@@ -44,12 +44,18 @@ class Krylov:
         self._basis[: self._block, :] = extend_basis(self._basis[:0, :], start, rng)
         # Rows before `done` have been multiplied; those from there to `filled` are next.
         self._done, self._filled = 0, self._block
+        self._carried: Array = None
+        self._unit = 0.0
 
     def step(self, multiply: Callable[[Array], Array]) -> Ritz:
-        """Multiply the newest block by C: one pass over the data."""
+        """Multiply the newest block by C: one pass over the data.
+
+        `multiply` may append columns that are any other linear function of the vectors, such as
+        scores. They are carried along, and `vectors` appends those of the Ritz vectors.
+        """
         newest, basis = slice(self._done, self._filled), self._basis[: self._filled, :]
         size = basis.shape[1]
-        remainder = multiply(basis[newest, :])
+        remainder = self._in_units(self._without_carried(multiply(basis[newest, :]), newest))
         overlap = remainder @ basis.T
         remainder -= overlap @ basis
         self._projected[newest, : self._filled] = to_host(overlap)
@@ -70,7 +76,24 @@ class Krylov:
         self._filled = self._done + fresh.shape[0]
         self._basis[self._done : self._filled, :] = fresh
         self._projected[: self._done, self._done : self._filled] = coupling
-        return ritz
+        return replace(ritz, values=ritz.values * self._unit, reach=ritz.reach * self._unit)
+
+    def _without_carried(self, product: Array, rows: slice) -> Array:
+        size = self._basis.shape[1]
+        if self._carried is None:
+            self._carried = np.empty((len(self._projected), product.shape[1] - size))
+        if product.shape[1] == size:
+            return product
+        self._carried[rows] = to_host(product[:, size:])
+        return product[:, :size]
+
+    def _in_units(self, product: Array) -> Array:
+        """Residuals are squared, which would overflow or vanish for a C far from 1."""
+        if not self._unit:
+            xp = namespace(product)
+            largest = max(float(xp.max(product)), -float(xp.min(product)))
+            self._unit = 1.0 if 1e-60 < largest < 1e60 or not 0 < largest < np.inf else largest
+        return product if self._unit == 1 else product / self._unit
 
     @property
     def exhausted(self) -> bool:
@@ -78,7 +101,12 @@ class Krylov:
         return bool(self._done == self._filled)
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
-        return like(ritz.coefficients[:count], self._basis) @ self._basis[: self._done, :]
+        """The leading Ritz vectors, on the host, each followed by its carried columns."""
+        best = ritz.coefficients[:count]
+        vectors = to_host(like(best, self._basis) @ self._basis[: self._done, :])
+        if not self._carried.shape[1]:
+            return vectors
+        return np.hstack([vectors, best @ self._carried[: self._done]])
 
     def _ritz(self, coupling: Array) -> Ritz:
         projected = self._projected[: self._done, : self._done]
@@ -114,6 +142,7 @@ class Krylov:
             self._basis[:keep, columns] = (
                 like(best, self._basis) @ self._basis[: self._done, columns]
             )
+        self._carried[:keep] = best @ self._carried[: self._done]
         projected = best @ self._projected[: self._done, : self._done] @ best.T
         self._projected[:] = 0
         self._projected[:keep, :keep] = projected
@@ -139,7 +168,7 @@ def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpair
         found = int(np.logical_and.accumulate(ritz.residuals[:width] <= residual).sum())
         if found >= count:
             vectors, errors = krylov.vectors(ritz, found), ritz.convergence + ritz.rounding
-            return eigen.Eigenpairs(ritz.values[:found], to_host(vectors), errors[:found])
+            return eigen.Eigenpairs(ritz.values[:found], vectors, errors[:found])
         if ritz.residual_floor[:count].max() > residual >= ritz.residuals[0]:
             break
     return None

@@ -11,13 +11,24 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, as_dtype, is_scratch, like, namespace, to_host
+from pca_dist.linalg.arrays import (
+    EPS32,
+    EPS64,
+    Array,
+    as_dtype,
+    dense,
+    is_scratch,
+    is_single,
+    like,
+    namespace,
+    to_host,
+)
 from pca_dist.linalg.deviations import Deviations, SparseDeviations, column_sums
 
 
 @dataclass(frozen=True)
 class Moments:
-    """All float64 and on the host. Means are relative to `origin`, a row of the data, so that
+    """All float64 and on the host. Means are relative to `origin`, a typical sample, so that
     their differences keep every digit when the mean dwarfs the spread."""
 
     groups: Array  # (groups,) sorted codes
@@ -25,6 +36,7 @@ class Moments:
     origin: Array  # (features,)
     means: Array  # (groups, features)
     unevenness: float = 0.0  # Σ w (w - 1) over the samples, which is 0 without weights
+    resolution: float = EPS64  # the relative spacing of the numbers that the data came in
 
     @property
     def independent_samples(self) -> float:
@@ -47,7 +59,8 @@ class Moments:
         means[theirs] += share[:, None] * step
         between = (np.sqrt(before * share)[:, None] * step)[before > 0]
         unevenness = self.unevenness + other.unevenness
-        return Moments(groups, weights, self.origin, means, unevenness), between
+        resolution = max(self.resolution, other.resolution)
+        return Moments(groups, weights, self.origin, means, unevenness, resolution), between
 
 
 @dataclass(frozen=True)
@@ -77,36 +90,51 @@ def centre(values: Array, members: Membership, dtype: Any) -> tuple[Deviations, 
     if scipy.sparse.issparse(values):
         return _centre_sparse(values, members, dtype)
     xp, codes = namespace(values), members.codes()
-    weighted = (members.weights != 1).any()
-    origin = as_dtype(values[int(np.argmax(members.weights > 0)), :], dtype, copy=True)
-    if is_scratch(values) and values.dtype == origin.dtype:
-        deviations = values
-        deviations -= origin
-    else:
-        deviations = values - origin
-    totals, means = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
+    resolution = EPS32 if is_single(values) else EPS64
+    in_place = is_scratch(values) and values.dtype == as_dtype(values[:1, :1], dtype).dtype
+    totals, shifts = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
+    means = np.empty_like(shifts)
+    deviations = values if in_place or len(codes) == 1 else as_dtype(values, dtype, copy=True)
     for index, code in enumerate(codes):
-        part, weights = deviations, members.weights
-        if len(codes) > 1:
-            rows = members.groups == code
-            part, weights = deviations[xp.asarray(rows)], weights[rows]
-        totals[index] = weights.sum()
-        means[index] = column_sums(part, weights if weighted else None) / totals[index]
+        rows = members.groups == code
+        part = deviations if len(codes) == 1 else deviations[xp.asarray(rows)]
+        weights = members.weights if len(codes) == 1 else members.weights[rows]
+        shift = _typical_row(part, weights, dtype)
+        if in_place or len(codes) > 1:
+            part -= shift
+        else:
+            deviations = part = part - shift
+        totals[index], shifts[index] = weights.sum(), to_host(shift)
+        means[index] = column_sums(part, weights if (weights != 1).any() else None) / totals[index]
         part -= like(means[index], part)
         if len(codes) > 1:
             deviations[xp.asarray(rows)] = part
-    if weighted:
+    if (members.weights != 1).any():
         deviations *= like(np.sqrt(members.weights)[:, None], deviations)
-    return deviations, Moments(
-        codes, totals, to_host(origin).astype(np.float64), means, members.unevenness()
-    )
+    origin = shifts[0].copy() if len(codes) else np.zeros(values.shape[1])
+    means += shifts - origin
+    return deviations, Moments(codes, totals, origin, means, members.unevenness(), resolution)
+
+
+def _typical_row(values: Any, weights: Array, dtype: Any) -> Array:
+    """The median of three heavy rows, feature by feature.
+
+    Subtracting it rounds each value by a share of its own deviation. A row that is an outlier, or
+    that lies in another season, would cost the digits of all the others.
+    """
+    heavy = np.flatnonzero(weights >= weights.max() / 2)
+    picks = heavy[[0, len(heavy) // 2, -1]].tolist()
+    first, second, third = (as_dtype(dense(values[at : at + 1, :])[0, :], dtype) for at in picks)
+    xp = namespace(first)
+    return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
 
 
 def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
     left = members.matrix()
     shares = np.square(left) if (members.weights != 1).any() else left
     totals = shares.sum(axis=0)
-    origin = values[[int(np.argmax(members.weights > 0))]].toarray()[0].astype(np.float64)
+    origin = _typical_row(values, members.weights, np.float64)
+    resolution = EPS32 if is_single(values) else EPS64
     # SciPy's own `astype` would copy the indices too.
     parts = values.data.astype(np.float64, copy=False), values.indices, values.indptr
     exact = scipy.sparse.csr_array(parts, values.shape)
@@ -125,4 +153,6 @@ def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviat
         values = scipy.sparse.diags_array(np.sqrt(members.weights)) @ exact
     values = values.astype(dtype, copy=False)
     deviations = SparseDeviations(values, left.astype(dtype), means.astype(dtype))
-    return deviations, Moments(members.codes(), totals, shift, means, members.unevenness())
+    return deviations, Moments(
+        members.codes(), totals, shift, means, members.unevenness(), resolution
+    )

@@ -19,7 +19,12 @@ _TILE = 1024
 
 
 def scatter_times(vectors: Array, deviations: Deviations) -> Array:
-    """`vectors @ deviations.T @ deviations`, in the precision of the deviations.
+    """`vectors @ deviations.T @ deviations`, in the precision of the deviations."""
+    return scores_and_product(vectors, deviations)[1]
+
+
+def scores_and_product(vectors: Array, deviations: Deviations) -> tuple[Array, Array]:
+    """`deviations @ vectors.T`, and `scatter_times`.
 
     Float32 errors pile up where a vector follows a feature with few distinct values, and leave the
     product symmetric. So vᵀ(XᵀXv) is checked against ‖Xv‖², and a doubtful row redone in float64.
@@ -33,7 +38,7 @@ def scatter_times(vectors: Array, deviations: Deviations) -> Array:
             misfit = np.einsum("ij,ij->i", product, vectors, dtype=np.float64) - energy
             if (doubtful := np.abs(misfit) > _SOUND * energy).any():
                 product[doubtful] = _in_float64(vectors[doubtful].astype(np.float64), deviations)
-    return product
+    return scores, product
 
 
 def _in_float64(vectors: Array, deviations: Deviations) -> Array:

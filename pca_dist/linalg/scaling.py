@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, as_dtype, dense, like, namespace, quotient
+from pca_dist.linalg.arrays import EPS64, Array, as_dtype, dense, like, namespace, quotient
 from pca_dist.linalg.moments import Moments
+
+# The relative error that sums and merges leave in a mean.
+_MEAN_ROUNDING = 1e-13
+# A feature with at most this share of the largest weight has no say in the components.
+_NO_WEIGHT = 1e-6
 
 
 def group_codes(seasons: Array, in_base: Array) -> Array:
@@ -31,6 +36,12 @@ class Recipe:
     balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
     has_base_period: bool = False
     unweighted: Array = ()  # features whose weight was NaN, which is fine if they are masked
+
+    @cached_property
+    def supplementary(self) -> Array:
+        """(features,) bool: those of next to no weight, such as the poles. The components say
+        nothing of them, so their correlations with the scores are worked out besides."""
+        return self.weights <= _NO_WEIGHT * self.weights.max()
 
     @property
     def groups(self) -> int:
@@ -91,6 +102,7 @@ class Statistics:
     moments: Moments
     offsets: Array  # (groups, features): each group's mean, less what is subtracted from it
     squares: Array  # (features,) sums of squares of the analysed matrix
+    unscaled_squares: Array  # (features,) the same before scales and weights
 
     @property
     def divisor(self) -> float:
@@ -127,20 +139,34 @@ def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -
         cycle = np.full((recipe.seasons, len(mean)), np.nan)
         cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
 
-    # A feature that is all seasonal cycle leaves rounding noise, which must not be scaled up.
-    noise = 1e-26 * (weights @ moments.means**2)
+    noise = _rounding_squares(moments, recipe.standardize)
     spread = squares + weights @ centred**2
     varies = spread > noise
     scale = np.ones(len(mean))
     if recipe.standardize and total > 1:
         scale[varies] = np.sqrt(spread[varies] / (total - 1))
-    energy = squares + weights @ offsets**2
-    energy = np.where(valid & (energy > noise), energy * (recipe.weights / scale) ** 2, 0)
+    unscaled = squares + weights @ offsets**2
+    unscaled = np.where(valid & (unscaled > noise), unscaled, 0)
+    energy = unscaled * (recipe.weights / scale) ** 2
     for features in recipe.balanced:
         variance = quotient(energy[features].sum(), total - 1) or 1.0
         scale[features] *= np.sqrt(variance)
         energy[features] /= variance
-    return Statistics(Scaling(mean, scale, recipe.weights, valid, cycle), moments, offsets, energy)
+    scaling = Scaling(mean, scale, recipe.weights, valid, cycle)
+    return Statistics(scaling, moments, offsets, energy, unscaled)
+
+
+def _rounding_squares(moments: Moments, standardize: bool) -> Array:
+    """The sum of squares that rounding alone can give a feature that is constant, or that is all
+    seasonal cycle.
+
+    A last digit that comes and goes in float32 may be exact data, so it counts unless standardising
+    would blow it up to the size of a real feature.
+    """
+    last_digit = max(4 * EPS64, moments.resolution * standardize)
+    with np.errstate(over="ignore"):
+        stored = np.square(last_digit * (moments.origin + moments.means))
+        return moments.weights @ (stored + np.square(_MEAN_ROUNDING * moments.means))
 
 
 def _climatology(moments: Moments) -> Array:

@@ -10,6 +10,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.census import Presence, fill_gaps
 from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.moments import Membership, Moments, centre
+from pca_dist.solvers.persistence import Neighbours
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,16 @@ class Centred:
     presence: Presence
     rows: slice | Array
     columns: slice | Array
+    picked: list[tuple[Array, Array]]  # raw samples, as `Neighbours.picked` gives them
 
     @classmethod
-    def of(cls, block: Block, dtype: Any) -> "Centred":
+    def of(cls, block: Block, dtype: Any, neighbours: Neighbours | None = None) -> "Centred":
+        picked = [] if neighbours is None else neighbours.picked(block)
         values, presence = fill_gaps(block.values)
         groups = block.per_sample.get("group", np.zeros(len(presence.rows), np.int8))
         members = Membership(groups, block.per_sample.get("weight", 1.0) * presence.rows)
-        return cls(*centre(values, members, dtype), members, presence, block.rows, block.columns)
+        deviations, moments = centre(values, members, dtype)
+        return cls(deviations, moments, members, presence, block.rows, block.columns, picked)
 
     def __sizeof__(self) -> int:
         """Dask's workers weigh what they hold with this."""

@@ -36,6 +36,9 @@ class Work:
     depth: int = 0  # Krylov blocks in the basis
     rank: int | None = None  # of a truncated factor
     on_gpu: bool = False
+    carried: int = 0  # columns that go along with each vector of a Krylov basis
+    picked: int = 0  # whole lines that are copied to measure persistence
+    copied_share: float = 0.0  # of a block's values, which it holds twice
 
     @property
     def _factor_rows(self) -> float:
@@ -46,7 +49,7 @@ class Work:
     def kept_block_bytes(self) -> int:
         table = self.table
         sparse = table.bytes_per_value * (self.itemsize + 4) / (table.dtype.itemsize + 4)
-        per_value = sparse if table.is_sparse else self.itemsize
+        per_value = (sparse if table.is_sparse else self.itemsize) * (1 + self.copied_share)
         return int(
             (self.lines * per_value + 8 * (self.groups + 2)) * self.spanned + 24 * self.lines
         )
@@ -93,7 +96,9 @@ class Work:
         """Held by the caller from start to end."""
         basis = min(self.depth * self.width, self.spanned)
         krylov = 8 * basis * (self.spanned + 6 * basis) + self.itemsize * self.width * self.spanned
-        return krylov + 8 * self.table.shape[1] * (10 + 6 * self.groups)
+        # Picked samples as read, as float64, in pairs, and as the pairs' sums and differences.
+        extras = 8 * self.carried * (basis + 4 * self.width) + 32 * self.picked * self.spanned
+        return krylov + extras + 8 * self.table.shape[1] * (10 + 6 * self.groups)
 
     @property
     def algebra_bytes(self) -> float:

@@ -24,7 +24,7 @@ def gram(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum | Shortfall:
     error = pairs.errors[: wanted(pairs, totals, goal)].max(initial=0)
     if not error <= goal.tol:
         return Shortfall(error)
-    found = spectrum(pairs, totals, goal, side.components)
+    found = spectrum(pairs, totals, goal, side.directions)
     scatter = scatter.on_host()  # a model must be usable without the GPU
     return with_remainder(found, scatter.eigenpairs, scatter.matrix, isinstance(side, RowBlocks))
 
@@ -44,6 +44,6 @@ def tsqr(side: RowBlocks | ColumnPanels, goal: Goal) -> Spectrum:
     totals, factor = side.scatter(partial(Factor.of, tol=goal.tol))
     eigenpairs = partial(Factor.eigenpairs, longest_side=totals.longest_side)
     pairs = leading(partial(eigenpairs, factor), totals, goal)
-    found, factor = spectrum(pairs, totals, goal, side.components), factor.on_host()
+    found, factor = spectrum(pairs, totals, goal, side.directions), factor.on_host()
     rest = partial(eigenpairs, factor)
     return with_remainder(found, rest, factor.rows, isinstance(side, RowBlocks))

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from pca_dist.errors import ConvergenceError, DataError
-from pca_dist.linalg.arrays import Array, quotient, spread
+from pca_dist.linalg.arrays import quotient
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.scaling import Recipe
 from pca_dist.solvers.gaps import GAP_REMEDY
 from pca_dist.solvers.problem import Goal, Problem, Spectrum, Summary
-from pca_dist.solvers.rows import RowBlocks, merge_scatter
+from pca_dist.solvers.rows import RowBlocks, directions_from, merge_scatter
 from pca_dist.solvers.spectrum import leading, spectrum, wanted, with_remainder
-from pca_dist.solvers.totals import Totals, prepared
+from pca_dist.solvers.totals import prepared
 
 
 def with_factor(summary: Summary, tol: float) -> Summary:
@@ -30,7 +30,8 @@ def fold_in(
     """One pass over the new samples. With a `rank`, the factor is cut back to that many rows."""
     goal = problem.goal
     shrink = partial(_shrink, rank=rank, recipe=goal.recipe)
-    fresh = with_factor(rows.summarise(partial(Factor.of, tol=goal.tol), shrink), goal.tol)
+    means = None if earlier is None else earlier.moments
+    fresh = with_factor(rows.summarise(partial(Factor.of, tol=goal.tol), shrink, means), goal.tol)
     if earlier is None or not earlier.n_samples:
         return fresh
     if not fresh.n_samples:
@@ -41,7 +42,8 @@ def fold_in(
             f"the other way round; the first is {problem.layout.describe(changed[0])}. {GAP_REMEDY}"
         )
     moments, scatter = merge_scatter(with_factor(earlier, goal.tol), fresh)
-    return Summary(earlier.n_samples + fresh.n_samples, fresh.valid, moments, shrink(scatter))
+    lags = earlier.lags.merge(fresh.lags) if earlier.lags and fresh.lags else fresh.lags
+    return Summary(earlier.n_samples + fresh.n_samples, fresh.valid, moments, shrink(scatter), lags)
 
 
 def _shrink(factor: Factor, rank: int | None, recipe: Recipe) -> Factor:
@@ -62,9 +64,7 @@ def spectrum_of(summary: Summary, goal: Goal) -> Spectrum:
             f"The summary left by the first fit gives these components only to {error:.1g}, and "
             f"tol is {goal.tol:g}. Fit again from the start with solver='incremental'."
         )
-    found = spectrum(pairs, totals, goal, _components)
+    found = spectrum(
+        pairs, totals, goal, partial(directions_from, summary, goal.recipe.supplementary)
+    )
     return found if factor.dropped.any() else with_remainder(found, eigenpairs, factor.rows, True)
-
-
-def _components(totals: Totals, vectors: Array) -> Array:
-    return spread(vectors, totals.active)

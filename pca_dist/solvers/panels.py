@@ -7,21 +7,34 @@ each solver is written once.
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pca_dist.data.blocks import Blocks
 from pca_dist.linalg.arrays import Array, as_dtype, gathered, numbers, spread, to_host
 from pca_dist.linalg.census import Census
-from pca_dist.linalg.deviations import column_squares, combine, shift_and_scale
+from pca_dist.linalg.deviations import (
+    Deviations,
+    column_squares,
+    columns_of,
+    combine,
+    shift_and_scale,
+)
+from pca_dist.linalg.lags import (
+    PAIRS_FOR_MODES,
+    lag_squares,
+    pairs_for_noise,
+    residual_autocorrelation,
+)
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
 from pca_dist.linalg.scaling import Recipe, statistics
 from pca_dist.solvers.centred import Centred
 from pca_dist.solvers.gaps import check_gaps
-from pca_dist.solvers.problem import Goal, Problem, Summary
+from pca_dist.solvers.persistence import Neighbours, rows_of
+from pca_dist.solvers.problem import Directions, Goal, Problem, Summary
 from pca_dist.solvers.totals import ScatterOf, Totals
 
 
@@ -31,19 +44,22 @@ class _Panel:
 
     block: Centred
     squares: Array  # about the group means, before scaling
+    supplementary: tuple[Array, Deviations] | None = None  # which features, centred but unscaled
 
     @classmethod
     def of(cls, block: Centred, recipe: Recipe) -> "_Panel":
-        squares = column_squares(block.deviations)
+        squares, supplementary = column_squares(block.deviations), None
         if len(block.moments.groups):
-            own = recipe.for_columns(block.columns)
+            own, members = recipe.for_columns(block.columns), block.members.matrix()
             found = statistics(block.moments, squares, block.presence.columns, own)
+            if (chosen := recipe.supplementary[block.columns]).any():
+                values, offsets = columns_of(block.deviations, chosen), found.offsets[:, chosen]
+                values = shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
+                supplementary = numbers(block.columns)[chosen], values
             factor = np.where(found.squares > 0, found.scaling.factor, 0)
-            values = shift_and_scale(
-                block.deviations, block.members.matrix(), found.offsets, factor
-            )
+            values = shift_and_scale(block.deviations, members, found.offsets, factor)
             block = replace(block, deviations=values)
-        return cls(block, squares)
+        return cls(block, squares, supplementary)
 
     def __sizeof__(self) -> int:
         return self.block.__sizeof__()
@@ -123,24 +139,62 @@ class ColumnPanels:
             gathered(self._blocks.reduce(kernel, stage, add), totals.active), np.float64
         )
 
-    def components(self, totals: Totals, vectors: Array) -> Array:
-        components = np.zeros((len(vectors), self._problem.layout.size))
+    def directions(self, totals: Totals, vectors: Array) -> Directions:
+        problem, supplementary = self._problem, self._problem.goal.recipe.supplementary
+        components = np.zeros((len(vectors), problem.layout.size))
+        products, lagged = np.zeros((len(vectors), supplementary.sum())), np.zeros(2)
         if not len(vectors):
-            return components
-        kernel = partial(_panel_components, vectors=spread(vectors, totals.active))
-        for columns, part in self._blocks.reduce(kernel, "Forming components", add):
-            components[:, columns] = part
+            return Directions(components, products)
+        vectors, places = spread(vectors, totals.active), np.cumsum(supplementary) - 1
+        count = pairs_for_noise(problem.layout.size)
+        neighbours = Neighbours.of(problem.table, count) if problem.is_series else None
+        kernel = partial(_panel_directions, vectors=vectors, neighbours=neighbours)
+        for part in self._blocks.reduce(kernel, "Forming components", add):
+            components[:, part.columns] = part.components
+            products[:, places[part.supplementary]] = part.products
+            lagged += part.lag_squares
+        singular = np.linalg.norm(components, axis=1)
         # Rounding leaves traces of the strong components in the weak ones.
         varying = totals.statistics.squares > 0
-        return spread(orthonormal_rows(gathered(components, varying)), varying)
+        components = spread(orthonormal_rows(gathered(components, varying)), varying)
+        directions = Directions(components, products * singular[:, None])
+        if neighbours is None:
+            return directions
+        weights = problem.table.per_sample.get("weight", 1.0) * totals.active
+        scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
+        by_mode = lag_squares(*neighbours.paired(scores[neighbours.samples]))
+        many = Neighbours.of(problem.table, PAIRS_FOR_MODES)
+        scores = scores[many.samples] / np.sqrt(weights[many.samples, None])
+        noise = residual_autocorrelation(lagged, by_mode)
+        return replace(directions, mode_memory=many.autocorrelations(scores), noise_memory=noise)
 
 
 def _panel_product(panel: _Panel, vectors: Array) -> Array:
     return scatter_times(vectors, panel.block.deviations.T)
 
 
-def _panel_components(panel: _Panel, vectors: Array) -> list[tuple[Any, Array]]:
-    return [(panel.block.columns, to_host(combine(vectors, panel.block.deviations)))]
+class _PanelDirections(NamedTuple):
+    columns: slice | Array
+    components: Array  # not yet of unit length
+    supplementary: Array  # the numbers of those features
+    products: Array  # theirs with the normalised scores
+    lag_squares: Array  # (2,) over all the panel's features
+
+
+def _panel_directions(
+    panel: _Panel, vectors: Array, neighbours: Neighbours | None
+) -> list[_PanelDirections]:
+    block, lagged = panel.block, np.zeros(2)
+    features, products = np.zeros(0, int), vectors[:, :0]
+    if panel.supplementary is not None:
+        features, values = panel.supplementary
+        products = to_host(combine(vectors, values))
+    if neighbours is not None:
+        values = rows_of(block.deviations, neighbours.samples).astype(np.float64)
+        values[block.members.weights[neighbours.samples] == 0] = np.nan
+        lagged = lag_squares(*neighbours.paired(values)).sum(axis=1)
+    components = to_host(combine(vectors, block.deviations))
+    return [_PanelDirections(block.columns, components, features, products, lagged)]
 
 
 class _NoScatter:

@@ -49,9 +49,14 @@ def is_one_block(table_bytes: float) -> bool:
     return table_bytes <= BLOCK_BYTES / 8
 
 
-def natural_grid(table: Table, block_bytes: int = BLOCK_BYTES) -> Grid:
+def block_bytes_within(room: int) -> int:
+    """The usual size of a block, or less if there is no room for that."""
+    return min(BLOCK_BYTES, max(2**16, room))
+
+
+def natural_grid(table: Table, block_bytes: int | None = None) -> Grid:
     """Tiles of about that size that follow the chunks, as wide as they can be."""
-    values = max(1, int(block_bytes / table.bytes_per_value))
+    values = max(1, int((block_bytes or BLOCK_BYTES) / table.bytes_per_value))
     chunk_rows = math.prod(table.sample_axes.chunk)
     columns = tuple(
         axes.cut(max(values // chunk_rows, math.prod(axes.chunk))) for axes in table.feature_axes

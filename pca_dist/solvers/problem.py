@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from pca_dist.data.resources import Resources
 from pca_dist.data.table import Table
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.scaling import Recipe, Scaling
+from pca_dist.solvers.persistence import time_dim_of
 from pca_dist.solvers.scree import Remainder, Scree
 
 
@@ -24,6 +27,7 @@ class Goal:
     recipe: Recipe
     tol: float
     rule: Callable[[Scree], int | None] | None = None  # gives None until it has seen enough
+    tests_noise: bool = False  # whether a rule will compare the modes with noise
     at_most: bool = False  # whether a count is cut down to what the data can give
 
     @property
@@ -82,6 +86,12 @@ class Problem:
     seed: int | None = 0
     device: str = "cpu"
     warm: Array | None = None  # (count, features): components for an iteration to start from
+    settings: Any = None  # the estimator's parameters that it was made from
+
+    @cached_property
+    def is_series(self) -> bool:
+        """Whether the persistence of the samples matters."""
+        return self.goal.tests_noise or time_dim_of(self.table) is not None
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,17 @@ class Summary:
     valid: Array  # (features,) bool
     moments: Moments
     scatter: Any  # a Gram or a Factor, about the group means and before any scaling
+    lags: LagScatter | None = None  # if the samples' persistence was measured
+
+
+@dataclass(frozen=True)
+class Directions:
+    """What eigenvectors of either orientation come to, in terms of the features."""
+
+    components: Array  # (count, features)
+    supplementary: Array  # (count, supplementary features): their products with the scores
+    mode_memory: Array | None = None  # (count,) the autocorrelation of each mode's scores
+    noise_memory: Array | None = None  # (count + 1,) of what 0, 1, ... modes leave
 
 
 @dataclass(frozen=True)
@@ -107,6 +128,8 @@ class Spectrum:
     divisor: float  # their total weight, less 1
     scree: Scree | None = None
     remainder: Remainder | None = None
+    supplementary: Array = None  # (count, supplementary features): correlations
+    autocorrelations: Array | None = None  # (count,) of the scores, if they lie along time
 
     def full_scree(self) -> Scree:
         """With every variance that can be had without reading data."""
@@ -117,7 +140,8 @@ class Spectrum:
 
     def flipped(self, signs: Array) -> "Spectrum":
         """With each component multiplied by its sign."""
-        return replace(self, components=self.components * signs[:, None] + 0.0)
+        components, supplementary = self.components * signs[:, None] + 0.0, self.supplementary
+        return replace(self, components=components, supplementary=supplementary * signs[:, None])
 
     def first(self, count: int) -> "Spectrum":
         return replace(
@@ -125,4 +149,6 @@ class Spectrum:
             components=self.components[:count],
             variances=self.variances[:count],
             errors=self.errors[:count],
+            supplementary=self.supplementary[:count],
+            autocorrelations=None if (known := self.autocorrelations) is None else known[:count],
         )

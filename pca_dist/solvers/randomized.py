@@ -41,7 +41,7 @@ def randomized(
         start = np.concatenate([known, random[len(known) :]], dtype=plan.dtype)
     totals, sketch = side.scatter(partial(Sketch.of, vectors=start))
     if totals.rank <= 0:
-        return spectrum(no_pairs(totals), totals, goal, side.components)
+        return spectrum(no_pairs(totals), totals, goal, side.directions)
     if plan.dtype == np.float32 and not _suits_float32(totals):
         return Shortfall(np.inf)
     factor = totals.statistics.scaling.factor[totals.active] if isinstance(side, RowBlocks) else 1
@@ -73,13 +73,13 @@ def randomized(
             break
         if step > 1 and _steps_left(ritz, done, plan.width, goal.tol) > plan.patience:
             return Shortfall(np.inf, slow=True)
-    vectors = to_host(krylov.vectors(ritz, done))
+    vectors = krylov.vectors(ritz, done)
     del krylov
     if finished and needed is not None:
-        return spectrum(_pairs(ritz, done, vectors), totals, goal, side.components)
+        return spectrum(_pairs(ritz, done, vectors), totals, goal, side.directions)
     error = float((convergence + rounding).max())
-    stalled = step == MAX_STEPS
-    return Shortfall(error, finished, stalled, vectors=spread(vectors, totals.active))
+    stalled, warm = step == MAX_STEPS, spread(vectors[:, : totals.active.sum()], totals.active)
+    return Shortfall(error, finished, stalled, vectors=warm)
 
 
 def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:

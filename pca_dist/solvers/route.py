@@ -10,6 +10,7 @@ import numpy as np
 from pca_dist.data.partition import Grid
 from pca_dist.data.tree import run_length
 from pca_dist.linalg.gram import slab_rows
+from pca_dist.linalg.lags import PAIRS_FOR_MODES, pairs_for_noise, pairs_to_keep
 from pca_dist.solvers.costs import Work
 from pca_dist.solvers.plan import EXACT_FEATURES, Plan, block_lines, is_one_block, natural_grid
 from pca_dist.solvers.problem import Problem
@@ -83,6 +84,8 @@ class Route:
             "randomized": split * size > 4e6,
         }.get(self.solver, False)
         allowed = table.dtype == np.float32 and goal.tol >= 1e-6 and not self.float64
+        # A sparse block keeps its seasonal cycle until after the products, where it costs digits.
+        allowed &= not (table.is_sparse and goal.recipe.seasons)
         return np.float32 if worthwhile and allowed and not self._on_gpu else np.float64
 
     def _grids(self, width: int) -> Iterator[tuple[Grid, int]]:
@@ -112,6 +115,17 @@ class Route:
             yield Grid(cuts[0]) if self.by_rows else Grid(table.sample_axes.whole(), cuts), lines
             lines = int(lines * 0.6) if lines * line_bytes > 2**16 else 0
 
+    def _extras(self, solver: str) -> dict[str, Any]:
+        """What supplementary features and the measuring of persistence add to the work."""
+        problem, iterating = self.problem, solver == "randomized"
+        (samples, features), supplementary = problem.table.shape, problem.goal.recipe.supplementary
+        if not self.by_rows:
+            return {"copied_share": float(supplementary.mean())}
+        pairs = pairs_for_noise(features) if iterating else pairs_to_keep(features)
+        scored = problem.is_series * min(samples, 2 * PAIRS_FOR_MODES)
+        picked = problem.is_series * min(samples, 2 * pairs)
+        return {"carried": iterating * (int(supplementary.sum()) + scored), "picked": picked}
+
     def _plan(
         self, grid: Grid, lines: int, threads: int, width: int, depth: int
     ) -> tuple[Plan, float]:
@@ -136,6 +150,7 @@ class Route:
             depth=depth,
             rank=rank,
             on_gpu=self._on_gpu,
+            **self._extras(self.solver),
         )
         workers = max(1, resources.workers)
         staging = natural_grid(table) if self.staged else None
@@ -166,6 +181,7 @@ class Route:
         memory = max(reading + kept_bytes, solving)
         if problem.solver == "auto" and self.solver == "randomized" and kept == grid.count:
             gram = replace(work, solver="gram", width=0, depth=0, count=goal.count or size)
+            gram = replace(gram, **self._extras("gram"))
             needed = held + kept_bytes + gram.resident_bytes
             needed += max(gram.pass_bytes(threads, run), gram.algebra_bytes)
             if needed <= min(resources.memory_bytes, resources.own_memory_bytes):

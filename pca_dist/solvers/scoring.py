@@ -19,13 +19,13 @@ from pca_dist.errors import DataError, MemoryLimitError
 from pca_dist.linalg.arrays import Array, numbers, to_host
 from pca_dist.linalg.projection import Projection
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.solvers.plan import BLOCK_BYTES, natural_grid
+from pca_dist.solvers.plan import block_bytes_within, natural_grid
 
 
 def tiles(table: Table, resources: Resources, width: int, device: str) -> Blocks:
     """Blocks that follow the chunks, for work that adds up over features and yields `width`
     values per sample."""
-    block_bytes = min(BLOCK_BYTES, max(2**16, resources.memory_bytes // (8 * resources.threads)))
+    block_bytes = block_bytes_within(resources.memory_bytes // (8 * resources.threads))
     grid = natural_grid(table, block_bytes)
     if grid.rows.largest * width * 8 > block_bytes:
         rows = max(block_bytes // (8 * width), math.prod(table.sample_axes.chunk))

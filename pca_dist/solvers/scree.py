@@ -21,6 +21,7 @@ class Scree:
     samples: float  # how many independent ones there can be
     means: int  # how many were subtracted from each feature
     components: Array | None = None  # (any number, features)
+    noise_memory: Array | None = None  # the autocorrelation of what 0, 1, ... modes leave
 
     @cached_property
     def total(self) -> float:

@@ -85,8 +85,12 @@ def add_samples(problem: Problem, earlier: Summary | None) -> Solution:
 def _side(problem: Problem, plan: Plan, runner: Runner) -> RowBlocks | ColumnPanels:
     runner.threads = plan.threads
     table = problem.table if plan.staging is None else staged(problem.table, plan.staging, runner)
-    kind = RowBlocks if plan.by_rows else ColumnPanels
-    return kind(Blocks(table, plan.grid, runner), problem, plan.dtype, plan.kept)
+    blocks = Blocks(table, plan.grid, runner)
+    if plan.by_rows:
+        # With a finite patience, the iteration may yet hand these blocks to the Gram solver.
+        iterating = plan.solver == "randomized" and plan.patience == np.inf
+        return RowBlocks(blocks, problem, plan.dtype, plan.kept, iterating)
+    return ColumnPanels(blocks, problem, plan.dtype, plan.kept)
 
 
 def _next_plan(problem: Problem, plan: Plan, shortfall: Shortfall) -> Plan:

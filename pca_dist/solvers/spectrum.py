@@ -9,7 +9,7 @@ import numpy as np
 from pca_dist.linalg.arrays import Array, quotient, spread
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.orthogonal import complete_basis, signs
-from pca_dist.solvers.problem import Goal, Spectrum, no_signal
+from pca_dist.solvers.problem import Directions, Goal, Spectrum, no_signal
 from pca_dist.solvers.scree import Remainder, Scree, resolved
 from pca_dist.solvers.totals import Totals
 
@@ -77,31 +77,39 @@ def with_remainder(
 
 
 def spectrum(
-    pairs: Eigenpairs, totals: Totals, goal: Goal, components_of: Callable[[Totals, Array], Array]
+    pairs: Eigenpairs,
+    totals: Totals,
+    goal: Goal,
+    directions_of: Callable[[Totals, Array], Directions],
 ) -> Spectrum:
     """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
-    found, values = totals.statistics, resolved(pairs)
+    statistics, values = totals.statistics, resolved(pairs)
     # An iteration hands over just the pairs that its rule chose, too few to ask the rule again.
     chosen = goal.is_ruled and len(values) < totals.rank
     count = len(values) if chosen else wanted(pairs, totals, goal) or 0
     values[:count] = pairs.values[:count]
     values = np.pad(values, (0, max(0, count - len(values))))
     pairs = pairs.first(min(count, int(np.count_nonzero(pairs.values))))
-    components = components_of(totals, pairs.vectors)
+    directions, padding = directions_of(totals, pairs.vectors), (0, count - len(pairs.values))
+    components, memory = directions.components, directions.mode_memory
     if len(components) < count:
-        components = _completed(components, count, found.squares > 0, found.scaling.valid)
-    components = components * signs(components)[:, None] + 0.0  # adding 0 turns -0 into 0
-    padding = (0, count - len(pairs.values))
-    return Spectrum(
+        components = _completed(components, count, statistics.squares > 0, statistics.scaling.valid)
+    lengths = np.sqrt(statistics.unscaled_squares[goal.recipe.supplementary])
+    correlations = quotient(directions.supplementary, np.sqrt(pairs.values)[:, None] * lengths)
+    signed = Spectrum(
         components,
-        np.pad(pairs.values, padding) / found.divisor,
+        np.pad(pairs.values, padding) / statistics.divisor,
         np.pad(pairs.errors, padding),
-        float(found.squares.sum() / found.divisor),
-        found.scaling,
+        float(statistics.squares.sum() / statistics.divisor),
+        statistics.scaling,
         totals.n_samples,
-        found.divisor,
-        replace(_scree(values, totals), components=components),
-    )
+        statistics.divisor,
+        supplementary=np.pad(correlations, (padding, (0, 0))),
+        autocorrelations=None if memory is None else np.pad(memory, padding),
+    ).flipped(signs(components))
+    scree = _scree(values, totals)
+    scree = replace(scree, components=signed.components, noise_memory=directions.noise_memory)
+    return replace(signed, scree=scree)
 
 
 def _completed(components: Array, count: int, varying: Array, valid: Array) -> Array:

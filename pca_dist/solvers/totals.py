@@ -8,10 +8,13 @@ import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.scaling import Statistics, seasons_of, statistics
+from pca_dist.linalg.moments import Moments
+from pca_dist.linalg.scaling import Recipe, Statistics, seasons_of, statistics
 from pca_dist.solvers.problem import Goal, Summary
 
 ScatterOf = Callable[[Any], Any]
+# Below this, the last digits of a sum of squares are no longer normal floats.
+_LEAST_SQUARES = 1e-280
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Totals:
             )
         if not np.isfinite(squares).all():
             raise DataError("The squares of the data overflow float64. Divide it by a constant.")
+        _check_underflow(summary.moments, squares, goal.recipe)
         found = statistics(summary.moments, squares, summary.valid, goal.recipe)
         varying = found.squares > 0
         seasons = len(np.unique(seasons_of(summary.moments.groups)))
@@ -53,6 +57,17 @@ class Totals:
     @property
     def longest_side(self) -> int:
         return max(self.n_samples, len(self.statistics.squares))
+
+
+def _check_underflow(moments: Moments, squares: Array, recipe: Recipe) -> None:
+    """Values can differ although their squares vanish."""
+    faint = (squares < _LEAST_SQUARES) & (np.abs(moments.means).max(axis=0) < _LEAST_SQUARES**0.5)
+    lost = faint & ((squares > 0) | moments.means.any(axis=0)) & (recipe.weights > 0)
+    if lost.any() and (recipe.standardize or recipe.balanced or faint.all()):
+        raise DataError(
+            f"The values of {lost.sum():,} feature(s) vary so little that their squares underflow "
+            "float64. Multiply the data by a constant, such as 1e150."
+        )
 
 
 def prepared(summary: Summary, goal: Goal) -> tuple[Totals, Any]:

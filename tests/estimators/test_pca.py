@@ -75,14 +75,16 @@ def test_a_pickle_keeps_the_fit_and_a_clone_drops_it():
         clone(pca).transform(values)
 
 
+@pytest.mark.parametrize("solver", ["auto", "gram", "tsqr", "incremental"])
 def test_partial_fit_continues_a_fit(solver):
     values = decaying(200, 30)
-    pca = PCA(4, solver=solver).fit(values[:120])
-    if pca.solver_ == "randomized":
-        with pytest.raises(PCADistError, match="incremental"):
-            pca.partial_fit(values[120:])
-    else:
-        assert_exact(pca.partial_fit(values[120:]), values)
+    assert_exact(PCA(4, solver=solver).fit(values[:120]).partial_fit(values[120:]), values)
+
+
+def test_partial_fit_refuses_a_fit_that_kept_no_summary():
+    values = decaying(200, 30)
+    with pytest.raises(PCADistError, match="incremental"):
+        PCA(4, solver="randomized").fit(values[:120]).partial_fit(values[120:])
 
 
 def test_a_failed_batch_leaves_the_model_as_it_was():
@@ -117,16 +119,10 @@ def test_bad_parameters_name_the_cause(options, message):
     assert isinstance(caught.value, ValueError)
 
 
-def test_cuda_is_exact_or_says_what_is_missing():
-    values = decaying(200, 30)
-    try:
-        pca = PCA(3, device="cuda").fit(values)
-    except PCADistError as error:
-        message = str(error)
-    else:
-        assert_exact(pca, values)
-        return
-    assert "device='cuda' needs" in message
+def test_cuda_without_cupy_says_what_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(PCADistError, match="device='cuda' needs cupy"):
+        PCA(3, device="cuda").fit(decaying(200, 30))
 
 
 def test_import_and_help_load_nothing_heavy():
@@ -147,10 +143,10 @@ def test_whitening_can_be_changed_after_the_fit_as_in_scikit_learn(tmp_path):
 
 @pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
 def test_signs_follow_a_reference_and_are_saved(rotation, tmp_path):
-    values = decaying(80, 6)
-    flips = np.array([-1, 1, -1, 1, 1, -1])
-    # Flipping features moves the largest loading of some modes to the other sign.
-    reference = PCA(3, rotation=rotation).fit(values * flips)
+    rng = np.random.default_rng(0)
+    values = (rng.standard_normal((80, 3)) * [5, 2, 1]) @ np.kron(np.eye(3), [1, -0.9])
+    # The largest loading of each mode moves to a feature of the other sign.
+    reference = PCA(3, rotation=rotation).fit(values * np.tile([1, 1.2], 3))
     pca = PCA(3, rotation=rotation).fit(values)
     before, rebuilt = pca.components_, pca.inverse_transform(pca.transform(values))
     pca.align_signs(reference).save(tmp_path / "model.zarr")

@@ -227,3 +227,23 @@ def test_latitude_in_radians_gives_the_same_weights():
 def test_sample_weights_that_sum_to_one_are_refused():
     with pytest.raises(PCADistError, match="mean of 1"):
         PCA(2).fit(climate_field(60), sample_weight=np.full(60, 1 / 60, np.float32))
+
+
+@pytest.mark.parametrize("shape", [(60, 7, 4), (24, 7, 40)])
+@pytest.mark.parametrize("rotation", [None, "promax"])
+def test_the_poles_have_their_true_correlations(solver, shape, rotation, tmp_path):
+    field = climate_field(*shape)
+    with small_blocks():
+        pca = PCA(3, weights="coslat", solver=solver, rotation=rotation).fit(field.chunk(lat=2))
+    pca.save(tmp_path / "model.zarr")
+    scores, poles = pca.transform(field).values, field[:, [0, -1]].values.reshape(shape[0], -1)
+    expected = np.corrcoef(scores.T, poles.T)[:3, 3:]
+    explained = 1 - np.linalg.lstsq(scores, poles - poles.mean(0))[1] / shape[0] / poles.var(0)
+    for result in (pca.to_dataset(), load(tmp_path / "model.zarr").to_dataset()):
+        # An iteration leaves its directions about √tol off.
+        np.testing.assert_allclose(
+            result.loadings[:, [0, -1]].values.reshape(3, -1), expected, atol=1e-3
+        )
+        np.testing.assert_allclose(
+            result.feature_variance_ratio[[0, -1]].values.ravel(), explained, atol=1e-3
+        )

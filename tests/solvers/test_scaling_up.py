@@ -14,7 +14,7 @@ from pca_dist.data import tree
 from pca_dist.data.partition import Axes
 from pca_dist.data.progress import reporting_to
 from pca_dist.linalg.projection import Projection
-from pca_dist.solvers import plan, scoring
+from pca_dist.solvers import plan
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -85,7 +85,7 @@ def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
     values, during = decaying(400, 10), []
     pca, of = PCA(2).fit(values), Projection.of
     monkeypatch.setattr(Projection, "of", lambda *a: during.append(blas_threads()) or of(*a))
-    monkeypatch.setattr(scoring, "BLOCK_BYTES", 80)
+    monkeypatch.setattr("pca_dist.solvers.plan.BLOCK_BYTES", 80)
     scores = pca.transform(da.from_array(values, (1, 10)))
     with threadpool_limits(2, "blas"):
         before = blas_threads()

@@ -1,0 +1,89 @@
+"""Lag-one autocorrelation along any direction, from pairs of neighbouring samples.
+
+For centred pairs (a, b) it is (‖a + b‖² − ‖a − b‖²) / (‖a + b‖² + ‖a − b‖²). Both terms are
+quadratic forms, so they can be gathered before the directions are known, and batches add up.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pca_dist.linalg.arrays import Array, quotient
+
+# A remainder below this share of the total is the rounding of a subtraction.
+_RESOLUTION = 1e-6
+# The autocorrelation of the noise is measured on at least so many pairs of values.
+POOLED_VALUES = 2**18
+# These give a mode's sampling error to about 1%.
+PAIRS_FOR_MODES = 8192
+
+
+def pairs_for_noise(features: int) -> int:
+    """The noise is pooled over the features, so wide data needs few pairs."""
+    return max(16, POOLED_VALUES // features)
+
+
+def pairs_to_keep(features: int) -> int:
+    """So many rows cost little beside a scatter matrix, and give a sampling error to a few %."""
+    return int(2**15 / np.sqrt(features))
+
+
+def lag_squares(before: Array, after: Array) -> Array:
+    """(2, columns): the squared lengths of the pairs' sums, and of their differences."""
+    return np.array([np.square(after + sign * before).sum(axis=0) for sign in (1, -1)])
+
+
+def autocorrelation(squares: Array) -> Array:
+    """Of each column, given its `lag_squares`."""
+    return quotient(squares[0] - squares[1], squares[0] + squares[1])
+
+
+def residual_autocorrelation(total: Array, by_mode: Array) -> Array:
+    """Of what is left by 0, 1, ... and all of the modes, pooled over the features.
+
+    `total` (2,) and `by_mode` (2, modes) are the `lag_squares` of the same pairs.
+    """
+    left = (total[:, None] - np.pad(by_mode.cumsum(axis=1), ((0, 0), (1, 0)))).clip(0)
+    return np.where(left.sum(axis=0) > _RESOLUTION * total.sum(), autocorrelation(left), 0)
+
+
+@dataclass(frozen=True)
+class LagScatter:
+    """Rows with the scatter of the pairs' sums, and of their differences, before any scaling."""
+
+    rows: Array  # (2, any number, features) float64
+    ends: Array  # (2, features): the first and the last sample, centred; NaN if it is empty
+
+    @classmethod
+    def of(cls, before: Array, after: Array, weight: float, ends: Array) -> "LagScatter":
+        """From centred pairs, each of which stands for `weight` pairs of the record."""
+        rows = np.array([after, after])
+        rows[0] += before
+        rows[1] -= before
+        rows *= np.sqrt(weight)
+        return cls(rows, ends)
+
+    def merge(self, later: "LagScatter") -> "LagScatter":
+        """With the batch that follows, whose first sample pairs with this one's last."""
+        parts = [self.rows, later.rows]
+        if not np.isnan(seam := np.array([self.ends[1:], later.ends[:1]])).any():
+            parts.append(LagScatter.of(*seam, weight=1, ends=self.ends).rows)
+        merged = LagScatter(np.concatenate(parts, axis=1), np.array([self.ends[0], later.ends[1]]))
+        _, count, features = merged.rows.shape
+        return merged.compressed() if count > 2 * min(features, pairs_to_keep(features)) else merged
+
+    def compressed(self) -> "LagScatter":
+        """In fewer rows, none of which is a pair of samples any more."""
+        rows, rng = self.rows, np.random.default_rng(0)
+        while rows.shape[2] > rows.shape[1] > 2 * pairs_to_keep(rows.shape[2]):
+            # Rows added with random signs keep every squared length, on average.
+            half = rows.shape[1] // 2
+            folded = rows[:, half:].copy()
+            folded[:, :half] += rng.choice([-1.0, 1.0], (half, 1)) * rows[:, :half]
+            rows = folded
+        return LagScatter(np.linalg.qr(rows, mode="r") if rows.size else rows, self.ends)
+
+    def squares(self, factor: Array, components: Array) -> tuple[Array, Array]:
+        """The `lag_squares` of all the features times `factor`, and of each component's scores."""
+        total = np.einsum("sij,sij,j->s", self.rows, self.rows, np.square(factor))
+        return total, np.square(self.rows @ (components * factor).T).sum(axis=1)
