@@ -8,6 +8,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from pca_dist.data.lost import Suspects
 from pca_dist.data.readers import SPARE_VALUES, Edges, Leading, Window
 from pca_dist.data.stamps import Stamps
 from pca_dist.errors import DataError, DataTypeError
@@ -31,6 +32,7 @@ class Field:
     fill: float = math.nan  # what a part that was never written reads as
     absent: Array | None = None  # bool, for each chunk: the store lacks it. None if it lacks none
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
+    suspects: Suspects | None = None  # its absent chunks, if they read as a number
     stamps: Stamps | None = None  # of the files that hold it, if the store can tell
 
     def __post_init__(self) -> None:
@@ -76,6 +78,7 @@ class Field:
             edges=(np.array([0, 1]), *self.edges),
             values=values,
             absent=absent,
+            suspects=self.suspects and self.suspects.with_leading(),
             stamps=self.stamps and self.stamps.with_leading(),
         )
 
@@ -99,9 +102,10 @@ class Field:
             None if edges is None else np.searchsorted(pick, edges)
             for edges, pick in zip(self.edges, picks, strict=True)
         ]
-        absent = self.absent
+        absent, suspects = self.absent, self.suspects
         if absent is not None:
-            absent = absent[np.ix_(*(np.diff(own) > 0 for own in ends))]
+            kept = [np.diff(along) > 0 for along in ends]
+            absent, suspects = absent[np.ix_(*kept)], suspects and suspects.selected(kept)
         return replace(
             self,
             shape=tuple(map(len, picks)),
@@ -109,6 +113,7 @@ class Field:
             values=Window(values, picks, self.edges, self.density or 1.0),
             stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
             absent=absent,
+            suspects=suspects,
             stamps=stamps,
         )
 

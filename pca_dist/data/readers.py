@@ -1,6 +1,7 @@
 """Readers that wrap other readers. A reader returns an array when indexed with a Region."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -75,6 +76,50 @@ class Window:
             if values.shape[axis] != len(pick):
                 values = values[(slice(None),) * axis + (pick - pick[0], ...)]
         return values
+
+
+@dataclass(frozen=True)
+class Rearranged:
+    """Any positions along each axis, in any order, with the axes in any order too."""
+
+    reader: Any
+    picks: list[Array]
+    axes: tuple[int | None, ...]  # for each dimension, the reader's axis; None for a new one
+    edges: tuple[Edges, ...]  # the reader's
+
+    def __getitem__(self, region: Region) -> Array:
+        parts = dict(zip(self.axes, region, strict=True))
+        picks = [pick[parts.get(axis, slice(None))] for axis, pick in enumerate(self.picks)]
+        ascending = [np.unique(pick) for pick in picks]
+        values = Window(self.reader, ascending, self.edges, 1.0)[(slice(None),) * len(picks)]
+        for axis, pick in enumerate(picks):
+            if not np.array_equal(pick, ascending[axis]):
+                values = values.take(np.searchsorted(ascending[axis], pick), axis)
+        return arranged(values, self.axes)
+
+
+def arranged(values: Array, axes: tuple[int | None, ...]) -> Array:
+    """With these axes, in this order. The others, and a new one for each None, have length one."""
+    kept = [axis for axis in axes if axis is not None]
+    shape = [1 if axis is None else values.shape[axis] for axis in axes]
+    return np.moveaxis(values, kept, range(len(kept))).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """With functions applied in turn to whatever is read."""
+
+    reader: Any
+    steps: tuple[Callable[[Array], Array], ...]
+
+    def __getitem__(self, region: Region) -> Array:
+        return applied(self.steps, self.reader[region])
+
+
+def applied(steps: Iterable[Callable[[Array], Array]], values: Array) -> Array:
+    for step in steps:
+        values = step(values)
+    return values
 
 
 def _cut(pick: Array, edges: Edges, wasteful: bool) -> int:

@@ -107,5 +107,6 @@ def _squeezed(field: Field, dim: str) -> Field:
         edges=without(field.edges),
         values=field.values.squeeze(axis) if field.is_dask else _Squeezed(field.values, axis),
         absent=None if field.absent is None else field.absent.squeeze(axis),
+        suspects=field.suspects and field.suspects.squeezed(axis),
         stamps=field.stamps and field.stamps.squeezed(axis),
     )

@@ -17,33 +17,55 @@ class Unwritten:
 
 
 def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str) -> Unwritten:
-    """`policy` decides about whole absent samples whose fill value is a number."""
+    """Apply the policy for absent chunks whose fill value is a number. Reads no values.
+
+    Unless the policy is "fill", the fields' readers will from now on refuse each such chunk that
+    is lost (see `lost`). Only samples that are still to be written can be refused at once.
+    """
     skipped, chunks = np.zeros(0, int), 0
     for field in fields:
+        axes = [field.dims.index(dim) for dim in sizes]
+        if field.suspects and policy != "fill":
+            field.suspects.watch(axes)
         if field.absent is None:
             continue
-        axes = [field.dims.index(dim) for dim in sizes]
-        absent = np.moveaxis(field.absent, axes, range(len(axes)))
-        absent = absent.reshape(*absent.shape[: len(axes)], -1)
-        whole = absent.all(axis=-1)
-        is_gap = np.isnan(field.fill)
-        if whole.any() and (is_gap or policy != "fill"):
-            samples = whole
-            for place, axis in enumerate(axes):
-                edges: Array = field.edges[axis]
-                samples = samples.repeat(np.diff(edges), axis=place)
-            if not is_gap and policy == "error":
-                raise DataError(
-                    f"Samples {describe_ranges(np.flatnonzero(samples))} (counted from 0) lie in "
-                    "chunks that the store does not hold. Zarr reads those as "
-                    f"{field.fill:g}, so lost data and real data of that value look alike. "
-                    "Finish writing the store, or set unwritten='fill' to accept the value, or "
-                    "'skip' to leave them out."
-                )
-            skipped = np.union1d(skipped, np.flatnonzero(samples))
-            absent = absent[~whole]
-        chunks += int(absent.sum())
+        others = tuple(axis for axis in range(len(field.dims)) if axis not in axes)
+        whole = field.absent.all(axis=others, keepdims=True)
+        chunks += int(field.absent.sum())
+        if np.isnan(field.fill) or policy == "skip":
+            left_out = field.absent & whole
+            skipped = np.union1d(skipped, _samples_in(whole, field, axes))
+            chunks -= int(left_out.sum())
+            if field.suspects:
+                field.suspects.excuse(left_out)
+        elif policy == "error" and _is_unfinished(whole, axes):
+            raise DataError(
+                f"Samples {describe_ranges(_samples_in(whole, field, axes))} (counted from 0) lie "
+                f"in chunks that the store does not hold. Zarr reads those as {field.fill:g}, so "
+                "lost data and real data of that value look alike. Finish writing the store, or "
+                "set unwritten='fill' to accept the value, or 'skip' to leave them out."
+            )
     return Unwritten(skipped, chunks)
+
+
+def _samples_in(chunks: Array, field: Field, axes: list[int]) -> Array:
+    """The flat positions of the samples in the marked chunks. `axes` count the samples."""
+    if not chunks.any():
+        return np.zeros(0, int)
+    for axis in axes:
+        edges: Array = field.edges[axis]
+        chunks = chunks.repeat(np.diff(edges), axis=axis)
+    return np.flatnonzero(np.moveaxis(chunks, axes, range(len(axes))))
+
+
+def _is_unfinished(whole: Array, axes: list[int]) -> bool:
+    """Whether the store ends in more absent samples than it lacks in a row anywhere before."""
+    for axis in axes:
+        is_blank = whole.all(axis=tuple(other for other in range(whole.ndim) if other != axis))
+        gaps = np.diff(np.flatnonzero(~is_blank), prepend=-1, append=len(is_blank)) - 1
+        if gaps[-1] > gaps[:-1].max(initial=0):
+            return True
+    return bool(whole.size and whole.all())
 
 
 def ranges(positions: Array) -> list[list[int]]:

@@ -1,16 +1,24 @@
 """Shapes, chunkings and damage."""
 
+import json
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import dask.array as da
+import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+from zarr.storage import FsspecStore
 
 from pca_dist import PCA, PCADistError, PCADistWarning
+from pca_dist.data.sources.files import split_archive
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -67,7 +75,7 @@ def test_a_half_ingested_store_never_passes_silently(tmp_path, solver, layout, d
 
 
 def test_an_omitted_tile_of_zeros_is_read_and_counted(tmp_path, solver):
-    values = decaying(40, 6)
+    values = decaying(40, 6).clip(min=0)
     values[10:20, :3] = 0
     pca = PCA(2, solver=solver).fit(write_array(tmp_path / "x.zarr", values, (10, 3)))
     assert_exact(pca, values)
@@ -178,3 +186,114 @@ def test_a_lost_chunk_of_a_coordinate_is_an_error(tmp_path):
     (path / "time/c/3").unlink()
     with pytest.raises(PCADistError, match=r"'time'.* 36"):
         PCA(2).fit(path)
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        numcodecs.LZ4(),
+        numcodecs.Zlib(),
+        numcodecs.GZip(),
+        numcodecs.BZ2(),
+        numcodecs.LZMA(),
+        numcodecs.Shuffle(8),
+        numcodecs.Delta("<i8"),
+        numcodecs.CRC32(),
+        numcodecs.Fletcher32(),
+        numcodecs.Base64(),
+    ],
+    ids=lambda codec: codec.codec_id,
+)
+def test_any_codec_of_version_2_is_read_as_zarr_reads_it(tmp_path, codec):
+    values = (100 * decaying(50, 6)).astype("<i8")
+    path = write_array(tmp_path / "x.zarr", values, (20, 6), zarr_format=2, compressors=codec)
+    assert_exact(PCA(2).fit(path), values)
+
+
+def test_an_unknown_codec_matters_only_in_an_array_that_is_needed(tmp_path):
+    dataset = xr.Dataset({"sst": climate_field(), "photo": climate_field()})
+    path = write_field(tmp_path / "x.zarr", dataset, zarr_format=2)
+    metadata = json.loads((path / "photo/.zarray").read_text())
+    (path / "photo/.zarray").write_text(json.dumps(metadata | {"compressor": {"id": "jpegxl"}}))
+    assert_exact(PCA(2, variables="sst").fit(path), climate_field())
+    with pytest.raises(PCADistError, match=r"'photo'.*jpegxl"):
+        PCA(2, variables="photo").fit(path)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_bare_group_may_hold_a_scalar(tmp_path, zarr_format):
+    group = zarr.create_group(tmp_path / "x.zarr", zarr_format=zarr_format)
+    group.create_array("values", data=decaying(30, 5))
+    group.create_array("version", data=np.array(3))
+    assert_exact(PCA(2).fit(tmp_path / "x.zarr"), decaying(30, 5))
+
+
+def test_one_variable_in_months_leaves_the_dates_decoded(tmp_path):
+    age = ("time", np.arange(48.0), {"units": "months since 1960-01-01"})
+    path = write_field(tmp_path / "x.zarr", climate_field().assign_coords(age=age))
+    assert_exact(PCA(2, select={"time": "2001..2002"}).fit(path), climate_field()[12:36])
+
+
+@pytest.fixture(params=[200, 403, 404])
+def served(request, tmp_path):
+    """The URL of `tmp_path`, on a server that answers a request for a folder with this status."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            if request.param == 200:
+                return super().list_directory(path)
+            return self.send_error(request.param)
+
+        def log_message(self, *arguments):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", request.param == 200
+        server.shutdown()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_store_on_a_web_server_needs_no_consolidated_metadata(tmp_path, served, zarr_format):
+    (url, lists_folders), field = served, climate_field()
+    write_field(tmp_path / "x.zarr", field, {"time": 24}, zarr_format=zarr_format)
+    for source, variables in [(f"{url}/x.zarr", "sst"), (f"{url}/x.zarr/sst", None)]:
+        pca = PCA(2, variables=variables, select={"time": "2001..2002"}).fit(source)
+        assert_exact(pca, field[12:36])
+    if lists_folders:
+        assert_exact(PCA(2).fit(f"{url}/x.zarr"), field)
+    else:
+        with pytest.raises(PCADistError, match=r"does not list.*variables="):
+            PCA(2).fit(f"{url}/x.zarr")
+
+
+@pytest.mark.parametrize("failures", [1, 100])
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_absent_chunks(
+    tmp_path, monkeypatch, failures
+):
+    values = np.random.default_rng(0).poisson(1, (40, 2, 6))  # where absent tiles would pass
+    path = write_array(tmp_path / "x.zarr", values, (10, 1, 6))
+    ls, faults = LocalFileSystem.ls, [ConnectionResetError()] * failures
+
+    def flaky_ls(system, folder, **options):
+        if folder.endswith("c/1/0") and faults:
+            raise faults.pop()
+        return ls(system, folder, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", flaky_ls)
+    monkeypatch.setattr("pca_dist.data.locations.RETRY_DELAYS_SECONDS", (0,))
+    store = FsspecStore.from_url(path.as_uri(), storage_options={"skip_instance_cache": True})
+    if failures == 1:
+        assert_exact(PCA(2).fit(store), values)
+        assert not faults
+    else:
+        with pytest.raises(PCADistError, match="list the chunks"):
+            PCA(2).fit(store)
+
+
+def test_a_path_into_a_zip_file_may_be_spelt_as_on_windows():
+    assert split_archive(r"C:\data\x.zip\run\sst", "\\") == (r"C:\data\x.zip", "run/sst")
+    assert split_archive(r"C:\data\x.zarr", "\\") == (r"C:\data\x.zarr", "")

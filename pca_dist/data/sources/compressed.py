@@ -1,12 +1,13 @@
 """A reader for CSR and CSC matrices whose three arrays are in memory or in a store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from pca_dist.data.fields import Field
+from pca_dist.data.lost import LostChunkGuard, Suspects
 from pca_dist.data.readers import Region, join
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
@@ -26,7 +27,10 @@ class Compressed:
         # A cut along the other axis has to scan every entry, as if that axis were one chunk.
         edges = (None, np.array([0, self.shape[1]])), (np.array([0, self.shape[0]]), None)
         density = int(self.pointers[-1]) / max(1, self.shape[0] * self.shape[1])
-        return Field(name, dims, self.shape, dtype, edges[not self.by_rows], self, {}, density)
+        field = Field(name, dims, self.shape, dtype, edges[not self.by_rows], self, {}, density)
+        if isinstance(self.data, LostChunkGuard):  # its one axis is neither of the matrix's
+            return replace(field, suspects=replace(Suspects.of(self.data), axes=(None, None)))
+        return field
 
     def __getitem__(self, region: Region) -> Any:
         major, minor = region if self.by_rows else region[::-1]
@@ -45,6 +49,8 @@ class Compressed:
 
     def _lines(self, start: int, stop: int, length: int) -> Any:
         pointers = self.pointers[start : stop + 1]
+        if (pointers[1:] < pointers[:-1]).any():
+            raise StoreError("The sparse matrix has pointers that go backwards. Write it again.")
         entries = (slice(int(pointers[0]), int(pointers[-1])),)
         data, indices = self.data[entries], self.indices[entries]
         # SciPy's kernels trust the indices, and would read or write outside their buffers.

@@ -1,63 +1,52 @@
-"""The CF conventions, applied as xarray applies them, to Zarr and NetCDF alike."""
+"""The CF conventions for labels: dates and units, in Zarr and NetCDF alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from pca_dist.data.readers import Region
-from pca_dist.linalg.arrays import Array
+from pca_dist.data.sources.packing import MARKERS, numbers
 
-_FILLS = ("_FillValue", "missing_value")
-_PACKING = (*_FILLS, "scale_factor", "add_offset", "_Unsigned")
 _UNIT_SPELLINGS = {"kelvin": "k", "degk": "k", "celsius": "degc", "c": "degc", "degcelsius": "degc"}
 
 
 def decode_dataset(raw: xr.Dataset) -> xr.Dataset:
-    """Lazy. Dates that no calendar defines, such as "months since", stay numbers."""
+    """Decode lazily. Only dates that no calendar defines, such as "months since", stay numbers."""
+    raw = raw.copy()
+    for variable in raw.variables.values():
+        if variable.dtype.kind in "iuf":
+            _parse_markers(variable.attrs)
     try:
         return xr.decode_cf(raw, decode_timedelta=False)
-    except ValueError:
-        return xr.decode_cf(raw, decode_timedelta=False, decode_times=False)
+    except (ValueError, OverflowError):
+        dated = {name: _holds_dates(raw, name) for name in map(str, raw.variables)}
+        return xr.decode_cf(raw, decode_timedelta=False, decode_times=dated)
 
 
-@dataclass(frozen=True)
-class Unpacked:
-    """A reader that masks and unpacks the values of another."""
-
-    reader: Any
-    packing: dict[str, Any]
-
-    def __getitem__(self, region: Region) -> Array:
-        return unpack(self.reader[region], self.packing)
+def counts_from_a_date(attrs: Mapping[str, Any]) -> bool:
+    """Whether the units are like "days since 2000-01-01"."""
+    return " since " in str(attrs.get("units"))
 
 
-def unpack(values: Array, packing: dict[str, Any]) -> Array:
-    """Overwrites `values`."""
-    fills = [fill for key in _FILLS for fill in np.ravel(packing.get(key, ())) if fill == fill]
-    rest = {key: value for key, value in packing.items() if key not in _FILLS}
-    # All fill values become one, since xarray would warn about several for every block.
-    marker: Any = np.nan if values.dtype.kind == "f" else fills[0] if fills else None
-    for fill in fills:
-        with np.errstate(over="ignore"):
-            fill = values.dtype.type(fill) if values.dtype.kind == "f" else fill
-        np.copyto(values, marker, where=values == fill, casting="unsafe")
-    if values.dtype.kind != "f" and fills:
-        rest["_FillValue"] = marker
-    if not rest:
-        return values
-    variable = xr.Variable(["value"], values.reshape(-1), rest)
-    decoded = xr.conventions.decode_cf_variable("values", variable, decode_times=False)
-    return decoded.to_numpy().reshape(values.shape)
+def _parse_markers(attrs: dict[str, Any]) -> None:
+    """Replace markers that are given as text, which xarray would never find among numbers."""
+    for key in MARKERS:
+        if isinstance(attrs.get(key), str | bytes) and (markers := numbers(attrs.pop(key))):
+            attrs[key] = markers
 
 
-def split_attrs(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that change the values when decoded, and those that only describe them."""
-    packing = {key: value for key, value in attrs.items() if key in _PACKING}
-    others = {key: value for key, value in attrs.items() if key not in _PACKING}
-    return {k: v for k, v in packing.items() if not (np.ndim(v) == 0 and v != v)}, others
+def _holds_dates(raw: xr.Dataset, name: str) -> bool:
+    """Whether xarray can decode a variable as dates. Bounds take the units of what they bound."""
+    variable = raw.variables[name].to_base_variable()
+    for bounded in raw.variables.values():
+        if str(bounded.attrs.get("bounds")) == name:
+            shared = {k: v for k, v in bounded.attrs.items() if k in ("units", "calendar")}
+            variable.attrs = shared | variable.attrs
+    try:
+        xr.conventions.decode_cf_variable(name, variable, decode_timedelta=False)
+    except (ValueError, OverflowError):
+        return False
+    return counts_from_a_date(variable.attrs)
 
 
 def units_differ(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

@@ -44,22 +44,28 @@ def _open(location: str, variables: Sequence[str] | None) -> Source:
         return _open_zarr(location, variables)
     if os.path.isfile(location):
         return _open_file(location, variables)
-    archive, suffix, inner = location.partition(".zip/")
-    if suffix and os.path.isfile(f"{archive}.zip"):
-        return _open_zip(f"{archive}.zip", inner, variables)
+    archive, inner = split_archive(location)
+    if inner and os.path.isfile(archive):
+        return _open_zip(archive, inner, variables)
     if matches := sorted(glob.glob(location, recursive=True)):
         return open_netcdf(matches, variables)
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
 
 
+def split_archive(path: str, separator: str = os.sep) -> tuple[str, str]:
+    """Split a local path that leads into a zip file: that file, and the key within it."""
+    archive, suffix, inner = path.partition(f".zip{separator}")
+    return (f"{archive}.zip", inner.replace(separator, "/")) if suffix else (path, "")
+
+
 def _is_matrix_market(location: str) -> bool:
-    paths = location, f"{location}/matrix.mtx", f"{location}/matrix.mtx.gz"
+    paths = location, *(os.path.join(location, name) for name in ("matrix.mtx", "matrix.mtx.gz"))
     return any(path.endswith((".mtx", ".mtx.gz")) and os.path.isfile(path) for path in paths)
 
 
 def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
     """An array is opened from its group, if it has one, since the group holds its coordinates."""
-    parent, name = posixpath.split(location)
+    parent, name = (posixpath if is_remote(location) else os.path).split(location)
     system, path = filesystem(parent)
     if any(system.isfile(f"{path}/{marker}") for marker in _ZARR_MARKERS[:2] if path.strip("/")):
         return zarr_stores.open_store(zarr_store(parent), name, variables, location)

@@ -1,7 +1,7 @@
 """Single-cell HDF5 files: AnnData's .h5ad, and the count matrices of 10x Genomics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from pca_dist.data.readers import Region
 from pca_dist.data.selection import at_positions
 from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose
+from pca_dist.data.sources.chunked import with_absent_chunks
 from pca_dist.data.sources.compressed import Compressed
 from pca_dist.errors import StoreError, require
 from pca_dist.linalg.arrays import Array
@@ -42,7 +43,7 @@ def open_cells(path: str, variables: Sequence[str] | None) -> Source | None:
     """None for another kind of .h5 file, which may be NetCDF."""
     with _file(path) as file:
         if anndata.is_anndata(file):
-            return anndata.open_anndata(file, variables, _dense_field, _Reader.of)
+            return anndata.open_anndata(file, variables, _dense_field, _vector_reader)
         if "matrix/features" in file:
             return _from_10x(file["matrix"], variables)
     if path.lower().endswith(".h5ad"):
@@ -52,7 +53,34 @@ def open_cells(path: str, variables: Sequence[str] | None) -> Source | None:
 
 def _dense_field(node: Any, name: str) -> Field:
     edges = tuple(map(regular_edges, node.shape, node.chunks)) if node.chunks else (None, None)
-    return Field(name, anndata.DIMS, node.shape, node.dtype, edges, _Reader.of(node))
+    field = Field(name, anndata.DIMS, node.shape, node.dtype, edges, _Reader.of(node))
+    if not node.chunks or not (absent := _absent_chunks(node)).any():
+        return field
+    subject = f"{node.name} in {node.file.filename}"
+    return with_absent_chunks(replace(field, fill=float(node.fillvalue)), absent, subject)
+
+
+def _absent_chunks(node: Any) -> Array:
+    """HDF5 too stores no chunk that was never written, and reads it as the fill value."""
+    counts = -(-np.array(node.shape) // node.chunks)
+    absent = np.full(counts, node.id.get_num_chunks() < counts.prod())
+
+    def note(chunk: Any) -> None:
+        absent[tuple(np.array(chunk.chunk_offset) // node.chunks)] = False
+
+    if absent.any():
+        node.id.chunk_iter(note)
+    return absent
+
+
+def _vector_reader(node: Any) -> _Reader:
+    """HDF5 stores every chunk that is written, even one of zeros, so none may be absent."""
+    if node.chunks and (absent := _absent_chunks(node)).any():
+        raise StoreError(
+            f"Chunk {absent.argmax()} of {node.name} in {node.file.filename} was never written. "
+            "Finish writing the file."
+        )
+    return _Reader.of(node)
 
 
 def _from_10x(matrix: Any, variables: Sequence[str] | None) -> Source:
@@ -62,7 +90,7 @@ def _from_10x(matrix: Any, variables: Sequence[str] | None) -> Source:
     """
     (name,) = choose(variables, ["X"], ["X"])
     genes, cells = map(int, matrix["shape"][:])
-    data, indices = _Reader.of(matrix["data"]), _Reader.of(matrix["indices"])
+    data, indices = _vector_reader(matrix["data"]), _vector_reader(matrix["indices"])
     reader = Compressed(data, indices, matrix["indptr"][:], (cells, genes), by_rows=True)
     frames = [
         (anndata.text(matrix[key]), dict[str, Any]()) for key in ("barcodes", "features/name")

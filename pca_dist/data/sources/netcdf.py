@@ -9,19 +9,19 @@ import numpy as np
 import xarray as xr
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from pca_dist.data.coordinates import agree, is_time
 from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.locations import storage_errors
 from pca_dist.data.readers import Joined, Region
+from pca_dist.data.sources import series
 from pca_dist.data.sources.choice import choose, data_variables
-from pca_dist.data.sources.conventions import (
-    Unpacked,
-    decode_dataset,
-    split_attrs,
-    units_differ,
-    unpack,
-)
+from pca_dist.data.sources.conventions import counts_from_a_date, decode_dataset
 from pca_dist.data.sources.netcdf_classic import check_length
+from pca_dist.data.sources.packing import (
+    Packing,
+    is_packed,
+    unpacked,
+    with_default_fill,
+)
 from pca_dist.data.stamps import Stamps, file_stamp
 from pca_dist.errors import DataError, StoreError, require
 from pca_dist.linalg.arrays import Array
@@ -64,28 +64,37 @@ class _File:
             warnings.simplefilter("ignore", xr.SerializationWarning)
             with xr.open_dataset(path, engine="netcdf4", decode_cf=False, cache=False) as raw:
                 check_length(path)
-                return cls(path, raw, decode_dataset(raw))
+                return cls(path, raw, decode_dataset(_with_label_fills(raw)))
 
     def field(self, name: str) -> Field:
         variable = self.raw[name].variable
-        packing, attrs = split_attrs(variable.attrs)
-        if variable.dtype.kind == "f" and "_FillValue" not in variable.attrs:
-            # What the library returns for values that were never written.
-            packing["_FillValue"] = variable.dtype.type(_library().default_fillvals["f8"])
-        reader: Any = _Reader(self.path, name)
+        packing = Packing.of(with_default_fill(variable.attrs, variable.dtype), variable.dtype)
         chunks = variable.encoding.get("chunksizes")
-        return Field(
+        edges = map(regular_edges, variable.shape, chunks) if chunks else [None] * variable.ndim
+        stored = Field(
             name,
             tuple(map(str, variable.dims)),
             variable.shape,
-            unpack(np.zeros(1, variable.dtype), packing).dtype,
-            tuple(map(regular_edges, variable.shape, chunks))
-            if chunks
-            else (None,) * variable.ndim,
-            Unpacked(reader, packing) if packing else reader,
-            attrs,
+            variable.dtype,
+            tuple(edges),
+            _Reader(self.path, name),
+            variable.attrs,
             stamps=Stamps.single(variable.shape, file_stamp(self.path)),
         )
+        return unpacked(stored, packing)
+
+
+def _with_label_fills(raw: xr.Dataset) -> xr.Dataset:
+    """Mark what was never written in the variables that may serve as labels or weights.
+
+    Integers and dates are left alone, since they have no NaN.
+    """
+    marked = raw.copy()
+    for variable in marked.variables.values():
+        is_float = variable.dtype.kind == "f" or is_packed(variable.attrs)
+        if is_float and not counts_from_a_date(variable.attrs):
+            variable.attrs = with_default_fill(variable.attrs, variable.dtype)
+    return marked
 
 
 def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
@@ -99,16 +108,24 @@ def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
             "file of Cell Ranger 2 with scanpy, and pass the outcome in Python."
         )
     names = choose(variables, candidates, present)
-    series = [_series([f for f in files if name in f.dataset], name, names) for name in names]
-    labels = xr.merge([own for _, own in series], compat="override", join="exact")
-    return Source(tuple(field for field, _ in series), labels)
+    datasets = series.on_one_epoch([file.dataset for file in files])
+    files = [replace(file, dataset=dataset) for file, dataset in zip(files, datasets, strict=True)]
+    holders = {name: [file for file in files if name in file.dataset] for name in names}
+    series.check_shared_grid(
+        {name: (held[0].path, held[0].dataset) for name, held in holders.items()}
+    )
+    fields, labels = zip(
+        *(_series(held, name, names) for name, held in holders.items()), strict=True
+    )
+    return Source(fields, xr.merge(labels, compat="override", join="exact"))
 
 
 def _series(files: list[_File], name: str, chosen: list[str]) -> tuple[Field, xr.Dataset]:
     """One variable from all the files that hold it, and its labels."""
+    files = [file for file in files if file.dataset[name].size] or files[:1]
     if len(files) == 1:
         return files[0].field(name), files[0].dataset.drop_vars(chosen, errors="ignore")
-    dim = _joining_dim(files, name)
+    dim = series.joining_dim([(file.path, file.dataset) for file in files], name)
     files = sorted(files, key=lambda file: file.dataset[dim].to_numpy().flat[0])
     fields = [file.field(name) for file in files]
     fields = [field if dim in field.dims else field.with_leading(dim) for field in fields]
@@ -130,34 +147,6 @@ def _along(dataset: xr.Dataset, dim: str) -> list[tuple[Any, xr.Variable]]:
     if dim not in dataset.dims:
         return [(dim, dataset[dim].variable.set_dims(dim))]
     return [(name, own) for name, own in dataset.variables.items() if own.dims == (dim,)]
-
-
-def _joining_dim(files: list[_File], name: str) -> str:
-    """The one coordinate in which the files differ. Everything else must agree."""
-    first, varying = files[0].dataset[name], {}
-    for file in files[1:]:
-        other = file.dataset[name]
-        if other.dims != first.dims or units_differ(first.attrs, other.attrs):
-            raise DataError(
-                f"{name!r} has other dimensions or units in {file.path} than in {files[0].path}. "
-                "Convert one of them, or open the files with xarray."
-            )
-        for dim in first.dims:
-            if other.sizes[dim] != first.sizes[dim] or not agree(first[dim], other[dim]):
-                varying[str(dim)] = file.path
-    dates = [str(n) for n, c in files[0].dataset.coords.items() if not c.ndim and is_time(c)]
-    dims = list(varying) or [n for n in ("time", *dates) if n in dates][:1]
-    if len(dims) > 1:
-        dim = next(dim for dim in reversed(dims) if not is_time(first[dim]))
-        raise DataError(
-            f"The coordinate {dim!r} of {varying[dim]} differs from the others'. Regrid it."
-        )
-    if not dims or dims[0] not in files[0].dataset.coords:
-        raise DataError(
-            f"The files have no coordinate that puts them in order, or hold the same samples of "
-            f"{name!r}. Join them with xarray, and pass the outcome in Python."
-        )
-    return dims[0]
 
 
 def _joined(fields: list[Field], dim: str) -> Field:

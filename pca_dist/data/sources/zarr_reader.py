@@ -157,13 +157,26 @@ class _Uncompressed:
         out[:] = encoded
 
 
+# Other codecs may ignore the buffer that they are given, or want one of a certain type.
+_DECODE_IN_PLACE = (
+    _Uncompressed,
+    numcodecs.Blosc,
+    numcodecs.Zstd,
+    numcodecs.LZ4,
+    numcodecs.Zlib,
+    numcodecs.GZip,
+    numcodecs.BZ2,
+)
+
+
 def _plain_codec(array: zarr.Array[Any]) -> Any:
     """The codec, if a chunk is nothing more than its values in C order, or those compressed."""
     if array.shards or array.filters or len(array.compressors) > 1:
         return None
     compressor = array.compressors[0] if array.compressors else _Uncompressed()
     if array.metadata.zarr_format == 2:
-        return compressor if array.order == "C" else None
+        is_plain = array.order == "C" and type(compressor) in _DECODE_IN_PLACE
+        return compressor if is_plain else None
     if array.serializer not in (BytesCodec(endian="little"), BytesCodec(endian=None)):
         return None
     known = {ZstdCodec: numcodecs.Zstd, BloscCodec: numcodecs.Blosc, _Uncompressed: _Uncompressed}

@@ -16,18 +16,21 @@ from zarr.storage import LocalStore
 from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.sources import anndata
 from pca_dist.data.sources.choice import choose, data_variables
-from pca_dist.data.sources.conventions import Unpacked, decode_dataset, split_attrs, unpack
+from pca_dist.data.sources.chunked import with_absent_chunks
+from pca_dist.data.sources.conventions import decode_dataset
 from pca_dist.data.sources.objects import plain_dims
+from pca_dist.data.sources.packing import Packing, unpacked
+from pca_dist.data.sources.zarr_groups import arrays_of, cf_attrs, dims_of, undecoded_dataset
 from pca_dist.data.sources.zarr_listing import can_list, list_files
 from pca_dist.data.sources.zarr_reader import ZarrReader
-from pca_dist.data.stamps import stamp_of
+from pca_dist.data.sources.zarr_sparse import SparseVectors
 from pca_dist.errors import NotFoundError, StoreError
 
 
 def open_object(
     node: Store | zarr.Group | zarr.Array[Any], variables: Sequence[str] | None
 ) -> Source:
-    if isinstance(node, zarr.Array) and not _dims(node):
+    if isinstance(node, zarr.Array) and not dims_of(node):
         return Source((array_field(node, None),), lazy=True)
     if isinstance(node, zarr.Array | zarr.Group):
         return open_store(node.store, node.path, variables, None)
@@ -49,7 +52,7 @@ def open_store(
             )
         if isinstance(node, zarr.Group):
             source = _from_group(node, variables)
-        elif _dims(node) and (found := _group_of(store, path)):
+        elif dims_of(node) and (found := _group_of(store, path)):
             source = _from_group(found[0], [found[1]])
         else:
             source = _from_bare_arrays({None: node})
@@ -79,30 +82,17 @@ def _consolidated(store: Store) -> bool | None:
     return False if can_list(store) else None
 
 
-def _dims(array: zarr.Array[Any]) -> tuple[str, ...] | None:
-    names = array.attrs.get("_ARRAY_DIMENSIONS", getattr(array.metadata, "dimension_names", None))
-    if not array.ndim:
-        return ()
-    return tuple(names) if isinstance(names, list | tuple) and all(names) else None
-
-
 def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
     if anndata.is_anndata(group):
         return _from_anndata(group, variables)
-    arrays = dict(sorted(group.arrays()))
-    if not arrays and (groups := sorted(group.group_keys())):
-        raise StoreError(
-            f"The store holds no arrays, only the groups {', '.join(groups)}. Add one of them to "
-            f"the path, as in store.zarr/{groups[0]}."
-        )
-    bare = [name for name, array in arrays.items() if _dims(array) is None]
-    raw = _undecoded_dataset(group, arrays, bare)
-    dataset = decode_dataset(raw)
+    arrays = arrays_of(group, variables)
+    bare = [name for name, array in arrays.items() if dims_of(array) is None]
+    dataset = decode_dataset(undecoded_dataset(group, arrays))
     candidates = data_variables(dataset) + [name for name in bare if arrays[name].ndim > 1]
     names = choose(variables, candidates, list(arrays))
     if any(name in bare for name in names):
         return _from_bare_arrays({name: arrays[name] for name in names})
-    fields = tuple(array_field(arrays[name], name, raw[name].attrs) for name in names)
+    fields = tuple(array_field(arrays[name], name) for name in names)
     for dim in {dim for field in fields for dim in field.dims} & set(dataset.indexes):
         _check_written(dim, arrays[dim], dataset.indexes[dim], fields)
     return Source(fields, dataset.drop_vars(names))
@@ -139,86 +129,27 @@ def _from_bare_arrays(arrays: dict[str | None, zarr.Array[Any]]) -> Source:
     return Source(tuple(fields))
 
 
-def _undecoded_dataset(
-    group: zarr.Group, arrays: dict[str, zarr.Array[Any]], bare: list[str]
-) -> xr.Dataset:
-    named = {name: array for name, array in arrays.items() if name not in bare}
-    variables = {}
-    if named:
-        backend = xr.backends.ZarrStore(group, mode="r", use_zarr_fill_value_as_mask=_is_v2(group))
-        variables = {name: backend.open_store_variable(name) for name in named}
-    for variable in variables.values():
-        # Version 2 has a fill value of 0 by default, and xarray would turn real zeros into gaps.
-        if _is_v2(group) and np.array_equal(variable.attrs.get("_FillValue"), 0):
-            del variable.attrs["_FillValue"]
-    return xr.Dataset(variables, attrs=dict(group.attrs))
+def _from_anndata(group: zarr.Group, variables: Sequence[str] | None) -> Source:
+    vectors = SparseVectors(group)
+    source = anndata.open_anndata(group, variables, array_field, vectors.open)
+    return source.stamped(stamp) if (stamp := vectors.stamp) else source
 
 
-def _is_v2(group: zarr.Group) -> bool:
-    return group.metadata.zarr_format == 2
-
-
-def array_field(
-    array: zarr.Array[Any], name: str | None, attrs: dict[str, Any] | None = None
-) -> Field:
-    if attrs is None:
-        attrs = dict(array.attrs)
-        if _dims(array) and (array.metadata.zarr_format == 3 or array.fill_value != 0):
-            attrs = _lone_array_attrs(array)
-    listing = list_files(array)
-    reader = ZarrReader(array, listing)
-    values: Any = reader
-    fill = np.full(1, reader.fill, array.dtype)
-    packing, attrs = split_attrs(attrs)
-    if packing and array.dtype.kind in "iuf":
-        values, fill = Unpacked(reader, packing), unpack(fill, packing)
-    return Field(
+def array_field(array: zarr.Array[Any], name: str | None) -> Field:
+    """One array, masked and unpacked by its CF attributes. Lists its chunks."""
+    listing, attrs = list_files(array), cf_attrs(array)
+    reader, packing = ZarrReader(array, listing), Packing.of(attrs, array.dtype)
+    stored = Field(
         name,
-        _dims(array) or plain_dims(array.shape),
+        dims_of(array) or plain_dims(array.shape),
         array.shape,
-        fill.dtype,
+        array.dtype,
         tuple(map(regular_edges, array.shape, array.chunks)),
-        values,
+        reader,
         attrs,
-        fill=float(fill[0]) if fill.dtype.kind in "biuf" else np.nan,
-        absent=reader.absent if reader.absent.any() else None,
         stamps=listing.stamps,
     )
-
-
-def _lone_array_attrs(array: zarr.Array[Any]) -> dict[str, Any]:
-    """The attributes of an array that xarray may have written, with its fill value decoded."""
-    attrs: dict[str, Any] = dict(array.attrs)
-    if array.metadata.zarr_format == 2 and array.fill_value is not None:
-        attrs["_FillValue"] = array.fill_value
-    elif isinstance(attrs.get("_FillValue"), str):
-        attrs["_FillValue"] = xr.backends.zarr.FillValueCoder.decode(
-            attrs["_FillValue"], array.dtype
-        )
-    return attrs
-
-
-def _from_anndata(group: zarr.Group, variables: Sequence[str] | None) -> Source:
-    """A sparse matrix gets one stamp, from all the chunks of the vectors that were opened."""
-    vector_stamps = []
-
-    def vector_reader(array: zarr.Array[Any]) -> ZarrReader:
-        listing = list_files(array)
-        vector_stamps.append(listing.stamps)
-        return _checked_vector(array, ZarrReader(array, listing))
-
-    source = anndata.open_anndata(group, variables, array_field, vector_reader)
-    if not vector_stamps or not all(vector_stamps):
-        return source
-    chunks = b"".join(stamps.values.tobytes() for stamps in vector_stamps if stamps)
-    return source.stamped(stamp_of(0, chunks))
-
-
-def _checked_vector(array: zarr.Array[Any], reader: ZarrReader) -> ZarrReader:
-    # Sparse entries are not zero, so an absent chunk of them was never written.
-    if reader.absent.any() and array.size > array.chunks[0]:
-        raise StoreError(
-            f"{reader.absent.sum()} chunks of {array.store_path} were never written, the first "
-            f"being number {reader.absent.argmax()}. Finish writing the store."
-        )
-    return reader
+    fill = np.full(1, reader.fill, array.dtype)
+    fill = packing.unpack(fill) if packing else fill
+    field = replace(unpacked(stored, packing), fill=float(fill[0]))
+    return with_absent_chunks(field, reader.absent, str(array.store_path))

@@ -1,0 +1,114 @@
+"""Objects that xarray or Dask opened from a store get the care that the store's path would get.
+
+Those libraries read a lost Zarr chunk as the fill value, and know nothing of valid ranges or of
+NetCDF's default fill. An object that the user has computed on is left as it is.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from pca_dist.data.fields import MAX_CHUNKS, Field, Source, regular_edges
+from pca_dist.data.lost import Suspects
+from pca_dist.data.readers import SPARE_VALUES, Mapped, Rearranged, arranged
+from pca_dist.data.sources import unmasked
+from pca_dist.data.sources.chunked import with_absent_chunks
+from pca_dist.data.sources.origins import Origin, leaves_of, picks_of
+from pca_dist.data.sources.zarr_listing import can_list, grid_of
+from pca_dist.data.sources.zarr_reader import ZarrReader
+from pca_dist.linalg.arrays import Array
+
+# A web server is asked for each chunk in turn, which a small slice of a large store is not worth.
+_MOST_PROBES = 10_000
+
+
+def with_absences(source: Source, data: Any) -> Source:
+    """The source that was made from `data`, with every marker of absence in force."""
+    fields = []
+    for field, variable in zip(source.fields, _variables(data, source.fields), strict=True):
+        mask = None if variable is None else unmasked.mask_for(variable)
+        guarded = _guarded(field, mask)
+        fields.append(guarded if mask is None else unmasked.masked(guarded, mask))
+    return replace(source, fields=tuple(fields))
+
+
+def _variables(data: Any, fields: tuple[Field, ...]) -> list[xr.Variable | None]:
+    """The xarray variable behind each field, where there is one."""
+    if isinstance(data, xr.Dataset):
+        return [data.variables.get(field.name) for field in fields]
+    arrays = data if isinstance(data, list | tuple) else [data]
+    if len(arrays) == len(fields) and all(isinstance(array, xr.DataArray) for array in arrays):
+        by_name = {str(array.name): array for array in arrays}
+        return [by_name.get(str(f.name), a).variable for f, a in zip(fields, arrays, strict=True)]
+    return [None] * len(fields)
+
+
+def _guarded(field: Field, mask: unmasked.Mask | None) -> Field:
+    """The field read straight from its Zarr array, if some of its chunks may be lost."""
+    if field.is_dask:
+        leaves = list((leaves_of(field.values, only_indexed=True) or {}).values())
+        lazy = leaves[0] if len(leaves) == 1 else None
+    else:
+        lazy = getattr(getattr(field.values, "variable", None), "_data", None)
+    origin = Origin.of(lazy)
+    if origin is None or not isinstance(origin.stored, zarr.Array) or not math.prod(field.shape):
+        return field
+    stored = _stored_field(origin, field, mask)
+    if stored is None:
+        return field
+    traced = picks_of(origin, field.values if field.is_dask else None, field.shape)
+    return field if traced is None else _as_arranged(field, stored, *traced)
+
+
+def _stored_field(origin: Origin, field: Field, mask: unmasked.Mask | None) -> Field | None:
+    """All of the array, decoded as the object is. None if no absent chunk reads as a number."""
+    array = origin.stored
+    fill = origin.decode(np.full(1, array.fill_value or 0, array.dtype))
+    is_gap = np.isnan(fill if mask is None else mask(fill))[0]
+    count = math.prod(grid_of(array.shape, array.chunks))
+    if is_gap or count > (MAX_CHUNKS if can_list(array.store) else _MOST_PROBES):
+        return None
+    reader = ZarrReader(array)
+    if not reader.absent.any():
+        return None
+    stored = Field(
+        field.name,
+        tuple(map(str, range(array.ndim))),
+        array.shape,
+        field.dtype,
+        tuple(map(regular_edges, array.shape, array.chunks)),
+        Mapped(reader, origin.steps),
+        fill=float(fill[0]),
+    )
+    return with_absent_chunks(stored, reader.absent, str(array.store_path))
+
+
+def _as_arranged(
+    field: Field, stored: Field, picks: list[Array], axes: tuple[int | None, ...]
+) -> Field:
+    """`field` with the values and the absent chunks of these positions of the stored array."""
+    starts, chunks = [], []
+    for pick, edges in zip(picks, stored.edges, strict=True):
+        numbers = np.searchsorted(edges, pick, "right") - 1
+        starts.append(np.flatnonzero(np.diff(numbers, prepend=-1)))
+        chunks.append(numbers[starts[-1]])
+    edges = tuple(
+        np.array([0, 1]) if axis is None else np.append(starts[axis], size)
+        for axis, size in zip(axes, field.shape, strict=True)
+    )
+    absent = arranged(np.asarray(stored.absent)[np.ix_(*chunks)], axes)
+    if not absent.any():
+        return field
+    return replace(
+        field,
+        edges=edges,
+        values=Rearranged(stored.values, picks, axes, stored.edges),
+        fill=stored.fill,
+        absent=absent,
+        suspects=Suspects(stored.values, axes, tuple(chunks)),
+        stored_chunk=stored.chunk_values + SPARE_VALUES,
+    )
