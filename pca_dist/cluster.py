@@ -10,10 +10,12 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from pca_dist.data.resources import on_threads, wait_for_workers
+from pca_dist.data.runner import scheduler_errors
 from pca_dist.errors import ClusterError
 
 _LOOPBACK = "127.0.0.1:0"
 _CONNECT_SECONDS = 10
+_CONNECTION_LOGS = ("distributed.client", "distributed.batched")
 
 
 @contextmanager
@@ -25,6 +27,8 @@ def connected(
         if cluster == "threads":
             stack.enter_context(on_threads())
         else:
+            stack.enter_context(_without_connection_logs())
+            stack.enter_context(scheduler_errors())
             local = cluster == "local"
             target = (
                 stack.enter_context(_local_cluster(workers, threads, memory)) if local else cluster
@@ -37,6 +41,21 @@ def connected(
                     "and that `dask scheduler` is running, or use the cluster 'local' or 'threads'."
                 ) from error
             wait_for_workers(client)
+        yield
+
+
+@contextmanager
+def _without_connection_logs() -> Iterator[None]:
+    """A client that loses its scheduler logs tracebacks of its tries to reconnect. The job's own
+    error says the same in one line."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return not record.exc_info and "reconnect" not in record.getMessage()
+
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, _CONNECTION_LOGS):
+            log.addFilter(is_shown)
+            stack.callback(log.removeFilter, is_shown)
         yield
 
 

@@ -116,10 +116,13 @@ def s3_server():
 
 
 class FaultyProxy:
-    """Forwards HTTP to a loopback port, unless `fault(method, path)` returns an error status."""
+    """Forwards HTTP to a loopback port, unless `fault(method, path)` returns an error status.
+
+    `reword(status, content)` gives the body of each reply, to imitate another server.
+    """
 
     def __init__(self, port):
-        self.fault = None
+        self.fault, self.reword = None, lambda status, content: content
         proxy = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -140,6 +143,9 @@ class FaultyProxy:
                     reply = connection.getresponse()
                     status, headers, content = reply.status, dict(reply.getheaders()), reply.read()
                     connection.close()
+                    if content:
+                        content = proxy.reword(status, content)
+                        headers["Content-Length"] = len(content)
                 self.send_response_only(status)
                 for key, value in ({"Content-Length": len(content)} | headers).items():
                     if key not in ("Connection", "Transfer-Encoding"):

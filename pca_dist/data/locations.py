@@ -160,12 +160,13 @@ def http_status(error: BaseException | None) -> int | None:
     """The status of the reply behind an error, as aiohttp, Azure, Google or boto give it."""
     while error is not None:
         reply = getattr(error, "response", None)
-        statuses = [getattr(error, name, None) for name in ("status", "status_code", "code")]
         if isinstance(reply, dict):
-            statuses.append(reply.get("ResponseMetadata", {}).get("HTTPStatusCode"))
-        for status in statuses:
-            if isinstance(status, int) and 400 <= status < 600:
-                return status
+            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        else:
+            names = (name for name in ("status", "status_code", "code") if hasattr(error, name))
+            status = next((getattr(error, name) for name in names), None)
+        if isinstance(status, int) and 400 <= status < 600:
+            return status
         error = error.__cause__
     return None
 

@@ -1,17 +1,20 @@
 """Run a Dask graph on threads or on a Client, with progress."""
 
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import dask.local
 import distributed
 from dask.task_spec import Task, TaskRef
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from pca_dist.data.resources import Resources, return_freed_memory, wait_for_workers
-from pca_dist.errors import MemoryLimitError, TransientError
+from pca_dist.errors import ClusterError, MemoryLimitError
 from pca_dist.linalg.blas import blas_threads
 
 _POLL_SECONDS = 0.5
@@ -40,7 +43,8 @@ class Runner:
         """
         watched = watched or {}
         if self.resources.client is not None:
-            return self._on_cluster(graph, keys, watched if advance else {}, advance)
+            with scheduler_errors():
+                return self._on_cluster(graph, keys, watched if advance else {}, advance)
         if self.resources.held_bytes:
             return_freed_memory()
 
@@ -59,7 +63,9 @@ class Runner:
         return list(results)
 
     def fetch(self, result: Any) -> Any:
-        return result.result() if isinstance(result, distributed.Future) else result
+        """A result of `run` in this process's memory."""
+        with scheduler_errors():
+            return result.result() if isinstance(result, distributed.Future) else result
 
     def _on_cluster(
         self,
@@ -84,8 +90,6 @@ class Runner:
                 distributed.wait(waiting, timeout=_POLL_SECONDS)
             except TimeoutError:
                 wait_for_workers(client)
-            except distributed.client.FuturesCancelledError as error:
-                raise TransientError(f"The Dask scheduler dropped the job: {error}") from error
             for future in waiting:
                 if future.status == "error":
                     _raise(future.exception())
@@ -93,6 +97,18 @@ class Runner:
             if advance and (done := [tick for tick in pending if not waiting or tick.done()]):
                 advance(sum(map(pending.pop, done)))
         return list(results)
+
+
+@contextmanager
+def scheduler_errors() -> Iterator[None]:
+    """Give one message to the many ways in which Dask reports a scheduler that has gone."""
+    try:
+        yield
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
+        raise ClusterError(
+            "The Dask scheduler has dropped the job, or the connection to it was lost. Check that "
+            "`dask scheduler` is running, and run the job again."
+        ) from error
 
 
 def _nothing(_: Any) -> None:

@@ -12,7 +12,6 @@ from pca_dist.store.files import entries, files_below, remove
 
 # A draft is written to all the time. One from another machine that rests so long is abandoned.
 IDLE_SECONDS = 24 * 3600
-_UNTAGGED = "[0-9a-f]{12,32}"  # as earlier releases named their drafts
 
 
 def beside(location: str, suffix: str) -> str:
@@ -24,8 +23,10 @@ def beside(location: str, suffix: str) -> str:
 @contextmanager
 def drafting(location: str) -> Iterator[str]:
     """A fresh name beside a location. Whatever is left there afterwards is deleted, and so are the
-    drafts that killed runs have left of the same location."""
-    clear_abandoned(*split(beside(location, "draft-")))
+    drafts that killed runs have left in the same folder."""
+    folder, name = split(location)
+    untagged = rf"\.{re.escape(name)}\.draft-[0-9a-f]{{12}}"  # as earlier releases named them
+    clear_abandoned(folder, rf"\..+\.draft-{owners.TAG.pattern}|{untagged}")
     draft = draft_beside(location)
     try:
         yield draft
@@ -41,16 +42,15 @@ def draft_beside(location: str) -> str:
     return beside(location, f"draft-{owners.new_tag()}")
 
 
-def clear_abandoned(folder: str, prefix: str) -> None:
-    """Delete what dead runs have left in a folder, under this prefix and their tag.
+def clear_abandoned(folder: str, pattern: str) -> None:
+    """Delete what dead runs have left in a folder, of the names that match a regular expression.
 
     It never fails: the folder may not be ours to list, and another run may be clearing it too.
     """
-    pattern = re.compile(f"{re.escape(prefix)}({owners.TAG.pattern}|{_UNTAGGED})")
     with suppress(Exception):
-        for draft in filter(None, map(pattern.fullmatch, entries(folder))):
+        for name in filter(re.compile(pattern).fullmatch, entries(folder)):
             with suppress(OSError):
-                location, alive = join(folder, draft[0]), owners.is_alive(draft[1])
+                location, alive = join(folder, name), owners.is_alive(name)
                 if alive is False or (alive is None and _is_idle(location)):
                     remove(location)
 

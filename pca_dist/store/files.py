@@ -40,15 +40,17 @@ def entries(location: str) -> set[str]:
 def files_below(location: str) -> list[str]:
     """Every file below a URL, by its relative name."""
     system, root = filesystem(location)
-    keys = system.find(root) if location.startswith(_FLAT_LISTINGS) else _walk(system, root)
+    try:
+        keys = system.find(root) if location.startswith(_FLAT_LISTINGS) else _walk(system, root)
+    except FileNotFoundError:
+        if entries(location):
+            raise  # a subfolder has failed
+        return []
     return [key.removeprefix(f"{root}/") for key in keys if key.startswith(f"{root}/")]
 
 
 def _walk(system: Any, folder: str) -> list[str]:
-    try:
-        listing = system.ls(folder, detail=True)
-    except FileNotFoundError:
-        return []
+    listing = system.ls(folder, detail=True)
     keys = [entry["name"] for entry in listing if entry["type"] != "directory"]
     folders = {entry["name"].rstrip("/") for entry in listing if entry["type"] == "directory"}
     return keys + [key for inner in folders - {folder} for key in _walk(system, inner)]

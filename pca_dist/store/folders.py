@@ -27,7 +27,7 @@ from pca_dist.errors import OutputExistsError, StoreError
 from pca_dist.store.drafts import clear_abandoned
 from pca_dist.store.files import REQUESTS, entries, read_file, remove, remove_file
 from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, is_model_folder
-from pca_dist.store.records import PARTIAL, flush_tree, write_record
+from pca_dist.store.records import PARTIAL, PARTIAL_FILES, flush_tree, write_record
 
 POINTER = "latest.json"
 _RESULT = re.compile(r"(\d{6,})-[0-9a-f]{8}\.zarr")
@@ -131,7 +131,7 @@ class Folder:
                     remove(self.path(name))
         if not self._remote:
             for folder in (self.location, self.path(_CLAIMS)):
-                clear_abandoned(folder, PARTIAL)
+                clear_abandoned(folder, PARTIAL_FILES)
 
     @property
     def _remote(self) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,24 +13,36 @@ from pca_dist.data.coordinates import as_text
 from pca_dist.variables import RESERVED_NAMES
 
 # Zarr makes each name a folder, and reads a slash of either kind as a step into a group.
-_NOT_IN_A_NAME = re.compile(r"[/\\\x00-\x1f]|^\.{0,2}$")
+# Windows, exFAT and SMB also refuse some punctuation, drop a last dot or space, and keep the names
+# of devices for themselves.
+_NOT_IN_A_NAME = re.compile(
+    r'[/\\\x00-\x1f<>:"|?*]|[. ]$|^$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$))', re.I
+)
 # xarray lists the coordinates that are no dimension in one attribute, with spaces between them.
 _NOT_IN_A_LIST = re.compile(r"\s")
 
 
-def storable(dataset: xr.Dataset, groups: Iterable[str] = ()) -> xr.Dataset:
-    """Without the source's encodings. `groups` will lie beside the variables."""
+def with_stored_names(dataset: xr.Dataset, groups: Iterable[str] = ()) -> xr.Dataset:
+    """The dataset without a MultiIndex, the source's encodings or a name that cannot be stored.
+
+    `groups` will lie beside the variables. No values are copied.
+    """
     levels = {
         str(dim): list(index.names)
         for dim, index in dataset.indexes.items()
         if dim in dataset.dims and isinstance(index, pd.MultiIndex)
     }
     dataset = dataset.reset_index(list(levels)).drop_encoding()
-    dataset = dataset.assign_coords({n: _plain(own) for n, own in dataset.coords.variables.items()})
     names = _stored_names(dataset, groups)
     ways_back = {"multi_indexes": levels, "original_names": {v: k for k, v in names.items()}}
     attrs = {key: json.dumps(way) for key, way in ways_back.items() if way}
     return dataset.rename(names).assign_attrs(attrs)
+
+
+def with_plain_labels(dataset: xr.Dataset, but: Container[str] = ()) -> xr.Dataset:
+    """The dataset with each coordinate, but for those named, made `plain`."""
+    coords = dataset.coords.variables
+    return dataset.assign_coords({name: plain(coords[name]) for name in coords if name not in but})
 
 
 def with_original_names(dataset: xr.Dataset) -> xr.Dataset:
@@ -39,7 +51,9 @@ def with_original_names(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
-    return dataset.set_index(json.loads(dataset.attrs.pop("multi_indexes", "{}")))
+    """The dataset with the MultiIndex of each dimension that was read."""
+    levels = json.loads(dataset.attrs.pop("multi_indexes", "{}"))
+    return dataset.set_index({dim: levels[dim] for dim in levels if dim in dataset.dims})
 
 
 def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
@@ -58,7 +72,8 @@ def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
     return changed
 
 
-def _plain(coordinate: xr.Variable) -> xr.Variable:
+def plain(coordinate: xr.Variable) -> xr.Variable:
+    """A coordinate as numbers, times or text, with the attributes that JSON can hold."""
     values = coordinate.to_numpy()
     timed = values.size and hasattr(values.flat[0], "calendar")
     if values.dtype.kind in "OSUT" and not timed:

@@ -9,7 +9,7 @@ that publish to one place take turns, so the outcome is as if they had run one a
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,7 +113,9 @@ class Destination:
         destination = cls(apart_from(output, inputs), overwrite)
         if destination._foreign_files():
             # They may be those of a result that another run is just moving.
-            with destination._turn():
+            with ExitStack() as stack:
+                with suppress(StoreError):  # nothing is moved where nothing can be written
+                    stack.enter_context(destination._turn())
                 destination._refuse_foreign_files()
         destination._refuse_result("already holds a result")
         return destination
@@ -140,7 +142,8 @@ class Destination:
                     confirm()
                     _move(self.location, previous)
                 confirm()
-                _move(draft, self.location)
+                # Deleting a remote draft is left to `draft`, where a failure does no harm.
+                (copy_result if remote else _move)(draft, self.location)
             except BaseException:
                 with suppress(Exception):  # if this fails too, `last_good` still finds the old one
                     confirm()

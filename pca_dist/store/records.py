@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 
 from pca_dist.data.locations import filesystem, http_status, is_remote, join, split
 from pca_dist.store import owners
@@ -10,6 +11,7 @@ from pca_dist.store.turns import taking_turns
 
 # Starts the name of whatever lies beside a record only while it is written.
 PARTIAL = ".partial-"
+PARTIAL_FILES = re.escape(PARTIAL) + owners.TAG.pattern
 _PRECONDITION_FAILED = 412
 _CANNOT_FLUSH = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF}
 

@@ -1,9 +1,10 @@
 """Datasets to and from Zarr, with a checksum on every chunk."""
 
+import json
 import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -20,7 +21,13 @@ from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.files import remove
 from pca_dist.store.folders import Folder, Version
-from pca_dist.store.labels import storable, with_multi_indexes, with_original_names
+from pca_dist.store.labels import (
+    with_multi_indexes,
+    with_original_names,
+    with_plain_labels,
+    with_stored_names,
+)
+from pca_dist.store.long_labels import with_placeholders
 from pca_dist.store.publishing import Destination, last_good, members, root_metadata
 from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
@@ -55,15 +62,12 @@ def write_draft(
     draft: str, dataset: xr.Dataset, runner: Runner, groups: Mapping[str, xr.Dataset]
 ) -> None:
     """Write a dataset, computing its lazy variables in one pass. It is not yet a result."""
-    dataset = storable(dataset, [*groups, CHECK])
-    groups = {name: storable(own) for name, own in groups.items()}
+    dataset, long_labels = with_placeholders(with_stored_names(dataset, [*groups, CHECK]))
+    dataset = _in_regular_chunks(with_plain_labels(dataset, but=long_labels))
+    groups = {name: with_plain_labels(with_stored_names(group)) for name, group in groups.items()}
     lazy = [str(name) for name, variable in dataset.data_vars.items() if variable.chunks]
-    if lazy:
-        dataset = dataset.assign(
-            dataset[lazy].chunk(_regular_chunks(dataset[lazy])).data_vars.variables
-        )
 
-    def write_eager() -> list[zarr.Array[Any]]:
+    def write_eager() -> dict[str, zarr.Array[Any]]:
         remove(draft)  # what an earlier try has left. Zarr's own "w" takes keys for patterns
         store = zarr_store(draft, read_only=False)
         for group, contents in {"": dataset, **groups}.items():
@@ -71,22 +75,23 @@ def write_draft(
                 store,
                 group=group or None,
                 mode="w-",
-                encoding={
-                    name: _encoding(variable) for name, variable in contents.variables.items()
-                },
+                encoding={name: _encoding(contents, name) for name in contents.variables},
                 compute=False,
                 consolidated=False,
                 zarr_format=3,
                 write_empty_chunks=True,
             )
-        return [_for_writing(zarr.open_array(store, path=name)) for name in lazy]
+        unwritten = [*lazy, *long_labels]
+        return {name: _for_writing(zarr.open_array(store, path=name)) for name in unwritten}
 
     with _quiet():
         targets = retrying(f"write {draft}", write_eager, is_remote(draft))
+    for name, labels in long_labels.items():
+        labels.write(_Writer(targets[name], is_remote(draft)))
     if lazy:
-        writers = [_Writer(target, is_remote(draft)) for target in targets]
+        writers = [_Writer(targets[name], is_remote(draft)) for name in lazy]
         blocks.store(runner, [dataset[name].data for name in lazy], writers, "Scoring")
-    for target in targets:
+    for target in map(targets.__getitem__, lazy):
         if ZarrReader(target).absent.any():
             raise StoreError(
                 f"The workers' chunks of {target.path!r} did not arrive at {draft}. Write to "
@@ -124,22 +129,32 @@ def history(location: str | os.PathLike[str]) -> list[Version]:
 
 
 def read_model(location: str | os.PathLike[str]) -> dict[str, xr.Dataset]:
-    """`read_result` without the variables along the samples, which may be large."""
-    return read_result(location, tuple(n for n, own in OUTPUTS.items() if SAMPLES in own.dims))
+    """`read_result` without the variables and labels along the samples, which may be large."""
+    by_sample = tuple(name for name, output in OUTPUTS.items() if SAMPLES in output.dims)
+    return read_result(location, by_sample)
 
 
 def read_result(
     location: str | os.PathLike[str], without: tuple[str, ...] = ()
 ) -> dict[str, xr.Dataset]:
-    """The root dataset (under "") and each group, loaded and checked against their checksums."""
-    result = resolve(location)
+    """The root dataset (under "") and each group, loaded and checked against their checksums.
+
+    The variables `without` are never opened, nor are the coordinates that only they have.
+    """
+    failed_on = None
     while True:
+        # Another run may replace or delete the result during the read. That must neither mix two
+        # models nor pass for damage, so only a second failure on the same result counts.
+        result = resolve(location)
+        root = json.dumps(root_metadata(result))
         try:
-            return _read(result, without)
+            groups = _read(result, without)
         except StoreError:
-            # An update may have published a version, and deleted this one, during the read.
-            if result == (result := resolve(location)):
+            if failed_on == (failed_on := (result, root)):
                 raise
+        else:
+            if json.dumps(root_metadata(result)) == root:
+                return groups
 
 
 def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
@@ -168,12 +183,30 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             chunks=None,
             zarr_format=3,
             decode_timedelta=TIMEDELTAS,
+            drop_variables=[] if group else _with_their_coordinates(root, without),
         )
-        dataset = dataset.drop_vars(dataset.data_vars.keys() & without)
         return with_multi_indexes(with_original_names(dataset.load().drop_encoding()))
 
     action = f"read the result {location}, which may be damaged"
     return {group: retrying(action, partial(read, group), is_remote(location)) for group in groups}
+
+
+def _with_their_coordinates(root: dict[str, Any], names: tuple[str, ...]) -> list[str]:
+    """The root's variables of these names, and the coordinates along dimensions of no other."""
+    arrays = {
+        name: metadata
+        for name, metadata in members(root).items()
+        if metadata["node_type"] == "array" and "/" not in name
+    }
+    dims = {name: set(metadata.get("dimension_names") or ()) for name, metadata in arrays.items()}
+    listed = (node["attributes"].get("coordinates", "") for node in (root, *arrays.values()))
+    coordinates = set(" ".join(listed).split()).union(*dims.values())
+    variables = arrays.keys() - coordinates
+    dropped = variables.intersection(names)
+    unused = {dim for name in dropped for dim in dims[name]}.difference(
+        [MODE], *(dims[name] for name in variables - dropped)
+    )
+    return [name for name in arrays if name in dropped or dims[name] & unused]
 
 
 class _Writer:
@@ -191,22 +224,21 @@ def _for_writing(array: zarr.Array[Any]) -> zarr.Array[Any]:
     return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
 
 
-def _encoding(variable: xr.Variable) -> dict[str, Any]:
-    if variable.chunks:
-        # Scores are floats with random digits, which compress too little to be worth the time.
-        return {
-            "compressors": [Crc32cCodec()],
-            "chunks": [lengths[0] for lengths in variable.chunks],
-        }
-    return {"compressors": [ZstdCodec(level=1), Crc32cCodec()]}
+def _encoding(dataset: xr.Dataset, name: Hashable) -> dict[str, Any]:
+    chunks = dataset.variables[name].chunks
+    # Scores are floats with random digits, which compress too little to be worth the time.
+    packing = [] if chunks and name in dataset.data_vars else [ZstdCodec(level=1)]
+    encoding: dict[str, Any] = {"compressors": [*packing, Crc32cCodec()]}
+    return encoding | ({"chunks": [lengths[0] for lengths in chunks]} if chunks else {})
 
 
-def _regular_chunks(lazy: xr.Dataset) -> dict[Any, int]:
+def _in_regular_chunks(dataset: xr.Dataset) -> xr.Dataset:
     """Zarr needs equal chunks. Small ones are joined along the first dimension."""
+    lazy = xr.Dataset({n: v for n, v in dataset.data_vars.variables.items() if v.chunks})
     chunks = {dim: max(lengths) for dim, lengths in lazy.chunks.items()}
     for dim in [dim for dim in chunks if dim != MODE][:1]:
         chunks[dim] *= max(1, _CHUNK_BYTES // (8 * math.prod(chunks.values())))
-    return chunks
+    return dataset.assign(lazy.chunk(chunks).variables)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Threads, a LocalCluster and a separate scheduler give the same answers."""
 
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -13,7 +15,7 @@ from pca_dist import PCA, PCADistError
 from pca_dist.cluster import connected
 from pca_dist.data.progress import reporting_to
 from tests.oracles import assert_same_model, climate_field, small_blocks, write_field
-from tests.services import dask_cluster, free_port
+from tests.services import dask_cluster, free_port, run_command, wait_until
 
 
 @pytest.fixture
@@ -97,3 +99,20 @@ def test_a_cluster_without_workers_ends_in_a_message(source):
         for given in (problem, source):  # lost in mid-fit, and absent from the start
             with pytest.raises(PCADistError, match="no workers"):
                 PCA(2).fit(given)
+
+
+def test_a_killed_scheduler_ends_in_one_message(source, tmp_path):
+    with dask_cluster(workers=1) as (address, (worker,)), ThreadPoolExecutor(1) as pool:
+        with Client(address) as client:
+            scheduler_id = client.run_on_scheduler(os.getpid)
+            worker.send_signal(signal.SIGSTOP)  # so that the fit cannot end first
+            job = pool.submit(run_command, "fit", source, tmp_path / "r.zarr", "--cluster", address)
+            wait_until(
+                lambda: client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+            )
+        os.kill(scheduler_id, signal.SIGKILL)
+        done = job.result()
+    (message,) = done.stderr.splitlines()
+    assert message.startswith("pca-dist: The Dask scheduler")
+    assert done.returncode == 2
+    assert os.listdir(tmp_path) == ["x.zarr"]

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -154,7 +154,9 @@ def test_variables_that_are_plain_series_survive_saving(tmp_path):
     assert_exact(load(tmp_path / "m.zarr"), values)
 
 
-@pytest.mark.parametrize("name", ["m/z", "a\\b", "..", "cell type", "summary", "zarr.json", "Mean"])
+@pytest.mark.parametrize(
+    "name", ["m/z", "a\\b", "..", "cell type", "summary", "zarr.json", "Mean", "chr1:5?", "aux"]
+)
 def test_any_name_and_its_labels_survive_saving(tmp_path, name):
     values, labels = decaying(30, 8), np.char.encode(["é", "b", "c", "d"])
     data = xr.Dataset(
@@ -171,4 +173,8 @@ def test_any_name_and_its_labels_survive_saving(tmp_path, name):
     )
     plain = xr.open_zarr(tmp_path / "m.zarr")
     assert len(plain.coords) == len(expected.coords)
+    for stored in os.listdir(tmp_path / "m.zarr"):  # as Windows, exFAT and SMB need it
+        assert not PureWindowsPath(stored).is_reserved()
+        assert stored.rstrip(". ") == stored
+        assert not set(stored) & set('<>:"|?*')
     assert len({str(own).lower() for own in plain.variables}) == len(expected.variables)

@@ -1,0 +1,98 @@
+"""Write long coordinates in pieces. xarray would encode them whole, in several copies."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cftime
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.store.labels import plain
+
+PIECE_LABELS = 2**18
+_UNITS = {
+    "D": "days",
+    "h": "hours",
+    "m": "minutes",
+    "s": "seconds",
+    "ms": "milliseconds",
+    "us": "microseconds",
+    "ns": "nanoseconds",
+}
+_EPOCH = "1970-01-01"
+
+
+@dataclass(frozen=True)
+class LongLabels:
+    """A coordinate, with the CF encoding that all of its pieces share."""
+
+    coordinate: xr.Variable
+    time_unit: str  # for NumPy's dates and durations: the coarsest of which all are multiples
+
+    @classmethod
+    def of(cls, coordinate: xr.Variable) -> "LongLabels":
+        units = list(_UNITS)
+        for _, values in _pieces(coordinate) if _head(coordinate).dtype.kind in "mM" else ():
+            known = values[~np.isnat(values)]
+            while len(units) > 1 and (_in_unit(known, units[0]) != known).any():
+                del units[0]
+        return cls(coordinate, units[0])
+
+    def placeholder(self) -> xr.Variable:
+        """A lazy stand-in, from which xarray writes the array's metadata and no values."""
+        head = _head(self.coordinate)
+        values, attrs = self._encoded(head.to_numpy())
+        dtype = np.dtypes.StringDType() if values.dtype.kind == "O" else values.dtype
+        chunks = (_piece_rows(self.coordinate), *self.coordinate.shape[1:])
+        empty = da.empty(self.coordinate.shape, dtype=dtype, chunks=chunks)
+        return xr.Variable(head.dims, empty, head.attrs | attrs)
+
+    def write(self, target: Any) -> None:
+        """Fill the array that was made from the placeholder."""
+        for rows, values in _pieces(self.coordinate):
+            target[rows] = self._encoded(values)[0]
+
+    def _encoded(self, values: Array) -> tuple[Array, dict[str, str]]:
+        """Times as integers, with the attributes by which xarray decodes them."""
+        if calendar := getattr(values.flat[0], "calendar", None):
+            units = f"microseconds since {_EPOCH}"
+            counts = cftime.date2num(values, units, calendar).astype(np.int64)
+            return counts, {"units": units, "calendar": calendar}
+        if values.dtype.kind not in "mM":
+            return values, {}
+        counts, units = _in_unit(values, self.time_unit).view(np.int64), _UNITS[self.time_unit]
+        if values.dtype.kind == "m":
+            return counts, {"units": units, "dtype": str(values.dtype)}
+        return counts, {"units": f"{units} since {_EPOCH}", "calendar": "proleptic_gregorian"}
+
+
+def with_placeholders(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, LongLabels]]:
+    """The dataset with a stand-in for each long coordinate, and those coordinates by name."""
+    long = {
+        str(name): LongLabels.of(coordinate)
+        for name, coordinate in dataset.coords.variables.items()
+        if coordinate.size > PIECE_LABELS
+    }
+    stand_ins = {name: labels.placeholder() for name, labels in long.items()}
+    return dataset.drop_vars(long).assign_coords(xr.Coordinates(stand_ins, indexes={})), long
+
+
+def _pieces(coordinate: xr.Variable) -> Iterator[tuple[slice, Array]]:
+    for rows in slabs(coordinate.shape[0], _piece_rows(coordinate)):
+        yield rows, plain(coordinate[rows]).to_numpy()
+
+
+def _piece_rows(coordinate: xr.Variable) -> int:
+    return max(1, PIECE_LABELS // math.prod(coordinate.shape[1:]))
+
+
+def _head(coordinate: xr.Variable) -> xr.Variable:
+    return plain(coordinate[:1])
+
+
+def _in_unit(times: Array, unit: str) -> Array:
+    return times.astype(f"{times.dtype.kind}8[{unit}]")
