@@ -11,7 +11,7 @@ import dask.local
 import distributed
 from dask.task_spec import Task, TaskRef
 from distributed.client import ClosedClientError
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from pca_dist.data.resources import Resources, return_freed_memory, wait_for_workers
 from pca_dist.errors import ClusterError, MemoryLimitError

@@ -60,7 +60,7 @@ class LongLabels:
         """Times as integers, with the attributes by which xarray decodes them."""
         if calendar := getattr(values.flat[0], "calendar", None):
             units = f"microseconds since {_EPOCH}"
-            counts = cftime.date2num(values, units, calendar).astype(np.int64)
+            counts = np.asarray(cftime.date2num(values, units, calendar), np.int64)
             return counts, {"units": units, "calendar": calendar}
         if values.dtype.kind not in "mM":
             return values, {}
