@@ -1,20 +1,15 @@
 """Fit a model, score its samples, and publish both."""
 
 from dataclasses import replace
-from typing import Any
-
-import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.data.coordinates import time_dim
-from pca_dist.data.locations import is_remote, storage_errors
 from pca_dist.description import Description, of_model
 from pca_dist.errors import OutputExistsError, PCADistError
+from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import resolve, write_draft
-from pca_dist.store.samples import amend_draft, open_lazily
 
 
 def run(config: Config, stage: Stage) -> Description:
@@ -33,27 +28,13 @@ def run(config: Config, stage: Stage) -> Description:
                     estimator.score_dataset(problem), compat="override", join="exact"
                 )
             write_draft(draft, result, estimator.runner(problem.table), estimator.saved_groups())
-            if config.scores and _needs_autocorrelation(config, result["scores"]):
-                _allow_for_autocorrelation(estimator, model, draft)
+            if config.scores:
+                check_fit_not_rewritten(estimator, problem, config.method.variables)
 
         with destination.draft() as draft:
             stage("score", lambda: write(draft))
             stage("publish", lambda: publish(draft, destination))
     return of_model(model, destination.location)
-
-
-def _needs_autocorrelation(config: Config, scores: xr.DataArray) -> bool:
-    unmeasured = config.method.name == "pca" and config.method.effective_samples is None
-    return unmeasured and time_dim(scores) not in (None, config.for_each)
-
-
-def _allow_for_autocorrelation(pca: Any, model: xr.Dataset, draft: str) -> None:
-    """Correct the sampling errors in the draft and in `model`. The scores are already written, so
-    this needs no pass over the source."""
-    with storage_errors(f"read {draft}", is_remote(draft)):
-        measured = pca.measure_effective_samples(open_lazily(draft)["scores"])
-    amend_draft(draft, {str(name): own.to_numpy() for name, own in measured.data_vars.items()})
-    model.update(measured)
 
 
 def with_report(summary: Description, location: str) -> Description:

@@ -1,0 +1,94 @@
+"""Notice a source that was rewritten between a fit and its scores, which then would not belong
+together. A source that has only grown is still scored as it was fitted."""
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from pca_dist.data import locations
+from pca_dist.data.fields import Field, Source
+from pca_dist.data.sources import open_input
+from pca_dist.data.stamps import ABSENT
+from pca_dist.errors import DataError, PCADistWarning, StoreError
+from pca_dist.linalg.arrays import Array
+
+
+def check_fit_not_rewritten(estimator: Any, problem: Any, variables: Sequence[str] | None) -> None:
+    """Raise if the source of a fitted estimator has changed since `problem` was prepared.
+
+    Call it once the scores are computed. `variables` is the parameter of that name. It reads no
+    values unless the source has grown within a file that was fitted, and then it fits again.
+    """
+    check_not_rewritten(problem.table.source, variables, partial(_fits_alike, estimator, problem))
+
+
+def check_not_rewritten(
+    source: Source, variables: Sequence[str] | None, has_same_values: Callable[[], bool]
+) -> None:
+    """Raise if a file of this source has changed since it was opened.
+
+    An append rewrites the last files too, so if only those have changed and the source is longer,
+    `has_same_values` decides. A source without a location or stamps passes.
+    """
+    stamped = [field for field in source.fields if field.stamps is not None]
+    if source.location is None or not stamped:
+        return
+    names = [field.name for field in source.fields if field.name is not None]
+    current = {field.name: field for field in _reopened(source.location, names or variables).fields}
+    changed = [field for field in stamped if not _keeps_files(field, current.get(field.name))]
+    appended = all(_keeps_files(field, current.get(field.name), but_last=True) for field in changed)
+    if changed and not (appended and has_same_values()):
+        raise DataError(
+            f"The source {source.location} was rewritten while it was being read, so the model and "
+            "its scores would be of different data. Run again once its writer has finished."
+        )
+
+
+def _reopened(location: str, variables: Sequence[str] | None) -> Source:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PCADistWarning)  # the first opening gave them
+        for delay in locations.RETRY_DELAYS_SECONDS:
+            # In the middle of an append, a store's variables differ in length.
+            with suppress(DataError, StoreError):
+                return open_input(location, variables)
+            time.sleep(delay)
+        return open_input(location, variables)
+
+
+def _keeps_files(before: Field, now: Field | None, but_last: bool = False) -> bool:
+    """Whether every stored file is still there with its stamp; with `but_last`, other than the
+    last along each dimension that has grown. Places are not compared, since a selection or a new
+    file in the middle shifts them."""
+    if now is None or now.stamps is None or before.stamps is None:
+        return False
+    grown = (but_last and now.sizes.get(dim, 0) > size for dim, size in before.sizes.items())
+    stamps = before.stamps.values[tuple(slice(-1 if longer else None) for longer in grown)]
+    return _counts(stamps[stamps != ABSENT]) <= _counts(now.stamps.values)
+
+
+def _counts(stamps: Array) -> Counter[int]:
+    return Counter(np.ravel(stamps).tolist())
+
+
+def _fits_alike(estimator: Any, problem: Any) -> bool:
+    """Compare the means and variances with those of a second fit."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PCADistWarning)
+        first, second = estimator.to_dataset(), clone(estimator).fit(problem).to_dataset()
+    names = [n for n in first.data_vars if "mean" in str(n) or n == "explained_variance"]
+    return all(
+        first[name].shape == second[name].shape
+        and np.allclose(first[name], second[name], 2e-6, _rounding(first[name]), equal_nan=True)
+        for name in names
+    )
+
+
+def _rounding(values: Any) -> float:
+    return 1e-7 * float(abs(values).max())
