@@ -1,5 +1,6 @@
 """Grow a store, and run the update job on it."""
 
+import xarray as xr
 import zarr
 
 from pca_dist.config import make_config
@@ -15,6 +16,15 @@ def update(folder, source, method=None, **keys):
 
 def append(path, rows):
     zarr.open_array(str(path), mode="r+").append(rows)
+
+
+def revise(path, where, values):
+    zarr.open_array(str(path), mode="r+")[where] = values
+
+
+def daily(values, start="2001-01-01", **options):
+    dates = {"time": xr.date_range(start, periods=len(values), **options)}
+    return xr.DataArray(values, dates, ("time", "x"), "v")
 
 
 def append_field(path, field):

@@ -8,6 +8,10 @@ from pca_dist.errors import PCADistError
 
 def main() -> None:
     try:
+        if any("://" in argument for argument in sys.argv):
+            from pca_dist.config.text import screen_for_secrets
+
+            screen_for_secrets(sys.argv[1:])  # Typer repeats an argument that it cannot place
         app()
     except PCADistError as error:
         from pca_dist.cli.display import printable

@@ -11,6 +11,8 @@ import typer
 from pca_dist import __version__
 from pca_dist.cli import options as o
 
+HELD_BACK = 3  # an exit code
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -108,6 +110,7 @@ def update(
     scores: o.KeptScores = None,
     check: o.Check = None,
     alpha: o.Alpha = None,
+    if_held: o.IfHeld = None,
     hold_on_drift: o.Hold = False,
     keep: o.Keep = None,
     refit: o.Refit = False,
@@ -213,20 +216,29 @@ def demo() -> None:
 
 def _run_job(job: str, arguments: dict[str, Any]) -> None:
     """`arguments` are a subcommand's own, with any `**options` under that name."""
-    from pca_dist.cli.display import show, watching
+    from pca_dist.cli.display import watching
     from pca_dist.config import make_config
     from pca_dist.jobs import run_job
 
     options = arguments.pop("options", {}) | arguments
     with watching():
         summary = run_job(make_config(o.config_values(job, options)))
-    show(summary)
+    _conclude(summary)
 
 
 def _run_flow(config: Any) -> None:
-    from pca_dist.cli.display import show, watching, without_tracebacks
+    from pca_dist.cli.display import watching, without_tracebacks
     from pca_dist.flows import run_flow
 
     with watching(), without_tracebacks():
         summary = run_flow(config)
+    _conclude(summary)
+
+
+def _conclude(summary: Any) -> None:
+    """Show a job's summary, and let a scheduler tell a held update from one that is done."""
+    from pca_dist.cli.display import show
+
     show(summary)
+    if getattr(summary, "findings", {}).get("held"):
+        raise typer.Exit(HELD_BACK)

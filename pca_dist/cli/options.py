@@ -115,6 +115,14 @@ Check = Annotated[
 Alpha = Annotated[
     str | None, _text("--alpha", help="The rate of false alarms. Default: 0.01.", metavar="RATE")
 ]
+IfHeld = Annotated[
+    str | None,
+    _text(
+        "--if-held",
+        help="Samples that hold the update back: wait (and exit 3), accept or drop. Default: wait.",
+        metavar="POLICY",
+    ),
+]
 Hold = Annotated[bool, Option("--hold-on-drift", help="Publish nothing if there is drift.")]
 Keep = Annotated[
     str | None, _text("--keep", help="Delete all but the last N versions.", metavar="N")
@@ -136,7 +144,8 @@ _REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation"
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     """A subcommand's arguments, which are named after config keys, laid out as a config."""
-    from pca_dist.config import NULLS, Config, parameter_names
+    from pca_dist.config import Config, parameter_names
+    from pca_dist.config.text import NULLS
 
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
     removed = [n for n in _REMOVABLE if given.get(n) in ("none", ["none"], ("none",))]
@@ -162,7 +171,7 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
 def _pair(text: str, option: str, example: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise ParameterError(f"{option} {text} has no '='. Write it as in {option} {example}.")
+        raise ParameterError(f"A value of {option} has no '='. Write it as in {option} {example}.")
     return name.strip(), value
 
 

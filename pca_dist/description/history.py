@@ -16,11 +16,15 @@ def of_history(versions: list[Version], location: str) -> Description:
             "angle": _optional(version, "largest_angle", "{:.2f}°"),
             "anomalies": _optional(version, "anomalies", "{:,}"),
             "drift": {None: "", True: "yes", False: "no"}[version.facts.get("drift")],
+            "gross errors": _optional(version, "gross_errors", "{:,}"),
         }
         for version in versions[-_MOST_VERSIONS:]
     ]
     title = f"History: the last {len(table)} of {len(versions)} versions"
-    return Description(title, {"*": "fitted from the start", "folder": location}, table)
+    facts = {"*": "fitted from the start", "folder": location}
+    latest = versions[-1].facts
+    facts |= {name: latest[name] for name in ("refitted", "missing", "dropped") if name in latest}
+    return Description(title, facts, table)
 
 
 def _optional(version: Version, name: str, form: str) -> str:

@@ -16,6 +16,7 @@ from pca_dist.description import Description
 from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
+from pca_dist.flows.schedules import schedules
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
@@ -23,6 +24,7 @@ from pca_dist.jobs.fit import with_report
 T = TypeVar("T")
 
 DRIFT_EVENT = "pca-dist.drift"
+HELD_EVENT = "pca-dist.held"
 RETRY_DELAYS_SECONDS = [2.0, 10.0, 30.0]
 
 # In case the caller imported Prefect before this package set its defaults.
@@ -58,6 +60,7 @@ FLOWS = {"fit": fit, "update": update, "transform": transform, "monitor": monito
 
 def run_flow(config: Config) -> Description:
     """Run a config's flow, on the server in PREFECT_API_URL or else on an embedded one."""
+    schedules(config)  # so that a trial run finds a schedule that serve would refuse
     check_server()
     return FLOWS[config.job](config)
 
@@ -66,18 +69,26 @@ def _run(job: str, config: Config) -> Description:
     if config.job != job:
         raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
     summary = run_job(config, _as_task)
-    if isinstance(summary, Outcome) and summary.findings.get("drift"):
-        _emit_drift(config, summary.findings)
+    if isinstance(summary, Outcome):
+        for event in _events(config, summary.findings):
+            _emit(event, config, summary.findings)
     if job != "transform" and (result := summary.facts.get("result")):
         summary = _as_task("report", partial(with_report, summary, result))
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
 
 
-def _emit_drift(config: Config, findings: dict[str, Any]) -> None:
+def _events(config: Config, findings: dict[str, Any]) -> list[str]:
+    """An automation may answer drift with a refit, so a held refit must not start another."""
+    held = bool(findings.get("held"))
+    alarm = bool(findings.get("drift")) or (held and not config.refit)
+    return [DRIFT_EVENT] * alarm + [HELD_EVENT] * held
+
+
+def _emit(event: str, config: Config, findings: dict[str, Any]) -> None:
     model = config.model or config.output
     emit_event(
-        DRIFT_EVENT,
+        event,
         # A label may hold only 500 characters, and an automation matches the end of a path best.
         {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"},
         payload={"model": model, "source": config.source, "held": False} | findings,

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,12 @@ import prefect
 from prefect.client.orchestration import get_client
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 
-from pca_dist.config import Config, read_config
+from pca_dist.config import read_config
 from pca_dist.errors import ParameterError
 from pca_dist.flows.definitions import FLOWS
+from pca_dist.flows.schedules import schedules
 from pca_dist.flows.server import check_server
 
 Paths = Sequence[str | os.PathLike[str]]
@@ -55,7 +54,7 @@ def _deployments(paths: Paths, **placement: Any) -> list[RunnerDeployment]:
         try:
             found[name] = FLOWS[config.job].to_deployment(
                 name,
-                schedules=_schedules(config),
+                schedules=schedules(config),
                 # Only the keys that were given, since an update takes the rest from its folder.
                 parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
                 # A file's path would be wrong wherever else the package is installed.
@@ -65,12 +64,3 @@ def _deployments(paths: Paths, **placement: Any) -> list[RunnerDeployment]:
         except (ValueError, prefect.exceptions.InvalidNameError) as error:
             raise ParameterError(f"{path} cannot be scheduled: {error}") from None
     return list(found.values())
-
-
-def _schedules(config: Config) -> list[Schedule]:
-    """Without a schedule, a deployment runs when a person or an automation starts it."""
-    if (when := config.schedule) is None:
-        return []
-    if when.cron is not None:
-        return [Cron(when.cron, timezone=when.timezone)]
-    return [Interval(timedelta(seconds=when.interval or 0), timezone=when.timezone)]

@@ -1,13 +1,24 @@
 """Check on the Prefect server before a run."""
 
+import re
 from http import HTTPStatus
-from urllib.parse import urlsplit
 
 from prefect.client.orchestration import get_client
 from prefect.exceptions import PrefectHTTPStatusError
 from prefect.settings import get_current_settings
 
 from pca_dist.errors import ParameterError, TransientError
+
+
+def _host(url: str) -> str:
+    """The host, which is all of the URL that a message may show."""
+    credentials, _, address = url.partition("://")[2].rpartition("@")
+    if re.search("[/?#]", credentials):
+        raise ParameterError(
+            "PREFECT_API_URL holds credentials that would be read as its host. Give the plain URL, "
+            "and set PREFECT_API_AUTH_STRING to user:password."
+        )
+    return re.split("[/?#]", address)[0]
 
 
 def check_server(required: bool = False) -> None:
@@ -20,7 +31,7 @@ def check_server(required: bool = False) -> None:
         )
     if url is None:
         return
-    host = urlsplit(url).netloc.rpartition("@")[2]
+    host = _host(url)
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise TransientError(

@@ -7,13 +7,14 @@ from contextlib import suppress
 import xarray as xr
 
 from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, storage_errors
+from pca_dist.description import Description
 from pca_dist.errors import OutputExistsError, ParameterError
-from pca_dist.report.page import GENERATOR, page
+from pca_dist.report.page import GENERATOR, held_page, page
 from pca_dist.store.publishing import draft_beside, members, root_metadata
 from pca_dist.store.results import CHECK, read_model, resolve
 from pca_dist.store.samples import open_lazily
 
-__all__ = ["is_report", "write_report"]
+__all__ = ["is_report", "write_held_report", "write_report"]
 
 
 def write_report(
@@ -31,6 +32,12 @@ def write_report(
         html = page(location, model, samples, _check_in(location, samples))
     retrying(f"write {output}", lambda: _write(output, html.encode()), is_remote(output))
     return output
+
+
+def write_held_report(summary: Description, check: xr.Dataset | None, output: str) -> None:
+    """Describe an update that was held back, with the check of its samples if there was one."""
+    html = held_page(summary, check)
+    retrying(f"write {output}", lambda: _write(output, html.encode()), is_remote(output))
 
 
 def is_report(location: str) -> bool:

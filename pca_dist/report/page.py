@@ -15,7 +15,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from pca_dist.data.coordinates import time_dim
-from pca_dist.description import details, of_model
+from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
@@ -87,6 +87,19 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
         facts=facts,
         sections=list(filter(None, sections)),
         versions=", ".join(f"{name} {own}" for name, own in found.get("versions", {}).items()),
+    )
+
+
+def held_page(summary: Description, check: xr.Dataset | None) -> str:
+    sections = [] if check is None else [_distances(xr.Dataset(), check), _drift(check)]
+    return render(
+        "report.html",
+        generator=GENERATOR,
+        name="Held back",
+        title=summary.title,
+        facts=summary.facts,
+        sections=list(filter(None, sections)),
+        versions="",
     )
 
 

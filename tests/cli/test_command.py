@@ -156,3 +156,20 @@ def test_set_takes_a_parameter_back_in_a_refit(folder, command):
     done = command("update", "model", "x.zarr", "--refit", "--set", "effective_samples=None")
     assert done.returncode == 0, done.stderr
     assert load("model").effective_samples is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["s3://key:hun/ter2@bucket/x.zarr"],
+        ["--set", "s3://key:hunter2@bucket"],
+        ["--set", "hunter2"],
+        ["--set", "tol=https://host.invalid/x?token=hunter2"],
+        ["--cluster=tcp://me:hunter2@127.0.0.1"],
+        ["--cluster", "me:hunter2@127.0.0.1:9"],
+    ],
+)
+def test_no_argument_with_a_secret_is_repeated(folder, command, arguments):
+    done = command("fit", "x.zarr", "m.zarr", *arguments)
+    assert done.returncode == 2
+    assert "ter2" not in done.stdout + done.stderr

@@ -4,11 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import xarray as xr
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.events import emit_event
+from prefect.schedules import Cron
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from pca_dist import PCA, PCADistError, flows, load
 from pca_dist.config import make_config, read_config
@@ -18,7 +22,7 @@ from tests.flows.test_deploy import manifest
 from tests.oracles import assert_exact, climate_field, process, write_array, write_field
 from tests.scripts import ROOT, run_script
 from tests.services import alive, answers, free_port, run_command, running, wait_until
-from tests.updating import append
+from tests.updating import K3, append, update
 
 
 def job(folder, source, **method):
@@ -121,6 +125,56 @@ def test_drift_is_held_back_and_starts_an_automation(prefect_client, tmp_path):
     wait_until(lambda: prefect_client.read_flow_runs(deployment_filter=answers_only), pause=1)
 
 
+def test_a_held_run_exits_3_and_emits_its_events(prefect_client, tmp_path, command, monkeypatch):
+    draw, config, events = process(10, seed=0), tmp_path / "job.yaml", []
+
+    def emit(event, resource, payload):
+        events.append((event, payload["held"], payload["gross_errors"]))
+        emit_event(event, resource, payload=payload)
+
+    def run(line):
+        config.write_text(f"job: update\nsource: x.zarr\noutput: model\ncluster: threads\n{line}")
+        return command("run", config)
+
+    monkeypatch.setattr("pca_dist.flows.definitions.emit_event", emit)
+    source = write_array(tmp_path / "x.zarr", draw(100), (100, 10))
+    update(tmp_path / "model", source, K3)
+    append(source, np.insert(draw(20), 5, -9999, axis=0))
+    done = run("")
+    assert (done.returncode, "if_held: drop" in done.stdout) == (3, True)
+    assert events == [("pca-dist.drift", True, 1), ("pca-dist.held", True, 1)]
+    assert run("refit: true").returncode == 3
+    assert events[2:] == [("pca-dist.held", True, 1)]
+    assert run("if_held: drop").returncode == 0
+    assert load(tmp_path / "model").n_samples_ == 120
+
+
+@pytest.mark.parametrize(
+    "cron",
+    [
+        *("@daily", "*/15 8-18 * * MON-fri", "0 22-2 l * *", "0 0 ? jan,jul 7", "0 0 * * fri#2"),
+        *("0 0 * * l5", "0 3 * * * 30", "0 3 1 1 * 0 2040", "every night", "61 * * * *", "@often"),
+        *("0 3 0 * *", "0 3 * mon *", "h h * * *", "0 3 * * * * * *"),
+    ],
+)
+def test_a_config_takes_the_cron_expressions_that_prefect_takes(cron):
+    def accepts(validate):
+        with suppress(ValueError):
+            return bool(validate(cron))
+        return False
+
+    values = {"source": "x.zarr", "output": "m.zarr"}
+    assert accepts(lambda text: make_config(values | {"schedule": text})) == accepts(Cron)
+
+
+def test_a_password_in_the_server_url_is_not_repeated(tmp_path):
+    for password in ("hunter2", "hunter2/x"):
+        url = f"http://me:{password}@127.0.0.1:{free_port()}/api"
+        with temporary_settings({PREFECT_API_URL: url}), pytest.raises(PCADistError) as refusal:
+            flows.run_flow(job(tmp_path, "x.zarr"))
+        assert "hunter2" not in str(refusal.value)
+
+
 def test_a_work_pool_runs_the_cluster_config(
     prefect_client, prefect_server, scheduler, tmp_path, capsys
 ):
@@ -152,7 +206,8 @@ def test_a_work_pool_runs_the_cluster_config(
     ("schedule", "message"),
     [
         ("{cron: '0 3 * * *'}", "PREFECT_API_URL is not set"),
-        ("{cron: nightly}", "cannot be scheduled"),
+        ("{cron: nightly}", "such as '0 3"),
+        ("{cron: '*/0 3 * * *'}", "cannot be scheduled"),
         ("{cron: '0 3 * * *', interval: 1h}", "either cron"),
         ("{interval: soon}", "such as '6h'"),
         ("{interval: 1h, timezone: Mars/Base}", "Europe/Oslo"),

@@ -1,9 +1,10 @@
 """Configs as people type them."""
 
+import pydantic
 import pytest
 
 from pca_dist import PCADistError
-from pca_dist.config import make_config, read_config
+from pca_dist.config import Config, make_config, read_config
 
 CLEAN = """\
 job: fit
@@ -81,6 +82,11 @@ def test_paths_start_at_the_config_and_values_survive_a_dump(tmp_path):
         ("job: fit", "a: &a [x, x]\nb: [*a, *a]", "aliases"),
         ("job: fit", "a: " + "[" * 3000, "not a valid config"),
         ("job: fit", "#" * 2**20, "limit of 1 MiB"),
+        ("job: fit", "schedule: every night", "schedule.cron='every night'"),
+        ("job: fit", "schedule: {cron: 'at 3 in the night'}", "schedule.cron"),
+        ("job: fit", "schedule: {cron: '0 24 * * *'}", "schedule.cron"),
+        ("job: fit", "schedule: {cron: '0 3 * *'}", "schedule.cron"),
+        ("job: fit", "if_held: drop", "is for update"),
         (CLEAN, "", "keys and values"),
     ],
     ids=lambda text: text[:20],
@@ -88,3 +94,36 @@ def test_paths_start_at_the_config_and_values_survive_a_dump(tmp_path):
 def test_mistakes_name_the_key(tmp_path, old, new, message):
     with pytest.raises(PCADistError, match=message):
         read(tmp_path, CLEAN.replace(old, new))
+
+
+SECRET_URL = "s3://key:hun/ter2@bucket/x.zarr"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"model: {SECRET_URL}",
+        f"model: [{SECRET_URL}]",
+        f"scores: {SECRET_URL}",
+        f"'{SECRET_URL}': 1",
+        f"method: {{weights: '{SECRET_URL}'}}",
+        f"method: '{SECRET_URL}'",
+        f'model: "{SECRET_URL}',
+        f"model: {SECRET_URL}: x",
+        "cluster: tcp://me:hunter2@host",
+        "cluster: me:hunter2@host:8786",
+        "password: hunter2",
+    ],
+)
+def test_no_message_repeats_a_secret(tmp_path, line):
+    with pytest.raises(PCADistError) as refusal:
+        read(tmp_path, f"source: x.zarr\noutput: m.zarr\n{line}")
+    assert "ter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("key", ["source", "cluster", "keep", "password"])
+def test_the_validation_that_prefect_logs_repeats_no_secret(key):
+    for secret in (SECRET_URL, *["me:hunter2@host:8786"] * (key != "source")):
+        with pytest.raises(pydantic.ValidationError) as refusal:
+            Config.model_validate({"source": "x.zarr", "output": "m.zarr", key: secret})
+        assert "ter2" not in str(refusal.value)

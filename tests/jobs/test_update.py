@@ -19,10 +19,11 @@ from tests.oracles import (
     assert_same_model,
     climate_field,
     decaying,
+    exact_variances,
     write_array,
     write_field,
 )
-from tests.updating import K3, append, append_field, update
+from tests.updating import K3, append, append_field, revise, update
 
 
 def test_a_hundred_uneven_appends_equal_one_fit(paths):
@@ -56,7 +57,7 @@ def test_updates_of_a_masked_field_equal_a_refit(paths, method):
         before = load(folder)
         append_field(source, field[months])
         update(folder, source)
-    refit, version = PCA(**method).fit(field), xr.open_zarr(resolve(folder))
+    refit, version = PCA(**method).fit(field).align_signs(before), xr.open_zarr(resolve(folder))
     assert_same_model(load(folder), refit)
     expected = refit.score_dataset(refit.match(field[60:], select=method.get("select")))
     for name in ("scores", "t2", "q"):
@@ -72,8 +73,9 @@ def test_a_rotated_model_is_updated_and_its_report_expires_with_it(paths):
     page = with_report(update(folder, source, K3 | {"rotation": "varimax"}), folder).facts["report"]
     assert os.path.exists(page)
     append(source, values[100:])
+    before = load(folder)
     update(folder, source, keep=1)
-    assert_same_model(load(folder), PCA(3, rotation="varimax").fit(values))
+    assert_same_model(load(folder), PCA(3, rotation="varimax").fit(values).align_signs(before))
     assert not os.path.exists(page)
 
 
@@ -88,11 +90,12 @@ def test_updates_with_members_and_sample_weights_equal_a_refit(paths):
     write_field(source, data.isel(time=slice(25)), {"time": 10})
     update(folder, source, method, sample_weight="w")
     append_field(source, data.isel(time=slice(25, None)))
+    before = load(folder)
     update(folder, source)
-    assert_same_model(load(folder), PCA(**method).fit(data, sample_weight="w"))
+    assert_same_model(load(folder), PCA(**method).fit(data, sample_weight="w").align_signs(before))
 
 
-def test_only_the_new_chunks_and_two_fingerprints_are_read(paths, monkeypatch):
+def test_only_the_chunks_of_new_samples_are_read(paths, monkeypatch):
     (folder, source), values, reads = paths, decaying(1000, 8), []
     write_array(source, values[:850], (100, 8))
     update(folder, source, K3)
@@ -100,13 +103,13 @@ def test_only_the_new_chunks_and_two_fingerprints_are_read(paths, monkeypatch):
     copy = ZarrReader._copy
     monkeypatch.setattr(ZarrReader, "_copy", lambda s, at, *a: (reads.append(at), copy(s, at, *a)))
     update(folder, source)
-    assert sorted(reads) == [(0, 0), (8, 0), (9, 0)]
+    assert sorted(reads) == [(8, 0), (9, 0)]
     assert "No new samples" in update(folder, source).title
     assert len(history(folder)) == 2
 
 
 @pytest.mark.parametrize("solver", ["auto", "incremental"])
-def test_data_too_wide_for_an_exact_summary_stays_within_its_error_estimate(paths, solver):
+def test_data_too_wide_for_an_exact_summary_is_updated_exactly(paths, solver):
     (folder, source), values = paths, decaying(400, 4200)
     values += 1e-3 * np.random.default_rng(0).standard_normal(values.shape)
     write_array(source, values[:300], (50, 4200))
@@ -118,7 +121,9 @@ def test_data_too_wide_for_an_exact_summary_stays_within_its_error_estimate(path
         solver != "auto"
     )
     assert pca.passes_ == 1 or solver == "auto"
-    assert_exact(pca, values, tol=max(1e-6, pca.error_estimate_.max()))
+    assert_exact(pca, values)
+    errors = abs(pca.explained_variance_ / exact_variances(values)[:3] - 1)
+    assert (errors <= pca.error_estimate_ + 1e-12).all()
 
 
 def test_options_are_reused_and_conflicts_refused(paths, command):
@@ -200,5 +205,26 @@ def test_defaults_may_be_named_and_a_refit_takes_options_back(paths, command):
         ).stdout
     )
     undone = ["--no-standardize", "--anomalies", "none", "--weights", "none", "--select", "none"]
+    before = load(folder)
     assert command("update", folder, source, "--refit", *undone).returncode == 0
-    assert_same_model(load(folder), PCA(3).fit(field))
+    assert_same_model(load(folder), PCA(3).fit(field).align_signs(before))
+
+
+@pytest.mark.parametrize("rotation", [None, "varimax"])
+def test_a_mode_keeps_its_sign_through_appends_revisions_and_refits(paths, rotation):
+    (folder, source), rng = paths, np.random.default_rng(0)
+    # The two largest loadings have opposite signs, and swap their ranks.
+    patterns = np.repeat([[1, -0.98, 0, 0], [0.94, -1, 0, 0]], 100, axis=0)
+    values = 3 * rng.normal(size=(200, 1)) * patterns + rng.normal(size=(200, 1)) * [0, 0, 1, 0.5]
+    method = {"n_components": 2, "rotation": rotation}
+    update(folder, write_array(source, values[:100], (50, 4)), method, check=False)
+    first = load(folder).components_
+    assert PCA(**method).fit(values).components_[0] @ first[0] < -0.99
+    append(source, values[100:])
+    for change in ("append", "revision", "refit"):
+        if change == "revision":
+            revise(source, 20, 1.1 * values[20])
+        update(folder, source, refit=change == "refit")
+        pca, scores = load(folder), xr.open_zarr(resolve(folder)).scores
+        assert (np.sum(pca.components_ * first, axis=1) > 0.99).all()
+        np.testing.assert_allclose(scores[-100:], pca.transform(values[100:]), atol=1e-9)

@@ -1,4 +1,4 @@
-"""An update waits for what is not yet written, and refuses all but an append."""
+"""An update waits for what is not yet written, and refuses a source that has lost samples."""
 
 import shutil
 
@@ -19,8 +19,6 @@ from tests.updating import K3, append, append_field, update
 
 CHANGES = {
     "has 20 written steps": lambda f: f[:20],
-    "other values in the first": lambda f: f + 1,
-    "other values in the last": lambda f: f.where(f.time != f.time[23], f + 1e-9),
     "other labels": lambda f: f[[0, 2, 1, *range(3, 48)]],
     "another order": lambda f: f.isel(lat=slice(None, None, -1)),
     "'lon'": lambda f: f.isel(lon=slice(1, None)),
@@ -57,7 +55,7 @@ def test_unwritten_samples_are_waited_for(paths, fill):
     assert_exact(load(folder), values)
 
 
-def test_a_skipped_sample_that_arrives_late_is_not_lost_in_silence(paths):
+def test_a_skipped_sample_that_arrives_late_is_taken_in_and_a_lost_one_refused(paths):
     (folder, source), values = paths, decaying(60, 8)
     array = zarr.create_array(source, shape=(60, 8), chunks=(10, 8), dtype="f8", fill_value=np.nan)
     array[:30] = values[:30]
@@ -66,7 +64,10 @@ def test_a_skipped_sample_that_arrives_late_is_not_lost_in_silence(paths):
     with pytest.warns(PCADistWarning, match="30 to 39"):
         assert update(folder, source).facts["unwritten"] == "samples 30 to 39"
     array[30:40] = values[30:40]
-    with pytest.raises(PCADistError, match="lacked 10"):
+    update(folder, source)
+    assert_exact(load(folder), values)
+    (source / "c/1/0").unlink()
+    with pytest.warns(PCADistWarning), pytest.raises(PCADistError, match="lacks 10"):
         update(folder, source)
 
 
@@ -127,7 +128,7 @@ def test_real_zeros_are_taken_if_usual_or_accepted(paths):
 
 
 @pytest.mark.parametrize("day", [40, 110])
-def test_a_missing_day_is_passed_and_its_backfill_noticed(paths, day):
+def test_a_missing_day_is_passed_and_its_backfill_taken_in(paths, day):
     (folder, source), values = paths, decaying(130, 8)
     gappy = values.copy()
     gappy[day] = np.nan
@@ -138,9 +139,7 @@ def test_a_missing_day_is_passed_and_its_backfill_noticed(paths, day):
     assert "up to date" in update(folder, source).title
     assert load(folder).n_samples_ == 129
     zarr.open_array(source, mode="r+")[day] = values[day]
-    with pytest.raises(PCADistError, match=f"filled in at .* {day} .*--refit"):
-        update(folder, source)
-    update(folder, source, refit=True)
+    assert f" {day} (counted" in update(folder, source).facts["refitted"]
     assert_exact(load(folder), values)
 
 

@@ -1,21 +1,16 @@
-"""Find the samples that a model folder has not seen."""
+"""Find the samples that a model folder has not seen, and those that have been revised."""
 
 import json
 import warnings
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import numpy as np
 
 from pca_dist.config import Config
-from pca_dist.data.blocks import Blocks
 from pca_dist.data.fields import Source
 from pca_dist.data.layout import Layout
-from pca_dist.data.partition import Grid
 from pca_dist.data.resources import Resources
-from pca_dist.data.runner import Runner
 from pca_dist.data.samples import at_steps, ordered_dim, rows_at, step_count
 from pca_dist.data.selection import at_positions
 from pca_dist.data.sources import open_input
@@ -28,7 +23,17 @@ from pca_dist.estimators.parameters import CIRCUMSTANCES
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth, options
 from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
-from pca_dist.jobs.update.seen import Seen, check_repeats, fingerprint, refuse
+from pca_dist.jobs.update.periods import Periods
+from pca_dist.jobs.update.seen import (
+    NO_STEPS,
+    Seen,
+    check_repeats,
+    describe_steps,
+    refuse,
+    steps_in,
+    weight_digest,
+)
+from pca_dist.linalg.arrays import Array
 from pca_dist.store.results import read_model
 
 IF_WRITTEN = (
@@ -60,17 +65,43 @@ class Earlier:
         saved = json.loads(groups[""].attrs["update"])
         monitor = Monitor.from_datasets(groups) if HELD_OUT in groups else None
         pca = monitor.estimator_ if monitor else PCA.from_datasets(groups)
-        config = options.combined(config, saved["options"], pca.model_.layout)
+        layout = None if config.refit else pca.model_.layout
+        config = options.combined(config, saved["options"], layout)
         pca.set_params(**{name: getattr(config.method, name) for name in CIRCUMSTANCES})
-        return cls(pca, monitor.held_out_ if monitor else None, Seen(**saved["seen"]), config)
+        held_out = monitor.held_out_ if monitor else None
+        return cls(pca, held_out, Seen.from_saved(saved["seen"]), config)
 
 
 @dataclass(frozen=True)
 class Batch:
     source: Source  # opened once, so a store that grows meanwhile is taken as it was
-    new: Table | None  # None if there is nothing to add
+    whole: Table  # every step that the next version will have seen
+    new: Table | None  # the last of those, if there are any to add
     seen: Seen  # once they are added
     waiting: int  # steps at the end of the source that are not written yet
+    revised: Array = field(default_factory=NO_STEPS.copy)  # earlier steps that have changed
+    refit_cause: str = ""  # why the new samples cannot just be added to the model
+
+    @property
+    def new_steps(self) -> Array:
+        count = 0 if self.new is None else step_count(self.new)
+        return np.arange(self.seen.steps - count, self.seen.steps)
+
+    def without_dropped(self, last_steps: Table) -> Table:
+        """A table of the batch's last steps, or of all, in which the dropped ones read as NaN."""
+        steps = self.seen.left_out - (self.seen.steps - step_count(last_steps))
+        if not len(steps := steps[steps >= 0]):
+            return last_steps
+        skipped = np.union1d(last_steps.unwritten.skipped, rows_at(last_steps, steps))
+        return replace(last_steps, unwritten=replace(last_steps.unwritten, skipped=skipped))
+
+    def has_same_values(self, resources: Resources) -> bool:
+        """Read the last files again, to tell an append to them from a rewrite."""
+        periods = Periods.from_rows(self.seen.periods)
+        last = periods.in_last_files(self.whole)
+        part = at_steps(self.whole, periods.steps(last))
+        digests = Blanks.of(part, Parts.of(part), resources).digests
+        return bool((periods.reread(last, digests).values == periods.values).all())
 
 
 def first_batch(config: Config) -> Batch:
@@ -92,59 +123,95 @@ def first_batch(config: Config) -> Batch:
         _warn_of_blank(dim, steps)
     new = at_steps(table, np.arange(steps))
     check_repeats(new, 0)
-    first, last = fingerprint(new, 0, resources), fingerprint(new, steps - 1, resources)
-    seen = Seen.of(new, first, last, blanks.to_watch(0, steps, 0))
-    return Batch(source, new, seen, absent + step_count(table) - steps)
+    periods = Periods.from_rows([]).extended(new, blanks.digests[:steps])
+    seen = Seen.of(new, config, periods)
+    return Batch(source, new, new, seen, absent + step_count(table) - steps)
 
 
 def next_batch(earlier: Earlier) -> Batch:
-    """Reads the new samples, and a few old ones to see that they are still the same."""
+    """Reads the new samples, and the old ones whose files have changed."""
     pca, seen, settings = earlier.pca, earlier.seen, earlier.pca.settings()
-    layout: Layout = pca.model_.layout
-    names = [str(variable.name) for variable in layout.variables if variable.name is not None]
-    opened = open_input(earlier.config.source, names or settings.variables)
-    dim = ordered_dim(layout.sample_dims)
-    if any(dim not in field.dims for field in opened.fields):
-        refuse(f"has no dimension {dim!r}")
-    source, absent = _stored(opened, dim, seen.steps, settings.unwritten)
-    if source is None:
-        refuse("has no written samples")
+    source, absent = _reopened(earlier)
     table = pca.match(source, select=settings.select)
-    seen.check_metadata(table)
+    passed = seen.passed_steps(table)
     resources, parts = resources_for(table, settings), Parts.of(table)
-    seen.check_watched(table, parts, resources)
-    # From the last sample seen, which mostly shares its chunk with the first new ones.
-    tail = at_steps(table, np.arange(seen.steps - 1, step_count(table)))
-    if growth.is_small(tail, resources):
-        # Decoding the first sample's chunk may take as long as all the new samples.
-        with ThreadPoolExecutor(1) as pool:
-            reading = pool.submit(fingerprint, table, 0, resources)
-            tail, first = growth.in_memory(tail, resources), reading.result()
-    else:
-        first = fingerprint(table, 0, resources)
-    near = resources_for(tail, settings)
-    seen.check_values(first, fingerprint(tail, 0, near))
-    blanks = Blanks.of(tail, parts, near)
+    # Without digests that fit the source, the passed steps are one period of unknown values.
+    is_comparable = bool(seen.periods) and passed == seen.steps
+    before = Periods.from_rows(seen.periods if is_comparable else [[passed, 0, 0]])
+    suspect = before.suspect(table)
+    old, tail = _to_read(table, before.steps(suspect), pca)
+    old_digests = Blanks.of(old, parts, resources_for(old, settings)).digests
+    blanks = Blanks.of(tail, parts, resources_for(tail, settings))
     stop, usual = blanks.end, blanks.first_blank == 0
     if settings.unwritten != "fill" and blanks.before_unusual(usual) < stop:
-        stop = blanks.before_unusual(usual | usual_before(table, seen.steps, parts, resources))
+        stop = blanks.before_unusual(usual | usual_before(table, passed, parts, resources))
     if stop < blanks.end:
-        _warn_of_blank(dim, seen.steps - 1 + stop)
+        _warn_of_blank(ordered_dim(table.sample_dims), passed - 1 + stop)
     added = max(0, stop - 1)
-    waiting = absent + step_count(tail) - 1 - added
-    if not added:
-        return Batch(source, None, seen, waiting)
-    whole = at_steps(table, np.arange(seen.steps + added))
-    new = at_steps(tail, np.arange(added) + 1)
+    whole, new_digests = at_steps(table, np.arange(passed + added)), blanks.digests[1 : added + 1]
     check_repeats(whole, seen.steps)
-    masked = np.count_nonzero(~pca.model_.spectrum.scaling.valid)
-    for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
-        _refuse_gap(table, seen.steps + step, pca, resources)
-    counted = pca.model_.record.absent_chunks
-    unwritten = replace(new.unwritten, chunks=max(0, new.unwritten.chunks - counted))
-    watched = seen.watched + blanks.to_watch(1, stop, seen.steps - 1)
-    seen = Seen.of(whole, seen.first, fingerprint(tail, added, near), watched)
-    return Batch(source, replace(new, unwritten=unwritten), seen, waiting)
+    if is_comparable:
+        periods = before.reread(suspect, old_digests)
+        revised = periods.steps(periods.values != before.values)
+        periods = periods.extended(whole, new_digests)
+    else:
+        revised = np.arange(passed) if passed > seen.steps else NO_STEPS
+        periods = Periods.from_rows([]).extended(whole, np.append(old_digests, new_digests))
+    if not len(revised):  # a revision may change the mask, which the refit will find
+        masked = np.count_nonzero(~pca.model_.spectrum.scaling.valid)
+        for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
+            _refuse_gap(table, passed + step, pca, resources)
+    gross = np.setdiff1d(steps_in(seen.gross), revised)  # the others may have been corrected
+    return Batch(
+        source,
+        whole,
+        _with_new_absent_chunks(at_steps(tail, np.arange(added) + 1), pca) if added else None,
+        Seen.of(whole, earlier.config, periods).dropping(gross, steps_in(seen.drifted)),
+        absent + step_count(tail) - 1 - added,
+        revised,
+        _refit_cause(earlier, at_steps(table, np.arange(passed)), revised),
+    )
+
+
+def _reopened(earlier: Earlier) -> tuple[Source, int]:
+    layout: Layout = earlier.pca.model_.layout
+    settings, dim = earlier.pca.settings(), ordered_dim(layout.sample_dims)
+    names = [str(variable.name) for variable in layout.variables if variable.name is not None]
+    opened = open_input(earlier.config.source, names or settings.variables)
+    if any(dim not in field.dims for field in opened.fields):
+        refuse(f"has no dimension {dim!r}")
+    source, absent = _stored(opened, dim, earlier.seen.steps, settings.unwritten)
+    if source is None:
+        refuse("has no written samples")
+    return source, absent
+
+
+def _to_read(table: Table, suspects: Array, pca: PCA) -> tuple[Table, Table]:
+    """The suspect steps, and all from the last of those on. The two mostly share a chunk."""
+    resources = resources_for(table, pca.settings())
+    steps = np.append(suspects, np.arange(suspects[-1] + 1, step_count(table)))
+    both = growth.in_memory_if_small(at_steps(table, steps), resources)
+    tail = at_steps(both, np.arange(len(suspects) - 1, len(steps)))
+    return at_steps(both, np.arange(len(suspects))), growth.in_memory_if_small(tail, resources)
+
+
+def _with_new_absent_chunks(new: Table, pca: PCA) -> Table:
+    """A table counts the absent chunks of its whole source, and the model has some already."""
+    chunks = max(0, new.unwritten.chunks - pca.model_.record.absent_chunks)
+    return replace(new, unwritten=replace(new.unwritten, chunks=chunks))
+
+
+def _refit_cause(earlier: Earlier, passed: Table, revised: Array) -> str:
+    seen = earlier.seen
+    if late := step_count(passed) - seen.steps:
+        return f"{late:,} step(s) have arrived late, before {seen.last_label}"
+    if len(revised):
+        return f"values were revised within {describe_steps(passed, revised)}"
+    if not seen.periods:
+        return "the version before kept no digests of its samples, which may have been revised"
+    if weight_digest(passed, earlier.config) != seen.weights:
+        return "the weights were revised"
+    return ""
 
 
 def _warn_of_blank(dim: str, step: int) -> None:
@@ -160,9 +227,7 @@ def _warn_of_blank(dim: str, step: int) -> None:
 def _refuse_gap(table: Table, step: int, pca: PCA, resources: Resources) -> NoReturn:
     """Later stages see only the new samples, and would count from the first of those."""
     steps, model = np.array([step]), pca.model_
-    part = at_steps(table, steps)
-    blocks = Blocks(part, Grid(part.sample_axes.whole()), Runner(resources, 1))
-    values = blocks.reduce(attrgetter("values"), "Locating the gaps")
+    values = growth.values_of(at_steps(table, steps), resources)
     gaps = np.isnan(values)
     gaps = gaps & model.spectrum.scaling.valid & ~gaps.all(axis=1, keepdims=True)
     row, feature = np.argwhere(gaps | np.isinf(values))[0]

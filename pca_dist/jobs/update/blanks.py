@@ -3,16 +3,18 @@
 import operator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from pca_dist.data.resources import Resources
 from pca_dist.data.samples import at_steps, by_step, step_count, stretches
 from pca_dist.data.table import Block, Table
+from pca_dist.jobs.update.periods import placed, row_digests
 from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.solvers.scoring import tiles
 
-MOST_WATCHED = 256
 _MOST_FLAGS = 2**24
 _PAST_STEPS, _PAST_VALUES = 1000, 2**25
 
@@ -46,31 +48,27 @@ class Blanks:
 
     first_blank: Array  # (parts,): the step, or inf. Samples that are all NaN do not count
     last_written: Array  # (parts,): the step, or -1
-    values: Array  # (steps,): how many are NaN or the fill value
-    doubtful: Array  # (steps,) bool: has a sample of NaN, or a blank part that is not always so
     gaps: Array  # (steps,): the most NaN in a sample that has values; inf with an infinity
+    digests: Array  # (steps,) of the values, which the same pass gives
 
     @classmethod
     def of(cls, table: Table, parts: Parts, resources: Resources) -> "Blanks":
-        """One pass. A sparse table's zeros are all data, so it is not read."""
+        """Survey a table in one pass."""
         count, steps = parts.numbers.max() + 1, step_count(table)
         first, last = np.full(count, np.inf), np.full(count, -1)
-        values, blank_parts, gaps = np.zeros((3, steps))
-        empty = np.zeros(steps, bool)
-        if table.is_sparse:
-            return cls(first, last + steps, values, empty, gaps)
-        for own in stretches(table, _MOST_FLAGS // (count + 32)):
-            stretch = at_steps(table, own)
-            written, counts = _surveyed(stretch, parts, resources)
-            written, counts = by_step(stretch, written), by_step(stretch, counts)
-            is_empty = counts[..., 1] == table.shape[1]
-            blank, held = (~written & ~is_empty[..., None]).any(axis=0), written.any(axis=0)
-            first = np.minimum(first, np.where(blank.any(0), own[blank.argmax(0)], np.inf))
-            last = np.where(held.any(axis=0), own[-1] - held[::-1].argmax(axis=0), last)
-            values[own], empty[own] = counts[..., 0].sum(axis=0), is_empty.any(axis=0)
-            blank_parts[own] = blank.sum(axis=1)
-            gaps[own] = np.where(is_empty, 0, counts[..., 1]).max(axis=0)
-        return cls(first, last, values, empty | (blank_parts > (last < 0).sum()), gaps)
+        gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
+        for run in stretches(table, _MOST_FLAGS // (count + 32)):
+            stretch = at_steps(table, run)
+            written, nans, rows = (
+                by_step(stretch, v) for v in _surveyed(stretch, parts, resources)
+            )
+            is_empty = nans == table.shape[1]
+            blank, held = (~written & ~is_empty).any(axis=0), written.any(axis=0)
+            first = np.minimum(first, np.where(blank.any(0), run[blank.argmax(0)], np.inf))
+            last = np.where(held.any(axis=0), run[-1] - held[::-1].argmax(axis=0), last)
+            gaps[run] = np.where(is_empty, 0, nans).max(axis=(0, 2))
+            digests[run] = placed(rows[..., 0].T, np.arange(len(rows))).sum(axis=1)
+        return cls(first, last, gaps, digests)
 
     @property
     def end(self) -> int:
@@ -88,11 +86,6 @@ class Blanks:
         early = self.first_blank < np.minimum(self.last_written, (self.end + 1) // 2)
         return early | (self.last_written < 0)
 
-    def to_watch(self, start: int, stop: int, offset: int) -> list[list[int]]:
-        """Each doubtful step in this range, plus `offset`, with its count of blank values."""
-        steps = start + np.flatnonzero(self.doubtful[start:stop])
-        return [[int(step) + offset, int(self.values[step])] for step in steps[-MOST_WATCHED:]]
-
 
 def usual_before(table: Table, stop: int, parts: Parts, resources: Resources) -> Array:
     """The parts that have been blank in the steps just before `stop`, as counts often are."""
@@ -102,26 +95,29 @@ def usual_before(table: Table, stop: int, parts: Parts, resources: Resources) ->
     return np.isfinite(Blanks.of(past, parts, resources).first_blank)
 
 
-def _surveyed(table: Table, parts: Parts, resources: Resources) -> tuple[Array, Array]:
-    """For each sample: which parts are written, and its counts of blank values and of NaN."""
+def _surveyed(table: Table, parts: Parts, resources: Resources) -> tuple[Array, Array, Array]:
+    """A row for each sample: which parts are written, its count of NaN, and its digest."""
     written = np.zeros((table.shape[0], parts.numbers.max() + 1), bool)
-    counts = np.zeros((table.shape[0], 2))
+    nans, digests = np.zeros((table.shape[0], 1)), np.zeros((table.shape[0], 1), np.uint64)
     blocks = tiles(table, resources, 2, "cpu")
-    for rows, own, held, found in blocks.reduce(
+    for rows, present, held, tile_nans, tile_digests in blocks.reduce(
         partial(_of_tile, parts=parts), "Looking", operator.add
     ):
-        written[np.ix_(rows, own)] |= held
-        counts[rows] += found
-    return written, counts
+        written[np.ix_(rows, present)] |= held
+        nans[rows, 0] += tile_nans
+        digests[rows, 0] += tile_digests
+    return written, nans, digests
 
 
-def _of_tile(block: Block, parts: Parts) -> list[tuple[Array, ...]]:
-    """An infinity makes its sample's count of NaN infinite."""
-    blank, own = np.isnan(block.values), parts.numbers[block.columns]
-    gaps = np.where(np.isinf(block.values).any(axis=1), np.inf, np.count_nonzero(blank, axis=1))
-    blank |= block.values == parts.fills[block.columns]
-    order = np.argsort(own, kind="stable")
-    present, starts = np.unique(own[order], return_index=True)
+def _of_tile(block: Block, parts: Parts) -> list[tuple[Any, ...]]:
+    """An infinity makes its sample's count of NaN infinite. A sparse tile's zeros are all data."""
+    values, rows, part_numbers = block.values, numbers(block.rows), parts.numbers[block.columns]
+    digests, order = row_digests(values, numbers(block.columns)), np.argsort(part_numbers)
+    present, starts = np.unique(part_numbers[order], return_index=True)
+    if scipy.sparse.issparse(values):
+        return [(rows, present, True, 0, digests)]
+    blank = np.isnan(values)
+    nans = np.where(np.isinf(values).any(axis=1), np.inf, np.count_nonzero(blank, axis=1))
+    blank |= values == parts.fills[block.columns]
     held = ~np.logical_and.reduceat(blank[:, order] if len(present) > 1 else blank, starts, axis=1)
-    counts = np.column_stack([np.count_nonzero(blank, axis=1), gaps])
-    return [(numbers(block.rows), present, held, counts)]
+    return [(rows, present, held, nans, digests)]

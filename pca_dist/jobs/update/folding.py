@@ -24,7 +24,7 @@ from pca_dist.solvers.plan import EXACT_FEATURES
 from pca_dist.solvers.problem import Problem
 
 # A sample this many times over a limit is a fault, and must not widen the limits.
-_GROSS = 3
+_FAULT = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
     """New samples are held out of the old model, so they also keep the limits current."""
     pca = earlier.pca
     held_out = earlier.held_out or HeldOut.none(pca.model_.spectrum)
-    if not held_out.is_enough:
+    if not held_out.is_enough and not len(batch.revised):
         held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
     monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
     known = _steps_of_known_seasons(pca, new)
@@ -54,8 +54,8 @@ def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
         rows = as_series(latest, monitor.measure(latest)) if held_out.count else None
         return Check(None, reason, held_out, rows)
     found, rows = monitor.inspect(new)
-    gross = (rows[:, -2:] > _GROSS * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
-    return Check(found, reason, held_out, None if found["drift"] else rows[~gross])
+    faulty = (rows[:, -2:] > _FAULT * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
+    return Check(found, reason, held_out, None if found["drift"] else rows[~faulty])
 
 
 def _steps_of_known_seasons(pca: PCA, table: Table) -> Array:
@@ -71,7 +71,7 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
     rank, samples = HeldOut.none(pca.model_.spectrum).count, pca.n_samples_
     if not 0 < rank < samples - math.ceil(samples / FOLDS):
         return None
-    held_out = _cross_validated(pca, _problem(pca, config, batch, steps))
+    held_out = _cross_validated(pca, problem_of(pca, config, batch, steps))
     return held_out if held_out.is_enough else None
 
 
@@ -81,25 +81,33 @@ def _cross_validated(pca: PCA, problem: Problem) -> HeldOut:
     return cross_validate(folds, pca.model_.spectrum)
 
 
-def _problem(pca: PCA, config: Config, batch: Batch, steps: int) -> Problem:
+def problem_of(pca: PCA, config: Config, batch: Batch, steps: int) -> Problem:
+    """The batch's first steps, other than the dropped ones, ready to be fitted."""
     problem = pca.prepare(batch.source, config.sample_weight)
-    return replace(problem, table=at_steps(problem.table, np.arange(steps)))
+    whole = batch.without_dropped(at_steps(problem.table, np.arange(batch.seen.steps)))
+    return replace(problem, table=at_steps(whole, np.arange(steps)))
 
 
-def start(config: Config, batch: Batch) -> tuple[PCA, HeldOut | None]:
-    """The first model, with a summary to add to unless the data is too wide for an exact one."""
+def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOut | None]:
+    """Fit all the samples, with the signs of the model `before`. The model has a summary to add
+    to, unless the data is too wide for an exact one."""
     pca: PCA = config.estimator()
-    problem = _problem(pca, config, batch, batch.seen.steps)
+    problem = problem_of(pca, config, batch, batch.seen.steps)
     narrow = problem.solver != "incremental" and problem.layout.size <= EXACT_FEATURES
     if not (narrow and _added(pca, problem, None)):
         pca.fit(problem)
+    if before is not None:
+        pca.align_signs(before)
     return pca, _cross_validated(pca, problem) if config.check else None
 
 
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
     pca, old, config = copy.copy(earlier.pca), earlier.pca.model_.spectrum, earlier.config
-    if pca.model_.summary is None or not _added(pca, batch.new, config.sample_weight):
-        pca.fit(replace(_problem(pca, config, batch, batch.seen.steps), warm=old.components))
+    assert batch.new is not None
+    new = batch.without_dropped(batch.new)
+    if pca.model_.summary is None or not _added(pca, new, config.sample_weight):
+        pca.fit(replace(problem_of(pca, config, batch, batch.seen.steps), warm=old.components))
+    pca.align_signs(earlier.pca)
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
         return pca, None

@@ -1,24 +1,35 @@
 """The stages of an update, and what it publishes."""
 
 import json
-from dataclasses import asdict
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import xarray as xr
 
 from pca_dist.config import Config
 from pca_dist.description import of_model
-from pca_dist.description.checks import Outcome, describe_check, findings
+from pca_dist.description.checks import Outcome
 from pca_dist.diagnostics.held_out import HeldOut
-from pca_dist.errors import StoreError
+from pca_dist.errors import PCADistError, PCADistWarning, StoreError, TransientError
 from pca_dist.estimators import encoding
+from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
+from pca_dist.estimators.rewrites import check_not_rewritten
 from pca_dist.jobs.stages import Stage, resources
 from pca_dist.jobs.update import folding, options
 from pca_dist.jobs.update.batch import IF_WRITTEN, Batch, Earlier, first_batch, next_batch
+from pca_dist.jobs.update.holes import describe_holes
+from pca_dist.jobs.update.review import Review, review
+from pca_dist.jobs.update.seen import describe_steps
+from pca_dist.store.files import remove_file
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.results import CHECK, seal, write_draft
+
+HELD_REPORT = "held.html"
 
 
 def run(config: Config, stage: Stage) -> Outcome:
@@ -40,57 +51,102 @@ def _attempt(
     config: Config, folder: Folder, latest: Version | None, stage: Stage
 ) -> Outcome | None:
     """None if another run has published first."""
-
-    def plan() -> tuple[Config, Earlier | None, Batch]:
-        if latest and not config.refit:
-            earlier = Earlier.read(folder.path(latest.result), config)
-            return earlier.config, earlier, next_batch(earlier)
-        # The claim has the options too, so a refit needs nothing of a result that may be lost.
-        full = options.combined(config, latest.facts["options"]) if latest else config
-        return full, None, first_batch(full)
-
-    full, base, batch = stage("plan", plan)
-    new = batch.new
+    full, earlier, batch = stage("plan", lambda: _planned(config, folder, latest))
     facts = {"source": full.source, "folder": folder.location} | _waiting(batch)
     current = f"Version {latest.number} is" if latest else ""
-    if new is None:
+    if batch.new is None and not batch.refit_cause:
         stage("publish", lambda: folder.tidy(full.keep))  # completes a run that died at its end
         if batch.waiting:
             return Outcome(f"No new samples are ready. {current} the latest", facts)
         return Outcome(f"No new samples. {current} up to date", facts)
 
-    checked = (
-        stage("check", lambda: folding.check(base, batch, new)) if base and full.check else None
-    )
+    reviewed = Review(batch, None, {}, {})
+    if full.check:
+        reviewed = stage("check", lambda: review(full, earlier, batch))
+    batch, checked = reviewed.batch, reviewed.check
     found = checked.found if checked else None
-    verdict = {} if found is None else findings(found)
-    if found is not None:
-        facts |= describe_check(found)
-    if checked and checked.reason:
-        facts["not checked"] = checked.reason
-    if verdict.get("drift") and full.hold_on_drift:
-        facts["to accept"] = "update without --hold-on-drift, or with --refit"
-        title = f"{new.shape[0]:,} new samples show drift, and are held back. {current} the latest"
-        return Outcome(title, facts, findings=verdict | {"held": True})
+    if reviewed.held_for:
+        state = f"{current} still the latest" if latest else "Nothing is published"
+        title = f"The update is held back for {reviewed.held_for}. {state}"
+        held = Outcome(title, facts | reviewed.facts, findings=reviewed.findings)
+        return stage("report", lambda: _with_held_report(held, found, folder, latest))
 
+    before = earlier.pca if earlier else None
+    from_start = earlier is None or full.refit or bool(batch.refit_cause)
     pca, held_out = stage(
         "decompose",
-        lambda: folding.extend(base, batch, checked) if base else folding.start(full, batch),
+        lambda: (
+            folding.extend(earlier, batch, checked)
+            if earlier and not from_start
+            else folding.start(full, batch, before)
+        ),
     )
-    model = _model(pca, base.pca if base else None, full, batch)
+    model = _model(pca, None if full.refit else before, full, batch)
     draft = stage(
         "score", lambda: _written(folder, latest, full, model, pca, held_out, batch, found)
     )
-    record = _record(model, new.shape[0], base is None) | verdict | {"options": options.kept(full)}
+    added = 0 if batch.new is None else batch.new.shape[0]
+    changes = _changes(batch)
+    record = _record(model, added, from_start) | changes | reviewed.findings
+    record["options"] = options.kept(full)
     version = stage("publish", lambda: _published(folder, draft, record, full.keep))
     if version is None:
         return None
     summary = of_model(model, folder.path(version.result))
-    facts |= {"added": f"{new.shape[0]:,} samples"}
+    facts |= reviewed.facts | {"added": f"{added:,} samples"} | changes
     if "largest_angle" in record:
         facts["turned"] = f"by at most {record['largest_angle']:.2f}° from the version before"
     title = f"Version {version.number}: {summary.title}"
-    return Outcome(title, summary.facts | facts, summary.table, findings=verdict)
+    return Outcome(title, summary.facts | facts, summary.table, findings=reviewed.findings)
+
+
+def _planned(
+    config: Config, folder: Folder, latest: Version | None
+) -> tuple[Config, Earlier | None, Batch]:
+    """The config with the folder's options, the latest version, and what is to be fitted."""
+    if latest is None:
+        return config, None, first_batch(config)
+    try:
+        earlier = Earlier.read(folder.path(latest.result), config)
+    except StoreError as error:
+        if isinstance(error, TransientError) or not config.refit:
+            raise
+        # The claim has the options too, so a refit needs nothing of a result that is lost.
+        full = options.combined(config, latest.facts["options"])
+        return full, None, first_batch(full)
+    full = earlier.config
+    return full, earlier, first_batch(full) if full.refit else next_batch(earlier)
+
+
+def _with_held_report(
+    held: Outcome, check: xr.Dataset | None, folder: Folder, latest: Version | None
+) -> Outcome:
+    """A page that cannot be written is only remarked on, since the hold matters more."""
+    from pca_dist.report import write_held_report  # Matplotlib is slow to import
+
+    page = folder.path(HELD_REPORT)
+    try:
+        if latest is None:
+            folder.draft(None)  # marks the folder, which the next run would otherwise refuse
+        write_held_report(held, check, page)
+    except PCADistError as error:
+        page = f"not written. {error}"
+    return replace(held, facts=held.facts | {"report": page})
+
+
+def _changes(batch: Batch) -> dict[str, str]:
+    """What a version is missing, and why it was fitted again, for its summary and its claim."""
+    changes = {"refitted": batch.refit_cause, "missing": describe_holes(batch.whole, 0)}
+    if len(dropped := batch.seen.left_out):
+        changes["dropped"] = describe_steps(batch.whole, dropped)
+    if holes := describe_holes(batch.whole, batch.seen.steps - len(batch.new_steps)):
+        warnings.warn(
+            f"The source lacks {holes}, so this version does too. Once they arrive, the next "
+            "update takes them in.",
+            PCADistWarning,
+            stacklevel=2,
+        )
+    return {name: text for name, text in changes.items() if text}
 
 
 def _model(pca: PCA, before: PCA | None, config: Config, batch: Batch) -> xr.Dataset:
@@ -118,11 +174,16 @@ def _written(
     groups = (Monitor().watching(pca, held_out) if held_out else pca).saved_groups()
     if found is not None:
         groups[CHECK] = found
+    # A revision outdates the scores that earlier versions hold.
+    scored = batch.whole if batch.new is None or len(batch.revised) else batch.new
     if config.scores:
-        model = model.merge(pca.score_dataset(batch.new), compat="override", join="exact")
-    draft = folder.draft(latest)
+        scores = pca.score_dataset(batch.without_dropped(scored))
+        model = model.merge(scores, compat="override", join="exact")
+    draft, settings = folder.draft(latest), pca.settings()
+    has_same_values = partial(batch.has_same_values, resources_for(batch.whole, settings))
     try:
-        write_draft(folder.path(draft.result), model, pca.runner(batch.new), groups)
+        write_draft(folder.path(draft.result), model, pca.runner(scored), groups)
+        check_not_rewritten(batch.whole.source, settings.variables, has_same_values)
         seal(folder.path(draft.result))
     except BaseException:
         folder.discard(draft)
@@ -139,6 +200,8 @@ def _published(
         folder.discard(draft)
     else:
         folder.tidy(keep)
+        with suppress(OSError):  # the version is published, whatever becomes of the page
+            remove_file(folder.path(HELD_REPORT))
     return version
 
 

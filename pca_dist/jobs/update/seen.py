@@ -1,92 +1,105 @@
-"""What a version has seen of its source, so that the next can tell an append from anything else."""
+"""What a version has seen of its source, so that the next can tell what has changed."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pca_dist.data.blocks import Blocks
-from pca_dist.data.partition import Grid
-from pca_dist.data.resources import Resources
-from pca_dist.data.runner import Runner
+from pca_dist.config import Config
 from pca_dist.data.samples import at_steps, ordered_dim, step_count
-from pca_dist.data.selection import at_positions
-from pca_dist.data.table import Block, Table
-from pca_dist.data.unwritten import Unwritten, describe_ranges
+from pca_dist.data.table import Table
+from pca_dist.data.unwritten import describe_ranges, ranges
 from pca_dist.errors import DataError
-from pca_dist.jobs.update.blanks import MOST_WATCHED, Blanks, Parts
-from pca_dist.linalg.arrays import dense
+from pca_dist.jobs.update.periods import Periods
+from pca_dist.linalg.arrays import Array
 
 START_OVER = "Restore the source, or start over with --refit (in a config, refit: true)."
+NO_STEPS = np.zeros(0, int)
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
 class Seen:
     steps: int  # along the dimension that grows
     sizes: dict[str, int]  # of the other sample dimensions
-    labels: str  # these three are digests
-    first: str
-    last: str
+    labels: str  # a digest
     skipped: int  # samples in absent chunks
-    # The latest steps that were passed with blanks, each with its count of blank values.
-    watched: list[list[int]] = field(default_factory=list)
+    # The oldest folders lack the rest.
+    last_label: str | None = None
+    weights: str | None = None  # a digest of the variables that weight samples or features
+    periods: list[list[int]] = field(default_factory=list)  # as `Periods` writes them
+    # The first and last of each run of steps that was dropped, for either cause.
+    gross: list[list[int]] = field(default_factory=list)
+    drifted: list[list[int]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: Table, first: str, last: str, watched: list[list[int]]) -> "Seen":
-        dim = ordered_dim(table.sample_dims)
-        sizes = {name: size for name, size in table.sample_sizes.items() if name != dim}
-        skipped = len(table.unwritten.skipped)
-        labels, watched = _label_digest(table), watched[-MOST_WATCHED:]
-        return cls(step_count(table), sizes, labels, first, last, skipped, watched)
+    def of(cls, table: Table, config: Config, periods: Periods) -> "Seen":
+        labels = step_labels(table)
+        return cls(
+            steps=step_count(table),
+            sizes=_other_sizes(table),
+            labels=_label_digest(table),
+            skipped=len(table.unwritten.skipped),
+            last_label=None if labels is None else str(labels[-1]),
+            weights=weight_digest(table, config),
+            periods=periods.to_rows(),
+        )
 
-    def check_metadata(self, table: Table) -> None:
-        """Refuse a table that is not the one seen with more steps. Reads no values."""
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> "Seen":
+        return cls(**{key.name: saved[key.name] for key in fields(cls) if key.name in saved})
+
+    @property
+    def left_out(self) -> Array:
+        """The steps that were dropped."""
+        return np.unique(steps_in(self.gross + self.drifted))
+
+    def dropping(self, gross: Array = NO_STEPS, drifted: Array = NO_STEPS) -> "Seen":
+        return replace(
+            self,
+            gross=ranges(np.union1d(steps_in(self.gross), gross)),
+            drifted=ranges(np.union1d(steps_in(self.drifted), drifted)),
+        )
+
+    def passed_steps(self, table: Table) -> int:
+        """How many of the table's steps lie up to the last one seen: more than were seen, if some
+        have arrived late. Refuses a table that has lost or rearranged any. Reads no values."""
         dim = ordered_dim(table.sample_dims)
         if (steps := step_count(table)) < self.steps:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
-        now = Seen.of(at_steps(table, np.arange(self.steps)), self.first, self.last, [])
-        if now.sizes != self.sizes:
-            refuse(f"has the sizes {now.sizes} for {self.sizes}; only {dim!r} may grow")
+        if (sizes := _other_sizes(table)) != self.sizes:
+            refuse(f"has the sizes {sizes} for {self.sizes}; only {dim!r} may grow")
         if table.order is not None:
             refuse("has its features in another order")
-        if now.labels != self.labels:
+        old = at_steps(table, np.arange(self.steps))
+        if _label_digest(old) != self.labels:
+            labels = step_labels(table)
+            places = () if labels is None else np.flatnonzero(labels.map(str) == self.last_label)
+            if len(places) and places[0] >= self.steps and not self.drifted:
+                return int(places[0]) + 1
             refuse(f"has other labels on the {self.steps:,} steps of {dim!r} that the model saw")
-        if now.skipped != self.skipped:
+        if (skipped := len(old.unwritten.skipped)) > self.skipped:
             refuse(
-                f"lacks {now.skipped:,} of the samples that the model has passed, and lacked "
+                f"lacks {skipped:,} of the samples that the model has passed, and lacked "
                 f"{self.skipped:,} then"
             )
+        return self.steps
 
-    def check_values(self, first: str, last: str) -> None:
-        if (first, last) != (self.first, self.last):
-            which = "first" if first != self.first else "last"
-            refuse(f"has other values in the {which} sample that the model saw")
 
-    def check_watched(self, table: Table, parts: Parts, resources: Resources) -> None:
-        """Read again the steps that had blanks, in case they have been filled in."""
-        if not self.watched:
-            return
-        steps, before = np.transpose(self.watched)
-        changed = steps[Blanks.of(at_steps(table, steps), parts, resources).values != before]
-        if len(changed):
-            raise DataError(
-                f"The source has been filled in at {ordered_dim(table.sample_dims)} "
-                f"{describe_ranges(changed)} (counted from 0), which the model passed while it was "
-                "blank. Take those values in with --refit (in a config, refit: true)."
-            )
+def steps_in(runs: list[list[int]]) -> Array:
+    return np.concatenate([NO_STEPS, *(np.arange(first, last + 1) for first, last in runs)])
 
 
 def check_repeats(table: Table, known: int) -> None:
     """An append that is run twice stores its samples twice, under the same labels."""
-    dim = ordered_dim(table.sample_dims)
-    labels = _indexes(table).get(dim)
+    dim, labels = ordered_dim(table.sample_dims), step_labels(table)
     if labels is None or labels.is_unique:
         return
     repeats = np.flatnonzero(labels.duplicated() & labels.to_flat_index().notna())
-    dated = dim.lower() == "time" or isinstance(labels, pd.DatetimeIndex | xr.CFTimeIndex)
+    dated = dim.lower() == "time" or are_dates(labels)
     # Other labels that have always repeated, such as classes, do not name their samples.
     if len(repeats) and (dated or 0 < known <= repeats[0]):
         raise DataError(
@@ -98,23 +111,47 @@ def check_repeats(table: Table, known: int) -> None:
 
 
 def refuse(problem: str) -> NoReturn:
-    raise DataError(f"The source was not just appended to: it {problem}. {START_OVER}")
+    raise DataError(f"The source was not just appended to or revised: it {problem}. {START_OVER}")
 
 
-def fingerprint(table: Table, step: int, resources: Resources) -> str:
-    """A digest of the values of one sample at this step."""
-    positions = {dim: np.array([0]) for dim in table.sample_dims}
-    positions[ordered_dim(table.sample_dims)] = np.array([step])
-    source, nothing = at_positions(table.source, positions), Unwritten(np.zeros(0, int), 0)
-    sample = replace(table, source=source, unwritten=nothing, per_sample={})
-    blocks = Blocks(sample, Grid(sample.sample_axes.whole()), Runner(resources, 1))
-    return str(blocks.reduce(_value_digest, "Comparing"))
+def step_labels(table: Table) -> Any:
+    """The index along the dimension that grows, or None."""
+    return _indexes(table).get(ordered_dim(table.sample_dims))
 
 
-def _value_digest(block: Block) -> str:
-    # NaN and zero each have more than one pattern of bits.
-    plain = np.nan_to_num(dense(block.values).astype("<f8"), nan=np.inf) + 0.0
-    return hashlib.sha256(plain.tobytes()).hexdigest()
+def are_dates(labels: Any) -> bool:
+    return isinstance(labels, pd.DatetimeIndex | xr.CFTimeIndex)
+
+
+def label_text(label: Any) -> str:
+    return str(label).removesuffix(" 00:00:00")
+
+
+def describe_steps(table: Table, steps: Array) -> str:
+    """Name ascending steps by their positions, and the first few runs also by their labels."""
+    text = f"{ordered_dim(table.sample_dims)} {describe_ranges(steps)} (counted from 0)"
+    if (labels := step_labels(table)) is None:
+        return text
+    runs = ranges(steps)
+    named = [
+        " to ".join(label_text(labels[at]) for at in sorted(set(r))) for r in runs[:_MOST_NAMED]
+    ]
+    return f"{text}: {', '.join(named)}{', ...' * (len(runs) > _MOST_NAMED)}"
+
+
+def weight_digest(table: Table, config: Config) -> str:
+    """Digest the variables that weight the table. They have no stamps, and are small."""
+    digest, labels, weights = hashlib.sha256(), table.source.labels, config.method.weights
+    names = weights.values() if isinstance(weights, dict) else [weights]
+    for name in (*names, config.sample_weight):
+        if labels is not None and isinstance(name, str) and name in labels.variables:
+            digest.update(labels[name].to_numpy().astype("<f8").tobytes())
+    return digest.hexdigest()
+
+
+def _other_sizes(table: Table) -> dict[str, int]:
+    dim = ordered_dim(table.sample_dims)
+    return {name: size for name, size in table.sample_sizes.items() if name != dim}
 
 
 def _indexes(table: Table) -> dict[Any, Any]:

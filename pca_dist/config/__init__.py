@@ -6,34 +6,32 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo
 
 import pydantic
-import yaml
-from dask.utils import parse_timedelta
 from pydantic import BeforeValidator, Field
 
-from pca_dist.data.locations import normalise, storage_errors
+from pca_dist.config.schedule import Schedule, as_schedule
+from pca_dist.config.text import read_yaml, screen_for_secrets
+from pca_dist.data.locations import normalise
 from pca_dist.errors import ParameterError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
 
-MAX_CONFIG_BYTES = 2**20
-NULLS = ("", "~", "null", "none")
 _PATHS = ("source", "output", "model", "reference")
 _JOBS_OF = {
     "model": ("transform", "monitor"),
     "alpha": ("update", "monitor"),
     "reference": ("monitor",),
     "for_each": ("fit",),
-    **dict.fromkeys(("check", "hold_on_drift", "keep", "refit"), ("update",)),
+    **dict.fromkeys(("check", "if_held", "hold_on_drift", "keep", "refit"), ("update",)),
 }
 
 
 class _Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid")
+    # Prefect logs pydantic's own messages, when it validates the parameters of a run.
+    model_config = pydantic.ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 
 class LocalWorkers(_Strict):
@@ -44,44 +42,6 @@ class LocalWorkers(_Strict):
     memory: Annotated[p.Size, Field(description="The memory limit of each.")] = None
 
 
-def _seconds(value: Any) -> Any:
-    try:
-        return parse_timedelta(value.strip()) if isinstance(value, str) else value
-    except (IndexError, KeyError, ValueError):
-        raise ValueError("give a duration such as '6h' or '90 s'") from None
-
-
-def _zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (KeyError, OSError, ValueError):
-        raise ValueError("give a zone such as 'UTC' or 'Europe/Oslo'") from None
-
-
-class Schedule(_Strict):
-    """Either `cron` or `interval`."""
-
-    cron: Annotated[str | None, Field(description="Such as '0 3 * * *'.")] = None
-    interval: Annotated[
-        Annotated[float, Field(ge=1, le=1e9)] | None,
-        BeforeValidator(_seconds),
-        Field(description="Such as '6h', or in seconds."),
-    ] = None
-    timezone: Annotated[
-        str, pydantic.AfterValidator(_zone), Field(description="Such as 'Europe/Oslo'.")
-    ] = "UTC"
-
-
-def _schedule(value: Any) -> Any:
-    value = {"cron": value} if isinstance(value, str) else value
-    if not isinstance(value, Mapping):
-        return value
-    schedule = p.validated(Schedule, value, section="schedule")
-    if (schedule.cron is None) == (schedule.interval is None):
-        raise ValueError("give either cron, as in '0 3 * * *', or interval, as in 6h")
-    return schedule
-
-
 def _cluster(value: Any) -> Any:
     if isinstance(value, Mapping):
         return p.validated(LocalWorkers, value, section="cluster")
@@ -89,6 +49,11 @@ def _cluster(value: Any) -> Any:
         return value
     if (name := value.strip().lower()) in ("threads", "local"):
         return name
+    if "@" in value:
+        raise ParameterError(
+            "The address in cluster may not hold credentials, since it is logged and saved. Give "
+            "it as in tls://host:8786, and put the certificates in Dask's own configuration."
+        )
     if not value.strip().rpartition(":")[2].rstrip("/").isdigit():
         raise ValueError("give threads, local, or a scheduler's address such as tcp://host:8786")
     return normalise(value.strip()) if "://" in value else value.strip()
@@ -167,6 +132,11 @@ class Config(_Strict):
         Annotated[float, Field(gt=0, lt=1)] | None,
         Field(description="The rate of false alarms. By default the model's, or else 0.01."),
     ] = None
+    if_held: Annotated[
+        Literal["wait", "accept", "drop"],
+        p.AnyCase,
+        Field(description="For update: what to do with samples that would hold it back."),
+    ] = "wait"
     hold_on_drift: Annotated[
         bool, Field(description="For update: publish nothing if the new samples show drift.")
     ] = False
@@ -179,8 +149,14 @@ class Config(_Strict):
         Location | None, Field(description="For monitor: the model's own data, if it has moved.")
     ] = None
     schedule: Annotated[
-        Schedule | None, BeforeValidator(_schedule), Field(description="When serve runs the job.")
+        Schedule | None, BeforeValidator(as_schedule), Field(description="When serve runs the job.")
     ] = None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _holds_no_secret(cls, values: Any) -> Any:
+        screen_for_secrets(values)
+        return values
 
     @pydantic.model_validator(mode="after")
     def _keys_suit_the_job(self) -> Self:
@@ -202,6 +178,8 @@ class Config(_Strict):
             raise ParameterError(f"Only pca can be updated, not {self.method.name}. Use job: fit.")
         if self.hold_on_drift and not self.check:
             raise ParameterError("hold_on_drift needs the check, which is off. Turn it on.")
+        if self.if_held == "drop" and not self.check:
+            raise ParameterError("if_held: drop needs the check, which is off. Turn it on.")
         return self
 
     @property
@@ -226,56 +204,10 @@ def make_config(values: Mapping[str, Any]) -> Config:
 def read_config(path: str | os.PathLike[str]) -> Config:
     """A config from a YAML file. Relative paths start at the config's folder."""
     file = Path(normalise(path))
-    with storage_errors(f"read the config {file}"), file.open("rb") as stream:
-        text = stream.read(MAX_CONFIG_BYTES + 1)
-    if len(text) > MAX_CONFIG_BYTES:
-        raise ParameterError(
-            f"{file} is over the limit of 1 MiB for a config. Is it the right file?"
-        )
-    try:
-        values = yaml.load(text, _TextLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ParameterError(
-            f"{file} is not a valid config: {' '.join(str(error).split())}"
-        ) from None
-    if not isinstance(values, dict):
-        raise ParameterError(f"{file} must hold keys and values, such as 'source: data.zarr'.")
+    values = read_yaml(file)
     paths = {
         k: normalise(v.strip(), file.parent)
         for k, v in values.items()
         if k in _PATHS and v and isinstance(v, str)
     }
     return make_config(values | paths)
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value but null as text, for its key's type to read: YAML's own guesses take
-    010 for 8 and the variable `no` for false. It builds no objects, so a config runs no code."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            # A few lines of nested aliases can stand for gigabytes.
-            alias = self.peek_event()  # type: ignore[no-untyped-call]
-            _refuse("aliases are not supported; quote a value that starts with *", alias)
-        return super().compose_node(parent, index)
-
-    def construct_object(self, node: Any, deep: bool = False) -> Any:
-        if node.tag not in (
-            self.DEFAULT_SCALAR_TAG,
-            self.DEFAULT_SEQUENCE_TAG,
-            self.DEFAULT_MAPPING_TAG,
-        ):
-            _refuse(f"the tag {node.tag} is not supported", node)
-        if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in NULLS:
-            return None
-        if isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, _ in node.value:
-                if str(key.value) in seen:
-                    _refuse(f"the key {key.value!r} appears twice", key)
-                seen.add(str(key.value))
-        return super().construct_object(node, deep)
-
-
-def _refuse(problem: str, where: Any) -> None:
-    raise yaml.MarkedYAMLError(problem=f"{problem} (line {where.start_mark.line + 1})")

@@ -1,0 +1,130 @@
+"""Decide what becomes of a batch: published, published without its gross errors, or held back."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pca_dist.config import Config
+from pca_dist.data.samples import at_steps
+from pca_dist.description.checks import describe_check, findings
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.jobs.update import folding, gross
+from pca_dist.jobs.update.batch import Batch, Earlier
+from pca_dist.jobs.update.seen import NO_STEPS, describe_steps, steps_in
+from pca_dist.linalg.arrays import Array
+
+_IF_HELD = "update with --if-held {0} (in a config, if_held: {0})"
+
+
+@dataclass(frozen=True)
+class Review:
+    batch: Batch  # with the steps that are to be dropped
+    check: folding.Check | None
+    facts: dict[str, str]
+    findings: dict[str, Any]
+    held_for: str = ""  # what holds the batch back, if anything does
+
+
+def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
+    """Check the new samples for drift, and all that the model has not seen for gross errors."""
+    check = _checked(earlier, batch)
+    errors = np.setdiff1d(_gross_steps(config, earlier, batch, check), batch.seen.left_out)
+    known = np.intersect1d(errors, _dropped_before(config, earlier, batch))
+    dropped, errors = errors if config.if_held == "drop" else known, np.setdiff1d(errors, known)
+    if len(dropped):
+        batch = replace(batch, seen=batch.seen.dropping(gross=dropped))
+        check = _checked(earlier, batch)
+
+    facts, gist = _described(check)
+    if len(errors):
+        facts["gross errors"] = f"at {describe_steps(batch.whole, errors)}"
+        gist["gross_errors"] = len(errors)
+    has_drifted = bool(config.hold_on_drift and gist.get("drift"))
+    if has_drifted and config.if_held == "drop":
+        batch = replace(batch, seen=batch.seen.dropping(drifted=batch.new_steps))
+    causes = ["gross errors"] * bool(len(errors)) + ["drift"] * has_drifted
+    if not causes or config.if_held != "wait":
+        return Review(batch, check, facts, gist)
+    what = "the steps with gross errors" if len(errors) else "all the new samples"
+    rest = ", and the other new samples if they still show drift" * (len(causes) > 1)
+    facts["to accept"] = _IF_HELD.format("accept")
+    facts["to drop"] = f"{_IF_HELD.format('drop')}, which leaves out {what}{rest}"
+    return Review(batch, check, facts, gist | {"held": True}, " and ".join(causes))
+
+
+def _described(check: folding.Check | None) -> tuple[dict[str, str], dict[str, Any]]:
+    """A check's outcome in words, and as JSON can hold it."""
+    facts = {"not checked": check.reason} if check and check.reason else {}
+    if check is None or check.found is None:
+        return facts, {}
+    return describe_check(check.found) | facts, findings(check.found)
+
+
+def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
+    kept = np.flatnonzero(~np.isin(batch.new_steps, batch.seen.left_out))
+    if earlier is None or earlier.config.refit or batch.new is None or not len(kept):
+        return None
+    try:
+        return folding.check(earlier, batch, at_steps(batch.new, kept))
+    except DataError:
+        if not len(batch.revised):
+            raise
+        return None  # the revision has changed which features are masked
+
+
+def _gross_steps(
+    config: Config, earlier: Earlier | None, batch: Batch, check: folding.Check | None
+) -> Array:
+    steps = None
+    if earlier is not None:
+        steps = _in_refit(earlier, batch) if config.refit else _in_changes(earlier, batch, check)
+    if steps is None:
+        problem = folding.problem_of(config.estimator(), config, batch, batch.seen.steps)
+        steps = gross.apart_from_the_rest(problem, config)
+    return NO_STEPS if steps is None else steps
+
+
+def _in_changes(earlier: Earlier, batch: Batch, check: folding.Check | None) -> Array | None:
+    """Judge the revised and the new steps by the latest version."""
+    held_out, parts = check.held_out if check else earlier.held_out, []
+    if len(batch.revised):
+        parts.append((batch.revised, at_steps(batch.whole, batch.revised)))
+    if batch.new is not None and not _has_cleared(check):
+        parts.append((batch.new_steps, batch.new))
+    errors = NO_STEPS
+    for steps, table in parts:
+        if (among := gross.beyond_limits(table, earlier.pca, held_out, earlier.config)) is None:
+            return None
+        errors = np.append(errors, steps[among])
+    return errors
+
+
+def _has_cleared(check: folding.Check | None) -> bool:
+    """Whether the check has measured every new sample, and found none near a gross error."""
+    if check is None or check.found is None or check.reason:
+        return False
+    ratios = sum(check.found[name] / check.found[f"{name}_limit"] for name in ("t2", "q"))
+    return not np.any(ratios > gross.GROSS)
+
+
+def _in_refit(earlier: Earlier, batch: Batch) -> Array | None:
+    """Judge all the steps by the latest version, if that is still a model of this source."""
+    pca, seen = earlier.pca, min(earlier.seen.steps, batch.seen.steps)
+    if pca.n_features_in_ == batch.whole.shape[1]:
+        with suppress(DataError, ParameterError):
+            table = pca.match(batch.whole)
+            errors = gross.beyond_limits(table, pca, earlier.held_out, earlier.config)
+            if errors is not None and np.count_nonzero(errors < seen) <= seen / 2:
+                return errors
+    return None
+
+
+def _dropped_before(config: Config, earlier: Earlier | None, batch: Batch) -> Array:
+    """The steps that stay dropped for as long as they hold gross errors."""
+    if earlier is None or (config.refit and config.if_held == "accept"):
+        return NO_STEPS
+    steps = steps_in(earlier.seen.gross)
+    late = 0 if config.refit else batch.seen.steps - len(batch.new_steps) - earlier.seen.steps
+    return np.union1d(steps, steps + late)  # steps that arrived late shift those after them
