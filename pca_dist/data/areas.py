@@ -111,7 +111,11 @@ def _cosine(degrees: Array) -> Array:
 
 
 def _area_follows(latitude: xr.DataArray, coords: xr.Dataset) -> bool:
-    """Whether the cells have much the same extent in degrees, as far as the coordinates tell."""
+    """Whether the cells' area follows this latitude, as far as the coordinates tell.
+
+    It does if they have much the same extent in degrees. It also does, if more loosely, on an
+    ocean model's grid, where the cosine is nearer to the area than a constant is.
+    """
     if latitude.ndim != 2 or min(latitude.shape) < 2:
         return True
     north = np.gradient(latitude.to_numpy())
@@ -125,5 +129,12 @@ def _area_follows(latitude: xr.DataArray, coords: xr.Dataset) -> bool:
     longitude = longitudes[0].transpose(*dims).to_numpy()
     east = [np.gradient(np.unwrap(longitude, period=360, axis=a), axis=a) for a in (0, 1)]
     extents = np.abs(north[0] * east[1] - north[1] * east[0])
-    extents = extents[extents > 0]
-    return not extents.size or np.percentile(extents, 95) <= _UNEVEN * np.percentile(extents, 5)
+    areas = extents * _cosine(latitude.to_numpy())
+    if not (areas > 0).any():
+        return True
+    return _spread(extents[areas > 0]) <= max(_UNEVEN, _spread(areas[areas > 0]))
+
+
+def _spread(values: Array) -> float:
+    """The ratio of large values to small ones, without the few at a grid's seams and poles."""
+    return float(np.percentile(values, 95) / np.percentile(values, 5))

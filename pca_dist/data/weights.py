@@ -13,6 +13,7 @@ from pca_dist.data.coordinates import flattened, from_series, positions
 from pca_dist.data.layout import Layout, Variable
 from pca_dist.data.sources.arrays import as_numbers
 from pca_dist.data.sources.foreign import as_xarray
+from pca_dist.data.sources.labelled import without_quantities
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 
@@ -68,6 +69,10 @@ def _with_labels(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None)
         axes = zip(sizes, weights.axes, strict=True)
         coords = {dim: axis.to_numpy() for dim, axis in axes if not isinstance(axis, pd.RangeIndex)}
         return xr.DataArray(weights) if named else xr.DataArray(weights.values, coords, [*sizes])
+    if isinstance(weights, xr.DataArray):
+        return without_quantities(weights.to_dataset(name="weights"))["weights"].rename(
+            weights.name
+        )
     if not isinstance(weights, pd.Series):
         return as_xarray(weights)
     dim = next(iter(sizes)) if len(sizes) == 1 else weights.index.name

@@ -1,5 +1,8 @@
 """Dimensions, coordinates and weights are taken for what their labels and units say."""
 
+from pathlib import Path
+
+import iris_sample_data
 import numpy as np
 import pandas as pd
 import pytest
@@ -162,6 +165,15 @@ def test_coslat_takes_a_sheared_grid_whose_cells_are_even_in_degrees():
     data = xr.DataArray(decaying(30, 42).reshape(30, 6, 7), coords, ("time", "y", "x"))
     weights = np.sqrt(np.cos(np.deg2rad(y + x / 100))).ravel()
     assert_exact(PCA(2, weights="coslat").fit(data), data, weights=weights)
+
+
+def test_coslat_takes_the_grid_of_an_ocean_model():
+    path = sorted(Path(iris_sample_data.path, "NEMO").glob("*.nc"))[0]
+    latitude = xr.load_dataset(path, decode_times=False).nav_lat[::10, ::10].astype(float)
+    values = decaying(6, latitude.size).reshape(6, *latitude.shape)
+    data = xr.DataArray(values, latitude.coords, ("time", *latitude.dims))
+    weights = np.sqrt(np.cos(np.deg2rad(latitude.values))).ravel()
+    assert_exact(PCA(2, weights="coslat").fit(data), values, weights=weights)
 
 
 def test_a_variable_called_coslat_is_not_passed_over():

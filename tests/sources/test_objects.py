@@ -14,7 +14,7 @@ import xarray as xr
 from anndata.experimental import AnnCollection, read_lazy
 
 from pca_dist import PCA, PCADistError, load
-from tests.oracles import assert_exact, climate_field, counts, decaying, small_blocks
+from tests.oracles import assert_exact, climate_field, coslat, counts, decaying, small_blocks
 
 NAMES = list("abcde")
 
@@ -118,6 +118,17 @@ def test_quantities_keep_their_units():
     )
 
 
+def test_coordinates_and_weights_may_be_quantities():
+    pytest.importorskip("pint_xarray")
+    field = climate_field()
+    wrapped = field.assign_coords(lat=field.lat.assign_attrs(units="degree")).pint.quantify()
+    expected = PCA(3, weights="coslat").fit_transform(field)
+    weights = wrapped[0].copy(data=coslat(field).reshape(7, 12))
+    for data in (wrapped, wrapped.to_dataset(), [wrapped]):
+        for pca in (PCA(3, weights="coslat"), PCA(3, weights=weights)):
+            xr.testing.assert_allclose(pca.fit_transform(data), expected)
+
+
 class Labelled:
     """Some library's table, whose labels NumPy would drop."""
 
@@ -158,7 +169,14 @@ def test_arrays_without_labels_are_read_as_they_are(tmp_path):
 
 @pytest.mark.parametrize(
     "convert",
-    [pl.from_pandas, pa.Table.from_pandas, lambda frame: [row for _, row in frame.iterrows()]],
+    [
+        pl.from_pandas,
+        pa.Table.from_pandas,
+        lambda frame: pl.from_pandas(frame).to_struct(),
+        lambda frame: frame.to_records(index=False),
+        lambda frame: list(frame.itertuples(index=False)),
+        lambda frame: [row for _, row in frame.iterrows()],
+    ],
 )
 def test_tables_are_matched_by_their_column_names(convert):
     frame = pd.DataFrame(decaying(30, 5), index=np.arange(30) ** 2, columns=NAMES)

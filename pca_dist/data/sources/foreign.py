@@ -17,9 +17,11 @@ _DESCRIPTIVE = ("units", "long_name", "standard_name", "axis", "calendar", "_Coo
 
 
 def as_xarray(data: Any) -> Any:
-    """A netCDF4 variable or an iris cube as a DataArray, which is NaN where that is masked.
+    """A variable of netCDF4 or xarray, or an iris cube, as a DataArray with NaN for its mask.
     Anything else is returned as it is."""
     names = type_names(data)
+    if isinstance(data, xr.Variable):
+        return xr.DataArray(data)
     if ("iris", "Cube") in names:
         floats = data.core_data().astype(np.result_type(data.dtype, np.float32))
         return xr.DataArray.from_iris(data.copy(floats))

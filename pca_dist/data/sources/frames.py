@@ -38,7 +38,7 @@ class FrameSource(Source):
         if self.library == "dask":
             import dask.dataframe as dd
 
-            return dd.from_dask_array(values, columns=columns)  # type: ignore[no-untyped-call]
+            return dd.from_dask_array(values, columns=columns)
         if self.library != "pandas":
             table = nw.from_numpy(values, list(columns), backend=self.library)  # type: ignore[arg-type]
             return table.to_native()
@@ -51,6 +51,7 @@ class FrameSource(Source):
 
 
 def is_frame(data: Any) -> bool:
+    """Whether this is a table of named columns that `from_frame` takes."""
     return isinstance(data, pd.DataFrame) or bool(type_names(data) & _COLUMNAR) or _is_dask(data)
 
 

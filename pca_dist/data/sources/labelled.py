@@ -32,7 +32,7 @@ def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None
         fields = [_field(name, data[name].variable) for name in names]
         labels = data.drop_vars(names)
     lazy = any(field.is_dask for field in fields)
-    return Source(tuple(fields), _with_plain_values(labels), lazy=lazy, xarray_out=True)
+    return Source(tuple(fields), without_quantities(labels), lazy=lazy, xarray_out=True)
 
 
 def from_several(
@@ -49,9 +49,9 @@ def from_several(
             f"Several arrays in the list are called {repeated[0]!r}. If they are variables, rename "
             "them. If they are more samples of one, join them with xarray.concat."
         )
-    joined = _with_plain_values(datasets[0])
+    joined = without_quantities(datasets[0])
     for dataset in datasets[1:]:
-        joined = _merged(joined, _with_plain_values(dataset))
+        joined = _merged(joined, without_quantities(dataset))
     return from_xarray(joined, variables or names or None)
 
 
@@ -68,7 +68,7 @@ def _merged(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
             if dim in first.indexes and dim in second.indexes:
                 order = positions(first[dim], second[dim], "a later array")
                 if not second.indexes[dim].equals(first.indexes[dim]):
-                    second = second.isel({dim: order}).drop_vars(dim)
+                    second = second.isel({dim: order}).drop_vars([dim])
         except DataError as error:
             raise DataError(
                 f"The arrays in the list differ along {dim!r}. {error} {_OTHER_GRID}"
@@ -91,15 +91,18 @@ def _merged(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
         ) from error
 
 
-def _with_plain_values(dataset: xr.Dataset) -> xr.Dataset:
+def without_quantities(dataset: xr.Dataset) -> xr.Dataset:
     """With the units of quantities as attributes, where the rest of the package looks for them."""
     plain = {
         name: unwrapped
         for name, variable in dataset.variables.items()
         if (unwrapped := _without_units(variable)) is not variable
     }
-    coords = {name: variable for name, variable in plain.items() if name in dataset.coords}
-    return dataset.drop_vars(plain).assign(plain).set_coords(coords) if plain else dataset
+    if not plain:
+        return dataset
+    # Built anew, since an index of quantities cannot be replaced piece by piece.
+    variables = {name: own.to_base_variable() for name, own in dataset.variables.items()} | plain
+    return xr.Dataset(variables).set_coords(list(dataset.coords))
 
 
 def _without_units(variable: xr.Variable) -> xr.Variable:

@@ -37,6 +37,8 @@ def from_array(data: Any, variables: Sequence[str] | None) -> Source:
         return from_frame(pd.DataFrame({name: data[name] for name in data.dtype.names}), variables)
     if anndata.is_collection(data):
         return anndata.from_memory(data, variables)
+    if ("polars", "Series") in type_names(data) and hasattr(data.dtype, "fields"):
+        return from_frame(data.struct.unnest(), variables)
     if ("polars", "LazyFrame") in type_names(data):
         raise DataTypeError("A polars LazyFrame cannot be read in pieces. Pass frame.collect().")
     if isinstance(data, list | tuple) and data:
@@ -50,8 +52,9 @@ def _from_list(items: Sequence[Any], variables: Sequence[str] | None) -> Source:
         raise DataTypeError(
             "A list of text is no source. For several files give a glob, as in '*.nc'."
         )
-    if isinstance(items[0], pd.Series) and all(isinstance(item, pd.Series) for item in items):
-        return from_frame(pd.DataFrame(list(items)), variables)
+    if all(isinstance(item, pd.Series) or hasattr(item, "_asdict") for item in items):
+        rows = [item if isinstance(item, pd.Series) else item._asdict() for item in items]
+        return from_frame(pd.DataFrame(rows), variables)
     if not isinstance(as_xarray(items[0]), xr.DataArray | xr.Dataset):
         return _from_plain(items)
     arrays = [as_xarray(item) for item in items]

@@ -68,12 +68,12 @@ class _ByLabel(Mapping[Any, PCA]):
             raise KeyError(label)
         wanted = xr.DataArray([label], {dim: [label]}, [dim])[dim]
         try:
-            return self.estimators[positions(wanted, self.labels, "the model")[0]]
+            return self.estimators[int(positions(wanted, self.labels, "the model")[0])]
         except DataError:
             raise KeyError(label) from None
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.labels.to_index())
+        return iter(list(self.labels.to_index()))
 
     def __len__(self) -> int:
         return len(self.estimators)
