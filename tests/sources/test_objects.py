@@ -88,6 +88,29 @@ def test_a_netcdf_variable_opened_with_h5py_is_masked(tmp_path):
         assert_exact(PCA(3).fit(file["sst"]), climate_field())
 
 
+def test_a_packed_data_array_is_unpacked_once():
+    masked = with_gaps()
+    attrs = {"scale_factor": 0.5, "missing_value": "-99999"}
+    values = 0.5 * masked.astype(float).filled(np.nan)
+    for stored in (masked.data, values):
+        data = xr.DataArray(stored, attrs=attrs)
+        assert_exact(PCA(2).fit(data), values)
+        assert data.attrs == attrs
+
+
+def test_an_unwritten_netcdf_record_is_missing_by_every_way_in(tmp_path):
+    values = decaying(30, 5)
+    with netCDF4.Dataset(tmp_path / "x.nc", "w") as file:
+        file.createDimension("time", 31), file.createDimension("x", 5)
+        file.createVariable("t", "f8", ("time", "x"))[:30] = values
+        assert_exact(PCA(2).fit(file["t"]), values)
+    with h5py.File(tmp_path / "x.nc") as file:
+        assert_exact(PCA(2).fit(file["t"]), values)
+    with xr.open_dataset(tmp_path / "x.nc") as dataset:
+        for listed in ([dataset], [dataset.t]):
+            assert_exact(PCA(2).fit(listed), values)
+
+
 def test_an_iris_cube_keeps_its_mask_and_labels():
     pytest.importorskip("iris")
     field = climate_field().round()

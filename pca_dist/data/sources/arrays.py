@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import xarray as xr
 
 from pca_dist.data.fields import Field, check_chunk_count, dask_edges, regular_edges
 from pca_dist.data.readers import Edges, Region
 from pca_dist.data.sources.compressed import Compressed, as_float
+from pca_dist.data.sources.packing import ATTRIBUTES, Packing, unpacked, with_default_fill
 from pca_dist.data.units import without_units
 from pca_dist.errors import DataError, DataTypeError
 from pca_dist.linalg.arrays import Array, namespace
@@ -43,7 +43,6 @@ _PLAIN_TYPES = {
 }
 # Their subclasses that hold more than NumPy sees.
 _MASKED_TYPES = {("torch", "MaskedTensor"), ("astropy", "Masked")}
-_PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
 _SCALARS = (numbers.Number, np.generic, str, bytes, type(None), type(pd.NA))
 _ACCEPTED = (
     "Pass a path, or an xarray, Dask, Zarr, NumPy, pandas, polars, Arrow, AnnData or sparse object "
@@ -162,28 +161,11 @@ def _stored_field(array: Any) -> Field:
     """An open HDF5 or Zarr array, read in pieces. It may be a packed NetCDF variable."""
     dims = plain_dims(array.shape)
     edges = tuple(map(regular_edges, array.shape, array.chunks or ())) or (None,) * len(dims)
-    reader = _StoredReader(array, {key: array.attrs[key] for key in _PACKING if key in array.attrs})
-    return Field(None, dims, array.shape, reader[(slice(0, 0),) * len(dims)].dtype, edges, reader)
-
-
-@dataclass(frozen=True)
-class _StoredReader:
-    array: Any
-    packing: dict[str, Any]
-
-    def __getitem__(self, region: Region) -> Array:
-        values = self.array[region]
-        return decoded(xr.Variable(plain_dims(values.shape), values, self.packing)).to_numpy()
-
-
-def decoded(variable: xr.Variable) -> xr.Variable:
-    """Masked and unpacked, lazily, if its attributes say that this is still to be done."""
-    if not any(key in variable.attrs for key in _PACKING):
-        return variable
-    # With the same keys in the encoding, xarray would refuse to move them there.
-    raw = xr.Dataset({"values": variable.to_base_variable()})
-    raw["values"].encoding = {k: v for k, v in variable.encoding.items() if k not in _PACKING}
-    return xr.decode_cf(raw, decode_times=False, decode_timedelta=False).variables["values"]
+    attrs = {key: array.attrs[key] for key in ATTRIBUTES if key in array.attrs}
+    if "_Netcdf4Coordinates" in array.attrs:
+        attrs = with_default_fill(attrs, array.dtype)
+    stored = Field(None, dims, array.shape, array.dtype, edges, array)
+    return unpacked(stored, Packing.of(attrs, array.dtype))
 
 
 def as_numbers(data: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import xarray as xr
@@ -9,8 +10,10 @@ import xarray as xr
 from pca_dist.data.coordinates import is_time, positions
 from pca_dist.data.fields import Field, Source, regular_edges
 from pca_dist.data.readers import Region
-from pca_dist.data.sources.arrays import dask_field, decoded, memory_field, read_only, type_names
+from pca_dist.data.sources.arrays import dask_field, memory_field, read_only, type_names
 from pca_dist.data.sources.choice import choose, data_variables
+from pca_dist.data.sources.conventions import decode_dataset
+from pca_dist.data.sources.packing import MARKERS, SCALING
 from pca_dist.data.units import without_units
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
@@ -26,19 +29,19 @@ def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None
     if isinstance(data, xr.DataArray):
         name = None if data.name is None else str(data.name)
         fields, labels = [_field(name, data.variable)], data.coords.to_dataset()
+        labels = without_quantities(labels)
     else:
+        data = without_quantities(data)
         data = data.rename({name: str(name) for name in data.data_vars if name != str(name)})
         names = choose(variables, data_variables(data), list(map(str, data.data_vars)))
         fields = [_field(name, data[name].variable) for name in names]
         labels = data.drop_vars(names)
     lazy = any(field.is_dask for field in fields)
-    return Source(tuple(fields), without_quantities(labels), lazy=lazy, xarray_out=True)
+    return Source(tuple(fields), labels, lazy=lazy, xarray_out=True)
 
 
-def from_several(
-    items: Sequence[xr.DataArray | xr.Dataset], variables: Sequence[str] | None
-) -> Source:
-    """Each array in a list, and each variable of a dataset in it, is a variable to analyse."""
+def joined(items: Sequence[xr.DataArray | xr.Dataset]) -> xr.Dataset:
+    """The arrays in a list, and the variables of the datasets in it, as one dataset."""
     datasets = [
         item if isinstance(item, xr.Dataset) else item.to_dataset(name=_name(item, place))
         for place, item in enumerate(items)
@@ -49,10 +52,7 @@ def from_several(
             f"Several arrays in the list are called {repeated[0]!r}. If they are variables, rename "
             "them. If they are more samples of one, join them with xarray.concat."
         )
-    joined = without_quantities(datasets[0])
-    for dataset in datasets[1:]:
-        joined = _merged(joined, without_quantities(dataset))
-    return from_xarray(joined, variables or names or None)
+    return reduce(_merged, map(without_quantities, datasets))
 
 
 def _name(array: xr.DataArray, place: int) -> str:
@@ -115,7 +115,7 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     dims, variable = tuple(map(str, variable.dims)), _without_units(variable)
     if len(set(dims)) < len(dims):
         raise DataError(f"The dimensions {dims} repeat a name. Give each a name of its own.")
-    variable = decoded(variable)  # as after mask_and_scale=False, which is rioxarray's default
+    variable = _decoded(variable)
     attrs: dict[str, Any] = dict(variable.attrs)
     if variable.chunks is not None:
         return dask_field(variable.data, name, dims, attrs)
@@ -129,6 +129,19 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     return Field(
         name, dims, variable.shape, variable.dtype, edges, _VariableReader(variable), attrs
     )
+
+
+def _decoded(variable: xr.Variable) -> xr.Variable:
+    """Masked and unpacked, lazily, if that is still to do, as in what rioxarray opens."""
+    packing = (*SCALING, "_Unsigned")
+    if not any(key in variable.attrs for key in (*MARKERS, *packing)):
+        return variable
+    raw = variable.to_base_variable()
+    if variable.dtype.kind == "f":
+        # Floats may have been unpacked by hand, since xarray keeps attributes through arithmetic.
+        raw.attrs = {key: value for key, value in raw.attrs.items() if key not in packing}
+    raw.encoding = {key: value for key, value in raw.encoding.items() if key not in raw.attrs}
+    return decode_dataset(xr.Dataset({"values": raw})).variables["values"]
 
 
 @dataclass(frozen=True)

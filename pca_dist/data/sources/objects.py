@@ -18,9 +18,11 @@ from pca_dist.data.sources.arrays import (
     read_only,
     type_names,
 )
+from pca_dist.data.sources.choice import data_variables
 from pca_dist.data.sources.foreign import as_xarray
 from pca_dist.data.sources.frames import from_frame, is_frame
-from pca_dist.data.sources.labelled import from_several, from_xarray
+from pca_dist.data.sources.labelled import from_xarray, joined
+from pca_dist.data.sources.opened import with_absences
 from pca_dist.errors import DataError, DataTypeError
 
 __all__ = ["ArrayReader", "from_array", "from_xarray", "is_sparse", "plain_dims", "read_only"]
@@ -63,7 +65,10 @@ def _from_list(items: Sequence[Any], variables: Sequence[str] | None) -> Source:
             f"The list mixes labelled arrays with a {type(others[0]).__name__}, which cannot be "
             "matched to them. Make each item a DataArray."
         )
-    return from_several(arrays, variables)
+    dataset = joined(arrays)
+    return with_absences(
+        from_xarray(dataset, variables or data_variables(dataset) or None), dataset
+    )
 
 
 def _from_plain(data: Any) -> Source:
