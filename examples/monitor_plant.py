@@ -42,11 +42,9 @@ def simulated_plant(rows=900, fault=760):
 
 
 def sensors_in(path):
-    """Says what it leaves out: text, clocks and counters, and rows that lack a reading."""
+    """Says what it leaves out: columns of text, and rows that lack a reading."""
     table = pd.read_csv(path).apply(pd.to_numeric, errors="coerce").astype(float)
-    # A column that only ever rises would widen the limits until no fault showed.
-    rising = (table.diff().min() >= 0) & ((table.diff() > 0).mean() > 0.1)
-    others = table.columns[rising | (table.isna().mean() > 0.5)]
+    others = table.columns[table.isna().mean() > 0.5]
     whole = table.drop(columns=others).dropna()
     if whole.empty:
         raise SystemExit(f"{path} has no row of readings. Save it with commas and decimal points.")
@@ -86,7 +84,8 @@ with tempfile.TemporaryDirectory() as folder:
     # What an engineer does next: chart the stream against the last good model.
     check = {"job": "monitor", "model": nightly.output, "source": nightly.source}
     check |= {"output": f"{folder}/check.zarr", "cluster": "threads"}
-    run_flow(make_config(check))
+    if counters := run_flow(make_config(check)).facts.get("not watched"):
+        diary.append(f"Not watched: {counters}")
     figure = control_chart(xr.open_zarr(check["output"]))
     figure.savefig(arguments.output / "monitor_plant.png")
 

@@ -9,6 +9,8 @@ import xarray as xr
 
 from pca_dist.description.text import Description
 
+_MOST_NAMES = 5
+
 
 @dataclass(frozen=True)
 class Outcome(Description):
@@ -17,21 +19,21 @@ class Outcome(Description):
     findings: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
 
-def findings(found: xr.Dataset) -> dict[str, Any]:
+def findings(check: xr.Dataset) -> dict[str, Any]:
     """The gist of `Monitor.check`, as JSON can hold it."""
-    p_values = [found[f"{test}_p_value"].to_numpy() for test in ("drift", "q_drift", "mean_drift")]
+    p_values = [check[f"{test}_p_value"].to_numpy() for test in ("drift", "q_drift", "mean_drift")]
     return {
-        "checked": int(found["q"].count()),
-        "anomalies": int(found["anomaly"].sum()),
-        "drift": bool(found["drift"]),
+        "checked": int(check["q"].count()),
+        "anomalies": int(check["anomaly"].sum()),
+        "drift": bool(check["drift"]),
         "p_value": float(np.nan_to_num(np.hstack(p_values), nan=1).min()),
-        "contributors": json.loads(found.attrs.get("contributors", "{}")),
+        "contributors": json.loads(check.attrs.get("contributors", "{}")),
     }
 
 
-def describe_check(found: xr.Dataset) -> dict[str, str]:
-    gist, alpha = findings(found), found.attrs["alpha"]
-    shift = float(found["mean_drift_effect_size"])
+def describe_check(check: xr.Dataset) -> dict[str, str]:
+    gist, alpha = findings(check), check.attrs["alpha"]
+    shift = float(check["mean_drift_effect_size"])
     named = ", ".join(f"{name} ({share:.0%})" for name, share in gist["contributors"].items())
     facts = {
         "anomalies": f"{gist['anomalies']:,} of {gist['checked']:,} samples "
@@ -39,10 +41,17 @@ def describe_check(found: xr.Dataset) -> dict[str, str]:
         "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; the mean has "
         f"moved by {shift:.2f} standard deviations)",
     }
-    return facts | ({"contributors": named} if named else {})
+    lists = {"contributors": named, "not watched": _trending(check)}
+    return facts | {name: text for name, text in lists.items() if text}
 
 
-def of_check(found: xr.Dataset) -> Description:
+def _trending(check: xr.Dataset) -> str:
+    names = json.loads(check.attrs.get("trending", "[]"))
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return f"{', '.join(names[:_MOST_NAMES])}{more} (trending in the reference)" if names else ""
+
+
+def of_check(check: xr.Dataset) -> Description:
     """Of the output of a monitor job."""
-    facts = {name: str(found.attrs[name]) for name in ("source", "model")}
-    return Description(f"Check of {found['q'].size:,} samples", facts | describe_check(found))
+    facts = {name: str(check.attrs[name]) for name in ("source", "model")}
+    return Description(f"Check of {check['q'].size:,} samples", facts | describe_check(check))

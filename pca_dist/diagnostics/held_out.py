@@ -8,11 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.fft
 
 from pca_dist.data.layout import Layout
 from pca_dist.data.resources import Resources
 from pca_dist.data.samples import as_series, at_steps, step_count
 from pca_dist.data.table import Table
+from pca_dist.diagnostics.persistence import Autocorrelation
+from pca_dist.diagnostics.trends import trending_features
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.solvers import scoring
@@ -22,17 +25,68 @@ from pca_dist.solvers.solve import solve
 FOLDS = 5
 LEAST_ROWS = 20
 MOST_ROWS = 10_000
+# Modes whose variances lie closer than so many standard errors may be mixed in any way.
+_DISTINCT_MODES = 4
+
+
+@dataclass(frozen=True)
+class Substitute:
+    """The PCA fitted again without its trending features, to measure samples in its place."""
+
+    model: Spectrum  # in which those features have a weight of 0
+    trending: Array  # their numbers
+
+    def is_outgrown_by(self, later: Spectrum) -> bool:
+        """Whether the PCA has since met twice the samples, or other features or seasons."""
+        before, after = self.model.scaling, later.scaling
+        return (
+            later.n_samples >= 2 * self.model.n_samples
+            or not np.array_equal(before.valid, after.valid)
+            or (
+                after.cycle is not None
+                and not np.array_equal(np.isnan(before.cycle), np.isnan(after.cycle))
+            )
+        )
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Rows of scores, Q and T², in the order of time. The scores may be the leading few."""
+    """Rows of scores, Q and T², in the order of time. The scores may be the leading few.
+
+    Each row was measured by a model that had not seen it. In `values` its scores are turned onto
+    the modes of the present model, which has. That gives distinct modes their right shape. But
+    noise has no modes of its own: a fit takes the directions in which its samples happen to vary
+    most and least, and new samples do not follow it. So the scores are also kept `unturned`, rank
+    by rank, and have there the spread and the persistence of new samples.
+    """
 
     values: Array  # (rows, components + 2)
+    unturned: Array  # (rows, components)
+    substitute: Substitute | None = None  # the model that they belong to, if not the PCA itself
 
     @classmethod
     def none(cls, spectrum: Spectrum) -> "HeldOut":
-        return cls(np.zeros((0, np.count_nonzero(spectrum.variances) + 2)))
+        return cls.as_measured(np.zeros((0, np.count_nonzero(spectrum.variances) + 2)))
+
+    @classmethod
+    def as_measured(cls, values: Array) -> "HeldOut":
+        """Rows straight from `measure`. Those of samples without values are left out."""
+        values = values[~np.isnan(values).any(axis=1)]
+        return cls(values, values[:, :-2])
+
+    @classmethod
+    def from_turned(cls, values: Array) -> "HeldOut":
+        """Rows that were saved without unturned scores. In their place, each run of modes of like
+        variance is mixed evenly."""
+        mixed = values[:, :-2].copy()
+        if len(values) >= LEAST_ROWS and mixed.size:
+            variances = np.square(mixed).mean(axis=0).clip(np.finfo(float).tiny)
+            repeats = np.median(Autocorrelation.of(mixed).cautious_inflation)
+            order = np.argsort(variances)
+            gaps = np.diff(np.log(variances[order])) / np.sqrt(2 * repeats / len(values))
+            for run in np.split(order, np.flatnonzero(gaps > _DISTINCT_MODES) + 1):
+                mixed[:, run] = scipy.fft.dct(mixed[:, run], norm="ortho")
+        return cls(values, mixed)
 
     @property
     def count(self) -> int:
@@ -43,20 +97,62 @@ class HeldOut:
     def is_enough(self) -> bool:
         return len(self.values) >= LEAST_ROWS and self.count > 0
 
+    @property
+    def trending(self) -> Array:
+        """The numbers of the features that the rows leave out."""
+        return np.zeros(0, int) if self.substitute is None else self.substitute.trending
+
+    def lacks_modes_of(self, model: Spectrum) -> bool:
+        """Whether the rows would gain scores if they were calibrated afresh for this model."""
+        return self.substitute is None and self.count < HeldOut.none(model).count
+
     def carried(self, old: Spectrum, new: Spectrum) -> "HeldOut":
-        """For a similar model, whose components may have flipped, swapped, mixed or got fewer."""
-        count = min(self.count, int(np.count_nonzero(new.variances)))
-        scores, q, t2 = self.values[:, :-2], self.values[:, -2], self.values[:, -1]
-        lost = np.square(scores[:, count:])
-        t2 = (t2 - lost @ quotient(1, old.variances[count : self.count])).clip(0)
-        # The nearest rotation, since a projection would shrink the scores.
-        left, _, right = np.linalg.svd(old.components[:count] @ new.components[:count].T)
-        turned = scores[:, :count] @ (left @ right)
-        return HeldOut(np.column_stack([turned, q + lost.sum(axis=1), t2]))
+        """For a similar model, whose components may have flipped, swapped, mixed or got fewer.
+
+        Rows of a substitute stay as they are until it is outgrown. Then none are left, and the
+        limits must be calibrated again.
+        """
+        if self.substitute is not None:
+            return HeldOut.none(new) if self.substitute.is_outgrown_by(new) else self
+        return self._turned(old, new)._rescaled(old.variances, old.n_samples, new)
 
     def followed_by(self, values: Array, most: int = MOST_ROWS) -> "HeldOut":
-        rows = np.concatenate([self.values, values[~np.isnan(values).any(axis=1)]])
-        return HeldOut(rows[-min(most, MOST_ROWS) :])
+        """With rows from `measure` at the end, and without the oldest beyond `most`."""
+        return self._joined(HeldOut.as_measured(values), most)
+
+    def _joined(self, later: "HeldOut", most: int = MOST_ROWS) -> "HeldOut":
+        kept = slice(-min(most, MOST_ROWS), None)
+        return replace(
+            self,
+            values=np.concatenate([self.values, later.values])[kept],
+            unturned=np.concatenate([self.unturned, later.unturned])[kept],
+        )
+
+    def _turned(self, old: Spectrum, new: Spectrum) -> "HeldOut":
+        count = min(self.count, int(np.count_nonzero(new.variances)))
+        scores, q, t2 = self.values[:, :-2], self.values[:, -2], self.values[:, -1]
+        lost = np.square(self.unturned[:, count:])
+        t2 = (t2 - lost @ quotient(1, old.variances[count : self.count])).clip(0)
+        overlaps = old.components[:count] @ new.components[:count].T
+        # The nearest rotation, since a projection would shrink the scores.
+        left, _, right = np.linalg.svd(overlaps)
+        return HeldOut(
+            np.column_stack([scores[:, :count] @ (left @ right), q + lost.sum(axis=1), t2]),
+            self.unturned[:, :count] * np.where(overlaps.diagonal() < 0, -1, 1),
+        )
+
+    def _rescaled(self, variances: Array, samples: float, new: Spectrum) -> "HeldOut":
+        """T² for a model of more samples than the one with these `variances`.
+
+        The fitted variances of noise modes depend on the number of samples, and T² divides by
+        them. A larger change than that number explains is one of the process, and is not followed.
+        """
+        squares = np.square(self.unturned).sum(axis=0)
+        before, after = (squares @ quotient(1, v[: self.count]) for v in (variances, new.variances))
+        most = max(new.n_samples / samples, samples / new.n_samples) ** 2
+        values = self.values.copy()
+        values[:, -1] *= np.clip(quotient(after, before, 1), 1 / most, most)
+        return replace(self, values=values)
 
 
 def measure(
@@ -82,24 +178,63 @@ def cross_validate(problem: Problem, model: Spectrum) -> HeldOut:
     """Fit again without each of five contiguous folds, and measure the fold.
 
     Contiguous, because a row between two fitted neighbours is hardly unseen. A fold without which
-    the model cannot be fitted gives no rows.
+    the model cannot be fitted gives no rows. If some features only run on, the rows are those of
+    a substitute that leaves them out.
     """
-    found, table = HeldOut.none(model), problem.table
-    if table.shape[0] < LEAST_ROWS or not found.count:
-        return found
-    goal = replace(problem.goal, n_components=found.count)
+    if problem.table.shape[0] < LEAST_ROWS or not HeldOut.none(model).count:
+        return HeldOut.none(model)
+    trending = trending_features(problem.table, model.scaling.factor != 0, problem.resources)
+    if not len(trending):
+        return _held_out_folds(problem, model)
+    weights = problem.goal.recipe.weights.copy()
+    weights[trending] = 0
+    goal = replace(problem.goal, recipe=replace(problem.goal.recipe, weights=weights))
+    problem = replace(problem, goal=goal, warm=None)
+    substitute = Substitute(_fitted_like(model, problem), trending)
+    return replace(_held_out_folds(problem, substitute.model), substitute=substitute)
+
+
+def _fitted_like(model: Spectrum, problem: Problem) -> Spectrum:
+    """With k chosen afresh, since a counter can hold all the variance. A rule that judges a
+    finished fit, or now finds no signal, gets as many components as it gave the model."""
+    fitted = None
+    if not problem.goal.at_most:
+        with suppress(DataError):
+            fitted = solve(problem).spectrum
+    fitted = fitted or solve(_with_count(problem, len(model.variances))).spectrum
+    assert fitted is not None
+    return replace(fitted, scree=None, remainder=None)
+
+
+def _with_count(problem: Problem, count: int) -> Problem:
+    return replace(problem, goal=replace(problem.goal, n_components=count))
+
+
+def _held_out_folds(problem: Problem, model: Spectrum) -> HeldOut:
+    held_out, table = HeldOut.none(model), problem.table
+    problem = replace(_with_count(problem, held_out.count), warm=model.components)
+    variances, samples = [], []
     for steps in _folds(table):
         others = np.delete(np.arange(step_count(table)), steps)
         if not len(steps) or not len(others):
             continue
-        rest = replace(problem, table=at_steps(table, others), goal=goal, warm=model.components)
         with suppress(DataError, ParameterError):
-            fitted, fold = solve(rest).spectrum, at_steps(table, steps)
+            fitted = solve(replace(problem, table=at_steps(table, others))).spectrum
             assert fitted is not None
-            values = measure(fold, problem.layout, fitted, found.count, problem.resources)
-            rows = HeldOut(as_series(fold, values)).carried(fitted, model)
-            found = found.followed_by(rows.values)
-    return found
+            fold = at_steps(table, steps)
+            values = measure(fold, problem.layout, fitted, held_out.count, problem.resources)
+            rows = HeldOut.as_measured(as_series(fold, values))
+            held_out = held_out._joined(rows._turned(fitted, model))
+            variances.append(fitted.variances)
+            samples.append(fitted.n_samples)
+    if not held_out.is_enough:
+        return held_out
+    # By the folds' mean, since how they differ among themselves is doubt that the limits must keep.
+    rescaled = held_out._rescaled(np.mean(variances, axis=0), min(samples), model)
+    t2 = held_out.values[:, -1:]
+    error = t2.std() * np.sqrt(Autocorrelation.of(t2).inflation(len(t2))[0] / len(t2))
+    # A correction within the standard error is noise itself.
+    return rescaled if abs(rescaled.values[:, -1].mean() - t2.mean()) > error else held_out
 
 
 def _folds(table: Table) -> list[Array]:

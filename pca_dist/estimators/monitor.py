@@ -1,55 +1,50 @@
 """Find samples and batches that do not look like a reference."""
 
-import functools
 import json
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
-from pca_dist.data.layout import Layout
+from pca_dist.data.resources import Resources
 from pca_dist.data.runner import Runner
 from pca_dist.data.samples import as_series, at_steps, by_step, rows_at, stretches
 from pca_dist.data.table import Table
 from pca_dist.diagnostics.contributions import contributions
-from pca_dist.diagnostics.control_limits import control_limits
-from pca_dist.diagnostics.drift import Drift, DriftTest, Tally
 from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
 from pca_dist.diagnostics.held_out import measure as measure_table
+from pca_dist.diagnostics.watch import Watch
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.estimators import encoding, inputs
+from pca_dist.estimators import inputs
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.base import resources_for
+from pca_dist.estimators.checks import CheckPlan, SampleFindings, check_dataset
 from pca_dist.estimators.fitted import Fitted
+from pca_dist.estimators.held_out_format import held_out_from, held_out_to_dataset
 from pca_dist.estimators.pca import PCA
 from pca_dist.linalg.arrays import Array
-from pca_dist.solvers.problem import Spectrum
-from pca_dist.variables.monitoring import CONTRIBUTOR
 
 HELD_OUT = "held_out"
 Alpha = Annotated[
     float, p.described("The share of normal samples, and of batches, that raise alarm.", gt=0, lt=1)
 ]
-# Q is a difference of squares, so this share of the total variance is lost to rounding.
-_NOISE = 1e-13
-# The unit of a feature that never varied: a share of its size well above float32's rounding.
-_RESOLUTION = 1e-6
-_NEGLIGIBLE = 1e-12
 
 
 @dataclass(eq=False, repr=False)
 class Monitor(Fitted):
     """Control limits and drift tests around a PCA, calibrated on rows held out of its fit.
 
+    Clocks, counters and other features that only run on are left out of the watch. They are
+    listed in `trending_features_`.
+
     Examples
     --------
     >>> monitor = Monitor(PCA(11, standardize=True)).fit("normal.zarr")  # doctest: +SKIP
-    >>> found = monitor.check("tonight.zarr")  # doctest: +SKIP
-    >>> int(found.anomaly.sum()), bool(found.drift)  # doctest: +SKIP
+    >>> check = monitor.check("tonight.zarr")  # doctest: +SKIP
+    >>> int(check.anomaly.sum()), bool(check.drift)  # doctest: +SKIP
     """
 
     method: ClassVar[str] = "monitor"
@@ -91,6 +86,13 @@ class Monitor(Fitted):
         """Open new data and match it to the model by label, without reading its values."""
         return self.estimator_.match(X, variables, select)
 
+    def plan_check(self, X: Any) -> CheckPlan:
+        """How `check` would use its memory. Reads no values, and raises MemoryLimitError if the
+        result cannot be held."""
+        table, contributors = self.match(X), self.settings().n_contributors
+        resources = resources_for(table, self.estimator_.settings())
+        return CheckPlan.of(table, self.held_out_.count, contributors, resources)
+
     def check(self, X: Any) -> xr.Dataset:
         """`t2`, `q`, their limits and `anomaly` for each sample, the features that contribute most
         to each anomaly, and whether the batch as a whole shows `drift`.
@@ -101,56 +103,42 @@ class Monitor(Fitted):
 
     def inspect(self, X: Any) -> tuple[xr.Dataset, Array]:
         """`check`, and the last samples' measurements, which can join the held-out rows."""
-        table, settings, limits = self._table(X), self.settings(), self._limits
-        layout, test = self.estimator_.model_.layout, self._drift_test()
-        resources = resources_for(table, self.estimator_.settings())
-        samples, top = table.shape[0], min(settings.n_contributors, layout.size)
-        t2, q, anomaly = np.empty(samples), np.empty(samples), np.empty(samples, bool)
-        features, shares = np.full((samples, top), -1, np.int32), np.full((samples, top), np.nan)
-        totals, tallies = np.zeros(layout.size), []
-        # Scores are held for one stretch at a time, in a few copies.
-        room = resources.own_memory_bytes // (64 * (self.held_out_.count + 2))
-        for steps in stretches(table, max(room, 1024)):
+        table, watch, layout = self._table(X), self._watch, self.estimator_.model_.layout
+        plan, (t2_limit, q_limit) = self.plan_check(table), watch.limits
+        findings = SampleFindings.blank(*table.shape, plan.contributors)
+        shares, tally = np.zeros(layout.size), None
+        for steps in stretches(table, plan.stretch_rows):
             part, rows = at_steps(table, steps), rows_at(table, steps)
-            values = self.measure(part)
-            t2[rows], q[rows] = values[:, -1], values[:, -2]
-            anomaly[rows] = flagged = (t2[rows] > limits[0]) | (q[rows] > limits[1])
-            tallies.append(test.tally(values[:, :-1]))
+            values = self._measured(part, watch, plan.resources)
+            findings.t2[rows], findings.q[rows] = values[:, -1], values[:, -2]
+            findings.anomaly[rows] = flagged = (values[:, -2:] > (q_limit, t2_limit)).any(axis=1)
+            latest = watch.drift_test.tally(values[:, :-1])
+            tally = latest if tally is None else tally.merge(latest)
             if flagged.any():
                 suspects = np.flatnonzero(by_step(part, flagged[:, None]).any(axis=(0, 2)))
-                within, narrowed = rows_at(part, suspects), at_steps(part, suspects)
-                found = contributions(
-                    narrowed, values[within], flagged[within], self._watched, limits, top, resources
+                within = rows_at(part, suspects)
+                causes = contributions(
+                    at_steps(part, suspects),
+                    values[within],
+                    flagged[within],
+                    watch.model,
+                    watch.limits,
+                    plan.contributors,
+                    plan.resources,
                 )
-                features[rows[flagged]], shares[rows[flagged]] = found.features, found.shares
-                totals += found.totals
-        drift = test.verdict(functools.reduce(Tally.merge, tallies))
-        mean_shares = encoding.masked(totals / max(1, anomaly.sum()), self._watched.scaling)
-        overall = _drift_variables(drift, settings.alpha) | {"contribution": mean_shares}
-        per_sample = {
-            "t2": t2,
-            "q": q,
-            "t2_limit": np.full(samples, limits[0]),
-            "q_limit": np.full(samples, limits[1]),
-            "anomaly": anomaly,
-            "top_feature": features,
-            "top_feature_share": shares,
-        }
-        dataset = _on_samples(per_sample, table).merge(
-            encoding.to_variables(overall, layout), compat="override"
-        )
-        named = json.dumps(_main_contributors(mean_shares, layout, top))
-        dataset = dataset.assign_attrs(alpha=settings.alpha, contributors=named)
-        return dataset, as_series(part, values)[-MOST_ROWS:]
+                findings.top_feature[rows[flagged]] = causes.features
+                findings.top_feature_share[rows[flagged]] = causes.shares
+                shares += causes.totals
+        assert tally is not None
+        drift = watch.drift_test.verdict(tally)
+        dataset = check_dataset(findings, shares, drift, watch, table, layout)
+        return dataset, as_series(part, values)[-MOST_ROWS:].copy()
 
     def measure(self, X: Any) -> Array:
         """(samples, components + 2) in memory: the scores, neither whitened nor rotated, then `q`
         and `t2`."""
-        table, pca = self._table(X), self.estimator_
-        resources = resources_for(table, pca.settings())
-        return measure_table(
-            table, pca.model_.layout, self._watched, self.held_out_.count, resources
-        )
+        table = self._table(X)
+        return self._measured(table, self._watch, resources_for(table, self.estimator_.settings()))
 
     def feature_label(self, feature: int) -> str:
         """A value of `top_feature` in words, such as 'pressure' or 'lat 10.0, lon 140.0'."""
@@ -176,17 +164,22 @@ class Monitor(Fitted):
     @property
     def t2_limit_(self) -> float:
         """A larger T² makes a sample an anomaly."""
-        return self._limits[0]
+        return self._watch.limits[0]
 
     @property
     def q_limit_(self) -> float:
         """A larger Q makes a sample an anomaly."""
-        return self._limits[1]
+        return self._watch.limits[1]
 
     @property
     def n_components_(self) -> int:
-        """How many components the PCA kept."""
-        return self.estimator_.n_components_
+        """How many components the model that measures samples has."""
+        return len(self._watch.model.variances)
+
+    @property
+    def trending_features_(self) -> Array:
+        """The numbers of the features that are not watched, because they only run on."""
+        return self.held_out_.trending.copy()
 
     @property
     def n_features_in_(self) -> int:
@@ -204,85 +197,23 @@ class Monitor(Fitted):
         )
 
     def saved_groups(self) -> dict[str, xr.Dataset]:
-        rows = xr.Dataset({"rows": (("row", "column"), self.held_out_.values)})
-        return self.estimator_.saved_groups() | {HELD_OUT: rows}
+        return self.estimator_.saved_groups() | {HELD_OUT: held_out_to_dataset(self.held_out_)}
 
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
         pca = PCA.from_datasets(groups)
         monitor = cls(clone(pca), **json.loads(groups[""].attrs.get("monitor", "{}")))
-        return monitor.watching(pca, HeldOut(groups[HELD_OUT]["rows"].to_numpy()))
+        return monitor.watching(pca, held_out_from(groups[HELD_OUT]))
 
     @property
-    def _watched(self) -> Spectrum:
-        spectrum: Spectrum = self.estimator_.model_.spectrum
-        settings = self.estimator_.model_.settings
-        if not settings.standardize:
-            return spectrum
-        return _with_constants_magnified(spectrum, settings.balance_variables)
+    def _watch(self) -> Watch:
+        model = self.estimator_.model_
+        return Watch(model.spectrum, self.held_out_, model.goal.recipe, self.settings().alpha)
 
-    @property
-    def _limits(self) -> tuple[float, float]:
-        noise, values = _NOISE * self._watched.total_variance, self.held_out_.values
-        return control_limits(values[:, -1], values[:, -2], self.settings().alpha, noise)
-
-    def _drift_test(self) -> DriftTest:
-        reference = self.held_out_.values[:, :-1].copy()
-        if self.estimator_.model_.settings.center:
-            # The rows were centred by the means of other fits. This model's own is 0.
-            reference[:, :-1] -= reference[:, :-1].mean(axis=0)
-        return DriftTest(reference, _NOISE * self._watched.total_variance)
+    def _measured(self, table: Table, watch: Watch, resources: Resources) -> Array:
+        layout = self.estimator_.model_.layout
+        return measure_table(table, layout, watch.model, self.held_out_.count, resources)
 
     def _table(self, X: Any) -> Table:
         anomalies = self.estimator_.model_.settings.anomalies
-        return inputs.with_seasons(self.match(X), anomalies, self._watched.scaling.cycle)
-
-
-def _with_constants_magnified(model: Spectrum, balanced: bool) -> Spectrum:
-    """Standardising leaves a constant feature in its own units, although any move of it is
-    infinitely many standard deviations."""
-    scaling = model.scaling
-    suspects = np.flatnonzero(scaling.valid & ((scaling.scale == 1) | balanced))
-    loadings = model.components[:, suspects][model.variances > 0]
-    constant = suspects[(np.abs(loadings) < _NEGLIGIBLE).all(axis=0)]
-    if not len(constant):
-        return model
-    size = np.abs(scaling.mean[constant])
-    if scaling.cycle is not None:
-        size += np.abs(np.nan_to_num(scaling.cycle[:, constant])).max(axis=0)
-    scale, components = scaling.scale.copy(), model.components.copy()
-    scale[constant] *= np.where(size > 0, _RESOLUTION * size, _NEGLIGIBLE).clip(max=1)
-    components[:, constant] = 0
-    return replace(model, components=components, scaling=replace(scaling, scale=scale))
-
-
-def _main_contributors(shares: Array, layout: Layout, count: int) -> dict[str, float]:
-    """By name, the largest first. Features of one name add up."""
-    named: Counter[str] = Counter()
-    for feature in np.argsort(-np.nan_to_num(shares), kind="stable")[:count]:
-        if shares[feature] > 0:
-            named[layout.name(int(feature))] += shares[feature]
-    return dict(named.most_common())
-
-
-def _on_samples(arrays: Mapping[str, Array], table: Table) -> xr.Dataset:
-    shape = tuple(table.sample_sizes.values())
-    return encoding.described(
-        {
-            name: inputs.labelled(
-                values.reshape(shape + values.shape[1:]), table, (CONTRIBUTOR,) * (values.ndim - 1)
-            )
-            for name, values in arrays.items()
-        }
-    )
-
-
-def _drift_variables(drift: Drift, alpha: float) -> dict[str, Array]:
-    kinds = {
-        "statistic": drift.statistics,
-        "p_value": drift.p_values,
-        "effect_size": drift.effect_sizes,
-    }
-    tests: dict[str, Any] = {"drift": slice(-2), "q_drift": -2, "mean_drift": -1}
-    found = {f"{t}_{kind}": values[at] for t, at in tests.items() for kind, values in kinds.items()}
-    return found | {"drift": np.array((drift.p_values < alpha).any())}
+        return inputs.with_seasons(self.match(X), anomalies, self._watch.model.scaling.cycle)

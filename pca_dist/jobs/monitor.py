@@ -27,14 +27,14 @@ def run(config: Config, stage: Stage) -> Outcome:
     destination = Destination.checked(config.output, config.overwrite, inputs)
     with resources(config):
         monitor, table = stage("plan", lambda: _opened(config))
-        found = stage("check", lambda: monitor.check(table))
-        found = found.assign_attrs(model=config.model, source=config.source)
+        check = stage("check", lambda: monitor.check(table))
+        check = check.assign_attrs(model=config.model, source=config.source)
         with destination.draft() as draft:
-            stage("write", lambda: write_draft(draft, found, monitor.runner(table), {}))
+            stage("write", lambda: write_draft(draft, check, monitor.runner(table), {}))
             stage("publish", lambda: publish(draft, destination))
-    summary = of_check(found)
+    summary = of_check(check)
     facts = summary.facts | {"result": destination.location}
-    return Outcome(summary.title, facts, findings=findings(found))
+    return Outcome(summary.title, facts, findings=findings(check))
 
 
 def _opened(config: Config) -> tuple[Monitor, Table]:
@@ -48,6 +48,8 @@ def _opened(config: Config) -> tuple[Monitor, Table]:
     pca = saved.estimator_ if saved else PCA.from_datasets(groups)
     table, monitor = matched(config, pca), saved or Monitor()
     if saved is None or config.reference or not saved.held_out_.is_enough:
+        # A check that cannot fit is refused before the reference is read.
+        monitor.watching(pca, HeldOut.none(pca.model_.spectrum)).plan_check(table)
         monitor.calibrate(pca, _fitted_data(pca, config.reference or groups[""].attrs["source"]))
     return monitor.set_params(alpha=config.alpha or monitor.alpha), table
 

@@ -3,7 +3,7 @@
 from pca_dist.variables.output import FEATURES, MODE, SAMPLES, Output
 
 CONTRIBUTOR = "contributor"
-_CORRECTED = "Corrected for the number of drift tests by Holm's method."
+_CORRECTED = "Corrected for the number of drift tests."
 
 OUTPUTS = {
     "t2_limit": Output((SAMPLES,), "T-squared limit", "A larger t2 makes a sample an anomaly."),

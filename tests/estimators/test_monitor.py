@@ -31,11 +31,15 @@ def test_false_alarms_on_unseen_data_are_near_alpha(samples, features, k):
 def test_tennessee_eastman_faults_are_detected_and_traced(data):
     runs = np.load(data / "process/tep.npz")
     monitor = Monitor(PCA(11, standardize=True), alpha=0.01).fit(runs["d00"])
-    normal, first, fourth = (monitor.check(runs[name]) for name in ("d00_te", "d01_te", "d04_te"))
+    normal, fourth = (monitor.check(runs[name]) for name in ("d00_te", "d04_te"))
     assert normal.anomaly.mean() < 0.05
-    assert first.anomaly[160:].mean() >= 0.99
-    assert fourth.anomaly[160:].mean() >= 0.90
-    assert (bool(normal.drift), bool(first.drift), bool(fourth.drift)) == (False, True, True)
+    # Of the 800 samples after each fault begins. Wider limits for persistent data must cost none.
+    for fault, least in {1: 798, 4: 774, 5: 235, 11: 548}.items():
+        check = monitor.check(runs[f"d{fault:02}_te"])
+        assert check.anomaly[160:].sum() >= least
+        assert check.drift
+    assert not len(monitor.trending_features_)
+    assert not normal.drift
     # Fault 4 heats the reactor's cooling water, and the controller answers with its flow, XMV(10).
     assert fourth.contribution.argmax(...).popitem()[1] == 50
 

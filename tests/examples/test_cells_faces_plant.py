@@ -94,5 +94,6 @@ def test_tennessee_eastman_fault_4_is_traced_to_the_cooling_water(
     plant.assign(date=pd.to_datetime(plant.epoch, unit="s")).to_csv(tmp_path / "plant.csv")
     found = example("monitor_plant", tmp_path / "plant.csv", "--normal", 499, "--per-night", 160)
     assert "ALARM on night 2. Look at XMV10 (" in found["printed"]
-    assert list(found["plant"].columns) == [*runs["columns"], "running"]
+    assert "Not watched: Unnamed: 0, epoch, meter (" in found["printed"]
+    assert "Left out the column 'date'" in found["printed"]
     assert "Left out 1 row(s)" in found["printed"]
