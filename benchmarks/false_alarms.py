@@ -17,6 +17,7 @@ ALPHA = 0.01
 BATCH_ROWS = (1, 10, 100, 1000, 4000)
 FACTORS = 3
 SHIFTED_ROWS = 1000
+SHIFTS = (1, 4)  # of one factor, in its standard deviations
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ CASES = [
 
 
 def sampler(case, seed):
-    """A function that draws independent stretches of the case, and the leading factor's pattern."""
+    """A function that draws independent stretches of the case, and the first factor's pattern."""
     rng = np.random.default_rng(seed)
     mixing, drawn = rng.standard_normal((FACTORS, case.features)), 0
     shocks = {
@@ -78,7 +79,7 @@ def sampler(case, seed):
 
 def simulate(case, runs):
     """The share of healthy samples flagged, that of healthy batches with drift for each length,
-    and that of batches with drift after one factor has moved by a standard deviation."""
+    and that of batches with drift after each shift of one factor."""
     flagged, drifted, detected = [], [], []
     for seed in range(runs):
         draw, pattern = sampler(case, seed)
@@ -86,25 +87,24 @@ def simulate(case, runs):
         checks = [monitor.check(draw(rows)) for rows in BATCH_ROWS]
         flagged.append(float(checks[-1].anomaly.mean()))
         drifted.append([bool(check.drift) for check in checks])
-        detected.append(bool(monitor.check(draw(SHIFTED_ROWS) + pattern).drift))
-    return np.mean(flagged), np.mean(drifted, axis=0), np.mean(detected)
+        batch = draw(SHIFTED_ROWS)
+        detected.append([bool(monitor.check(batch + size * pattern).drift) for size in SHIFTS])
+    return np.mean(flagged), np.mean(drifted, axis=0), np.mean(detected, axis=0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--runs", type=int, default=100, help="references for each case")
+    parser.add_argument("--runs", type=int, default=50, help="references for each case")
     parser.add_argument("--only", default="", help="only the rows whose label holds this text")
     arguments = parser.parse_args()
-    print("| Reference | k | Noise | Memory | Data | Flagged | Drift | Shift found |")
-    print("|---|--:|--:|--:|---|--:|--:|--:|")
+    print("| Reference | k | Noise | Memory | Data | Flagged | Drift | Shift of 1 | Shift of 4 |")
+    print("|---|--:|--:|--:|---|--:|--:|--:|--:|")
     by_length = []
     for case in [case for case in CASES if arguments.only in case.label()]:
         flagged, drifted, detected = simulate(case, arguments.runs)
         by_length.append(drifted)
-        print(
-            f"| {case.label()} | {flagged:.1%} | {drifted.mean():.1%} | {detected:.0%} |",
-            flush=True,
-        )
+        cells = [f"{flagged:.1%}", f"{drifted.mean():.1%}", *(f"{rate:.0%}" for rate in detected)]
+        print(f"| {case.label()} | {' | '.join(cells)} |", flush=True)
     rates = zip(BATCH_ROWS, np.mean(by_length, axis=0), strict=True)
     print(
         "\nDrift by the batch's rows:", ", ".join(f"{rows:,}: {rate:.1%}" for rows, rate in rates)

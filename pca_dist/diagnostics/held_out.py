@@ -102,6 +102,10 @@ class HeldOut:
         """The numbers of the features that the rows leave out."""
         return np.zeros(0, int) if self.substitute is None else self.substitute.trending
 
+    def measuring_model(self, fitted: Spectrum) -> Spectrum:
+        """The model that measures new samples as these rows were: the PCA, or its substitute."""
+        return fitted if self.substitute is None else self.substitute.model
+
     def lacks_modes_of(self, model: Spectrum) -> bool:
         """Whether the rows would gain scores if they were calibrated afresh for this model."""
         return self.substitute is None and self.count < HeldOut.none(model).count

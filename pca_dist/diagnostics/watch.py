@@ -30,8 +30,7 @@ class Watch:
     @cached_property
     def model(self) -> Spectrum:
         """The model that measures new samples."""
-        substitute = self.held_out.substitute
-        model = self.fitted if substitute is None else substitute.model
+        model = self.held_out.measuring_model(self.fitted)
         if not self.recipe.standardize:
             return model
         return _with_constants_magnified(model, bool(self.recipe.balanced))

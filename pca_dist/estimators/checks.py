@@ -16,12 +16,13 @@ from pca_dist.data.table import Table
 from pca_dist.diagnostics.drift import Drift
 from pca_dist.diagnostics.watch import Watch
 from pca_dist.errors import MemoryLimitError
-from pca_dist.estimators import encoding, inputs
+from pca_dist.estimators import encoding
 from pca_dist.linalg.arrays import Array
+from pca_dist.variables import RESERVED_NAMES
 from pca_dist.variables.monitoring import CONTRIBUTOR
 
-# Beside the result: the number of each step during the check, and the labels as they are written.
-_PASSING_BYTES_PER_SAMPLE = 16
+# Beside the result, the number of each step is held while the check runs.
+_PASSING_BYTES_PER_SAMPLE = 8
 # A stretch holds its scores, and the candidates for each contributor, in a few copies.
 _BYTES_PER_SCORE = 64
 _BYTES_PER_CONTRIBUTOR = 128
@@ -42,12 +43,11 @@ class SampleFindings:
 
     @classmethod
     def blank(cls, samples: int, features: int, contributors: int) -> "SampleFindings":
-        number = np.int16 if features <= np.iinfo(np.int16).max else np.int32
         return cls(
             np.empty(samples),
             np.empty(samples),
             np.empty(samples, bool),
-            np.full((samples, contributors), -1, number),
+            np.full((samples, contributors), -1, np.min_scalar_type(-features)),
             np.full((samples, contributors), np.nan, np.float32),
         )
 
@@ -119,15 +119,21 @@ def _main_contributors(shares: Array, layout: Layout, count: int) -> dict[str, f
 
 
 def _on_samples(arrays: dict[str, Array], table: Table) -> xr.Dataset:
-    shape = tuple(table.sample_sizes.values())
-    return encoding.described(
+    """The labels are attached once, since each labelled DataArray would copy them."""
+    shape, dims = tuple(table.sample_sizes.values()), table.sample_dims
+    dataset = encoding.described(
         {
-            name: inputs.labelled(
-                values.reshape(shape + values.shape[1:]), table, (CONTRIBUTOR,) * (values.ndim - 1)
+            name: xr.DataArray(
+                values.reshape(shape + values.shape[1:]),
+                dims=dims + (CONTRIBUTOR,) * (values.ndim - 1),
             )
             for name, values in arrays.items()
         }
     )
+    if table.sample_coords is None:
+        return dataset
+    labels = table.sample_coords.drop_vars([*arrays, *RESERVED_NAMES], errors="ignore")
+    return dataset.assign_coords(labels.coords)
 
 
 def _drift_variables(drift: Drift, alpha: float) -> dict[str, Array]:

@@ -31,7 +31,7 @@ def test_noise_modes_show_no_drift_and_hide_no_shift(case):
     flagged, drifted, detected = simulate(case, runs := 3)
     assert ALPHA / 3 <= flagged <= 2.5 * ALPHA
     assert runs * drifted.sum() <= most_by_chance(runs * len(BATCH_ROWS))
-    assert detected == 1
+    assert (detected == 1).all()
 
 
 @pytest.mark.parametrize(("k", "memory"), [(3, 0.98), (None, 0.95)])

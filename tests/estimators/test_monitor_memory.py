@@ -11,10 +11,10 @@ from tests.oracles import peak_bytes, process, write_array
 
 @pytest.mark.parametrize("shift", [0, 50], ids=["healthy", "all anomalies"])
 def test_a_long_check_stays_within_the_limit(tmp_path, shift):
-    draw, limit = process(8, seed=0), 24 * 2**20
+    draw, limit = process(8, seed=0), 48 * 2**20
     monitor = Monitor(PCA(3)).fit(draw(1000))
     monitor.estimator_.set_params(memory_limit=limit)
-    source = write_array(tmp_path / "x.zarr", draw(300_000) + shift, (10_000, 8))
+    source = write_array(tmp_path / "x.zarr", draw(500_000) + shift, (10_000, 8))
     check, peak = peak_bytes(lambda: monitor.check(source))
     assert peak < limit
     assert check.anomaly.mean() == pytest.approx(1 if shift else 0.01, abs=0.01)
