@@ -32,7 +32,7 @@ class Field:
     fill: float = math.nan  # what a part that was never written reads as
     absent: Array | None = None  # bool, for each chunk: the store lacks it. None if it lacks none
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
-    suspects: Suspects | None = None  # its absent chunks, if they read as a number
+    suspects: Suspects | None = None  # leads to the guard against lost chunks, if it has one
     stamps: Stamps | None = None  # of the files that hold it, if the store can tell
 
     def __post_init__(self) -> None:

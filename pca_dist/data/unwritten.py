@@ -1,6 +1,5 @@
 """What the absent chunks of a Zarr store mean for its samples."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +21,7 @@ def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str
     Unless the policy is "fill", the fields' readers will from now on refuse each such chunk that
     is lost (see `lost`). Only samples that are still to be written can be refused at once.
     """
-    skipped, chunks = np.zeros(0, int), 0
+    is_skipped, chunks = np.zeros(0, bool), 0
     for field in fields:
         axes = [field.dims.index(dim) for dim in sizes]
         if field.suspects and policy != "fill":
@@ -34,28 +33,28 @@ def find_unwritten(fields: tuple[Field, ...], sizes: dict[str, int], policy: str
         chunks += int(field.absent.sum())
         if np.isnan(field.fill) or policy == "skip":
             left_out = field.absent & whole
-            skipped = np.union1d(skipped, _samples_in(whole, field, axes))
+            if whole.any():
+                samples = _samples_in(whole, field, axes)
+                is_skipped = samples | is_skipped if len(is_skipped) else samples
             chunks -= int(left_out.sum())
             if field.suspects:
                 field.suspects.excuse(left_out)
         elif policy == "error" and _is_unfinished(whole, axes):
             raise DataError(
-                f"Samples {describe_ranges(_samples_in(whole, field, axes))} (counted from 0) lie "
+                f"Samples {_describe(_runs(_samples_in(whole, field, axes)))} (counted from 0) lie "
                 f"in chunks that the store does not hold. Zarr reads those as {field.fill:g}, so "
                 "lost data and real data of that value look alike. Finish writing the store, or "
                 "set unwritten='fill' to accept the value, or 'skip' to leave them out."
             )
-    return Unwritten(skipped, chunks)
+    return Unwritten(np.flatnonzero(is_skipped), chunks)
 
 
 def _samples_in(chunks: Array, field: Field, axes: list[int]) -> Array:
-    """The flat positions of the samples in the marked chunks. `axes` count the samples."""
-    if not chunks.any():
-        return np.zeros(0, int)
+    """For each sample, whether it lies in a marked chunk. `axes` count the samples."""
     for axis in axes:
         edges: Array = field.edges[axis]
         chunks = chunks.repeat(np.diff(edges), axis=axis)
-    return np.flatnonzero(np.moveaxis(chunks, axes, range(len(axes))))
+    return np.moveaxis(chunks, axes, range(len(axes))).reshape(-1)
 
 
 def _is_unfinished(whole: Array, axes: list[int]) -> bool:
@@ -70,11 +69,20 @@ def _is_unfinished(whole: Array, axes: list[int]) -> bool:
 
 def ranges(positions: Array) -> list[list[int]]:
     """Ascending positions as [first, last] pairs."""
-    cuts = [0, *(np.flatnonzero(np.diff(positions) > 1) + 1), len(positions)]
-    pairs = itertools.pairwise(cuts) if len(positions) else ()
-    return [[int(positions[start]), int(positions[stop - 1])] for start, stop in pairs]
+    is_listed = np.zeros(int(positions[-1]) + 1 if len(positions) else 0, bool)
+    is_listed[np.asarray(positions, int)] = True
+    return _runs(is_listed)
 
 
 def describe_ranges(positions: Array) -> str:
-    parts = [f"{a} to {b}" if a != b else str(a) for a, b in ranges(positions)]
-    return ", ".join(parts[:8]) + (f" and {len(parts) - 8} more ranges" if len(parts) > 8 else "")
+    return _describe(ranges(positions))
+
+
+def _runs(flags: Array) -> list[list[int]]:
+    changes = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return list((changes.reshape(-1, 2) - [0, 1]).tolist())
+
+
+def _describe(pairs: list[list[int]]) -> str:
+    parts = [f"{first} to {last}" if first != last else str(first) for first, last in pairs[:8]]
+    return ", ".join(parts) + (f" and {len(pairs) - 8} more ranges" if len(pairs) > 8 else "")

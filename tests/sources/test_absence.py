@@ -139,6 +139,8 @@ def test_each_mark_gives_the_fit_of_what_netcdf4_reads(mark, array, opening):
             with xr.open_dataset(source, **options, **opening) as opened:
                 assert_fits(opened, expected)
         assert_fits(xr.load_dataarray(sources[0]), expected)
+        with xr.open_dataset(sources[1], mask_and_scale=False, **opening) as undecoded:
+            assert_fits(undecoded, expected)
 
 
 def assert_fits(source, expected):

@@ -166,10 +166,18 @@ def test_what_the_user_did_to_an_xarray_object_holds(packed, chunks):
         assert_exact(PCA(2).fit(changed), changed.compute())
 
 
-def test_a_lost_tile_is_seen_through_dask(tmp_path):
+@pytest.mark.parametrize("chunks", [{}, None])
+def test_a_lost_tile_is_seen_in_an_object_that_is_still_packed(packed, chunks):
+    dataset = xr.open_zarr(packed, consolidated=False, chunks=chunks, mask_and_scale=False)
+    with pytest.raises(PCADistError, match=r"Chunk 2/0/0.* 200 "):
+        PCA(2).fit(dataset.isel(time=slice(10, None)))
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_a_lost_tile_is_seen_through_dask(tmp_path, inline):
     path = write_array(tmp_path / "x.zarr", without_tile(kelvin()), CHUNKS)
     with pytest.raises(PCADistError, match="Chunk 2/0"):
-        PCA(2).fit(da.from_zarr(path)[10:])
+        PCA(2).fit(da.from_zarr(path, inline_array=inline)[10:])
 
 
 def test_a_tile_of_hdf5_that_was_never_written_is_lost(tmp_path):

@@ -228,6 +228,15 @@ def test_a_bare_group_may_hold_a_scalar(tmp_path, zarr_format):
     assert_exact(PCA(2).fit(tmp_path / "x.zarr"), decaying(30, 5))
 
 
+@pytest.mark.parametrize("name", ["x.zarr", "x.npy", "field.zarr/sst"])
+def test_variables_cannot_be_chosen_from_a_single_array(tmp_path, name):
+    write_array(tmp_path / "x.zarr", decaying(30, 5), (10, 5))
+    np.save(tmp_path / "x.npy", decaying(30, 5))
+    write_field(tmp_path / "field.zarr", climate_field())
+    with pytest.raises(PCADistError, match=r"\['wind'\] cannot be chosen"):
+        PCA(2, variables="wind").fit(tmp_path / name)
+
+
 def test_one_variable_in_months_leaves_the_dates_decoded(tmp_path):
     age = ("time", np.arange(48.0), {"units": "months since 1960-01-01"})
     path = write_field(tmp_path / "x.zarr", climate_field().assign_coords(age=age))

@@ -12,7 +12,7 @@ from zarr.abc.store import Store
 
 from pca_dist.data.fields import Source
 from pca_dist.data.locations import normalise
-from pca_dist.data.sources import anndata, files, objects, opened, zarr_stores
+from pca_dist.data.sources import anndata, files, objects, opened, unmasked, zarr_stores
 from pca_dist.errors import PCADistWarning
 from pca_dist.variables import RESERVED_NAMES
 
@@ -47,6 +47,7 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
     if isinstance(data, Store | zarr.Group | zarr.Array):
         return zarr_stores.open_object(data, variables)
     if isinstance(data, xr.DataArray | xr.Dataset):
+        data = unmasked.with_real_zeros(data)
         return opened.with_absences(objects.from_xarray(data, variables), data)
     if hasattr(data, "obs_names") and hasattr(data, "layers"):
         return anndata.from_memory(data, variables)

@@ -1,4 +1,4 @@
-"""The CF conventions for labels: dates and units, in Zarr and NetCDF alike."""
+"""The CF conventions for labels and dates, in Zarr and NetCDF alike."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import xarray as xr
 
 from pca_dist.data.sources.packing import MARKERS, numbers
-
-_UNIT_SPELLINGS = {"kelvin": "k", "degk": "k", "celsius": "degc", "c": "degc", "degcelsius": "degc"}
 
 
 def decode_dataset(raw: xr.Dataset) -> xr.Dataset:
@@ -47,16 +45,3 @@ def _holds_dates(raw: xr.Dataset, name: str) -> bool:
     except (ValueError, OverflowError):
         return False
     return counts_from_a_date(variable.attrs)
-
-
-def units_differ(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Whether two sets of attributes both give units, and not the same ones."""
-
-    def plain(units: Any) -> str:
-        text = "".join(c for c in str(units).lower() if c.isalnum() or c in "-/")
-        text = text.replace("degrees", "deg").replace("degree", "deg").replace("/s", "s-1")
-        return _UNIT_SPELLINGS.get(text, text)
-
-    return (
-        "units" in first and "units" in second and plain(first["units"]) != plain(second["units"])
-    )

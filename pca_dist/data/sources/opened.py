@@ -17,7 +17,7 @@ from pca_dist.data.lost import Suspects
 from pca_dist.data.readers import SPARE_VALUES, Mapped, Rearranged, arranged
 from pca_dist.data.sources import unmasked
 from pca_dist.data.sources.chunked import with_absent_chunks
-from pca_dist.data.sources.origins import Origin, leaves_of, picks_of
+from pca_dist.data.sources.origins import Origin, before_decoding, leaves_of, picks_of
 from pca_dist.data.sources.zarr_listing import can_list, grid_of
 from pca_dist.data.sources.zarr_reader import ZarrReader
 from pca_dist.linalg.arrays import Array
@@ -40,27 +40,24 @@ def _variables(data: Any, fields: tuple[Field, ...]) -> list[xr.Variable | None]
     """The xarray variable behind each field, where there is one."""
     if isinstance(data, xr.Dataset):
         return [data.variables.get(field.name) for field in fields]
-    arrays = data if isinstance(data, list | tuple) else [data]
-    if len(arrays) == len(fields) and all(isinstance(array, xr.DataArray) for array in arrays):
-        by_name = {str(array.name): array for array in arrays}
-        return [by_name.get(str(f.name), a).variable for f, a in zip(fields, arrays, strict=True)]
-    return [None] * len(fields)
+    return [data.variable if isinstance(data, xr.DataArray) else None] * len(fields)
 
 
 def _guarded(field: Field, mask: unmasked.Mask | None) -> Field:
     """The field read straight from its Zarr array, if some of its chunks may be lost."""
-    if field.is_dask:
-        leaves = list((leaves_of(field.values, only_indexed=True) or {}).values())
+    array, decoding = before_decoding(field.values) if field.is_dask else (None, ())
+    if array is not None:
+        leaves = list((leaves_of(array, only_indexed=True) or {}).values())
         lazy = leaves[0] if len(leaves) == 1 else None
     else:
         lazy = getattr(getattr(field.values, "variable", None), "_data", None)
     origin = Origin.of(lazy)
     if origin is None or not isinstance(origin.stored, zarr.Array) or not math.prod(field.shape):
         return field
-    stored = _stored_field(origin, field, mask)
+    stored = _stored_field(replace(origin, steps=(*origin.steps, *decoding)), field, mask)
     if stored is None:
         return field
-    traced = picks_of(origin, field.values if field.is_dask else None, field.shape)
+    traced = picks_of(origin, array, field.shape)
     return field if traced is None else _as_arranged(field, stored, *traced)
 
 
@@ -92,8 +89,8 @@ def _as_arranged(
 ) -> Field:
     """`field` with the values and the absent chunks of these positions of the stored array."""
     starts, chunks = [], []
-    for pick, edges in zip(picks, stored.edges, strict=True):
-        numbers = np.searchsorted(edges, pick, "right") - 1
+    for pick, ends in zip(picks, stored.edges, strict=True):
+        numbers = np.searchsorted(np.asarray(ends), pick, "right") - 1
         starts.append(np.flatnonzero(np.diff(numbers, prepend=-1)))
         chunks.append(numbers[starts[-1]])
     edges = tuple(

@@ -11,6 +11,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
+from dask.array.core import slices_from_chunks
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.local import get_sync
@@ -69,6 +70,25 @@ class Origin:
         return [next(grids) if pick.ndim else pick for pick in picks]
 
 
+def before_decoding(array: da.Array) -> tuple[da.Array, tuple[Callable[[Array], Array], ...]]:
+    """Undo `xarray.decode_cf` of a Dask array: the array that it was given, and its steps."""
+    layers, dependencies, name = dict(array.dask.layers), dict(array.dask.dependencies), array.name
+    steps: list[Any] = []
+    while isinstance(layers.get(name), Blockwise):
+        step = getattr(layers[name].task, "func", None)
+        if not str(getattr(getattr(step, "func", step), "__module__", "")).startswith(
+            "xarray.coding"
+        ):
+            break
+        steps.insert(0, step)
+        del layers[name]
+        (name,) = dependencies.pop(name)
+    if not steps:
+        return array, ()
+    graph = HighLevelGraph(layers, dependencies)
+    return da.Array(graph, name, array.chunks, dtype=array.dtype), tuple(steps)
+
+
 def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | None:
     """The stored arrays that a graph reads, by key. None if it does more than move their values,
     or with `only_indexed`, more than index and transpose them."""
@@ -78,6 +98,8 @@ def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | N
             function = getattr(layer.task, "func", None)
             if function not in (np.transpose, *_GETTERS):
                 return None
+            if function in _GETTERS and not graph.dependencies[name]:  # with inline_array=True
+                leaves[name] = getattr(layer.indices[0][0], "value", layer.indices[0][0])
         elif name.startswith("original-"):
             leaves[name] = getattr(layer[name], "value", layer[name])
         elif not name.startswith(_INDEXING if only_indexed else _MOVING):
@@ -115,7 +137,13 @@ def _varying_axes(positions: Array) -> list[int]:
 def _traced(array: da.Array, positions: Array) -> da.Array:
     """The same graph with `positions` in place of its stored array, so that it reads nothing."""
     ((key, leaf),) = (leaves_of(array) or {}).items()
-    stand_in = MaterializedLayer({key: np.broadcast_to(positions, leaf.shape)})
+    values = np.broadcast_to(positions, leaf.shape)
+    if isinstance(layer := array.dask.layers[key], Blockwise):
+        slices: Any = next(iter(layer.io_deps.values()))
+        chunks = zip(np.ndindex(slices.numblocks), slices_from_chunks(slices.chunks), strict=True)
+        stand_in = MaterializedLayer({(key, *place): values[region] for place, region in chunks})
+    else:
+        stand_in = MaterializedLayer({key: values})
     graph = HighLevelGraph({**array.dask.layers, key: stand_in}, array.dask.dependencies)
     return da.Array(graph, array.name, array.chunks, dtype=positions.dtype)
 

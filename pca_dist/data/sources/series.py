@@ -7,7 +7,8 @@ from typing import TypeAlias
 import xarray as xr
 
 from pca_dist.data.coordinates import agree, is_axis, is_time
-from pca_dist.data.sources.conventions import counts_from_a_date, units_differ
+from pca_dist.data.sources.conventions import counts_from_a_date
+from pca_dist.data.units import in_other_units
 from pca_dist.errors import DataError
 
 Part: TypeAlias = tuple[str, xr.Dataset]  # a file's path, and its decoded variables
@@ -58,7 +59,7 @@ def joining_dim(parts: Sequence[Part], name: str) -> str:
     first = dataset[name]
     for path, other_dataset in parts[1:]:
         other = other_dataset[name]
-        if other.dims != first.dims or units_differ(first.attrs, other.attrs):
+        if other.dims != first.dims or in_other_units(first.attrs, other.attrs):
             raise DataError(
                 f"{name!r} has other dimensions or units in {path} than in {first_path}. "
                 "Convert one of them, or open the files with xarray."
@@ -136,9 +137,11 @@ def _check_units(label: str, first: Part, other: Part) -> None:
     if label not in first[1].variables or label not in other[1].variables:
         return
     ours, theirs = first[1][label], other[1][label]
-    if is_axis(ours, "latitude") or is_axis(ours, "longitude"):
-        return  # degrees have too many spellings, and other units show in the numbers
-    if _calendar(ours) != _calendar(theirs) or units_differ(ours.attrs, theirs.attrs):
+    if counts_from_a_date(ours.attrs) and counts_from_a_date(theirs.attrs):
+        differ = ours.attrs["units"].lower().split() != theirs.attrs["units"].lower().split()
+    else:
+        differ = _calendar(ours) != _calendar(theirs) or in_other_units(ours.attrs, theirs.attrs)
+    if differ:
         raise DataError(
             f"The coordinate {label!r} is in {_describe_units(theirs)} in {other[0]}, and in "
             f"{_describe_units(ours)} in {first[0]}, so the files cannot be joined. Give them the "

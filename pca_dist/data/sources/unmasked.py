@@ -9,7 +9,7 @@ import xarray as xr
 
 from pca_dist.data.fields import Field
 from pca_dist.data.readers import Mapped
-from pca_dist.data.sources.origins import Origin, leaves_of
+from pca_dist.data.sources.origins import Origin, before_decoding, leaves_of
 from pca_dist.data.sources.packing import (
     ATTRIBUTES,
     MARKERS,
@@ -42,9 +42,7 @@ class Mask:
     def is_missing(self, values: Array) -> Array:
         packing = self.packing
         if not packing.scaling:
-            # Integers that were opened without decoding may still need `_Unsigned` applied.
-            is_integer = values.dtype.kind in "iu" and values.itemsize == packing.dtype.itemsize
-            return packing.is_missing(values.view(packing.dtype) if is_integer else values)
+            return packing.is_missing(values)
         scale, offset = packing.scaling.get("scale_factor", 1), packing.scaling.get("add_offset", 0)
         with np.errstate(invalid="ignore", over="ignore"):
             stored = (values.astype(np.float64) - offset) / scale
@@ -70,21 +68,37 @@ def mask_for(variable: xr.Variable) -> Mask | None:
     if is_netcdf := "original_shape" in encoding:  # which only those backends note
         attrs = with_default_fill(attrs, stored)
     for key in MARKERS:
-        if key in encoding and not isinstance(encoding[key], str | bytes):
-            attrs.pop(key, None)  # xarray has masked these
-    if not is_netcdf and not is_packed(attrs) and numbers(attrs.get("_FillValue")) == [0]:
-        del attrs["_FillValue"]  # Zarr v2's default, which the user has kept xarray from masking
+        if not isinstance(encoding.get(key, ""), str | bytes):
+            del attrs[key]  # xarray has masked these
+    is_undecoded = any(key in variable.attrs for key in (*SCALING, "_Unsigned"))
+    if is_undecoded and variable.dtype.kind == "f":  # opening unpacks only integers
+        attrs = {key: value for key, value in attrs.items() if key not in SCALING}
     packing = Packing.of(attrs, stored)
     if packing is None or not packing.masks:
         return None
-    if any(key in variable.attrs for key in SCALING):  # opened without unpacking
-        packing = replace(packing, scaling={})
     if not isinstance(variable._data, da.Array):
-        return None if _was_changed(variable, Mask(packing)) else Mask(packing)
-    if (leaves := leaves_of(variable.data)) is None:
+        return None if not is_undecoded and _was_changed(variable, Mask(packing)) else Mask(packing)
+    if (leaves := leaves_of(before_decoding(variable.data)[0])) is None:
         return None
     has_default = is_netcdf and not numbers(encoding.get("_FillValue"))
     return Mask(packing, _decoded_defaults(list(leaves.values())) if has_default else ())
+
+
+def with_real_zeros(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Dataset:
+    """Without Zarr v2's default fill value of 0 as a marker, where xarray was told to keep it."""
+    data = data.copy(deep=False)
+    for variable in data.variables.values() if isinstance(data, xr.Dataset) else [data.variable]:
+        is_default = numbers(variable.attrs.get("_FillValue")) == [0] and not is_packed(
+            variable.attrs
+        )
+        # Only the Zarr backend notes compressors, and only for version 3 a serializer.
+        if (
+            is_default
+            and "compressors" in variable.encoding
+            and "serializer" not in variable.encoding
+        ):
+            del variable.attrs["_FillValue"]
+    return data
 
 
 def masked(field: Field, mask: Mask) -> Field:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import stat
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -82,10 +83,13 @@ def _stamps(store: Store, path: str, keys: Iterable[str]) -> Iterator[int]:
 def _local_stamp(file: str) -> int:
     """Unlike `os.path.exists`, this does not take a fault for absence."""
     try:
-        return file_stamp(file)
+        status = os.lstat(file)
     except FileNotFoundError:
-        # Nor a broken link, as git-annex leaves for content that is elsewhere. Reading it fails.
-        return stamp_of(0, "broken link") if os.path.islink(file) else ABSENT
+        return ABSENT
+    # Nor a broken link, as git-annex leaves for content that is elsewhere. Reading it fails.
+    if stat.S_ISLNK(status.st_mode) and os.path.exists(file):
+        return file_stamp(file)
+    return stamp_of(status.st_size, status.st_mtime_ns)
 
 
 def _probe(store: Store, keys: Iterable[str]) -> Iterator[int]:

@@ -47,7 +47,7 @@ class SparseVectors:
         pointers = matrix["indptr"][:].astype(np.int64)
         could_be_fill = _pointers_fit if array.basename == "indptr" else _indices_fit
         for chunk in np.flatnonzero(reader.absent):
-            if not could_be_fill(pointers, *edges[chunk : chunk + 2], matrix["indices"]):
+            if not could_be_fill(pointers, edges[chunk], edges[chunk + 1], matrix["indices"]):
                 raise StoreError(
                     f"Chunk {chunk} of {array.store_path} is lost: the store lacks it, and the "
                     "matrix is not whole without it. Finish writing the store, or write it again."
