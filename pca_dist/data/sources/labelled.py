@@ -13,7 +13,7 @@ from pca_dist.data.readers import Region
 from pca_dist.data.sources.arrays import dask_field, memory_field, read_only, type_names
 from pca_dist.data.sources.choice import choose, data_variables
 from pca_dist.data.sources.conventions import decode_dataset
-from pca_dist.data.sources.packing import MARKERS, SCALING, is_packed, numbers
+from pca_dist.data.sources.packing import MARKERS, SCALING
 from pca_dist.data.units import without_units
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
@@ -140,8 +140,6 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
     if variable.dtype.kind == "f":
         # Floats may have been unpacked by hand, since xarray keeps attributes through arithmetic.
         raw.attrs = {key: value for key, value in raw.attrs.items() if key not in packing}
-    if numbers(raw.attrs.get("_FillValue")) == [0] and not is_packed(raw.attrs):
-        del raw.attrs["_FillValue"]  # Zarr v2 gives that to arrays whose zeros are real
     raw.encoding = {key: value for key, value in raw.encoding.items() if key not in raw.attrs}
     return decode_dataset(xr.Dataset({"values": raw})).variables["values"]
 

@@ -23,6 +23,7 @@ from pca_dist.data.sources.foreign import as_xarray
 from pca_dist.data.sources.frames import from_frame, is_frame
 from pca_dist.data.sources.labelled import from_xarray, joined
 from pca_dist.data.sources.opened import with_absences
+from pca_dist.data.sources.unmasked import with_real_zeros
 from pca_dist.errors import DataError, DataTypeError
 
 __all__ = ["ArrayReader", "from_array", "from_xarray", "is_sparse", "plain_dims", "read_only"]
@@ -65,7 +66,7 @@ def _from_list(items: Sequence[Any], variables: Sequence[str] | None) -> Source:
             f"The list mixes labelled arrays with a {type(others[0]).__name__}, which cannot be "
             "matched to them. Make each item a DataArray."
         )
-    dataset = joined(arrays)
+    dataset = joined([with_real_zeros(array) for array in arrays])
     return with_absences(
         from_xarray(dataset, variables or data_variables(dataset) or None), dataset
     )
