@@ -11,7 +11,7 @@ import numpy as np
 from pca_dist.data.resources import Resources
 from pca_dist.data.samples import at_steps, by_step, step_count
 from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array, dense, numbers, quotient, slabs
+from pca_dist.linalg.arrays import Array, dense, numbers, quotient, slabs, to_host
 from pca_dist.solvers import scoring
 
 _MOST_STEPS = 256
@@ -75,7 +75,7 @@ def _read(table: Table, resources: Resources) -> Array:
 
 
 def _listed(block: Block) -> list[tuple[Array, Array, Array]]:
-    return [(numbers(block.rows), numbers(block.columns), np.array(dense(block.values)))]
+    return [(numbers(block.rows), numbers(block.columns), to_host(dense(block.values)).copy())]
 
 
 def _moves_one_way(values: Array) -> Array:
