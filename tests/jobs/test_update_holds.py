@@ -125,6 +125,10 @@ def _waking_sensor(rng):
     return np.column_stack([VALUES, np.arange(260) > 230])
 
 
+def _with_counter(rng):
+    return np.column_stack([VALUES, 60.0 * np.arange(260)])
+
+
 def _strong_seasons(rng):
     return VALUES + 100 * np.sin(np.arange(260) * 2 * np.pi / 365)[:, None]
 
@@ -137,6 +141,7 @@ def _strong_seasons(rng):
         (_waking_sensor, {"standardize": True}),
         (_waking_sensor, {"n_components": None}),
         (_strong_seasons, {"anomalies": "month"}),
+        (_with_counter, {}),
     ],
 )
 def test_rough_but_healthy_data_is_not_held(paths, make, method):
@@ -146,6 +151,14 @@ def test_rough_but_healthy_data_is_not_held(paths, make, method):
         append_field(source, field[days])
         update(folder, source)
     assert load(folder).n_samples_ == 260
+
+
+def test_a_counter_hides_no_gross_error(paths, unwritten_report):
+    (folder, source), values = paths, _with_counter(None)
+    update(folder, write_array(source, values[:200], (50, 11)), K3)
+    values[230, 3] = -999
+    append(source, values[200:])
+    assert update(folder, source).facts["gross errors"].endswith(" 230 (counted from 0)")
 
 
 def test_a_refit_takes_a_source_in_other_units(paths):

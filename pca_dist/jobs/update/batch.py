@@ -29,6 +29,7 @@ from pca_dist.jobs.update.seen import (
     Seen,
     check_repeats,
     describe_steps,
+    label_text,
     refuse,
     steps_in,
     weight_digest,
@@ -204,7 +205,7 @@ def _with_new_absent_chunks(new: Table, pca: PCA) -> Table:
 def _refit_cause(earlier: Earlier, passed: Table, revised: Array) -> str:
     seen = earlier.seen
     if late := step_count(passed) - seen.steps:
-        return f"{late:,} step(s) have arrived late, before {seen.last_label}"
+        return f"{late:,} step(s) have arrived late, before {label_text(seen.last_label)}"
     if len(revised):
         return f"values were revised within {describe_steps(passed, revised)}"
     if not seen.periods:

@@ -111,13 +111,11 @@ def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, 
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
         return pca, None
-    restarted = HeldOut.none(pca.model_.spectrum)
-    if restarted.count > held_out.count:
-        # The rows lack the scores of the new components.
+    if held_out.lacks_modes_of(pca.model_.spectrum):
         if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
             return pca, fresh
         if not held_out.count or not checked:
-            return pca, restarted
+            return pca, HeldOut.none(pca.model_.spectrum)
     if checked is not None and checked.normal is not None:
         # The oldest rows go first: a model of fewer samples fitted them less well than this would.
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)

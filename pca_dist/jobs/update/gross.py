@@ -44,6 +44,8 @@ Measure = Callable[[Table], Array]
 def beyond_limits(table: Table, pca: PCA, held_out: HeldOut | None, config: Config) -> Array | None:
     """Judge samples by a model that was fitted without them."""
     spectrum, layout = pca.model_.spectrum, pca.model_.layout
+    if held_out is not None and held_out.is_enough:
+        spectrum = held_out.measuring_model(spectrum)
     if not (variance := _variance_with_cycle(spectrum)):
         return None
     scaling, is_met = _with_every_season(spectrum.scaling)

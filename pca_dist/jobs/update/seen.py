@@ -77,7 +77,7 @@ class Seen:
         old = at_steps(table, np.arange(self.steps))
         if _label_digest(old) != self.labels:
             labels = step_labels(table)
-            places = () if labels is None else np.flatnonzero(labels.map(str) == self.last_label)
+            places = np.flatnonzero(labels is not None and labels.map(str) == self.last_label)
             if len(places) and places[0] >= self.steps and not self.drifted:
                 return int(places[0]) + 1
             refuse(f"has other labels on the {self.steps:,} steps of {dim!r} that the model saw")
