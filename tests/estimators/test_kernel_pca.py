@@ -5,9 +5,11 @@ import pytest
 import sklearn.decomposition
 from sklearn.datasets import make_swiss_roll
 
+from benchmarks.recovery import kernel_errors
 from pca_dist import PCA, KernelPCA
-from pca_dist.errors import ParameterError
-from tests.oracles import latent, relative
+from pca_dist.errors import MemoryLimitError, ParameterError
+from pca_dist.estimators.relatives import kernel_pca
+from tests.oracles import latent, peak_bytes, relative
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid", "cosine", "linear"])
@@ -40,6 +42,46 @@ def test_nystrom_estimates_its_error(features):
     assert (exact.solver_, exact.approximation_error_, near.solver_) == ("exact", 0, "nystrom")
     assert error / 2 < near.approximation_error_ < 2 * error
     np.testing.assert_allclose(near.transform(values).mean(axis=0), 0, atol=1e-8)
+
+
+@pytest.fixture
+def few_landmarks(monkeypatch):
+    """Small data then takes the steps of large data."""
+    monkeypatch.setattr(kernel_pca, "EXACT_SAMPLES", 200)
+    monkeypatch.setattr(kernel_pca, "_FIRST_LANDMARKS", 100)
+    monkeypatch.setattr(kernel_pca, "_EXACT_RATIO", 1)
+
+
+@pytest.mark.usefixtures("few_landmarks")
+@pytest.mark.parametrize(("gamma", "solver"), [(0.002, "nystrom"), (0.02, "nystrom"), (1, "exact")])
+def test_landmarks_are_added_until_it_is_within_one_percent(gamma, solver):
+    values = make_swiss_roll(1200, random_state=1)[0]
+    model = KernelPCA(6, gamma=gamma).fit(values)
+    error, cosine = kernel_errors(model, values)
+    assert (error < 0.01, cosine > 0.99, model.solver_) == (True, True, solver)
+    assert (model.passes_ == 2) == (gamma == 0.002)
+
+
+@pytest.mark.usefixtures("few_landmarks")
+def test_without_a_count_only_accurate_components_are_kept():
+    values = latent(1000, 4, 2)
+    model = KernelPCA().fit(values)
+    assert model.solver_ == "nystrom"
+    assert model.n_components_ >= 10
+    assert kernel_errors(model, values)[0] < 0.01
+
+
+@pytest.mark.usefixtures("few_landmarks")
+def test_landmarks_that_do_not_fit_in_memory_are_an_error():
+    values, limit = make_swiss_roll(3000, random_state=1)[0], 40 * 2**20
+
+    def refused():
+        with pytest.raises(MemoryLimitError, match=r"within 1%.*memory_limit.*n_landmarks"):
+            KernelPCA(6, gamma=1, memory_limit=limit).fit(values)
+
+    assert peak_bytes(refused)[1] < limit
+    loose = KernelPCA(6, gamma=1, n_landmarks=100, memory_limit=limit).fit(values)
+    assert loose.approximation_error_ > 0.01
 
 
 def test_the_pre_image_of_new_points_is_near_them():

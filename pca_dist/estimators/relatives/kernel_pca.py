@@ -1,30 +1,28 @@
 """Kernel PCA (Schölkopf, Smola and Müller, 1998), by Nyström's method when there are many rows."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import ConvergenceError, MemoryLimitError, ParameterError
 from pca_dist.estimators import parameters as p
 from pca_dist.estimators.relatives.base import Count, Positive, Relative, RowMap, explained, saved
 from pca_dist.estimators.relatives.state import Found
-from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.kernels import Embedding, Kernel, PreImage, median_gamma
 from pca_dist.solvers.problem import Goal, Problem
-from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
+from pca_dist.solvers.relatives.footprint import Footprint, plan_rows
+from pca_dist.solvers.relatives.nystrom import LEADING, Budget, KernelFit, fit_kernel
 from pca_dist.solvers.relatives.prepared import Prepared
 
 EXACT_SAMPLES = 2048
-_LANDMARKS = 1024
-# Rows that estimate the error.
-_HELD_OUT, _LEAST_HELD_OUT = 1024, 64
-# A pass is repeated with more landmarks if its worst rows hide over the first share of a variance
-# and more than the other rows do, or over the second share.
-_REPEATS, _HIDDEN = 2, (1e-3, 1e-2)
+_FIRST_LANDMARKS = 1024
+# The eigenproblem of more landmarks than this would take many minutes.
+_MOST_LANDMARKS = 8192
+# An exact fit iterates for a few eigenpairs, while Nyström's method needs very many of the
+# landmarks'. So up to this many samples for each landmark, the exact fit is the quicker.
+_EXACT_RATIO = 4
 
 
 @dataclass(eq=False, repr=False)
@@ -32,13 +30,15 @@ class KernelPCA(Relative):
     """PCA in a kernel's feature space.
 
     It is exact if every sample is a landmark. Otherwise the covariance of all the samples is taken
-    in the leading directions of the landmarks, and `error_estimate_` says what that costs.
+    in the leading directions of the landmarks, and `error_estimate_` says what that costs. Unless
+    `n_landmarks` is given, landmarks are added until every variance is within 1% of the exact one.
     """
 
     method: ClassVar[str] = "kernel-pca"
 
     n_components: Annotated[
-        Count | None, p.described("How many components. By default, all that are not zero.")
+        Count | None,
+        p.described("How many components. By default, all that are accurate and not zero."),
     ] = None
     _: KW_ONLY
     kernel: Annotated[
@@ -55,7 +55,7 @@ class KernelPCA(Relative):
         float, p.described("Of the polynomial and sigmoid kernels.", allow_inf_nan=False)
     ] = 1
     n_landmarks: Annotated[
-        Count | None, p.described("By default every sample up to 2,048, and 1,024 beyond that.")
+        Count | None, p.described("By default, as many as bring the variances within 1%.")
     ] = None
     alpha: Annotated[Positive, p.described("The ridge of inverse_transform's regression.")] = 0.1
 
@@ -74,50 +74,35 @@ class KernelPCA(Relative):
         return Goal(None, replace(recipe, center=center), 1e-6)
 
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
-        samples, size = problem.table.shape
-        count = _landmarks(samples, settings)
-        wanted, least = count + _HELD_OUT, count + _LEAST_HELD_OUT
-        sample = sample_rows(problem.table, problem.resources, wanted, 3, least)
-        added = _REPEATS * _strays(count) * (count < samples)
-        rank, count = min(count, _rank(settings) or count) + added, count + added
-        algebra = (3 if rank < count / 8 else 6) * count**2
-        algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * bool(added))
-        summary = rank**2 + count * (size + rank) // 3 + added * size
-        row, own = 2 * (size + count + rank), 4 * sample * size + summary
-        return Footprint("kernel", row, summary, own, 2, sample, algebra=algebra)
+        return _first_budget(problem.table.shape[0], settings).footprint(problem)
 
     def _solve(self, problem: Problem, settings: Any) -> Found:
-        rows, wanted = Prepared(problem, self._footprint(problem, settings)), settings.n_components
-        samples, landmarks = rows.n_samples, rows.sample[: _landmarks(rows.n_samples, settings)]
-        if (wanted or 0) > len(landmarks):
+        rows, count = Prepared(problem, self._footprint(problem, settings)), settings.n_components
+        samples, passes = rows.n_samples, 0
+        budget = _first_budget(samples, settings)
+        budget = replace(budget, landmarks=min(budget.landmarks, len(rows.sample)))
+        if (count or 0) > budget.landmarks:
             raise ParameterError(
-                f"n_components={wanted} is more than the {len(landmarks)} samples that serve as "
+                f"n_components={count} is more than the {budget.landmarks} samples that serve as "
                 "landmarks. Ask for fewer, or raise n_landmarks."
             )
-        gamma, exact = settings.gamma or 1 / rows.frame.size, len(landmarks) == samples
+        gamma = settings.gamma or 1 / rows.frame.size
         if settings.gamma is None and settings.kernel == "rbf":
             gamma = median_gamma(rows.sample)
         kernel = Kernel(settings.kernel, gamma, settings.degree, settings.coef0)
-        fit = _embedded(rows, problem, kernel, landmarks, settings)
-        for _ in range(_REPEATS):
-            if not len(fit.strays):
+        while True:
+            fit = fit_kernel(rows, kernel, budget, count, problem.table.dtype)
+            passes += rows.passes
+            if settings.n_landmarks or fit.n_accurate >= (count or min(LEADING, len(fit.axes))):
                 break
-            fit = _embedded(
-                rows, problem, kernel, np.vstack([fit.basis.landmarks, fit.strays]), settings
-            )
-        basis, axes, count = fit.basis, fit.axes, wanted or len(fit.axes)
-        # As in scikit-learn, components beyond the rank are there, and score 0.
-        padding, unbiased = (0, count - len(axes)), samples / (samples - 1)
-        axes = np.pad(axes, (padding, (0, 0)))
-        arrays = explained(np.pad(fit.variances, padding) * unbiased, fit.total * unbiased) | {
-            "error_estimate": fit.errors,
-            "landmarks": basis.landmarks,
-            "dual_coefficients": basis.coefficients @ axes.T,
-            "score_offset": (basis.offset + fit.mean) @ axes.T,
-        }
-        facts = {"gamma": gamma, "approximation_error": 0.0 if exact else float(fit.errors.max())}
-        solver = "exact" if exact else "nystrom"
-        return Found(rows.frame, arrays, facts, solver, rows.passes, samples)
+            budget = _larger_budget(budget, fit, problem, samples, count)
+            del rows, fit  # the larger plan counts on the memory of the kept blocks
+            rows = Prepared(problem, budget.footprint(problem))
+        arrays = _arrays(fit, len(fit.errors) if settings.n_landmarks else fit.n_accurate, samples)
+        exact = budget.landmarks >= samples
+        error = 0.0 if exact else float(arrays["error_estimate"].max())
+        facts = {"gamma": gamma, "approximation_error": error}
+        return Found(rows.frame, arrays, facts, "exact" if exact else "nystrom", passes, samples)
 
     def _embedding(self) -> Embedding:
         settings, arrays = self.model_.settings, self._found.arrays
@@ -130,72 +115,53 @@ class KernelPCA(Relative):
 
     def _decoder(self) -> RowMap:
         embedding = self._embedding()
-        scores = embedding(embedding.landmarks)
-        return PreImage.of(scores, embedding.landmarks, self.settings().alpha)
+        # The regression's cost is cubic. The landmarks are in random order, so the first will do.
+        most = None if self.model_.settings.n_landmarks else EXACT_SAMPLES
+        points = embedding.landmarks[:most]
+        parts = np.array_split(points, 1 + len(embedding.landmarks) // EXACT_SAMPLES)
+        return PreImage.of(np.vstack(list(map(embedding, parts))), points, self.settings().alpha)
 
 
-class _Fit(NamedTuple):
-    basis: Embedding
-    mean: Array
-    axes: Array
-    variances: Array
-    total: float
-    errors: Array  # for every component asked for
-    strays: Array  # rows that should be landmarks too
+def _first_budget(samples: int, settings: Any) -> Budget:
+    count, given = settings.n_components, settings.n_landmarks
+    usual = samples if samples <= EXACT_SAMPLES else max(_FIRST_LANDMARKS, 2 * (count or 0))
+    return Budget(min(samples, given or usual), count and max(256, 6 * count, (given or 0) // 4))
 
 
-def _embedded(
-    rows: Prepared, problem: Problem, kernel: Kernel, landmarks: Array, settings: Any
-) -> _Fit:
-    """PCA of every sample in the directions of these landmarks: one pass, unless it is exact."""
-    samples, wanted = rows.n_samples, settings.n_components
-    drawn = _landmarks(samples, settings)
-    exact, directions = drawn == samples, _rank(settings)
-    directions = wanted if exact else directions and directions + len(landmarks) - drawn
-    basis, mean_kernel, sums = Embedding.of(kernel, landmarks, directions)
-    if not (rank := len(basis.offset)):
-        raise DataError(
-            f"The {kernel.name} kernel with gamma={kernel.gamma:g} finds no variance in this "
-            "data. Try another gamma, or standardize=True."
-        )
-    if not exact:
-        # Large coefficients would magnify float32's rounding of the kernel.
-        single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
-        dtype = problem.table.dtype if single else np.float64
-        sums = rows.total(partial(basis.expectations, strays=_strays(drawn)), "Embedding", dtype)
-    mean, moments, reach = sums[0] / samples, sums[1] / samples, sums[2] / samples
-    covariance = moments - np.outer(mean, mean)
-    pairs = eigen.of_symmetric(covariance, min(wanted or rank, rank))
-    axes = pairs.vectors * signs(pairs.vectors @ basis.coefficients.T)[:, None]
-    total = max(reach + mean_kernel - mean @ mean, covariance.trace())
-    padding, strays = (0, (wanted or rank) - len(axes)), landmarks[:0]
-    errors = np.pad(pairs.errors, padding)
-    if not exact:
-        others = rows.sample[min(drawn, max(0, samples - _LEAST_HELD_OUT)) :]
-        errors[: len(axes)] += basis.shortfalls(others, axes, samples) / pairs.values
-        # A random sample seldom holds the rare rows that can make a component of their own.
-        fuller = basis.completed(sums[3].rows, mean_kernel, mean, covariance, samples)
-        fuller = np.pad(fuller, padding)[: len(errors)]
-        gains = fuller - np.pad(pairs.values, padding)
-        hidden = quotient(np.where(gains > 1e-10 * fuller[0], gains, 0), fuller)
-        # The last of all the components are never accurate, so only the leading ones decide.
-        if (hidden > errors.clip(*_HIDDEN))[: wanted or 10].any():
-            strays = sums[3].rows
-        errors += hidden
-    return _Fit(basis, mean, axes, pairs.values, total, errors, strays)
+def _larger_budget(
+    budget: Budget, fit: KernelFit, problem: Problem, samples: int, count: int | None
+) -> Budget:
+    """Twice the landmarks or every sample: whichever is quicker, of those that fit in memory."""
+    doubled = Budget(2 * budget.landmarks, count and max(budget.landmarks, 6 * count))
+    exact = Budget(samples, count)
+    choices = [doubled] if doubled.landmarks <= min(_MOST_LANDMARKS, samples - 1) else []
+    ratio = _EXACT_RATIO if count else 1
+    choices.insert(0 if samples <= ratio * doubled.landmarks else 1, exact)
+    for choice in choices:
+        try:
+            plan_rows(problem.table, problem.resources, choice.footprint(problem))
+        except MemoryLimitError as error:
+            refusal = error
+        else:
+            return choice
+    cause = (
+        f"With {budget.landmarks:,} landmarks, only {fit.n_accurate} of the {count or LEADING} "
+        "leading components are surely within 1% of exact kernel PCA"
+    )
+    remedy = "use a smaller gamma or fewer components, or give n_landmarks to accept a looser fit."
+    if len(choices) == 1 and doubled.landmarks < samples:
+        raise ConvergenceError(f"{cause}. Raise memory_limit for an exact fit, {remedy}")
+    raise MemoryLimitError(f"{cause}, and more do not fit. {refusal} Or {remedy}")
 
 
-def _strays(landmarks: int) -> int:
-    """How many of the worst rows a pass keeps."""
-    return max(8, landmarks // 8)
-
-
-def _landmarks(samples: int, settings: Any) -> int:
-    usual = EXACT_SAMPLES if samples <= EXACT_SAMPLES else _LANDMARKS
-    return int(min(samples, settings.n_landmarks or usual))
-
-
-def _rank(settings: Any) -> int | None:
-    """How many of the landmarks' directions the pass works in."""
-    count = settings.n_components
-    return count and max(256, 6 * count, (settings.n_landmarks or 0) // 4)
+def _arrays(fit: KernelFit, count: int, samples: int) -> dict[str, Array]:
+    """The result's variables for the first `count` components."""
+    # As in scikit-learn, components beyond the rank are there, and score 0.
+    padding, unbiased = (0, max(0, count - len(fit.axes))), samples / (samples - 1)
+    axes = np.pad(fit.axes[:count], (padding, (0, 0)))
+    return explained(np.pad(fit.variances[:count], padding) * unbiased, fit.total * unbiased) | {
+        "error_estimate": fit.errors[:count],
+        "landmarks": fit.basis.landmarks,
+        "dual_coefficients": fit.basis.coefficients @ axes.T,
+        "score_offset": (fit.basis.offset + fit.mean) @ axes.T,
+    }

@@ -140,20 +140,36 @@ class Embedding:
         own = extra.T @ extra / samples - np.outer(shift, shift)
         return np.linalg.eigvalsh(np.block([[covariance, cross], [cross.T, own]]))[::-1]
 
-    def shortfalls(self, rows: Array, axes: Array, samples: int) -> Array:
-        """The variance along each axis that the embedding misses: to first order, vᵀ(K - ΦΦᵀ)v
-        for its scores v. These random `rows` stand for all the `samples`."""
-        found = self(rows)
-        found -= found.mean(axis=0)
+    def shortfalls(self, rows: Array, axes: Array, samples: int) -> tuple[Array, float]:
+        """The covariance between the axes that the embedding misses, which to first order is
+        Vᵀ(K - ΦΦᵀ)V for their scores V; and the largest variance that it misses in any direction.
+        These random `rows` stand for all the `samples`."""
+        coordinates = self(rows)
+        coordinates -= coordinates.mean(axis=0)
         missed = self.kernel(rows, rows)
         missed -= missed.mean(axis=0)
         missed -= missed.mean(axis=1, keepdims=True)
-        missed -= found @ found.T
-        scores = found @ axes.T
+        missed -= coordinates @ coordinates.T
+        scores = coordinates @ axes.T
         scores *= quotient(1, np.linalg.norm(scores, axis=0))
-        own = missed.diagonal() @ np.square(scores)
-        pairs = np.einsum("ik,ik->k", missed @ scores, scores) - own
-        return np.abs(pairs) / (len(rows) - 1) + np.abs(own) / samples
+        # A row meets itself once, however many samples there are, but it meets all the others.
+        own = missed.diagonal() / samples
+        missed /= len(rows) - 1
+        np.fill_diagonal(missed, 0)
+        covariance = scores.T @ (missed @ scores)
+        of_pairs = np.abs(covariance.diagonal())
+        np.fill_diagonal(covariance, of_pairs + np.abs(own @ np.square(scores)))
+        np.fill_diagonal(missed, own)
+        return covariance, _largest_eigenvalue(missed)
+
+
+def _largest_eigenvalue(matrix: Array) -> float:
+    """Roughly, from a small Krylov space."""
+    blocks = [np.random.default_rng(0).standard_normal((len(matrix), 4))]
+    for _ in range(6):
+        blocks.append(np.linalg.qr(matrix @ blocks[-1])[0])
+    basis = np.linalg.qr(np.hstack(blocks))[0]
+    return float(np.linalg.eigvalsh(basis.T @ (matrix @ basis))[-1])
 
 
 def _leading(matrix: Array, count: int) -> tuple[Array, Array]:
