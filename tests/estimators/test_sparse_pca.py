@@ -1,7 +1,9 @@
 """Sparse PCA, against the published pitprops loadings and a lasso."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Lasso
@@ -64,6 +66,37 @@ def test_sparse_supports_are_found(shape):
     assert np.count_nonzero(model.components_, axis=1).tolist() == [6, 4]
     adjusted = np.linalg.qr(model.transform(values), mode="r").diagonal() ** 2 / (shape[0] - 1)
     np.testing.assert_allclose(model.explained_variance_, adjusted)
+
+
+def assert_sparse_and_useful(values, count):
+    model = SparsePCA(count).fit(values)
+    nonzero = np.count_nonzero(np.nan_to_num(model.components_), axis=1)
+    assert nonzero.min() >= 1
+    assert nonzero.max() <= np.isfinite(model.mean_).sum() / 2
+    assert model.explained_variance_.sum() > PCA(count).fit(values).explained_variance_.sum() / 2
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_the_default_is_sparse_on_a_field(data, count):
+    field = xr.load_dataset(data / "climate/sst_ndjfm_anom.nc", decode_times=False).sst
+    assert_sparse_and_useful(field, count)
+
+
+@pytest.mark.parametrize("table", ["usarrests", "airquality", "tobamovirus"])
+def test_the_default_is_sparse_on_unscaled_tables(data, table):
+    values = pd.read_csv(data / f"tables/{table}.csv").select_dtypes("number").dropna()
+    assert_sparse_and_useful(values, 4)
+
+
+@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
+@pytest.mark.parametrize("shape", [(400, 30), (60, 900)])
+def test_the_default_finds_strong_and_weak_groups_at_any_scale(shape, scale):
+    rng = np.random.default_rng(0)
+    values = 0.1 * rng.standard_normal(shape)
+    values[:, :6] += 50 * rng.standard_normal((shape[0], 1))
+    values[:, 10:14] += rng.standard_normal((shape[0], 1))
+    components = SparsePCA(2).fit(scale * values).components_
+    assert [np.flatnonzero(row).tolist() for row in components] == [[*range(6)], [*range(10, 14)]]
 
 
 def test_no_penalty_gives_pca():

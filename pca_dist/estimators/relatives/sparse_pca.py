@@ -27,6 +27,7 @@ from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.ascent import unconverged
 from pca_dist.linalg.relatives.sparse_loadings import (
     adjusted_variances,
+    default_penalties,
     elastic_net,
     on_support,
     thresholded,
@@ -37,6 +38,8 @@ from pca_dist.solvers.relatives.footprint import Footprint
 
 _NET_FEATURES = 2048
 _MOST_VISITS = 4
+# The default penalty follows the components, so they may wander. Their features are then fixed.
+_MOST_FREE_ITERATIONS = 100
 
 
 def _listed(value: Any) -> Any:
@@ -64,7 +67,7 @@ class SparsePCA(Relative):
     alpha: Annotated[
         Penalty | list[Penalty] | None,
         BeforeValidator(_listed),
-        p.described("The L1 penalty, in units of variance. By default, 0.1 of the mean variance."),
+        p.described("The L1 penalty, in units of variance. By default it suits each component."),
     ] = None
     n_nonzero: Annotated[
         Count | list[Count] | None,
@@ -73,7 +76,10 @@ class SparsePCA(Relative):
     ] = None
     wide: Annotated[
         p.Flag | None,
-        p.described("Soft-threshold in place of the elastic net. By default, if the data is wide."),
+        p.described(
+            "Soft-threshold in place of the elastic net. By default, if the data is wide or the "
+            "sparsity is not given."
+        ),
     ] = None
     ridge: Annotated[Positive, p.described("The L2 penalty, over the mean variance.")] = 1e-6
     tol: Annotated[Positive, p.described("Stop when no loading changes by more.")] = 1e-4
@@ -134,23 +140,33 @@ class SparsePCA(Relative):
         return partial(times, matrix=self._found.arrays["reconstruction_patterns"])
 
 
+def _is_automatic(settings: Any) -> bool:
+    return settings.alpha is None and settings.n_nonzero is None
+
+
 def _is_wide(problem: Problem, settings: Any) -> bool:
-    """By shape alone: the two routes give different answers, so memory must not choose."""
+    """Whether to threshold. The two routes give different answers, so memory must not choose."""
+    if settings.wide is not None:
+        return bool(settings.wide)
+    # Of features that move together the elastic net keeps one or two, and thresholding keeps all.
     samples, size = problem.table.shape
-    return bool(size > min(samples, _NET_FEATURES) if settings.wide is None else settings.wide)
+    return _is_automatic(settings) or size > min(samples, _NET_FEATURES)
 
 
 def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Array, list[float]]:
     """The unit loadings, their product with the covariance, and each iteration's change."""
     count, unit = settings.n_components, data.variances.mean()
-    alphas = np.broadcast_to(0.1 * unit if settings.alpha is None else settings.alpha, count)
+    # In units of the mean variance, since the lengths of covariances square them once more.
+    alphas = np.broadcast_to(settings.alpha or 0.0, count) / unit
     counts = np.broadcast_to(settings.n_nonzero, count).tolist()
-    gram = None if wide else data.matrix + settings.ridge * unit * np.eye(data.frame.size)
+    gram = None if wide else data.matrix / unit + settings.ridge * np.eye(data.frame.size)
     axes, loadings, components = data.axes, np.zeros_like(data.axes), data.axes
     changes: list[float] = []
     support, visits = None, Counter[bytes]()
     for iteration in range(1, settings.max_iter + 1):
-        targets = data.times(axes, stage := f"Iteration {iteration}")
+        targets = data.times(axes, stage := f"Iteration {iteration}") / unit
+        if _is_automatic(settings):
+            alphas = default_penalties(targets)
         if support is not None:
             loadings = np.array(list(map(partial(on_support, gram), targets, support)))
         elif wide:
@@ -162,8 +178,8 @@ def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Arra
         lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
         if not lengths.any():
             raise ParameterError(
-                f"The penalty {alphas.min():g} leaves no loading. Use an alpha below "
-                f"{2 * np.abs(targets).max():g}, or n_nonzero."
+                f"The penalty {unit * alphas.min():g} leaves no loading. Use an alpha below "
+                f"{2 * unit * np.abs(targets).max():g}, or n_nonzero."
             )
         earlier, components = components, quotient(loadings, lengths)
         cross = data.times(components, stage)
@@ -174,8 +190,10 @@ def _alternate(data: Covariance, settings: Any, wide: bool) -> tuple[Array, Arra
         if settings.n_nonzero and ((components != 0) != (earlier != 0)).any():
             visits[chosen := np.flatnonzero(components).tobytes()] += 1
             support = components != 0 if visits[chosen] >= _MOST_VISITS else None
+        if _is_automatic(settings) and iteration == _MOST_FREE_ITERATIONS:
+            support = components != 0
         live = lengths[:, 0] > 0
-        left, _, right = np.linalg.svd((cross * lengths)[live], full_matrices=False)
+        left, _, right = np.linalg.svd((cross / unit * lengths)[live], full_matrices=False)
         axes = np.zeros_like(axes)
         axes[live] = left @ right
     raise unconverged("Sparse PCA", settings.max_iter, settings.tol)

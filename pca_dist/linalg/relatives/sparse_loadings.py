@@ -8,6 +8,23 @@ from sklearn.exceptions import ConvergenceWarning
 from pca_dist.linalg.arrays import Array, quotient
 
 _TIE = 1e-9
+# The default penalty silences the features that covary with a component less than this share as
+# much as the strongest. If that is under half of them, it silences the second share of all, but
+# never those within the third share of the strongest, which are as good as tied with it.
+_USUAL_SHARE, _SILENCED, _TIED_SHARE = 0.3, 0.6, 0.97
+# A target below this share of the largest is rounding, which gets no loading.
+_ROUNDING = 1e-13
+
+
+def default_penalties(targets: Array) -> Array:
+    """A penalty for each component, in proportion to its own covariances with the features. So it
+    does not depend on the data's scale, and it leaves every component some loadings."""
+    sizes = np.abs(targets)
+    strongest, weak = sizes.max(axis=1), np.quantile(sizes, _SILENCED, axis=1, method="lower")
+    levels = _USUAL_SHARE * strongest
+    dense = (sizes > levels[:, None]).mean(axis=1) > 0.5
+    levels[dense] = weak.clip(levels, _TIED_SHARE * strongest)[dense]
+    return 2 * levels.clip(_ROUNDING * strongest.max())
 
 
 def thresholded(target: Array, penalty: float, nonzero: int | None) -> Array:
@@ -96,5 +113,5 @@ def adjusted_variances(covariance: Array) -> Array:
     for mode in range(len(rest)):
         if rest[mode, mode] > 1e-12 * covariance[mode, mode]:
             added[mode] = rest[mode, mode]
-            rest -= np.outer(rest[mode], rest[mode]) / added[mode]
+            rest -= np.outer(rest[mode], rest[mode] / added[mode])
     return added
