@@ -2,8 +2,10 @@
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 
+from benchmarks.recovery import robust_outcome
 from pca_dist import RobustPCA
 from pca_dist.errors import ConvergenceError, DataError, ParameterError
 from pca_dist.linalg.relatives.pursuit import pursue
@@ -125,6 +127,49 @@ def test_many_errors_do_not_inflate_the_noise():
 def test_more_errors_than_can_be_separated_are_an_error(shape, share):
     with pytest.raises(DataError, match="of gross errors can be told"):
         RobustPCA().fit(crowded(shape, 3, share, "signs")[0])
+
+
+@pytest.mark.parametrize("errors", ["signs", (-50, 50), (10, 30)], ids=str)
+@pytest.mark.parametrize("share", [0.45, 0.6])
+def test_a_crowd_of_errors_does_not_pass_for_noise(share, errors):
+    with pytest.raises(DataError, match="gross errors"):
+        RobustPCA().fit(crowded((200, 40), 3, share, errors)[0])
+
+
+@pytest.mark.parametrize("kind", ["laplace", "uniform", "lognormal", "uneven"])
+def test_noise_that_is_not_normal_keeps_the_rank(kind):
+    rng, shape = np.random.default_rng(1), (400, 30)
+    uneven = rng.normal(size=shape) * np.linspace(0.2, 2, shape[1])
+    noise = uneven if kind == "uneven" else getattr(rng, kind)(size=shape)
+    assert RobustPCA().fit(corrupted(shape, 3)[1] + noise).n_components_ == 3
+
+
+@pytest.mark.parametrize(("noise", "errors"), [(0, 0), (0.03, 0), (0.3, 0), (0.03, 0.02)])
+@pytest.mark.parametrize(
+    "case", [(400, 6, 3), (400, 20, 10), (400, 20, 15), (40, 200, 15)], ids=str
+)
+def test_a_rank_above_a_third_of_the_features_is_found(case, noise, errors):
+    rank, error_of_ratio = robust_outcome(0, *case, noise, errors)
+    assert rank == case[2]
+    assert error_of_ratio < 0.01
+
+
+def test_errors_that_a_high_rank_leaves_no_room_to_find_are_an_error():
+    assert robust_outcome(0, 600, 30, 26, 0.03, 0.05)[0] is None
+
+
+@pytest.mark.parametrize("count", [None, 1, 2, 3, 4])
+@pytest.mark.parametrize("table", ["iris", "usarrests", "airquality"])
+def test_a_clean_unscaled_table_gives_nearly_its_pca(data, table, count):
+    frame = pd.read_csv(data / f"tables/{table}.csv").select_dtypes("number").dropna()
+    values = frame.to_numpy(float)
+    model = RobustPCA(count).fit(values)
+    _, singular, axes = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    ratios = (singular**2 / (singular**2).sum())[: model.n_components_]
+    # Huber's loss gives the tails of real data a little less weight than PCA does.
+    np.testing.assert_allclose(model.explained_variance_ratio_, ratios, atol=0.015)
+    assert np.abs((model.components_ * axes[: len(ratios)]).sum(axis=1)).min() > 0.95
+    assert (model.decompose(values)[1] != 0).mean() < 0.01
 
 
 def test_a_bad_penalty_and_an_unconverged_fit_are_errors():

@@ -20,6 +20,7 @@ from pca_dist.estimators.relatives.base import (
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.linalg.relatives.ascent import unconverged
+from pca_dist.linalg.relatives.separation import find_subspace
 from pca_dist.linalg.relatives.subspace import Subspace
 from pca_dist.solvers.problem import Problem
 from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
@@ -38,9 +39,10 @@ class RobustPCA(Relative):
     """Separates a low-rank matrix from gross errors in a minority of its entries.
 
     Principal component pursuit on a random sample of the rows finds the rank, the noise and a
-    subspace. Each pass then refits the subspace to all the rows, less their gross errors. Only the
-    subspace is kept, and a block's sparse part is worked out again whenever it is needed. More
-    gross errors than can be told from the subspace, at most a third of the entries, are an error.
+    subspace. Where it fails, as at a high rank or on a narrow table, trimmed PCA does. Each pass
+    then refits the subspace to all the rows, less their gross errors. Only the subspace is kept,
+    and a block's sparse part is worked out again whenever it is needed. More gross errors than can
+    be told from the subspace, at most a third of the entries, are an error.
     """
 
     method: ClassVar[str] = "robust-pca"
@@ -70,7 +72,7 @@ class RobustPCA(Relative):
         rows = Prepared(problem, self._footprint(problem, settings), robust=True)
         center = settings.center
         problem.goal.check(rows.n_samples, rows.frame.size)
-        model = Subspace.of(rows.sample, settings.n_components, center, settings.penalty)
+        model = find_subspace(rows.sample, settings.n_components, center, settings.penalty)
         if len(rows.sample) < min(rows.n_samples, _ROWS_PER_RANK * len(model.axes)):
             raise MemoryLimitError(
                 f"The rank is at least {len(model.axes)}, which the {len(rows.sample)} samples "
@@ -90,10 +92,10 @@ class RobustPCA(Relative):
         else:
             raise unconverged("Robust PCA", settings.max_iter, settings.tol)
         variances = squares * rows.n_samples / (rows.n_samples - 1)
-        total = (
-            variances.sum()
-            + max(0, int(np.count_nonzero(rows.variances)) - len(variances)) * model.noise**2
-        )
+        # A gross error hides a residual of the usual size.
+        dense_count, dense_squares = sums[-1]
+        left = dense_squares / max(1, dense_count) * rows.frame.size
+        total = variances.sum() + left * rows.n_samples / (rows.n_samples - 1)
         # As in kernel PCA, components beyond the rank are there, and score 0.
         padding = (0, (settings.n_components or len(variances)) - len(variances))
         arrays = explained(np.pad(variances, padding), total) | {

@@ -18,7 +18,7 @@ _Loss = Callable[[Array, Array, Array, float], Array]
 
 
 def regress(values: Array, axes: Array, noise: float) -> tuple[Array, Array]:
-    """Each row's scores, and its residuals as they pull on the fit.
+    """Each row's scores, and its residuals.
 
     Huber's loss is convex, so it finds its way from any start, but gross errors still pull on it.
     Trimming then leaves them out. A row with too many for Huber's loss is also trimmed from a start
@@ -35,9 +35,13 @@ def regress(values: Array, axes: Array, noise: float) -> tuple[Array, Array]:
         misfits = (np.abs(rows - own @ axes) + GROSS * noise for own in (first, second))
         before, after = (np.log(misfit).sum(axis=1, keepdims=True) for misfit in misfits)
         scores[stalled] = np.where(after < before, second, first)
-    residuals = values - scores @ axes
+    return scores, values - scores @ axes
+
+
+def pulls_of(residuals: Array, noise: float) -> Array:
+    """How hard each residual pulls on the fit. It overwrites them."""
     residuals *= np.abs(residuals) <= FAR * noise
-    return scores, residuals.clip(-_HUBER * noise, _HUBER * noise, out=residuals)
+    return residuals.clip(-_HUBER * noise, _HUBER * noise, out=residuals)
 
 
 def _descended(

@@ -7,29 +7,21 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, like, quotient
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.gaussian import root
 from pca_dist.linalg.relatives.pursuit import CROWDED, Noise, Pursuit
-from pca_dist.linalg.relatives.regression import FAR, GROSS, regress
-from pca_dist.linalg.relatives.survey import distinct, median_spreads, pooled
+from pca_dist.linalg.relatives.regression import FAR, GROSS, pulls_of, regress
 
 _POLISHES = 20
 _GAP = 10
 # A polish that leaves more than this share of the noise is the last.
 _PROGRESS = 0.8
-# In median absolute deviations. A gross error acts only by its sign, so clipping it there leaves
-# the answer as it is, and keeps it out of the norms that set levels and goals.
-_CLIP = 100
 # A feature or row with over this share of an axis may have it only to soak up its gross errors.
 # It does if the axis matters this many times less to the other values.
-_OWN_AXIS, _SOAKED = 0.5, 4
+OWN_AXIS, _SOAKED = 0.5, 4
 # The mean size of normal noise is 1.2 times its median.
 _SUSPECT = 1.5
-# The first share of gross errors is accepted however few the features are. Beyond the second,
-# pursuit can settle on a wrong subspace however many they are.
-_MOST_ERRORS = (0.2, 1 / 3)
 
 
 @dataclass(frozen=True)
@@ -39,14 +31,18 @@ class Subspace:
     noise: float  # the standard deviation of the dense noise
 
     @classmethod
-    def of(cls, values: Array, rank: int | None, center: bool, penalty: float) -> "Subspace":
-        """By pursuit, whose `penalty` is over 1/√(longer side), and regressions that polish it."""
-        values = distinct(values)
-        median, spreads = median_spreads(values)
-        reach, penalty = _CLIP * pooled(spreads), penalty / np.sqrt(max(values.shape))
-        values, median = values.clip(median - reach, median + reach), median * center
-        # Constant features have no noise, and would outvote those that have.
-        noisy = slice(None) if spreads.all() or not spreads.any() else spreads > 0
+    def by_pursuit(
+        cls,
+        values: Array,
+        median: Array,
+        rank: int | None,
+        center: bool,
+        penalty: float,
+        noisy: Any,
+    ) -> tuple["Subspace", float]:
+        """By pursuit about the `median`, and regressions that polish it; and the share of gross
+        errors in the `noisy` features. `penalty` is over 1/√(longer side)."""
+        penalty /= np.sqrt(max(values.shape))
         found = Pursuit.of(values - median, rank, center, penalty, noisy)
         start = cls(median + found.mean, found.pairs.vectors, found.noise.spread)
         polished = partial(
@@ -60,8 +56,7 @@ class Subspace:
                 break
         else:
             model, gross = polished(start, rank=rank)
-        _check_separable(gross, model.axes, min(values[:, noisy].shape))
-        return model
+        return model, gross
 
     def _polished(
         self, values: Array, rank: int | None, center: bool, floor: float, noisy: Any
@@ -87,7 +82,7 @@ class Subspace:
             misfit = np.abs(own - regress(own, basis, self.noise)[0] @ basis)
             return float(misfit.mean() / max(np.median(misfit), self.noise))
 
-        for feature in np.flatnonzero(np.square(self.axes).sum(axis=0) > _OWN_AXIS).tolist():
+        for feature in np.flatnonzero(np.square(self.axes).sum(axis=0) > OWN_AXIS).tolist():
             others = scipy.linalg.null_space(model.axes[:, [feature]].T)
             # The present scores are a little tainted, but spare most features a regression.
             if others.size and unevenness(feature, scores @ others) > _SUSPECT:
@@ -116,16 +111,28 @@ class Subspace:
     def scores(self, values: Array) -> Array:
         return self._regress(values)[0]
 
+    def low_rank(self, values: Array) -> Array:
+        return self.scores(values) @ self.axes + self.offset
+
     def split(self, values: Array) -> Array:
         """The low-rank part and the gross errors, side by side. What is left is dense noise."""
-        low = self.scores(values) @ self.axes + self.offset
+        low = self.low_rank(values)
         rest = values - low
         return np.hstack([low, np.where(np.abs(rest) > GROSS * self.noise, rest, 0)])
 
-    def expectations(self, values: Array) -> tuple[Array, Array]:
-        scores, pulls = self._regress(values)
+    def expectations(self, values: Array) -> tuple[Array, Array, Array]:
+        """Sums over the rows for `improved`, and last the count and the squares of the residuals
+        that are dense noise."""
+        scores, residuals = self._regress(values)
+        # The scores of a row with more errors than its fit can outvote may hold those errors.
+        errors = (np.abs(residuals) > FAR * self.noise).sum(axis=1)
+        if not (sound := 2 * errors <= values.shape[1] - len(self.axes)).all():
+            scores, residuals = scores[sound], residuals[sound]
+        dense = np.abs(residuals) <= GROSS * self.noise
+        noise = np.array([dense.sum(), np.square(residuals[dense]).sum(dtype=np.float64)])
+        pulls = pulls_of(residuals, self.noise)
         latent = np.column_stack([scores, np.ones(len(scores))])
-        return latent.T @ latent, (like(latent, pulls).T @ pulls).astype(np.float64)
+        return latent.T @ latent, (like(latent, pulls).T @ pulls).astype(np.float64), noise
 
     def improved(self, sums: tuple[Array, ...], center: bool) -> tuple["Subspace", Array, float]:
         """Refit to the data less its gross errors. Also the mean square along each new axis, and
@@ -150,7 +157,7 @@ def _basis(scores: Array, center: bool) -> Array:
 
 def _shared(scores: Array, noise: float) -> Array:
     """Without the directions that only a few rows have, which soak up those rows' errors."""
-    ordinary = np.square(_basis(scores, False)).sum(axis=0) <= _OWN_AXIS
+    ordinary = np.square(_basis(scores, False)).sum(axis=0) <= OWN_AXIS
     if ordinary.all() or ordinary.sum() < scores.shape[1]:
         return scores
     _, singular, turn = np.linalg.svd(scores[ordinary], full_matrices=False)
@@ -159,21 +166,3 @@ def _shared(scores: Array, noise: float) -> Array:
         GROSS * noise * np.sqrt(len(scores)), np.linalg.norm(scores, axis=0) / _SOAKED
     )
     return scores[:, singular >= least] if (singular >= least).any() else scores
-
-
-def _check_separable(gross: float, axes: Array, short_side: int) -> None:
-    """A row or feature is surely recovered while its errors are fewer than half of the values
-    that its fit leaves free. That must hold at two standard deviations above their mean count."""
-    most = np.clip(0.5 - len(axes) / short_side / 2 - 1 / np.sqrt(short_side), *_MOST_ERRORS)
-    own = np.square(axes).sum(axis=0).max() > _OWN_AXIS + 2 * len(axes) / axes.shape[1]
-    if gross > most:
-        cause = f"in data of this shape only {most:.0%} of gross errors can be told from it"
-    elif gross > CROWDED and own:
-        cause = "one feature has a component to itself, which may hold nothing but its errors"
-    else:
-        return
-    raise DataError(
-        f"{gross:.0%} of the values lie far from the subspace of rank {len(axes)}, and {cause}. If "
-        "the features differ in scale, use standardize=True. If you know which values are wrong, "
-        "make them NaN and use ProbabilisticPCA."
-    )
