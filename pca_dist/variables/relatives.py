@@ -1,6 +1,6 @@
 """What PCA's relatives write, beyond the variables that they share with it."""
 
-from pca_dist.variables.output import FEATURES, MODE, SAMPLES, Output
+from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES, Output
 
 CLUSTER, LANDMARK, ITERATION = "cluster", "landmark", "iteration"
 
@@ -12,6 +12,16 @@ OUTPUTS = {
     ),
     "log_likelihood": Output((SAMPLES,), "log-likelihood", "Of each sample's observed values."),
     "noise_variance": Output((), "noise variance", "Of each prepared feature, about the model."),
+    "imputation_factor": Output(
+        (FEATURES,),
+        "imputation factor",
+        "Widens a filled value's variance for what the fit does not know. Only after gaps.",
+    ),
+    "seasonal_cycle_variance": Output(
+        (CALENDAR_STEP, FEATURES),
+        "variance of the seasonal cycle",
+        "Of each prepared seasonal mean's error. Only after gaps, with anomalies.",
+    ),
     "uniquenesses": Output(
         (FEATURES,), "uniquenesses", "Variance of each prepared feature that no factor explains."
     ),

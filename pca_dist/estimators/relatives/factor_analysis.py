@@ -22,7 +22,8 @@ from pca_dist.estimators.relatives.density import Density, check_room_for_noise,
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array, gathered, spread
 from pca_dist.linalg.relatives import common_factors
-from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
+from pca_dist.linalg.relatives.ascent import Ascent, unconverged
+from pca_dist.linalg.relatives.factor_em import SPARE_FACTORS, fit_by_em
 from pca_dist.linalg.relatives.gaussian import Gaussian, root
 from pca_dist.linalg.rotation import rotation
 from pca_dist.solvers.problem import Problem
@@ -67,7 +68,7 @@ class FactorAnalysis(Density):
         return noise < 2 * self.model_.settings.min_uniqueness * variances
 
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
-        return footprint(problem, settings.n_components, None)
+        return footprint(problem, settings.n_components + SPARE_FACTORS, None)
 
     def _solve(self, problem: Problem, settings: Any) -> Found:
         count, least = settings.n_components, settings.min_uniqueness
@@ -141,31 +142,17 @@ class FactorAnalysis(Density):
 
 
 def _by_em(data: Covariance, settings: Any) -> tuple[Ascent, Array, Array]:
-    varying, least = data.variances > 0, settings.min_uniqueness
+    varying = data.variances > 0
     spreads = np.sqrt(data.variances[varying])
 
     def times(vectors: Array, stage: str) -> Array:
         return data.times(spread(vectors / spreads, varying), stage)[:, varying] / spreads
 
-    def unpacked(point: Array) -> tuple[Array, Array]:
-        rows = point.reshape(-1, len(spreads))
-        return rows[:-1], np.exp(rows[-1].clip(np.log(least), 0))
-
-    def packed(loadings: Array, noise: Array) -> Array:
-        return np.append(loadings, np.log(noise.clip(least)))
-
-    def step(point: Array, iteration: int) -> tuple[float, Array]:
-        product = partial(times, stage=f"EM iteration {iteration}")
-        likelihood, loadings, noise = common_factors.em_step(product, *unpacked(point))
-        return likelihood, packed(loadings, noise)
-
     # The start: each feature's correlation with the principal components.
     axes = data.axes[:, varying] * spreads
     start = times(axes, "Starting")
     start /= np.sqrt((start * axes).sum(axis=1).clip(1e-12 * spreads.max() ** 2))[:, None]
-    first = packed(start, (1 - np.square(start).sum(axis=0)).clip(0.01))
-    ascent = ascend(step, first, settings.tol, settings.max_iter)
-    return ascent, *unpacked(ascent.point)
+    return fit_by_em(times, start, settings.min_uniqueness, settings.tol, settings.max_iter)
 
 
 def _warn(facts: dict[str, Any], lowest: int, problem: Problem) -> None:

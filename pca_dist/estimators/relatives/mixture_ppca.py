@@ -23,7 +23,7 @@ from pca_dist.estimators.relatives.base import (
 )
 from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
 from pca_dist.estimators.relatives.state import Found
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, quotient
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture
 from pca_dist.solvers.problem import Problem
@@ -79,7 +79,7 @@ class MixturePPCA(Density):
             )
         floor = _NOISE_FLOOR * rows.variances.mean()
         starts = _starts(rows.sample, settings, floor)
-        model, ascent = maximise(rows, starts, count, floor, settings.tol, settings.max_iter)
+        model, ascent, _ = maximise(rows, starts, count, floor, settings.tol, settings.max_iter)
         order = np.argsort(-model.weights, kind="stable")
         weights, parts = model.weights[order], [model.parts[cluster] for cluster in order]
         axes, variances = map(np.array, zip(*(part.principal() for part in parts), strict=True))
@@ -150,7 +150,7 @@ def _starts(sample: Array, settings: Any, floor: float) -> Iterator[Mixture]:
     for trial in range(settings.n_init):
         if trial % 2:
             seeds = sample[rng.choice(len(sample), clusters, replace=False)]
-            labels = (np.abs(sample @ seeds.T) / (np.linalg.norm(seeds, axis=1) + floor)).argmax(1)
+            labels = quotient(np.abs(sample @ seeds.T), np.linalg.norm(seeds, axis=1)).argmax(1)
         else:
             from sklearn.cluster import KMeans  # slow to import
 

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pca_dist.estimators.relatives.base import Components, Gain, MaxIter, explai
 from pca_dist.estimators.relatives.density import Density, check_room_for_noise, loading_parameters
 from pca_dist.estimators.relatives.state import Found
 from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.relatives.gapped import GappedModel, prior_weights, student_factor
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.solvers.plan import Plan
 from pca_dist.solvers.planner import make_plan
@@ -47,8 +48,9 @@ class ProbabilisticPCA(Density):
     def _footprint(self, problem: Problem, settings: Any) -> Footprint:
         size, width = problem.layout.size, settings.n_components + 1
         sample = sample_rows(problem.table, problem.resources, 8192, 4, 2)
-        own = size * (4 * sample + 3 * width**2 + 40 * width)
-        return Footprint("em", 8 * size + 5 * width**2, size * width**2, own, 8, sample)
+        cycle = 2 * problem.goal.recipe.seasons
+        own = size * (4 * sample + 5 * width**2 + 40 * width + 20 * cycle)
+        return Footprint("em", 8 * size + 5 * width**2, size * (width**2 + cycle), own, 8, sample)
 
     def _solve(self, problem: Problem, settings: Any) -> Found:
         count = settings.n_components
@@ -75,15 +77,27 @@ class ProbabilisticPCA(Density):
         rows = Prepared(problem, self._footprint(problem, settings), gaps=True)
         check_room_for_noise(count, rows.frame.size, rows.n_samples)
         floor = NOISE_FLOOR * rows.variances.mean()
-        start = Gaussian.near(rows.sample, count, floor)
-        model, ascent = maximise(rows, [start], count, floor, settings.tol, settings.max_iter)
-        axes, variances = model.principal()
-        arrays, facts = _described(axes, variances, model.noise)
+        start = GappedModel.near(rows.sample, count, floor, rows.frame.cycle)
+        # Neither a prior nor the step for the seasonal means is sure to raise the likelihood.
+        monotone = not (
+            settings.anomalies or prior_weights(rows.counts, rows.n_samples, count + 1).any()
+        )
+        # Away from its maximum the likelihood keeps a slope, which grows with the features.
+        tol = settings.tol if monotone else settings.tol * rows.frame.size
+        model, ascent, sums = maximise(
+            rows, [start], count, floor, tol, settings.max_iter, monotone
+        )
+        axes, variances = model.gaussian.principal()
+        arrays, facts = _described(axes, variances, model.gaussian.noise)
         arrays["convergence"] = ascent.history
+        arrays["imputation_factor"], cycle_variance = model.uncertainty(sums)
+        if len(cycle_variance):
+            arrays["seasonal_cycle_variance"] = cycle_variance
         facts |= {"iterations": ascent.iterations, "gaps": rows.gaps}
         # The closed form read the data twice, to find the gaps and to locate the first.
         passes = rows.passes + 2
-        return Found(rows.frame.centred_on(model.mean), arrays, facts, "em", passes, rows.n_samples)
+        frame = rows.frame.centred_on(model.gaussian.mean).with_cycle_moved(model.correction)
+        return Found(frame, arrays, facts, "em", passes, rows.n_samples)
 
     def _gaussian(self) -> Gaussian:
         axes = self._found.arrays["components"]
@@ -93,16 +107,38 @@ class ProbabilisticPCA(Density):
     def impute(self, X: Any, return_std: bool = False) -> Any:
         """The data with each gap at its posterior mean. Masked features stay as they are.
 
-        With `return_std`, also the posterior standard deviations, which are 0 where observed.
+        With `return_std`, also the standard deviations of their errors, which are 0 where observed.
+        These allow for what the fit's samples leave unknown, so 1.96 of them hold about 95%.
         """
-        kernel = partial(_imputed, frame=self._found.frame, model=self._gaussian(), std=return_std)
+        doubt = self._doubt() if return_std else None
+        kernel = partial(_imputed, frame=self._found.frame, model=self._gaussian(), doubt=doubt)
         parts = self._as_data(self._table(X), kernel, 1 + bool(return_std))
         return tuple(parts) if return_std else parts[0]
+
+    def _doubt(self) -> "_Doubt":
+        arrays, cycle = self._found.arrays, self._found.frame.cycle
+        if "imputation_factor" in arrays:
+            return _Doubt(arrays["imputation_factor"], arrays.get("seasonal_cycle_variance"))
+        # Every feature had the same values to fit its means and loadings, so one factor serves.
+        samples, means = self.n_samples_, max(1, int(np.isfinite(cycle).any(axis=1).sum()))
+        size, count = cycle.shape[1], self.n_components_
+        if (freedom := samples - means - count) < 1:
+            # No sample was left over to measure the noise, so any of the variance may be noise.
+            return _Doubt(self.explained_variance_.sum() / size / self.noise_variance_, None)
+        absorbed, leverage = samples / freedom, samples / max(freedom - 1, 0.5)
+        return _Doubt(absorbed * leverage * student_factor(freedom * (size - count)), None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+class _Doubt(NamedTuple):
+    """What the estimated parameters add to the variance of a filled value."""
+
+    factor: Array  # one, or one for each feature
+    by_season: Array | None  # (seasons, features), added after the factor
 
 
 def _closed_form(problem: Problem) -> Solution:
@@ -124,12 +160,15 @@ def _described(axes: Array, variances: Array, noise: float) -> tuple[dict[str, A
     return arrays, {"n_parameters": loading_parameters(size, count) + 1, "iterations": 1}
 
 
-def _imputed(slab: Slab, frame: Frame, model: Gaussian, std: bool) -> Array:
+def _imputed(slab: Slab, frame: Frame, model: Gaussian, doubt: _Doubt | None) -> Array:
     slab.refuse_infinity(frame.layout)
     found, gaps = model.posterior(frame.prepare(slab)), np.isnan(slab.values)
     filled = np.where(gaps, frame.restore(found.scores @ model.loadings, slab), slab.values)
-    if not std:
+    if doubt is None:
         return filled
-    spread = np.abs(frame.restore(np.sqrt(model.predictive_variance(found)), slab, centre=False))
+    variance = doubt.factor * model.predictive_variance(found)
+    if doubt.by_season is not None:
+        variance += doubt.by_season[slab.seasons - 1]
+    spread = np.abs(frame.restore(np.sqrt(variance), slab, centre=False))
     # The model knows nothing of a feature that it gave no weight.
     return np.hstack([filled, np.where(gaps, np.where(frame.active, spread, np.nan), 0)])

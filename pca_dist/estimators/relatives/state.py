@@ -13,7 +13,7 @@ from pca_dist.estimators import parameters as p
 from pca_dist.estimators.model import Record
 from pca_dist.linalg.arrays import Array
 from pca_dist.solvers.relatives.slabs import Frame
-from pca_dist.variables import FEATURES, OUTPUTS
+from pca_dist.variables import FEATURES, OUTPUTS, RESERVED_NAMES
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,12 @@ class State:
     def to_dataset(self, method: str) -> xr.Dataset:
         found = self.found
         arrays = {name: found.spread(name) for name in found.arrays}
-        names = {"arrays": list(found.arrays), "facts": list(found.facts)}
+        names = {"arrays": [], "facts": list(found.facts)}
+        for name in found.arrays:
+            # The first release's reader fails on an array that it does not know, if it is listed.
+            names.setdefault("arrays" if name in RESERVED_NAMES else "later_arrays", []).append(
+                name
+            )
         facts = found.facts | {"n_samples": found.n_samples, "fitted": names}
         return encoding.result_dataset(
             arrays, facts, method, self.settings, self.record, self.layout, found.frame.scaling
@@ -70,7 +75,7 @@ class State:
 
         names = json.loads(dataset.attrs["fitted"])
         parameters = encoding.parameters_from(dataset, layout, frame.scaling)
-        arrays = {name: array(name) for name in names["arrays"]}
+        arrays = {name: array(name) for name in names["arrays"] + names.get("later_arrays", [])}
         facts = {name: dataset.attrs[name] for name in names["facts"]}
         samples = dataset.attrs["n_samples"]
         found = Found(frame, arrays, facts, record.solver, record.passes, samples)

@@ -1,6 +1,7 @@
 """Maximum-likelihood factor analysis of a correlation matrix. Loadings are (factors, features)."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import scipy.optimize
@@ -9,8 +10,15 @@ import scipy.stats
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.linalg.relatives.ascent import Ascent
-from pca_dist.linalg.relatives.gaussian import LOG_2PI, root
+from pca_dist.linalg.relatives.ascent import Ascent, best_of
+from pca_dist.linalg.relatives.gaussian import LOG_2PI
+
+# Starts that may bring nothing better: while all agree, and once they do not.
+_PATIENCE = (6, 40)
+# Beyond this many features each start is costly, so the patience shrinks in proportion.
+_FEW_FEATURES = 50
+# Optima whose log-likelihoods per sample are closer than this are the same.
+_SAME = 1e-6
 
 
 def profile(correlation: Array, uniquenesses: Array, count: int) -> tuple[float, Array]:
@@ -24,8 +32,38 @@ def profile(correlation: Array, uniquenesses: Array, count: int) -> tuple[float,
 
 
 def search(correlation: Array, count: int, least: float, tol: float, max_iter: int) -> Ascent:
-    """Bounded quasi-Newton steps in the log uniquenesses, from Jöreskog's (1967) start. Unlike EM
-    it does not crawl towards a uniqueness of zero."""
+    """The best optimum from several starts. The likelihood has many if the factors are too few to
+    take every group of features, or so many that one can be spent on any single feature."""
+    starts = _starts(correlation, count, least)
+    climbs = (_climb(correlation, start, count, least, tol, max_iter) for start in starts)
+    if not (first := next(climbs)).converged:
+        return first
+    effort = min(1, _FEW_FEATURES / len(correlation))
+    patience = max(2, effort * _PATIENCE[0]), max(10, effort * _PATIENCE[1])
+    best = best_of(itertools.chain([first], climbs), patience, max(_SAME, tol))
+    return best if best.converged else _climb(correlation, best.point, count, least, tol, max_iter)
+
+
+def _starts(correlation: Array, count: int, least: float) -> Iterator[Array]:
+    """Log uniquenesses, without end: Jöreskog's (1967), equal ones, and then random ones, in
+    which a few features have next to no noise and so draw the factors to themselves."""
+    size, rng = len(correlation), np.random.default_rng(0)
+    unexplained = 1 / np.linalg.inv(correlation + least * np.eye(size)).diagonal()
+    yield np.log(((1 - count / size / 2) * unexplained).clip(least, 1))
+    yield np.full(size, np.log(max(least, 0.5)))
+    while True:
+        # Each feature has its turn before any has a second.
+        for chosen in np.array_split(rng.permutation(size), -(-size // rng.integers(1, count + 1))):
+            start = unexplained ** rng.random() * rng.uniform(0.5, 1, size)
+            start[chosen] *= 0.02
+            yield np.log(start.clip(least, 1))
+
+
+def _climb(
+    correlation: Array, start: Array, count: int, least: float, tol: float, max_iter: int
+) -> Ascent:
+    """Bounded quasi-Newton steps in the log uniquenesses. Unlike EM they do not crawl towards a
+    uniqueness of zero."""
     size, history = len(correlation), []
 
     def cost(point: Array) -> tuple[float, Array]:
@@ -37,8 +75,6 @@ def search(correlation: Array, count: int, least: float, tol: float, max_iter: i
     def note(intermediate_result: scipy.optimize.OptimizeResult) -> None:
         history.append(-intermediate_result.fun / 2)
 
-    precision = np.linalg.inv(correlation + least * np.eye(size)).diagonal()
-    start = np.log(((1 - count / size / 2) / precision).clip(least, 1))
     history.append(-cost(start)[0] / 2)
     options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tol, "ftol": 0, "maxcor": 20}
     bounds = [(np.log(least), 0)] * size
@@ -49,21 +85,6 @@ def search(correlation: Array, count: int, least: float, tol: float, max_iter: i
     slope = np.abs((found.x - found.jac).clip(np.log(least), 0) - found.x).max()
     converged = slope <= tol or (found.status != 1 and slope**2 <= tol)
     return Ascent(found.x, np.array(history), int(found.nit), bool(converged))
-
-
-def em_step(
-    times: Callable[[Array], Array], loadings: Array, uniquenesses: Array
-) -> tuple[float, Array, Array]:
-    """The log-likelihood, and better loadings and uniquenesses, from one product with the
-    correlation matrix. Parameter-expanded (Liu, Rubin and Wu, 1998)."""
-    weighted = loadings / uniquenesses
-    precision = weighted @ loadings.T + np.eye(len(loadings))
-    regression = np.linalg.solve(precision, weighted)
-    cross = times(regression)
-    misfit = (np.log(uniquenesses) + 1 / uniquenesses + LOG_2PI).sum()
-    misfit += np.linalg.slogdet(precision)[1] - np.vdot(cross, weighted)
-    loadings = np.linalg.solve(root(np.linalg.inv(precision) + cross @ regression.T), cross)
-    return -misfit / 2, loadings, 1 - np.square(loadings).sum(axis=0)
 
 
 def canonical(loadings: Array, uniquenesses: Array) -> Array:

@@ -81,7 +81,7 @@ class Gaussian:
             centred = np.fmax(centred, 0) + np.fmin(centred, 0)
             first, second = np.triu_indices(count)
             pairs = seen @ (weighted[first] * self.loadings[second]).T
-            precision = _symmetric(pairs, count) + np.eye(count)
+            precision = symmetric(pairs, count) + np.eye(count)
             covariance, log_volume = _inverted(precision)
             scores = np.einsum("ikl,il->ik", covariance, centred @ weighted.T)
             residuals, normaliser = -scores @ self.loadings, seen @ normaliser
@@ -106,25 +106,34 @@ class Gaussian:
 
     def expectations(self, values: Array) -> tuple[Array, ...]:
         """Sums over the rows for `improved`, and last the log-likelihood."""
-        found, count = self.posterior(values), len(self.loadings)
+        return self.sums(self.posterior(values))
+
+    def sums(self, found: Posterior) -> tuple[Array, ...]:
+        """The `expectations` of rows whose posterior is at hand."""
+        count = len(self.loadings)
         seen, centred = np.ascontiguousarray(found.seen), found.centred
-        latent = np.column_stack([found.scores, np.ones(len(values))])
+        latent = np.column_stack([found.scores, np.ones(len(centred))])
         first, second = np.triu_indices(count + 1)
         moments = latent[:, first] * latent[:, second]
         inner = np.triu_indices(count)
         moments[:, second < count] += found.covariance[..., inner[0], inner[1]]
-        squares, likelihood = np.vdot(centred, centred), found.log_likelihood.sum()
+        squares, likelihood = np.einsum("ij,ij->j", centred, centred), found.log_likelihood.sum()
         return seen.T @ moments, centred.T @ latent, squares, moments.sum(axis=0), likelihood
 
-    def improved(self, sums: tuple[Array, ...]) -> "Gaussian":
-        """Regress each feature on z over the samples that observed it."""
+    def regression(self, sums: tuple[Array, ...], ridge: Array | None) -> tuple[Array, Array]:
+        """Each feature's coefficients on (z, 1), over the samples that observed it, and the
+        squares that they leave. `ridge` is added to each feature's normal equations."""
         width = len(self.loadings) + 1
-        grams, cross, squares = _symmetric(sums[0], width), sums[1], sums[2]
-        observed = grams[:, -1, -1].sum()
+        grams, cross, squares = symmetric(sums[0], width), sums[1], sums[2]
         grams[grams[:, -1, -1] == 0] = np.eye(width)  # a feature that a subsample never saw
-        fit = np.linalg.solve(grams, cross[..., None])[..., 0]
-        noise = (squares - np.vdot(fit, cross)) / observed
-        return self.expanded(fit.T, _symmetric(sums[3], width), noise)
+        fit = np.linalg.solve(grams if ridge is None else grams + ridge, cross[..., None])[..., 0]
+        penalty = 0 if ridge is None else np.einsum("jk,jkl,jl->j", fit, ridge, fit)
+        return fit, squares - np.einsum("jk,jk->j", fit, cross) - penalty
+
+    def improved(self, sums: tuple[Array, ...], ridge: Array | None = None) -> "Gaussian":
+        fit, squares = self.regression(sums, ridge)
+        noise = squares.sum() / sums[0][:, -1].sum()
+        return self.expanded(fit.T, symmetric(sums[3], fit.shape[1]), noise)
 
     def expanded(self, fit: Array, moments: Array, noise: float) -> "Gaussian":
         """From the regression of x - mean on (z, 1), and the second moments of (z, 1)."""
@@ -141,7 +150,8 @@ def root(matrix: Array) -> Array:
     return (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
-def _symmetric(upper: Array, size: int) -> Array:
+def symmetric(upper: Array, size: int) -> Array:
+    """Whole matrices from their upper triangles."""
     first, second = np.triu_indices(size)
     places = np.empty((size, size), int)
     places[first, second] = places[second, first] = np.arange(len(first))

@@ -1,11 +1,15 @@
 """Counts, means and squares of each feature in data that may have gaps anywhere."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import EPS32, EPS64, Array, quotient
 from pca_dist.linalg.moments import Moments
+
+# Marks a feature that varies although its squares underflow, so that it cannot pass for constant.
+_TRACE = np.finfo(np.float64).tiny
 
 
 def distinct(values: Array) -> Array:
@@ -55,20 +59,27 @@ class Survey:
             shift = quotient(sums, counts[group])
             means[group] = origin + shift
             squares += np.einsum("ij,ij->j", part, part) - sums * shift
+            if (vanished := squares == 0).any():
+                squares[vanished] = _TRACE * part[:, vanished].any(axis=0)
         return cls(rows, counts, means, squares)
 
     def merge(self, other: "Survey") -> "Survey":
         counts, step = self.counts + other.counts, other.means - self.means
         share = quotient(other.counts, counts)
         squares = self.squares + other.squares + (self.counts * share * step**2).sum(axis=0)
+        squares += _TRACE * (self.counts * share * step != 0).any(axis=0)
         return Survey(self.rows + other.rows, counts, self.means + share * step, squares)
 
-    def completed(self, codes: Array) -> tuple[Moments, Array]:
-        """The moments and squares to be expected without gaps. `codes` names the groups."""
+    def completed(self, codes: Array, dtype: Any) -> tuple[Moments, Array]:
+        """The moments and squares to be expected without gaps. `codes` names the groups, and
+        `dtype` is that of the values."""
         seen, counts = self.rows > 0, self.counts.sum(axis=0)
         origin = np.take_along_axis(self.means, self.counts.argmax(axis=0)[None], 0)[0]
         means = self.means - origin
         overall = quotient((self.counts * means).sum(axis=0), counts)
         means = np.where(self.counts > 0, means, overall)
-        squares = self.squares * quotient(self.rows.sum() - 1, (counts - 1).clip(0))
-        return Moments(codes[seen], self.rows[seen], origin, means[seen]), squares
+        freedom = counts - (self.counts > 0).sum(axis=0)
+        squares = self.squares * quotient(self.rows.sum() - seen.sum(), freedom)
+        resolution = EPS32 if dtype == np.float32 else EPS64
+        moments = Moments(codes[seen], self.rows[seen], origin, means[seen], resolution=resolution)
+        return moments, squares

@@ -7,7 +7,7 @@ import numpy as np
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
-from pca_dist.solvers.relatives.prepared import Prepared
+from pca_dist.solvers.relatives.prepared import Prepared, Sums
 
 # The least noise variance, as a share of the mean variance. Without one the likelihood of data
 # that lies in a subspace has no maximum.
@@ -16,18 +16,28 @@ _TRIAL_ITERATIONS = 15
 
 
 def maximise(
-    rows: Prepared, starts: Iterable[Any], count: int, floor: float, tol: float, max_iter: int
-) -> tuple[Any, Ascent]:
-    """The best model from these starts (Gaussians or Mixtures), and how it was reached."""
+    rows: Prepared,
+    starts: Iterable[Any],
+    count: int,
+    floor: float,
+    tol: float,
+    max_iter: int,
+    monotone: bool = True,
+) -> tuple[Any, Ascent, Sums]:
+    """The best model from these starts (GappedModels or Mixtures), how it was reached, and the
+    expectations of the last pass."""
     starts, unit = list(starts), float(np.sqrt(rows.variances.mean()))
     # The likelihood is given for the data's own units.
     stretch = rows.counts @ np.log(np.abs(rows.frame.factor)) / rows.n_samples
 
+    sums: Sums = ()
+
     def model_at(point: Array) -> Any:
-        return type(starts[0]).unpacked(point, count, rows.frame.size, unit, floor)
+        return starts[0].unpacked(point, count, rows.frame.size, unit, floor)
 
     def stepping(total: Callable[..., Any], samples: int) -> Callable[..., tuple[float, Array]]:
         def step(point: Array, iteration: int) -> tuple[float, Array]:
+            nonlocal sums
             model = model_at(point)
             sums = total(model.expectations, f"EM iteration {iteration}")
             image = model_at(model.improved(sums).packed(unit)).packed(unit)
@@ -41,8 +51,8 @@ def maximise(
         trials = [ascend(on_sample, point, 1e-3, _TRIAL_ITERATIONS) for point in points]
         points = [max(trials, key=lambda trial: float(trial.history[-1])).point]
     if 4 * len(rows.sample) <= rows.n_samples:
-        points = [ascend(on_sample, points[0], max(tol, 1e-3), 100).point]
-    found = ascend(stepping(rows.total, rows.n_samples), points[0], tol, max_iter)
+        points = [ascend(on_sample, points[0], max(tol, 1e-3), 100, monotone).point]
+    found = ascend(stepping(rows.total, rows.n_samples), points[0], tol, max_iter, monotone)
     if not found.converged:
         raise unconverged("EM", max_iter, tol)
-    return model_at(found.point), found
+    return model_at(found.point), found, sums

@@ -43,7 +43,8 @@ class _Surveyed:
 class Prepared:
     """The first pass finds the scaling, keeps the blocks that fit, and draws a random sample of
     the rows, which does not depend on how they are chunked. A `robust` scaling leaves out wild
-    values, which takes one more pass if there are any that matter."""
+    values, which takes one more pass if there are any that matter. With `gaps` and anomalies,
+    kernels also get each row's group, so that they can refit the seasonal means."""
 
     def __init__(
         self, problem: Problem, needs: Footprint, gaps: bool = False, robust: bool = False
@@ -62,7 +63,7 @@ class Prepared:
             check_gaps(census, self._blocks, problem.layout, empty, valid)
         picked = self._refilled(found.picked, empty, problem, needs.sample)
         tame = self._tamed(survey, picked, codes) if robust else survey
-        moments, squares = tame.completed(codes)
+        moments, squares = tame.completed(codes, table.dtype)
         summary = Summary(self.n_samples, valid, moments, None)
         statistics = Totals.of(summary, squares, problem.goal).statistics
         self.frame = Frame(problem.layout, statistics.scaling)
@@ -70,7 +71,8 @@ class Prepared:
         self.variances = statistics.squares[self.frame.active] / (self.n_samples - 1)
         check_varies(self.variances)
         self._has_holes = bool(self.gaps) or self.n_samples < table.shape[0]
-        self.sample = self._gathered(picked, problem)
+        self._grouped = gaps and bool(problem.goal.recipe.seasons)
+        self.sample, self._sample_groups = self._gathered(picked, problem)
 
     def _survey(self, problem: Problem, count: int) -> _Surveyed:
         samples = problem.table.shape[0]
@@ -107,28 +109,32 @@ class Prepared:
             picked = self._blocks.reduce(partial(_pick, picks=picks), "Sampling", list.__add__)
         return picked
 
-    def _gathered(self, picked: list[Slab], problem: Problem) -> Array:
-        """In random order."""
-        rng = np.random.default_rng(problem.seed)
+    def _gathered(self, picked: list[Slab], problem: Problem) -> tuple[Array, Array]:
+        """The prepared rows in random order, and their groups."""
         if not picked:
-            return np.empty((0, self.frame.size))
+            return np.empty((0, self.frame.size)), np.empty(0, int)
         order = np.argsort(np.concatenate([slab.rows for slab in picked]))
-        return np.concatenate(list(map(self.frame.prepare, picked)))[rng.permutation(order)]
+        order = np.random.default_rng(problem.seed).permutation(order)
+        values = np.concatenate(list(map(self.frame.prepare, picked)))[order]
+        return values, np.concatenate(list(map(_groups, picked)))[order]
 
     @property
     def passes(self) -> int:
         return whole_passes(self._runner.reads)
 
-    def total(self, kernel: Callable[[Array], Sums], stage: str, dtype: Any = np.float64) -> Sums:
+    def total(self, kernel: Callable[..., Sums], stage: str, dtype: Any = np.float64) -> Sums:
         """One pass: the sums of what `kernel` returns for slabs of the analysed matrix."""
-        prepare = partial(_prepared, frame=self.frame, dtype=dtype, holes=self._has_holes)
+        prepare = partial(
+            _prepared, frame=self.frame, dtype=dtype, holes=self._has_holes, grouped=self._grouped
+        )
         summed = partial(_summed, prepare=prepare, kernel=kernel, step=self._step)
         sums: Sums = self._blocks.reduce(summed, stage, _added)
         return sums
 
-    def sample_total(self, kernel: Callable[[Array], Sums]) -> Sums:
-        parts = np.split(self.sample, range(self._step, len(self.sample), self._step))
-        return functools.reduce(_added, map(kernel, parts))
+    def sample_total(self, kernel: Callable[..., Sums]) -> Sums:
+        columns = (self.sample, self._sample_groups)[: 1 + self._grouped]
+        starts = range(self._step, len(self.sample), self._step)
+        return functools.reduce(_added, map(kernel, *(np.split(c, starts) for c in columns)))
 
 
 def check_varies(variances: Array) -> None:
@@ -161,9 +167,12 @@ def _within(block: Slab, centre: Array, reach: Array, codes: Array, step: int) -
     return functools.reduce(Survey.merge, map(of, block.split(step)))
 
 
+def _groups(slab: Slab) -> Array:
+    return np.zeros(len(slab.rows), int) if slab.groups is None else slab.groups
+
+
 def _by_group(values: Array, slab: Slab, codes: Array) -> Survey:
-    groups = np.zeros(len(slab.rows), int) if slab.groups is None else slab.groups
-    return Survey.of(values, np.searchsorted(codes, groups), len(codes))
+    return Survey.of(values, np.searchsorted(codes, _groups(slab)), len(codes))
 
 
 def _pick(block: Slab, picks: Array) -> list[Slab]:
@@ -171,17 +180,23 @@ def _pick(block: Slab, picks: Array) -> list[Slab]:
     return [block.part(rows)] if len(rows) else []
 
 
-def _prepared(slab: Slab, frame: Frame, dtype: Any, holes: bool) -> Array:
-    values = frame.prepare(slab, dtype)
+def _prepared(
+    slab: Slab, frame: Frame, dtype: Any, holes: bool, grouped: bool
+) -> tuple[Array, ...]:
+    """A kernel's arguments, for the rows that hold values."""
+    columns = (frame.prepare(slab, dtype), slab.groups)[: 1 + grouped]
     if holes and (empty := np.isnan(slab.values).all(axis=1)).any():
-        return values[~empty]
-    return values
+        return tuple(column[~empty] for column in columns)
+    return columns
 
 
 def _summed(
-    block: Slab, prepare: Callable[[Slab], Array], kernel: Callable[[Array], Sums], step: int
+    block: Slab,
+    prepare: Callable[[Slab], tuple[Array, ...]],
+    kernel: Callable[..., Sums],
+    step: int,
 ) -> Sums:
-    parts = (kernel(values) for values in map(prepare, block.split(step)) if len(values))
+    parts = (kernel(*columns) for columns in map(prepare, block.split(step)) if len(columns[0]))
     return functools.reduce(_added, parts, ())
 
 

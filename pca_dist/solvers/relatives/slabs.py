@@ -83,6 +83,18 @@ class Frame:
         mean = self.scaling.mean + spread(offset[None] / self.factor, self.active)[0]
         return Frame(self.layout, replace(self.scaling, mean=mean))
 
+    @property
+    def cycle(self) -> Array:
+        """(seasons, features) in the analysed matrix's units. It has no rows without anomalies."""
+        cycle = self.scaling.cycle
+        return np.empty((0, self.size)) if cycle is None else cycle[:, self.columns] * self.factor
+
+    def with_cycle_moved(self, correction: Array) -> "Frame":
+        if self.scaling.cycle is None:
+            return self
+        cycle = self.scaling.cycle + spread(correction / self.factor, self.active)
+        return Frame(self.layout, replace(self.scaling, cycle=cycle))
+
     def prepare(self, slab: Slab, dtype: Any = np.float64) -> Array:
         values = self.scaling.prepared(slab.values[:, self.columns], slab.seasons, self.columns)
         return values.astype(dtype, copy=False)
