@@ -1,13 +1,9 @@
 """Work with a result's values by sample, which may be too many to load."""
 
-from collections.abc import Mapping
-
 import xarray as xr
-import zarr
 
 from pca_dist.data.locations import is_remote, retrying, zarr_store
 from pca_dist.data.sources.zarr_reader import StrictStore
-from pca_dist.linalg.arrays import Array
 from pca_dist.store.labels import with_original_names
 from pca_dist.store.results import TIMEDELTAS
 
@@ -31,15 +27,3 @@ def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
     return retrying(
         f"read the result {location}, which may be damaged", opened, is_remote(location)
     )
-
-
-def amend_draft(draft: str, arrays: Mapping[str, Array]) -> None:
-    """Replace the values of small variables, once the written scores have told more about them."""
-
-    def write() -> None:
-        store = zarr_store(draft, read_only=False)
-        for name, values in arrays.items():
-            with zarr.config.set({"array.write_empty_chunks": True}):
-                zarr.open_array(store, path=name, mode="r+")[...] = values
-
-    retrying(f"write {draft}", write, is_remote(draft))
