@@ -43,7 +43,8 @@ class Substitute:
             later.n_samples >= 2 * self.model.n_samples
             or not np.array_equal(before.valid, after.valid)
             or (
-                after.cycle is not None
+                before.cycle is not None
+                and after.cycle is not None
                 and not np.array_equal(np.isnan(before.cycle), np.isnan(after.cycle))
             )
         )

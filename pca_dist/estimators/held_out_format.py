@@ -35,7 +35,9 @@ def held_out_to_dataset(held_out: HeldOut) -> xr.Dataset:
 
 
 def held_out_from(dataset: xr.Dataset) -> HeldOut:
-    arrays = {str(name): variable.to_numpy() for name, variable in dataset.data_vars.items()}
+    arrays: dict[str, Any] = {
+        str(name): variable.to_numpy() for name, variable in dataset.data_vars.items()
+    }
     if _UNTURNED not in arrays:
         return HeldOut.from_turned(arrays[_ROWS])
     if _ROWS in arrays:
