@@ -1,16 +1,23 @@
 """One self-contained HTML page about a result."""
 
 import os
-import posixpath
-from contextlib import suppress
 
 import xarray as xr
 
-from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, storage_errors
+from pca_dist.data.locations import (
+    filesystem,
+    is_remote,
+    is_within,
+    normalise,
+    retrying,
+    storage_errors,
+)
 from pca_dist.description import Description
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.page import GENERATOR, held_page, page
-from pca_dist.store.publishing import draft_beside, members, root_metadata
+from pca_dist.store.drafts import drafting
+from pca_dist.store.files import write_file
+from pca_dist.store.publishing import members, root_metadata
 from pca_dist.store.results import CHECK, read_model, resolve
 from pca_dist.store.samples import open_lazily
 
@@ -61,9 +68,8 @@ def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> Non
     # The suffix keeps a slip of the arguments from replacing data, even with --overwrite.
     if not output.lower().endswith((".html", ".htm")):
         raise ParameterError(f"The report is a web page, and {output} is not. End it in .html.")
-    real = output if is_remote(output) else os.path.realpath(output)
     for store in filter(None, inputs):
-        if real.startswith(f"{store if is_remote(store) else os.path.realpath(store)}/"):
+        if is_within(output, store):
             raise OutputExistsError(f"The report {output} would lie inside {store}. Put it beside.")
     system, path = filesystem(output)
     with storage_errors(f"write {output}", is_remote(output)):
@@ -77,15 +83,9 @@ def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> Non
 
 def _write(output: str, content: bytes) -> None:
     """Whole or not at all. An object store's upload is that already."""
-    system, path = filesystem(output)
     if is_remote(output):
-        system.pipe_file(path, content)
+        write_file(output, content)
         return
-    draft = draft_beside(output)
-    os.makedirs(posixpath.dirname(output), exist_ok=True)
-    try:
-        system.pipe_file(draft, content)
+    with drafting(output) as draft:
+        write_file(draft, content)
         os.replace(draft, output)
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)

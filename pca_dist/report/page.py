@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import posixpath
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from pca_dist.data.coordinates import time_dim
+from pca_dist.data.locations import split
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
 from pca_dist.linalg.arrays import slabs
@@ -82,7 +82,7 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
     return render(
         "report.html",
         generator=GENERATOR,
-        name=posixpath.basename(location).removesuffix(".zarr"),
+        name=split(location)[1].removesuffix(".zarr"),
         title=title,
         facts=facts,
         sections=list(filter(None, sections)),
