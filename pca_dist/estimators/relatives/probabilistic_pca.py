@@ -167,7 +167,7 @@ def _imputed(slab: Slab, frame: Frame, model: Gaussian, doubt: _Doubt | None) ->
     if doubt is None:
         return filled
     variance = doubt.factor * model.predictive_variance(found)
-    if doubt.by_season is not None:
+    if doubt.by_season is not None and slab.seasons is not None:
         variance += doubt.by_season[slab.seasons - 1]
     spread = np.abs(frame.restore(np.sqrt(variance), slab, centre=False))
     # The model knows nothing of a feature that it gave no weight.

@@ -184,7 +184,7 @@ def _prepared(
     slab: Slab, frame: Frame, dtype: Any, holes: bool, grouped: bool
 ) -> tuple[Array, ...]:
     """A kernel's arguments, for the rows that hold values."""
-    columns = (frame.prepare(slab, dtype), slab.groups)[: 1 + grouped]
+    columns = (frame.prepare(slab, dtype), _groups(slab))[: 1 + grouped]
     if holes and (empty := np.isnan(slab.values).all(axis=1)).any():
         return tuple(column[~empty] for column in columns)
     return columns
