@@ -75,7 +75,10 @@ def write_file(location: str, contents: bytes) -> None:
 
 def remove_file(location: str) -> None:
     """Delete one file, if it is there."""
-    system, path = filesystem(location)
+    _remove_key(*filesystem(location))
+
+
+def _remove_key(system: Any, path: str) -> None:
     with suppress(FileNotFoundError):
         system.rm_file(path)
 
@@ -89,9 +92,10 @@ def remove(location: str) -> None:
         else:
             remove_file(location)
     elif names := set(files_below(location)):
+        system, path = filesystem(location)  # once, for all the threads
         write_file(join(location, INCOMPLETE), b"")
         for batch in ([ROOT], names - {ROOT, INCOMPLETE}, [INCOMPLETE]):
-            for_each(lambda name: remove_file(join(location, name)), batch)
+            for_each(lambda name: _remove_key(system, f"{path}/{name}"), batch)
 
 
 def copy_result(source: str, target: str) -> None:

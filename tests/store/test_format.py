@@ -3,13 +3,14 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from pca_dist import PCA, ForEach, Monitor
 from pca_dist.estimators.methods import METHODS
 from pca_dist.store.results import resolve
 from pca_dist.variables import OUTPUTS
-from tests.oracles import climate_field, decaying, write_field
+from tests.oracles import climate_field, write_field
 from tests.scripts import ROOT
 from tests.updating import K3, append_field, update
 
@@ -32,7 +33,9 @@ def undocumented(result):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_all_that_a_method_saves_is_documented(tmp_path, method):
-    METHODS[method](n_components=2).fit(decaying(80, 6)).save(tmp_path / "m.zarr")
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 12)) + rng.normal(size=(200, 12))
+    METHODS[method](n_components=2).fit(values).save(tmp_path / "m.zarr")
     assert not undocumented(tmp_path / "m.zarr")
 
 
