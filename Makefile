@@ -5,13 +5,16 @@ OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14
 PYTEST := pytest -n 2 --dist worksteal
 
-.PHONY: demo test test-lowest test-newest test-examples lint docs bench
+.PHONY: demo test test-quick test-lowest test-newest test-examples lint docs bench
 
 demo: $(VENV)/.has-all
 	$(BIN)/pca-dist demo
 
 test: $(VENV)/.has-test
 	$(BIN)/$(PYTEST)
+
+test-quick: $(VENV)/.has-test
+	$(BIN)/$(PYTEST) -m "not slow"
 
 # pip cannot choose the lowest versions, so these two use uv. Each starts afresh.
 test-lowest: INTERPRETER = $(OLDEST_PYTHON)

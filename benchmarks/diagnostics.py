@@ -13,7 +13,6 @@ import numpy as np
 from benchmarks.stores import CASES, ensure
 from benchmarks.timing import heading, parser, row, timed
 from pca_dist import PCA
-from pca_dist.estimators import encoding
 
 
 def seconds(call):
@@ -26,8 +25,8 @@ def fit_and_diagnose(data, k, repeats):
     for _ in range(repeats):
         pca = PCA(k)
         fits.append(seconds(lambda pca=pca: pca.fit(data)))
-        bare = seconds(lambda pca=pca: encoding.model_to_dataset(pca.model_, pca.method))
-        extras.append(seconds(pca.to_dataset) - bare)
+        first = seconds(pca.to_dataset)  # works the diagnostics out, which the next call reuses
+        extras.append(first - seconds(pca.to_dataset))
     return statistics.median(fits), statistics.median(extras), pca.passes_
 
 

@@ -17,7 +17,6 @@ from benchmarks.stores import CASES, ensure
 from benchmarks.timing import forget_peak, heading, parser, peak_gib, row, timed, worst_error
 from pca_dist import PCA
 from pca_dist.cluster import connected
-from pca_dist.data.runner import Runner
 
 
 def repeated(case, folder, scratch, chunks, copy=os.symlink):
@@ -59,11 +58,11 @@ class Built(Exception):
 
 def first_graph(case, source):
     """The graph of a fit's first pass, which is not run."""
-    with mock.patch.object(Runner, "run", side_effect=Built) as run:
+    with mock.patch("pca_dist.matrix.runner.run", side_effect=Built) as run:
         try:
             PCA(case.k).fit(source)
         except Built:
-            return run.call_args.args[0]
+            return run.call_args.args[2]
 
 
 def many_chunks(folder, scratch):

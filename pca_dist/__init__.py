@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from pca_dist.errors import PCADistError, PCADistWarning
 
 if TYPE_CHECKING:
-    from pca_dist.estimators.counts import log_normalized
+    from pca_dist.estimators.factor_analysis import FactorAnalysis
     from pca_dist.estimators.for_each import ForEach
-    from pca_dist.estimators.methods import load
+    from pca_dist.estimators.kernel_pca import KernelPCA
+    from pca_dist.estimators.loading import load
+    from pca_dist.estimators.mixture_ppca import MixturePPCA
     from pca_dist.estimators.monitor import Monitor
     from pca_dist.estimators.pca import PCA
-    from pca_dist.estimators.relatives.factor_analysis import FactorAnalysis
-    from pca_dist.estimators.relatives.kernel_pca import KernelPCA
-    from pca_dist.estimators.relatives.mixture_ppca import MixturePPCA
-    from pca_dist.estimators.relatives.probabilistic_pca import ProbabilisticPCA
-    from pca_dist.estimators.relatives.robust_pca import RobustPCA
-    from pca_dist.estimators.relatives.sparse_pca import SparsePCA
+    from pca_dist.estimators.probabilistic_pca import ProbabilisticPCA
+    from pca_dist.estimators.robust_pca import RobustPCA
+    from pca_dist.estimators.sparse_pca import SparsePCA
+    from pca_dist.preprocess.normalized import log_normalized
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,16 +38,16 @@ __all__ = [
 # Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
 _MODULES = {
     "PCA": "estimators.pca",
-    "FactorAnalysis": "estimators.relatives.factor_analysis",
+    "FactorAnalysis": "estimators.factor_analysis",
     "ForEach": "estimators.for_each",
-    "KernelPCA": "estimators.relatives.kernel_pca",
-    "MixturePPCA": "estimators.relatives.mixture_ppca",
+    "KernelPCA": "estimators.kernel_pca",
+    "MixturePPCA": "estimators.mixture_ppca",
     "Monitor": "estimators.monitor",
-    "ProbabilisticPCA": "estimators.relatives.probabilistic_pca",
-    "RobustPCA": "estimators.relatives.robust_pca",
-    "SparsePCA": "estimators.relatives.sparse_pca",
-    "load": "estimators.methods",
-    "log_normalized": "estimators.counts",
+    "ProbabilisticPCA": "estimators.probabilistic_pca",
+    "RobustPCA": "estimators.robust_pca",
+    "SparsePCA": "estimators.sparse_pca",
+    "load": "estimators.loading",
+    "log_normalized": "preprocess.normalized",
 }
 
 

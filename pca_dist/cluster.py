@@ -9,9 +9,9 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
-from pca_dist.data.resources import on_threads, wait_for_workers
-from pca_dist.data.runner import scheduler_errors
 from pca_dist.errors import ClusterError
+from pca_dist.matrix.resources import on_threads, wait_for_workers
+from pca_dist.matrix.runner import scheduler_errors
 
 _LOOPBACK = "127.0.0.1:0"
 _CONNECT_SECONDS = 10

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from pca_dist.config import Config, make_config
-from pca_dist.data.locations import storage_errors
 from pca_dist.errors import OutputExistsError
+from pca_dist.sources.locations import storage_errors
 
 PLANTED_VARIANCES = (900.0, 400.0, 100.0)
 _TITLE = "pca-dist demo: three planted patterns, noise and an island"

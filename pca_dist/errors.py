@@ -20,6 +20,10 @@ class DataTypeError(DataError, TypeError):
     """Values that are not real numbers."""
 
 
+class NothingSelectedError(DataError):
+    """A selection that leaves no sample or no feature."""
+
+
 class StoreError(PCADistError, OSError):
     """A source or result that cannot be read or written."""
 

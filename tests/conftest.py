@@ -52,6 +52,12 @@ SOLVERS = ["auto", "gram", "tsqr", "randomized", "incremental"]
 DATA = Path(os.environ.get("PCA_DIST_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"scheduler", "prefect_server", "s3", "example"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(params=SOLVERS)
 def solver(request):
     return request.param
@@ -73,14 +79,17 @@ def paths(tmp_path):
 @pytest.fixture
 def by_rows(monkeypatch):
     """Make the planner take blocks of rows, straight from the source."""
-    monkeypatch.setattr(
-        "pca_dist.solvers.planner._routes", lambda problem, solvers: [(solvers[0], True, False)]
-    )
+    from pca_dist.solvers import planner
+
+    def routes(matrix, goal, kinds, count, float64):
+        return [(s, False) for s in kinds[0](matrix, goal, count, True, float64).variants()]
+
+    monkeypatch.setattr(planner, "_routes", routes)
 
 
 @pytest.fixture
 def no_retry_delays(monkeypatch):
-    monkeypatch.setattr("pca_dist.data.locations.RETRY_DELAYS_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("pca_dist.sources.locations.RETRY_DELAYS_SECONDS", (0, 0, 0))
 
 
 @pytest.fixture

@@ -15,8 +15,6 @@ import xarray as xr
 import zarr
 from zarr.storage import LocalStore, WrapperStore
 
-from pca_dist.solvers import plan
-
 TOL = 1e-6
 
 
@@ -172,7 +170,7 @@ class CountingStore(WrapperStore):
 @contextmanager
 def small_blocks(block_bytes=1024):
     """Make small data take the many-block routes that large data takes."""
-    with mock.patch.object(plan, "BLOCK_BYTES", block_bytes):
+    with mock.patch("pca_dist.matrix.sizing.BLOCK_BYTES", block_bytes):
         yield
 
 

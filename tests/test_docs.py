@@ -14,6 +14,8 @@ from pca_dist.variables import OUTPUTS
 from tests.oracles import write_field
 from tests.scripts import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"(^<!-- not run: .+ -->\n)?^ *```(\w*)\n((?:.*\n)*?) *```$", re.MULTILINE)
 

@@ -14,6 +14,8 @@ from packaging.utils import canonicalize_name
 
 from tests.scripts import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):

@@ -1,6 +1,7 @@
 """Write docs/reference/ from the code: `python -m docs.tools.reference`."""
 
 import inspect
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
@@ -12,12 +13,12 @@ import typer
 import pca_dist
 from pca_dist import config, errors, flows, variables
 from pca_dist.cli import app
-from pca_dist.estimators.base import Estimator
+from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.methods import METHODS
-from pca_dist.estimators.parameters import parameter_model
 from pca_dist.plots import Plots, control_chart
 from pca_dist.report import write_report
 from pca_dist.store.results import resolve
+from pca_dist.validation import parameter_model
 
 FOLDER = Path(__file__).parents[1] / "reference"
 _NOTICE = "<!-- Generated from the code by `make docs`. Edit the descriptions there. -->"
@@ -27,9 +28,14 @@ _PLUMBING = {
     "inspect",
     "measure",
     "prepare",
-    "runner",
-    "saved_groups",
-    "settings",
+    "of_model",
+    "plan_check",
+    "plan_scores",
+    "refit",
+    "scoring_resources",
+    "set_circumstances",
+    "to_datasets",
+    "validated",
     "watching",
 }
 _FUNCTIONS = {
@@ -58,8 +64,11 @@ def listed(names: Iterable[Any]) -> str:
 
 
 def prose(documented: Any) -> str:
-    """Its own docstring without the examples, for which the manual has pages."""
-    return inspect.cleandoc(documented.__doc__ or "").partition("\n\nExamples\n")[0]
+    """Its own docstring in one paragraph, without the examples, for which the manual has pages."""
+    text = inspect.cleandoc(documented.__doc__ or "").partition("\n\nExamples\n")[0]
+    text = re.sub(r"\n\n(Parameters|Returns|Raises)\n-+\n", r"\n**\1:**\n", text)
+    text = re.sub(r"(?m)^([\w*]+) : (.+)\n(?=    )", r"`\1` (\2):", text)
+    return re.sub(r"(?m)^(?![ `])(.+)\n(?=    \S)", r"\1:", text)
 
 
 def call(name: str, function: Any) -> str:
@@ -130,15 +139,15 @@ def api() -> Iterator[str]:
         "`n_components` may be given by position, and other parameters of a method by name only."
     )
     yield "## Shared by the methods"
-    yield from interface(Estimator)
+    yield from interface(Decomposition)
     exported = [getattr(pca_dist, name) for name in pca_dist.__all__]
     wrappers = [kind for kind in exported if is_dataclass(kind) and kind not in METHODS.values()]
     pca, *relatives = METHODS.values()
     common = next(k for k in relatives[0].__mro__ if all(issubclass(r, k) for r in relatives))
-    yield from ("## PCA", prose(pca), *interface(pca, [Estimator]))
+    yield from ("## PCA", prose(pca), *interface(pca, [Decomposition]))
     yield "## Shared by the relatives"
     yield "[Relatives](../relatives.md) describes these methods and their limits."
-    yield from interface(common, [Estimator])
+    yield from interface(common, [Decomposition])
     for kind in relatives:
         yield from (f"## {kind.__name__}", prose(kind))
         yield f"Its name in configs and for `--method` is `{kind.method}`."

@@ -53,6 +53,7 @@ def _method_options(
     sample_weight: o.SampleWeight = None,
     anomalies: o.Anomalies = None,
     base_period: o.BasePeriod = None,
+    steps: o.Steps = None,
     unwritten: o.Unwritten = None,
     memory_limit: o.MemoryLimit = None,
     device: o.Device = None,

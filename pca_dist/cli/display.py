@@ -46,7 +46,7 @@ def _show(summary: "Description", console: Console) -> None:
 @contextmanager
 def watching() -> Iterator[None]:
     """A bar for the current pass, if on a terminal, and warnings as plain lines."""
-    from pca_dist.data.progress import reporting_to
+    from pca_dist.matrix.progress import reporting_to
 
     columns = (
         TextColumn("{task.description}"),

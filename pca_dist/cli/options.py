@@ -94,9 +94,15 @@ Anomalies = Annotated[
 BasePeriod = Annotated[
     str | None, _text("--base-period", help="Dates that define the cycle.", metavar="START..STOP")
 ]
+Steps = Annotated[
+    list[str] | None,
+    _text("--step", help="A change to the values, such as counts. Repeatable.", metavar="NAME"),
+]
 Unwritten = Annotated[
     str | None,
-    _text("--unwritten", help="Samples in absent chunks: error, fill or skip.", metavar="POLICY"),
+    _text(
+        "--unwritten", help="Absent chunks that may be lost: error, fill or skip.", metavar="POLICY"
+    ),
 ]
 MemoryLimit = Annotated[
     str | None,
@@ -139,7 +145,7 @@ Reference = Annotated[
 ]
 
 # "none" takes these back, as a refit needs, since it inherits all that is not given.
-_REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select")
+_REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select", "steps")
 
 
 def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -155,8 +161,8 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
         if len(choices) < len(given["select"]):
             raise ParameterError("--select names a coordinate twice. Give one range or one list.")
         given["select"] = choices
-    for name in ("variables", "sample_dims"):
-        if name in given:
+    for name in ("variables", "sample_dims", "steps"):
+        if given.get(name):
             given[name] = ",".join(given[name])
     pairs = (_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
     others = {name: None if text.strip().lower() in NULLS else text for name, text in pairs}

@@ -12,12 +12,13 @@ from pydantic import BeforeValidator, Field
 
 from pca_dist.config.schedule import Schedule, as_schedule
 from pca_dist.config.text import read_yaml, screen_for_secrets
-from pca_dist.data.locations import normalise
 from pca_dist.errors import ParameterError
-from pca_dist.estimators import parameters as p
+from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.sources.locations import normalise
+from pca_dist.validation import AnyCase, Size, parameter_model, validated
 
 _PATHS = ("source", "output", "model", "reference")
 _JOBS_OF = {
@@ -39,12 +40,12 @@ class LocalWorkers(_Strict):
 
     workers: Annotated[int | None, Field(ge=1, le=1024, description="How many processes.")] = None
     threads: Annotated[int | None, Field(ge=1, le=1024, description="Threads in each.")] = None
-    memory: Annotated[p.Size, Field(description="The memory limit of each.")] = None
+    memory: Annotated[Size, Field(description="The memory limit of each.")] = None
 
 
 def _cluster(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return p.validated(LocalWorkers, value, section="cluster")
+        return validated(LocalWorkers, value, section="cluster")
     if not isinstance(value, str):
         return value
     if (name := value.strip().lower()) in ("threads", "local"):
@@ -59,11 +60,9 @@ def _cluster(value: Any) -> Any:
     return normalise(value.strip()) if "://" in value else value.strip()
 
 
-def _method_model(estimator: Any) -> type[pydantic.BaseModel]:
+def _method_model(estimator: type[Decomposition]) -> type[pydantic.BaseModel]:
     name: Any = (Literal[estimator.method], estimator.method)
-    return pydantic.create_model(
-        estimator.__name__, __base__=p.parameter_model(estimator), name=name
-    )
+    return pydantic.create_model(estimator.__name__, __base__=parameter_model(estimator), name=name)
 
 
 _METHOD_MODELS = {name: _method_model(estimator) for name, estimator in METHODS.items()}
@@ -84,7 +83,7 @@ def _method(value: Any) -> Any:
         raise ParameterError(
             f"method.name={name!r} is not known. Use one of: {', '.join(METHODS)}."
         )
-    return p.validated(_METHOD_MODELS[name], {**value, "name": name}, "method", Config.model_fields)
+    return validated(_METHOD_MODELS[name], {**value, "name": name}, "method", Config.model_fields)
 
 
 if TYPE_CHECKING:
@@ -100,7 +99,7 @@ class Config(_Strict):
 
     job: Annotated[
         Literal["fit", "update", "transform", "monitor"],
-        p.AnyCase,
+        AnyCase,
         Field(description="What to do."),
     ] = "fit"
     source: Annotated[Location, Field(description="The data: a path or a URL.")]
@@ -112,7 +111,7 @@ class Config(_Strict):
         Method, BeforeValidator(_method), Field(description="The estimator and its parameters.")
     ] = Field(default_factory=_METHOD_MODELS["pca"])
     for_each: Annotated[
-        str | None, Field(description="For fit: a dimension whose values each get their own PCA.")
+        str | None, Field(description="For fit: a dimension whose values each get their own fit.")
     ] = None
     sample_weight: Annotated[
         str | None, Field(description="The variable of the source that weights the samples.")
@@ -134,7 +133,7 @@ class Config(_Strict):
     ] = None
     if_held: Annotated[
         Literal["wait", "accept", "drop"],
-        p.AnyCase,
+        AnyCase,
         Field(description="For update: what to do with samples that would hold it back."),
     ] = "wait"
     hold_on_drift: Annotated[
@@ -198,7 +197,7 @@ class Config(_Strict):
 
 def make_config(values: Mapping[str, Any]) -> Config:
     """A config from a mapping. Relative paths start at the working directory."""
-    return p.validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
+    return validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:

@@ -9,7 +9,7 @@ import pydantic
 from dask.utils import parse_timedelta
 from pydantic import BeforeValidator, Field
 
-from pca_dist.estimators import parameters as p
+from pca_dist.validation import validated
 
 _CRON_ALIASES = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 # The range and the words of each field, as Prefect reads them. The last two are optional.
@@ -80,7 +80,7 @@ def as_schedule(value: Any) -> Any:
     value = {"cron": value} if isinstance(value, str) else value
     if not isinstance(value, Mapping):
         return value
-    schedule = p.validated(Schedule, value, section="schedule")
+    schedule = validated(Schedule, value, section="schedule")
     if (schedule.cron is None) == (schedule.interval is None):
         raise ValueError("give either cron, as in '0 3 * * *', or interval, as in 6h")
     return schedule

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from pca_dist.data.locations import normalise, storage_errors
 from pca_dist.errors import ParameterError
+from pca_dist.sources.locations import normalise, storage_errors
 
 MAX_CONFIG_BYTES = 2**20
 NULLS = ("", "~", "null", "none")

@@ -6,6 +6,7 @@ import xarray as xr
 
 from pca_dist.description import fit as single
 from pca_dist.description.text import Description, counted
+from pca_dist.linalg.arrays import safe_divide
 from pca_dist.store.stacking import FOR_EACH, choice_of, unstacked
 
 _MOST_ROWS = 50
@@ -16,7 +17,7 @@ def details(model: xr.Dataset) -> dict[str, Any]:
     dim = model.attrs[FOR_EACH]
     labels, fits = map(str, model.indexes[dim]), list(map(single.details, unstacked(model)))
     shared = {name: fits[0][name] for name in ("source", "parameters", "versions")}
-    select = (shared["parameters"]["select"] or {}) | choice_of(model)
+    select = (shared["parameters"]["select"] or {}) | choice_of(model.attrs)
     shared["parameters"] = shared["parameters"] | {"select": select or None}
     return {
         "method": FOR_EACH,
@@ -33,24 +34,27 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     facts = {
         "source": first["source"],
         "solver": f"{', '.join(solvers)}, {counted(passes, 'pass', 'es')}",
-        "rotation": first["parameters"]["rotation"],
-        "accuracy": f"every variance within {float(model['error_estimate'].max()):.1e} (estimated)",
+        "rotation": first["parameters"].get("rotation"),
+        "accuracy": "error_estimate" in model
+        and f"every variance within {float(model['error_estimate'].max()):.1e} (estimated)",
         "table": len(fits) > _MOST_ROWS and f"shows the first {_MOST_ROWS} fits",
         "result": location,
     }
-    rows = zip(list(fits.items())[:_MOST_ROWS], model["scree"].to_numpy(), strict=False)
+    rows = zip(list(fits.items())[:_MOST_ROWS], unstacked(model), strict=False)
     return Description(
         f"{counted(len(fits), 'fit')} of {first['n_features']:,} features, one for each {dim}",
         {name: text for name, text in facts.items() if text},
-        [{dim: label} | _row(fit, scree) for (label, fit), scree in rows],
+        [{dim: label} | _row(fit, part) for (label, fit), part in rows],
     )
 
 
-def _row(fit: dict[str, Any], scree: Any) -> dict[str, str]:
-    count, total = fit["n_components"], fit["total_variance"]
-    measures = single.measures_in_words(fit)
+def _row(fit: dict[str, Any], part: xr.Dataset) -> dict[str, str]:
+    count, measures = fit["n_components"], single.measures_in_words(fit)
+    share = float(part["explained_variance_ratio"].sum())
+    if "scree" in part:  # the shares of oblique modes overlap
+        share = float(safe_divide(part["scree"].to_numpy()[:count].sum(), fit["total_variance"]))
     return {
         "samples": f"{fit['n_samples']:,}",
         "components": str(count),
-        "explained": f"{scree[:count].sum() / total:.2%}" if total else "",
-    } | {name: measures.get(name, "") for name in _MEASURES}
+        "explained": f"{share:.2%}" if share else "",
+    } | {name: measures.get(name, "") for name in _MEASURES if "scree" in part}

@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from pca_dist.data.resources import Resources
-from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array, numbers, quotient, slabs
-from pca_dist.solvers import scoring
-from pca_dist.solvers.problem import Spectrum
+from pca_dist.diagnostics.axes import Axes
+from pca_dist.linalg.arrays import Array, numbers, safe_divide, slabs
+from pca_dist.matrix import scoring
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.matrix import Matrix
 
 _SLAB_VALUES = 2**18
 
@@ -26,27 +26,26 @@ class Contributions:
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Candidates:
     """Candidates from some tiles, in no order."""
 
     candidates: list[Array]  # each (3, count): sample, feature, share
     totals: Array
 
-    def __add__(self, other: "_Found") -> "_Found":
-        return _Found(self.candidates + other.candidates, self.totals + other.totals)
+    def __add__(self, other: "_Candidates") -> "_Candidates":
+        return _Candidates(self.candidates + other.candidates, self.totals + other.totals)
 
 
 def contributions(
-    table: Table,
+    matrix: Matrix,
     measured: Array,
     anomaly: Array,
-    model: Spectrum,
+    model: Axes,
     limits: tuple[float, float],
     top: int,
-    resources: Resources,
 ) -> Contributions:
     """One pass. `measured` holds each sample's scores, Q and T²."""
-    tiles = scoring.tiles(table, resources, top, "cpu")
+    tiles = scoring.tiles(matrix, top)
     kernel = partial(
         _of_tile,
         anomalies=np.flatnonzero(anomaly),
@@ -55,37 +54,37 @@ def contributions(
         limits=limits,
         top=top,
     )
-    found = tiles.reduce(kernel, "Explaining", operator.add)
-    samples, features, shares = np.concatenate(found.candidates, axis=1)
+    merged = tiles.reduce(kernel, "Explaining", operator.add)
+    samples, features, shares = np.concatenate(merged.candidates, axis=1)
     order = np.lexsort((features, -shares, samples))
     firsts = np.searchsorted(samples[order], np.flatnonzero(anomaly))
     best = order[firsts[:, None] + np.arange(top)]
-    return Contributions(features[best].astype(int), shares[best], found.totals)
+    return Contributions(features[best].astype(int), shares[best], merged.totals)
 
 
 def _of_tile(
     block: Block,
     anomalies: Array,
     measured: Array,
-    model: Spectrum,
+    model: Axes,
     limits: tuple[float, float],
     top: int,
-) -> _Found:
+) -> _Candidates:
     samples, features, scaling = numbers(block.rows), numbers(block.columns), model.scaling
     chosen, count = np.flatnonzero(np.isin(samples, anomalies)), measured.shape[1] - 2
     axes, seasons = model.components[:count, block.columns], block.seasons
-    found, (t2_limit, q_limit) = _Found([], np.zeros(len(scaling.mean))), limits
+    tile, (t2_limit, q_limit) = _Candidates([], np.zeros(len(scaling.mean))), limits
     for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))) if len(chosen) else ():
         rows = chosen[slab]
-        own = measured[np.searchsorted(anomalies, samples[rows])]
-        own_seasons = None if seasons is None else seasons[rows]
-        prepared = scaling.prepared(block.values[rows], own_seasons, block.columns)
-        whitened = quotient(own[:, :-2], np.sqrt(model.variances[:count]))
-        residuals = prepared - own[:, :-2] @ axes
+        values = measured[np.searchsorted(anomalies, samples[rows])]
+        their_seasons = None if seasons is None else seasons[rows]
+        prepared = scaling.prepared(block.values[rows], their_seasons, block.columns)
+        whitened = safe_divide(values[:, :-2], np.sqrt(model.variances[:count]))
+        residuals = prepared - values[:, :-2] @ axes
         parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit
-        shares = parts / (own[:, -1] / t2_limit + own[:, -2] / q_limit)[:, None]
-        found.totals[features] += shares.sum(axis=0)
+        shares = parts / (values[:, -1] / t2_limit + values[:, -2] / q_limit)[:, None]
+        tile.totals[features] += shares.sum(axis=0)
         best = np.argpartition(-shares, min(top, len(features)) - 1, axis=1)[:, :top]
         columns = samples[rows, None], features[best], np.take_along_axis(shares, best, axis=1)
-        found.candidates.append(np.reshape(np.broadcast_arrays(*columns), (3, -1)))
-    return found
+        tile.candidates.append(np.reshape(np.broadcast_arrays(*columns), (3, -1)))
+    return tile

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pca_dist.diagnostics import rules
-from pca_dist.solvers.scree import Scree
+from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank.scree import Scree
 
 Bounds = tuple[float, float]
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import chdtrc, kolmogorov, ndtri, stdtr
 
 from pca_dist.diagnostics.persistence import Autocorrelation
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 
 _QUANTILES = 256
 # Held-out scores come from slightly other models. Distributions that differ by a shift of less than
@@ -66,7 +66,7 @@ class DriftTest:
         if not batch.count:
             nothing = np.full(columns + 1, np.nan)
             return Drift(nothing, nothing, nothing)
-        shifts = quotient(batch.sums / batch.count - self.reference.mean(axis=0), self._spreads)
+        shifts = safe_divide(batch.sums / batch.count - self.reference.mean(axis=0), self._spreads)
         share, freedom = _variance_of_difference(self._wider, batch.count)
         # A spread that comes and goes in spells also moves the distribution function.
         sizes = np.abs(self._wider - self._wider.mean(axis=0))
@@ -138,7 +138,7 @@ def _mean_test(
     squares = np.square(ndtri(stdtr(freedom, -t).clip(_LEAST_P)))
     length = max(1, min(count, int(len(centred) / freedom.min()), len(centred) // 8))
     means = centred[: len(centred) // length * length].reshape(-1, length, len(t)).mean(axis=1)
-    means = quotient(means, np.linalg.norm(means, axis=0))
+    means = safe_divide(means, np.linalg.norm(means, axis=0))
     healthy = len(means) * np.square(means)  # the same squares, for stretches of the reference
 
     def tail(statistic: Array, samples: Array, terms: int, scale: float) -> Array:
@@ -152,7 +152,7 @@ def _mean_test(
     joint = tail(squares.sum(), healthy.sum(axis=1), len(t), correlated)
     # Among many modes the sum would drown one that moved. Each gets alpha by its share of variance.
     variances = centred.var(axis=0)
-    single = quotient(tail(squares, healthy, 1, 1.0) * variances.sum(), variances, 1).min()
+    single = safe_divide(tail(squares, healthy, 1, 1.0) * variances.sum(), variances, 1).min()
     return float(t @ t), 2 * float(min(joint, single))
 
 

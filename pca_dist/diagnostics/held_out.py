@@ -10,16 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.fft
 
-from pca_dist.data.layout import Layout
-from pca_dist.data.resources import Resources
-from pca_dist.data.samples import as_series, at_steps, step_count
-from pca_dist.data.table import Table
+from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.persistence import Autocorrelation
 from pca_dist.diagnostics.trends import trending_features
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.solvers import scoring
-from pca_dist.solvers.problem import Problem, Spectrum
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.matrix.first_pass import with_baseline
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.series import as_series
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.incremental import IncrementalSolver
+from pca_dist.solvers.rank.search import principal_components
 from pca_dist.solvers.solve import solve
 
 FOLDS = 5
@@ -33,10 +34,10 @@ _DISTINCT_MODES = 4
 class Substitute:
     """The PCA fitted again without its trending features, to measure samples in its place."""
 
-    model: Spectrum  # in which those features have a weight of 0
+    model: Axes  # in which those features have a weight of 0
     trending: Array  # their numbers
 
-    def is_outgrown_by(self, later: Spectrum) -> bool:
+    def is_outgrown_by(self, later: Axes) -> bool:
         """Whether the PCA has since met twice the samples, or other features or seasons."""
         before, after = self.model.scaling, later.scaling
         return (
@@ -66,12 +67,12 @@ class HeldOut:
     substitute: Substitute | None = None  # the model that they belong to, if not the PCA itself
 
     @classmethod
-    def none(cls, spectrum: Spectrum) -> "HeldOut":
-        return cls.as_measured(np.zeros((0, np.count_nonzero(spectrum.variances) + 2)))
+    def none(cls, model: Axes) -> "HeldOut":
+        return cls.as_measured(np.zeros((0, np.count_nonzero(model.variances) + 2)))
 
     @classmethod
     def as_measured(cls, values: Array) -> "HeldOut":
-        """Rows straight from `measure`. Those of samples without values are left out."""
+        """Rows straight from `Axes.measure`. Those of samples without values are left out."""
         values = values[~np.isnan(values).any(axis=1)]
         return cls(values, values[:, :-2])
 
@@ -103,15 +104,15 @@ class HeldOut:
         """The numbers of the features that the rows leave out."""
         return np.zeros(0, int) if self.substitute is None else self.substitute.trending
 
-    def measuring_model(self, fitted: Spectrum) -> Spectrum:
+    def measuring_model(self, fitted: Axes) -> Axes:
         """The model that measures new samples as these rows were: the PCA, or its substitute."""
         return fitted if self.substitute is None else self.substitute.model
 
-    def lacks_modes_of(self, model: Spectrum) -> bool:
+    def lacks_modes_of(self, model: Axes) -> bool:
         """Whether the rows would gain scores if they were calibrated afresh for this model."""
         return self.substitute is None and self.count < HeldOut.none(model).count
 
-    def carried(self, old: Spectrum, new: Spectrum) -> "HeldOut":
+    def carried(self, old: Axes, new: Axes) -> "HeldOut":
         """For a similar model, whose components may have flipped, swapped, mixed or got fewer.
 
         Rows of a substitute stay as they are until it is outgrown. Then none are left, and the
@@ -122,7 +123,7 @@ class HeldOut:
         return self._turned(old, new)._rescaled(old.variances, old.n_samples, new)
 
     def followed_by(self, values: Array, most: int = MOST_ROWS) -> "HeldOut":
-        """With rows from `measure` at the end, and without the oldest beyond `most`."""
+        """With rows from `Axes.measure` at the end, and without the oldest beyond `most`."""
         return self._joined(HeldOut.as_measured(values), most)
 
     def _joined(self, later: "HeldOut", most: int = MOST_ROWS) -> "HeldOut":
@@ -133,11 +134,11 @@ class HeldOut:
             unturned=np.concatenate([self.unturned, later.unturned])[kept],
         )
 
-    def _turned(self, old: Spectrum, new: Spectrum) -> "HeldOut":
+    def _turned(self, old: Axes, new: Axes) -> "HeldOut":
         count = min(self.count, int(np.count_nonzero(new.variances)))
         scores, q, t2 = self.values[:, :-2], self.values[:, -2], self.values[:, -1]
         lost = np.square(self.unturned[:, count:])
-        t2 = (t2 - lost @ quotient(1, old.variances[count : self.count])).clip(0)
+        t2 = (t2 - lost @ safe_divide(1, old.variances[count : self.count])).clip(0)
         overlaps = old.components[:count] @ new.components[:count].T
         # The nearest rotation, since a projection would shrink the scores.
         left, _, right = np.linalg.svd(overlaps)
@@ -146,88 +147,59 @@ class HeldOut:
             self.unturned[:, :count] * np.where(overlaps.diagonal() < 0, -1, 1),
         )
 
-    def _rescaled(self, variances: Array, samples: float, new: Spectrum) -> "HeldOut":
+    def _rescaled(self, variances: Array, samples: float, new: Axes) -> "HeldOut":
         """T² for a model of more samples than the one with these `variances`.
 
         The fitted variances of noise modes depend on the number of samples, and T² divides by
         them. A larger change than that number explains is one of the process, and is not followed.
         """
         squares = np.square(self.unturned).sum(axis=0)
-        before, after = (squares @ quotient(1, v[: self.count]) for v in (variances, new.variances))
+        before, after = (
+            squares @ safe_divide(1, v[: self.count]) for v in (variances, new.variances)
+        )
         most = max(new.n_samples / samples, samples / new.n_samples) ** 2
         values = self.values.copy()
-        values[:, -1] *= np.clip(quotient(after, before, 1), 1 / most, most)
+        values[:, -1] *= np.clip(safe_divide(after, before, 1), 1 / most, most)
         return replace(self, values=values)
 
 
-def measure(
-    table: Table, layout: Layout, model: Spectrum, count: int, resources: Resources
-) -> Array:
-    """(samples, count + 2): the leading scores, then Q and T². One pass, into memory."""
-    tiles = scoring.tiles(table, resources, count + 2, "cpu")
-    projector = scoring.projector(
-        layout, model.scaling, model.components[:count], _with_room_for_t2
-    )
-    values = tiles.map(projector.of).to_numpy(projector.finished, count + 2, np.float64, "Checking")
-    values = values.reshape(-1, count + 2)
-    scores = values[:, :-2]
-    values[:, -1] = np.einsum("ij,ij,j->i", scores, scores, quotient(1, model.variances[:count]))
-    return values
-
-
-def _with_room_for_t2(scores: Array, q: Array) -> Array:
-    return np.column_stack([scores, q, q])
-
-
-def cross_validate(problem: Problem, model: Spectrum) -> HeldOut:
+def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     """Fit again without each of five contiguous folds, and measure the fold.
 
     Contiguous, because a row between two fitted neighbours is hardly unseen. A fold without which
     the model cannot be fitted gives no rows. If some features only run on, the rows are those of
     a substitute that leaves them out.
     """
-    if problem.table.shape[0] < LEAST_ROWS or not HeldOut.none(model).count:
+    if matrix.shape[0] < LEAST_ROWS or not HeldOut.none(model).count:
         return HeldOut.none(model)
-    trending = trending_features(problem.table, model.scaling.factor != 0, problem.resources)
+    # The folds keep no summary, so they may use the quickest solver.
+    goal = replace(goal, solver="auto") if goal.solver == IncrementalSolver.name else goal
+    matrix = with_baseline(matrix.measured())
+    trending = trending_features(matrix, model.scaling.active)
     if not len(trending):
-        return _held_out_folds(problem, model)
-    weights = problem.goal.recipe.weights.copy()
+        return _held_out_folds(matrix, goal, model)
+    weights = matrix.recipe.weights.copy()
     weights[trending] = 0
-    goal = replace(problem.goal, recipe=replace(problem.goal.recipe, weights=weights))
-    problem = replace(problem, goal=goal, warm=None)
-    substitute = Substitute(_fitted_like(model, problem), trending)
-    return replace(_held_out_folds(problem, substitute.model), substitute=substitute)
+    matrix = replace(matrix, recipe=replace(matrix.recipe, weights=weights))
+    try:  # k is chosen afresh, since a counter can hold all the variance
+        spectrum = principal_components(matrix, goal)
+    except DataError:  # its rule now finds no signal
+        spectrum = solve(matrix, replace(goal, n_components=len(model.variances)))
+    substitute = Substitute(Axes.of(spectrum), trending)
+    return replace(_held_out_folds(matrix, goal, substitute.model), substitute=substitute)
 
 
-def _fitted_like(model: Spectrum, problem: Problem) -> Spectrum:
-    """With k chosen afresh, since a counter can hold all the variance. A rule that judges a
-    finished fit, or now finds no signal, gets as many components as it gave the model."""
-    fitted = None
-    if not problem.goal.at_most:
-        with suppress(DataError):
-            fitted = solve(problem).spectrum
-    fitted = fitted or solve(_with_count(problem, len(model.variances))).spectrum
-    assert fitted is not None
-    return replace(fitted, scree=None, remainder=None)
-
-
-def _with_count(problem: Problem, count: int) -> Problem:
-    return replace(problem, goal=replace(problem.goal, n_components=count))
-
-
-def _held_out_folds(problem: Problem, model: Spectrum) -> HeldOut:
-    held_out, table = HeldOut.none(model), problem.table
-    problem = replace(_with_count(problem, held_out.count), warm=model.components)
+def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
+    held_out = HeldOut.none(model)
+    goal = replace(goal, n_components=held_out.count, warm=model.components)
     variances, samples = [], []
-    for steps in _folds(table):
-        others = np.delete(np.arange(step_count(table)), steps)
+    for steps in _folds(matrix):
+        others = np.delete(np.arange(matrix.step_count), steps)
         if not len(steps) or not len(others):
             continue
         with suppress(DataError, ParameterError):
-            fitted = solve(replace(problem, table=at_steps(table, others))).spectrum
-            assert fitted is not None
-            fold = at_steps(table, steps)
-            values = measure(fold, problem.layout, fitted, held_out.count, problem.resources)
+            fitted, fold = Axes.of(solve(matrix.take(others), goal)), matrix.take(steps)
+            values = fitted.measure(fold, held_out.count)
             rows = HeldOut.as_measured(as_series(fold, values))
             held_out = held_out._joined(rows._turned(fitted, model))
             variances.append(fitted.variances)
@@ -242,9 +214,9 @@ def _held_out_folds(problem: Problem, model: Spectrum) -> HeldOut:
     return rescaled if abs(rescaled.values[:, -1].mean() - t2.mean()) > error else held_out
 
 
-def _folds(table: Table) -> list[Array]:
+def _folds(matrix: Matrix) -> list[Array]:
     """Of a long record, only a stretch of each fold is needed, and one fit leaves all five out."""
-    folds = np.array_split(np.arange(step_count(table)), FOLDS)
-    length = max(1, MOST_ROWS * step_count(table) // (FOLDS * table.shape[0]))
+    folds = np.array_split(np.arange(matrix.step_count), FOLDS)
+    length = max(1, MOST_ROWS * matrix.step_count // (FOLDS * matrix.shape[0]))
     middles = [fold[max(0, (len(fold) - length) // 2) :][:length] for fold in folds]
     return [np.concatenate(middles)] if FOLDS * length <= len(folds[-1]) else middles

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient
-from pca_dist.linalg.rotation import rotation
+from pca_dist.linalg.arrays import Array, safe_divide
 
 
 @dataclass(frozen=True)
@@ -16,12 +15,6 @@ class Modes:
 
     principal_variances: Array
     turn: Array | None = None  # (modes, modes), as `linalg.rotation` gives it
-
-    @classmethod
-    def of(cls, components: Array, variances: Array, method: str | None) -> "Modes":
-        if method is None:
-            return cls(variances)
-        return cls(variances, rotation(np.sqrt(variances)[:, None] * components, method))
 
     @cached_property
     def variances(self) -> Array:
@@ -71,13 +64,13 @@ class Modes:
     def loadings(self, principal: Array, feature_variances: Array) -> Array:
         """The correlation of each mode's scores with each feature; 0 for a constant feature."""
         loadings = self.rotated(np.sqrt(self.principal_variances)[:, None] * principal)
-        loadings *= quotient(1, np.sqrt(feature_variances))
+        loadings *= safe_divide(1, np.sqrt(feature_variances))
         return np.clip(loadings, -1, 1, out=loadings)
 
     def explained(self, principal: Array, feature_variances: Array) -> Array:
         """The share of each feature's variance, which no rotation changes."""
         explained = np.einsum("i,ij,ij->j", self.principal_variances, principal, principal)
-        return quotient(explained, feature_variances).clip(max=1)
+        return safe_divide(explained, feature_variances).clip(max=1)
 
     @cached_property
     def _unturn(self) -> Array:

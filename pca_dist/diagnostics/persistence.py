@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.fft
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 
 # The mean of a short series, and the joins of its folds, lower the first lag by this over the rows.
 _FIRST_LAG_BIAS = 8
@@ -26,7 +26,7 @@ class Autocorrelation:
         size = scipy.fft.next_fast_len(rows + lags, real=True)
         spectrum = scipy.fft.rfft((series - series.mean(axis=0)).T, size)
         covariances = scipy.fft.irfft(spectrum.real**2 + spectrum.imag**2, size)[:, :lags]
-        correlations = quotient(covariances, covariances[:, :1])
+        correlations = safe_divide(covariances, covariances[:, :1])
         # Beyond the first pair of lags whose sum is not positive there is only noise (Geyer 1992).
         pairs = correlations[:, ::2] + correlations[:, 1::2]
         kept = np.logical_and.accumulate(pairs > 0, axis=1).repeat(2, axis=1)

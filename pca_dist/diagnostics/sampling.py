@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from pca_dist.data.coordinates import time_dim
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.sources.coordinates import time_dim
 from pca_dist.variables import MODE
 
 # This many scores give an autocorrelation to three digits, so a longer record is sampled in runs.
@@ -12,8 +12,14 @@ _ENOUGH_VALUES = 2**20
 _RUNS = 8
 
 
-def north_errors(variances: Array, effective_samples: Array) -> Array:
-    return variances * np.sqrt(2 / effective_samples)
+def sampling_errors(known: Array, effective_samples: Array) -> dict[str, Array]:
+    """The variables of a result for the leading variances, one for each effective sample size."""
+    errors = known[: len(effective_samples)] * np.sqrt(2 / effective_samples)
+    return {
+        "sampling_error": errors,
+        "effective_sample_size": effective_samples,
+        "degenerate": degenerate(known, errors),
+    }
 
 
 def degenerate(known: Array, errors: Array) -> Array:
@@ -46,11 +52,11 @@ def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:
             values = values - np.nansum(values.reshape(-1, values.shape[-1]), axis=0) / present
         before, after = (v.reshape(-1, mixing.shape[1]) for v in (values[:-1], values[1:]))
         sums += np.nansum(before * after, axis=0), np.nansum(before**2 + after**2, axis=0) / 2
-    return quotient(sums[0], sums[1])
+    return safe_divide(sums[0], sums[1])
 
 
-def effective_sample_size(samples: float, autocorrelation: Array) -> Array:
+def effective_sample_size(samples: float, autocorrelation: Array | None) -> Array:
     """For the variance of red noise (Bretherton and others, 1999). The better known formula, with
     r in place of r², is for a mean."""
-    squared = np.square(autocorrelation)
+    squared = np.square(0 if autocorrelation is None else autocorrelation)
     return (samples * (1 - squared) / (1 + squared)).clip(min(2, samples))

@@ -8,11 +8,11 @@ import operator
 
 import numpy as np
 
-from pca_dist.data.resources import Resources
-from pca_dist.data.samples import at_steps, by_step, step_count
-from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array, dense, numbers, quotient, slabs, to_host
-from pca_dist.solvers import scoring
+from pca_dist.linalg.arrays import Array, dense, numbers, safe_divide, slabs, to_host
+from pca_dist.matrix import scoring
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.series import by_step
 
 _MOST_STEPS = 256
 _LEAST_STEPS = 16
@@ -30,15 +30,15 @@ _RULING_SLOPE = 20
 _MOST_TRENDING_SHARE = 0.25
 
 
-def trending_features(table: Table, watched: Array, resources: Resources) -> Array:
+def trending_features(matrix: Matrix, watched: Array) -> Array:
     """The numbers of those `watched` features that only run on. Reads a few hundred steps.
 
-    There are none if no other feature varies, or if the table is too wide to hold enough steps.
+    There are none if no other feature varies, or if the matrix is too wide to hold enough steps.
     """
-    steps = _chosen_steps(table)
+    steps = _chosen_steps(matrix)
     if len(steps) < _LEAST_STEPS:
         return np.zeros(0, int)
-    series = _read(at_steps(table, steps), resources)
+    series = _read(matrix.take(steps))
     present = ~np.isnan(series[:, watched]).any(axis=1)
     if present.sum() < _LEAST_STEPS:
         return np.zeros(0, int)
@@ -55,22 +55,20 @@ def trending_features(table: Table, watched: Array, resources: Resources) -> Arr
     return np.flatnonzero(trending & (varies & ~trending).any())
 
 
-def _chosen_steps(table: Table) -> Array:
+def _chosen_steps(matrix: Matrix) -> Array:
     """At uneven intervals, since even ones can make a fast cycle look like a slow trend."""
-    total = step_count(table)
-    count = min(total, _MOST_STEPS, _MOST_VALUES * total // (table.shape[0] * table.shape[1]))
+    total = matrix.step_count
+    count = min(total, _MOST_STEPS, _MOST_VALUES * total // (matrix.shape[0] * matrix.shape[1]))
     return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
 
 
-def _read(table: Table, resources: Resources) -> Array:
+def _read(matrix: Matrix) -> Array:
     """(steps, features) in memory. The samples of one step are averaged."""
-    values = np.empty(table.shape)
-    tiles = scoring.tiles(table, resources, 1, "cpu").reduce(
-        _listed, "Finding trends", operator.add
-    )
+    values = np.empty(matrix.shape)
+    tiles = scoring.tiles(matrix, 1).reduce(_listed, "Finding trends", operator.add)
     for rows, columns, tile in tiles:
         values[np.ix_(rows, columns)] = tile
-    members = by_step(table, values)
+    members = by_step(matrix, values)
     return members[0] if len(members) == 1 else members.mean(axis=0)
 
 
@@ -94,6 +92,6 @@ def _slope_in_standard_errors(values: Array, steps: Array) -> Array:
     slopes = time @ centred
     residuals = centred - np.outer(time, slopes)
     squares = np.square(residuals).sum(axis=0)
-    first_lag = 1 - quotient(np.square(np.diff(residuals, axis=0)).sum(axis=0), 2 * squares)
+    first_lag = 1 - safe_divide(np.square(np.diff(residuals, axis=0)).sum(axis=0), 2 * squares)
     effective = len(time) * (1 - first_lag.clip(0)) / (1 + first_lag.clip(0))
-    return np.abs(slopes) * np.sqrt(quotient(effective, squares))
+    return np.abs(slopes) * np.sqrt(safe_divide(effective, squares))

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.control_limits import control_limits
 from pca_dist.diagnostics.drift import DriftTest
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.linalg.scaling import Recipe
-from pca_dist.solvers.problem import Spectrum
 
 # Q is a difference of squares, so this share of the total variance is lost to rounding.
 _NOISE = 1e-13
@@ -22,13 +22,13 @@ _NEGLIGIBLE = 1e-12
 class Watch:
     """A fitted PCA and its held-out rows, at one rate of false alarms."""
 
-    fitted: Spectrum
+    fitted: Axes
     held_out: HeldOut
     recipe: Recipe
     alpha: float
 
     @cached_property
-    def model(self) -> Spectrum:
+    def model(self) -> Axes:
         """The model that measures new samples."""
         model = self.held_out.measuring_model(self.fitted)
         if not self.recipe.standardize:
@@ -56,7 +56,7 @@ class Watch:
         return _NOISE * self.model.total_variance
 
 
-def _with_constants_magnified(model: Spectrum, balanced: bool) -> Spectrum:
+def _with_constants_magnified(model: Axes, balanced: bool) -> Axes:
     """Standardising leaves a constant feature in its own units, although any move of it is
     infinitely many standard deviations."""
     scaling = model.scaling

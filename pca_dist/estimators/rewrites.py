@@ -7,26 +7,30 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
+import xarray as xr
 from sklearn.base import clone
 
-from pca_dist.data import locations
-from pca_dist.data.fields import Field, Source
-from pca_dist.data.sources import open_input
-from pca_dist.data.stamps import ABSENT
 from pca_dist.errors import DataError, PCADistWarning, StoreError
+from pca_dist.estimators.estimator import Estimator
 from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.sources import locations
+from pca_dist.sources.formats import open_input
+from pca_dist.sources.source import Field, Source
+from pca_dist.sources.stamps import ABSENT
+from pca_dist.validation import as_names
 
 
-def check_fit_not_rewritten(estimator: Any, problem: Any, variables: Sequence[str] | None) -> None:
-    """Raise if the source of a fitted estimator has changed since `problem` was prepared.
+def check_fit_not_rewritten(estimator: Estimator, data: Matrix) -> None:
+    """Raise if the source of a fitted estimator has changed since `data` was opened.
 
-    Call it once the scores are computed. `variables` is the parameter of that name. It reads no
-    values unless the source has grown within a file that was fitted, and then it fits again.
+    It reads no values unless the source has grown within a file that was fitted, and then it fits
+    again.
     """
-    check_not_rewritten(problem.table.source, variables, partial(_fits_alike, estimator, problem))
+    variables = as_names(estimator.validated()._preparation().variables)
+    check_not_rewritten(data.source, variables, partial(_fits_alike, estimator, data))
 
 
 def check_not_rewritten(
@@ -77,11 +81,11 @@ def _counts(stamps: Array) -> Counter[int]:
     return Counter(np.ravel(stamps).tolist())
 
 
-def _fits_alike(estimator: Any, problem: Any) -> bool:
+def _fits_alike(estimator: Estimator, data: Matrix) -> bool:
     """Compare the means and variances with those of a second fit."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PCADistWarning)
-        first, second = estimator.to_dataset(), clone(estimator).fit(problem).to_dataset()
+        first, second = estimator.to_dataset(), clone(estimator).fit(data).to_dataset()
     names = [n for n in first.data_vars if "mean" in str(n) or n == "explained_variance"]
     return all(
         first[name].shape == second[name].shape
@@ -90,5 +94,5 @@ def _fits_alike(estimator: Any, problem: Any) -> bool:
     )
 
 
-def _rounding(values: Any) -> float:
+def _rounding(values: xr.DataArray) -> float:
     return 1e-7 * float(abs(values).max())

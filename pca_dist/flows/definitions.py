@@ -11,7 +11,6 @@ from prefect.context import refresh_global_settings_context
 from prefect.events import emit_event
 
 from pca_dist.config import Config
-from pca_dist.data.locations import is_transient
 from pca_dist.description import Description
 from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
@@ -20,6 +19,7 @@ from pca_dist.flows.schedules import schedules
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
+from pca_dist.sources.locations import is_transient
 
 T = TypeVar("T")
 

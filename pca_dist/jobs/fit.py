@@ -5,9 +5,11 @@ from dataclasses import replace
 from pca_dist.config import Config
 from pca_dist.description import Description, of_model
 from pca_dist.errors import OutputExistsError, PCADistError
+from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.matrix.matrix import Matrix
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import resolve, write_draft
 
@@ -17,24 +19,27 @@ def run(config: Config, stage: Stage) -> Description:
     estimator = config.estimator()
     with resources(config):
         # The source is opened once, so a store that grows meanwhile is scored as it was fitted.
-        problem, _ = stage("plan", lambda: planned(config, estimator))
-        stage("decompose", lambda: estimator.fit(problem))
-        model = estimator.to_dataset()
+        data, _ = stage("plan", lambda: planned(config, estimator))
+        data = stage("decompose", lambda: _fitted(estimator, data))
+        model = estimator.to_datasets()
 
         def write(draft: str) -> None:
-            result = model
-            if config.scores:
-                result = model.merge(
-                    estimator.score_dataset(problem), compat="override", join="exact"
-                )
-            write_draft(draft, result, estimator.runner(problem.table), estimator.saved_groups())
-            if config.scores:
-                check_fit_not_rewritten(estimator, problem, config.method.variables)
+            if not config.scores:
+                return write_draft(draft, model, data.resources)
+            scored = model[""].merge(estimator.score_dataset(data), compat="override", join="exact")
+            write_draft(draft, model | {"": scored}, estimator.scoring_resources(data))
+            return check_fit_not_rewritten(estimator, data)
 
         with destination.draft() as draft:
             stage("score", lambda: write(draft))
             stage("publish", lambda: publish(draft, destination))
-    return of_model(model, destination.location)
+    return of_model(model[""], destination.location)
+
+
+def _fitted(estimator: Estimator, data: Matrix) -> Matrix:
+    """Fit, and return the data with what its steps have measured, which the scores need again."""
+    estimator.fit(data := data.measured())
+    return data
 
 
 def with_report(summary: Description, location: str) -> Description:

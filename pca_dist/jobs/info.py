@@ -5,7 +5,7 @@ from typing import Any
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.checks import findings, of_check
 from pca_dist.description.history import of_history
-from pca_dist.estimators.methods import load
+from pca_dist.estimators.loading import load
 from pca_dist.store.publishing import root_metadata
 from pca_dist.store.results import history, read_result, resolve
 

@@ -1,20 +1,19 @@
 """Check new samples against a saved model, and publish what was found."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 
 from pca_dist.config import Config
-from pca_dist.data.samples import at_steps, step_count, stretches
-from pca_dist.data.table import Table
 from pca_dist.description.checks import Outcome, findings, of_check
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, NotFoundError, ParameterError
-from pca_dist.estimators.monitor import HELD_OUT, Monitor
+from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.monitor.estimator import HELD_OUT
 from pca_dist.estimators.pca import PCA
+from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.series import stretches
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import read_model, write_draft
 
@@ -26,18 +25,18 @@ def run(config: Config, stage: Stage) -> Outcome:
     inputs = [config.source, config.model, config.reference]
     destination = Destination.checked(config.output, config.overwrite, inputs)
     with resources(config):
-        monitor, table = stage("plan", lambda: _opened(config))
-        check = stage("check", lambda: monitor.check(table))
+        monitor, matrix = stage("plan", lambda: _opened(config))
+        check = stage("check", lambda: monitor.check(matrix))
         check = check.assign_attrs(model=config.model, source=config.source)
         with destination.draft() as draft:
-            stage("write", lambda: write_draft(draft, check, monitor.runner(table), {}))
+            stage("write", lambda: write_draft(draft, {"": check}, matrix.resources))
             stage("publish", lambda: publish(draft, destination))
     summary = of_check(check)
     facts = summary.facts | {"result": destination.location}
     return Outcome(summary.title, facts, findings=findings(check))
 
 
-def _opened(config: Config) -> tuple[Monitor, Table]:
+def _opened(config: Config) -> tuple[Monitor, Matrix]:
     groups = read_model(str(config.model))
     if (method := groups[""].attrs.get("method")) not in (PCA.method, Monitor.method):
         raise ParameterError(
@@ -46,36 +45,37 @@ def _opened(config: Config) -> tuple[Monitor, Table]:
         )
     saved = Monitor.from_datasets(groups) if HELD_OUT in groups else None
     pca = saved.estimator_ if saved else PCA.from_datasets(groups)
-    table, monitor = matched(config, pca), saved or Monitor()
+    matrix, monitor = matched(config, pca), saved or Monitor()
     if saved is None or config.reference or not saved.held_out_.is_enough:
         # A check that cannot fit is refused before the reference is read.
-        monitor.watching(pca, HeldOut.none(pca.model_.spectrum)).plan_check(table)
+        monitor.watching(pca, HeldOut.none(principal_axes(pca.model_))).plan_check(matrix)
         monitor.calibrate(pca, _fitted_data(pca, config.reference or groups[""].attrs["source"]))
-    return monitor.set_params(alpha=config.alpha or monitor.alpha), table
+    monitor.plan_check(matrix)
+    return monitor.set_params(alpha=config.alpha or monitor.alpha), matrix
 
 
-def _fitted_data(pca: PCA, location: str) -> Any:
+def _fitted_data(pca: PCA, location: str) -> Matrix:
     """The samples of a model, to calibrate its limits on. Their store may have grown since."""
     lacking = "Calibrating the limits needs the samples that the model was fitted to"
     if not location:
         raise ParameterError(f"{lacking}, which came from memory. {_NAME_IT}")
     try:
-        problem = pca.prepare(location)
+        matrix = pca.prepare(location)
     except NotFoundError as error:
         raise NotFoundError(f"{lacking}, but {location} is gone. {_NAME_IT}") from error
-    table, fitted = problem.table, pca.n_samples_ + pca.model_.record.empty_samples
-    steps = np.arange(min(fitted, table.shape[0]) * step_count(table) // table.shape[0])
-    if table.shape[1] != pca.n_features_in_ or not _gives(pca, at_steps(table, steps)):
+    fitted = pca.n_samples_ + pca.model_.provenance["empty_samples"]
+    steps = np.arange(min(fitted, matrix.shape[0]) * matrix.step_count // matrix.shape[0])
+    if matrix.shape[1] != pca.n_features_in_ or not _gives(pca, matrix.take(steps)):
         raise DataError(f"{lacking}, but {location} holds others. {_NAME_IT}")
-    return replace(problem, table=at_steps(table, steps))
+    return matrix.take(steps)
 
 
-def _gives(pca: PCA, table: Table) -> bool:
+def _gives(pca: PCA, matrix: Matrix) -> bool:
     """Over a model's own samples, T² adds up to the divisor for each component."""
-    model = pca.model_.spectrum
-    if model.divisor != model.n_samples - 1:
+    model, divisor = principal_axes(pca.model_), pca.model_.facts["divisor"]
+    if divisor != model.n_samples - 1:
         return True  # its sample weights are not saved, so there is nothing to compare
     probe = Monitor().watching(pca, none := HeldOut.none(model))
-    parts = (at_steps(table, s) for s in stretches(table, _STRETCH_VALUES // (none.count + 2)))
+    parts = (matrix.take(s) for s in stretches(matrix, _STRETCH_VALUES // (none.count + 2)))
     total = sum(np.nansum(probe.measure(part)[:, -1]) for part in parts)
-    return bool(np.isclose(total, none.count * model.divisor, rtol=1e-4 + 2 * model.errors.max()))
+    return bool(np.isclose(total, none.count * divisor, rtol=1e-4 + 2 * pca.error_estimate_.max()))

@@ -1,48 +1,48 @@
 """What a fit would do, from metadata alone."""
 
-from typing import Any
-
-import numpy as np
 from dask.utils import format_bytes
 
 from pca_dist.config import Config
 from pca_dist.description import Description
-from pca_dist.estimators.for_each.problems import Problems
+from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.estimators.for_each import ForEach
 from pca_dist.jobs import stages
-from pca_dist.solvers.plan import Plan
-from pca_dist.solvers.problem import Problem
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Plan
 
 
 def run(config: Config) -> Description:
     with stages.resources(config):
-        return _described(*planned(config, config.estimator()))
+        return _described(*planned(config, config.estimator()), config.for_each)
 
 
-def planned(config: Config, estimator: Any) -> tuple[Any, Plan]:
-    """The opened source, and the plan for it. A job that cannot be done is refused here."""
-    problem = estimator.prepare(config.source, config.sample_weight)
-    return problem, estimator.plan(problem)
+def planned(config: Config, estimator: Decomposition | ForEach) -> tuple[Matrix, list[Plan]]:
+    """The opened source, and the plans of its fit and its scores. A job that cannot be done is
+    refused here."""
+    data = estimator.prepare(config.source, config.sample_weight)
+    return data, [estimator.plan(data), *([estimator.plan_scores(data)] if config.scores else [])]
 
 
-def _described(problem: Problem | Problems, plan: Plan) -> Description:
-    table, resources = problem.table, problem.resources
-    samples, features = table.shape
+def _described(data: Matrix, plans: list[Plan], for_each: str | None) -> Description:
+    plan, resources = plans[0], data.resources
+    samples, features = data.shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
-    size = format_bytes(int(samples * features * table.bytes_per_value))
-    about = "about " if plan.solver == "randomized" and plan.passes > 1 else ""
+    size = format_bytes(data.nbytes)
+    about = "about " if plan.needs.sweeps > 3 and plan.passes > 1 else ""
+    kind = "row blocks" if plan.needs.blocking == "rows" else "column panels"
+    peak = max(stage.memory_bytes for stage in plans) + resources.held_bytes
     facts = {
-        "source": f"{table.source.location}, {size}",
-        "solver": f"{plan.solver} in {np.dtype(plan.dtype)}",
+        "source": f"{data.source.location}, {size}",
+        "solver": f"{plan.solver} in float{8 * (plan.needs.centred_itemsize or 8)}",
         "passes": f"{about}{plan.passes}, and 1 more for scores",
-        "blocks": f"{plan.grid.count:,} {'row blocks' if plan.by_rows else 'column panels'}, "
-        f"{plan.grid.count if plan.staging else plan.kept:,} kept in memory",
+        "blocks": f"{plan.grid.count:,} {kind}, "
+        f"{plan.grid.count if plan.staged else plan.kept:,} kept in memory",
         "threads": f"{plan.threads}{places}",
-        "memory": f"up to {format_bytes(plan.memory_bytes + resources.held_bytes)} of "
+        "memory": f"up to {format_bytes(peak)} of "
         f"{format_bytes(resources.memory_bytes + resources.held_bytes)}",
     }
-    if isinstance(problem, Problems):
-        fits = (
-            f"each of {problem.count:,} values of {problem.dim}, with {samples // problem.count:,}"
-        )
+    if for_each is not None:
+        count = data.sample_shape[0]
+        fits = f"each of {count:,} values of {for_each}, with {samples // count:,}"
         return Description(f"Plan for {fits} samples by {features:,} features", facts)
     return Description(f"Plan for {samples:,} samples by {features:,} features", facts)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 
 from pca_dist.cluster import connected
 from pca_dist.config import Config
-from pca_dist.data.resources import limiting_whole_processes
+from pca_dist.matrix.resources import limiting_whole_processes
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import seal
 

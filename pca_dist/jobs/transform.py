@@ -5,11 +5,14 @@ from typing import Any
 from pca_dist.config import Config
 from pca_dist.description import Description
 from pca_dist.errors import ParameterError
+from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.for_each import ForEach
-from pca_dist.estimators.methods import load
+from pca_dist.estimators.loading import load
 from pca_dist.estimators.monitor import Monitor
-from pca_dist.estimators.parameters import CIRCUMSTANCES
 from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.resources import Resources
+from pca_dist.preprocess.parameters import CIRCUMSTANCES
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import write_draft
 
@@ -22,32 +25,33 @@ def run(config: Config, stage: Stage) -> Description:
         config.output, config.overwrite, [config.source, config.model]
     )
     with resources(config):
-        estimator, table = stage("plan", lambda: _opened(config))
-        scores = estimator.score_dataset(table).assign_attrs(
+        estimator, matrix, where = stage("plan", lambda: _opened(config))
+        scores = estimator.score_dataset(matrix).assign_attrs(
             model=config.model, source=config.source
         )
         with destination.draft() as draft:
-            stage("score", lambda: write_draft(draft, scores, estimator.runner(table), {}))
+            stage("score", lambda: write_draft(draft, {"": scores}, where))
             stage("publish", lambda: publish(draft, destination))
     facts = {"source": config.source, "model": str(config.model), "result": destination.location}
     if isinstance(estimator, ForEach):
         count = scores.sizes[estimator.dim]
         each = f"for each of {count:,} values of {estimator.dim}"
-        return Description(f"Scores of {table.shape[0] // count:,} samples {each}", facts)
+        return Description(f"Scores of {matrix.shape[0] // count:,} samples {each}", facts)
     return Description(
-        f"Scores of {table.shape[0]:,} samples on {estimator.n_components_} components", facts
+        f"Scores of {matrix.shape[0]:,} samples on {estimator.n_components_} components", facts
     )
 
 
-def _opened(config: Config) -> tuple[Any, Any]:
-    """The saved estimator, and the source as a table that matches it."""
+def _opened(config: Config) -> tuple[Any, Matrix, Resources]:
+    """The saved estimator, the source as a matrix that matches it, and where to score that."""
     estimator = load(str(config.model))
     estimator = estimator.estimator_ if isinstance(estimator, Monitor) else estimator
-    return estimator, matched(config, estimator)
+    matrix = matched(config, estimator)
+    return estimator, matrix, estimator.scoring_resources(matrix)
 
 
-def matched(config: Config, estimator: Any) -> Any:
-    """The source as a table that matches the estimator, which gets the config's limits."""
+def matched(config: Config, estimator: Estimator) -> Matrix:
+    """The source as a matrix that matches the estimator, which gets the config's limits."""
     given = config.changed_parameters()
     if fixed := [name for name in given if name not in _ABOUT_NEW_DATA]:
         raise ParameterError(
@@ -55,5 +59,5 @@ def matched(config: Config, estimator: Any) -> Any:
             f"{', '.join(_ABOUT_NEW_DATA)}."
         )
     variables, select = given.pop("variables", None), given.pop("select", None)
-    (estimator.estimator if isinstance(estimator, ForEach) else estimator).set_params(**given)
+    estimator.set_circumstances(**given)
     return estimator.match(config.source, variables, select)

@@ -9,6 +9,8 @@ from array_api_compat import array_namespace
 
 # A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
 Array: TypeAlias = Any
+# Some samples or features by their numbers: a slice if they follow each other.
+Positions: TypeAlias = slice | Array
 
 EPS32 = float(np.finfo(np.float32).eps)
 EPS64 = float(np.finfo(np.float64).eps)
@@ -29,7 +31,7 @@ def dense(values: Any) -> Array:
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
-def like(values: Array, other: Array) -> Array:
+def cast_like(values: Array, other: Array) -> Array:
     """`values` with the dtype of `other`, on its device."""
     return namespace(other).asarray(values, dtype=other.dtype)
 
@@ -58,13 +60,31 @@ def is_scratch(values: Array) -> bool:
     return namespace(values) is not np or bool(values.flags.writeable)
 
 
-def quotient(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
+def safe_divide(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
     """`top / bottom` on the host, and `otherwise` where `bottom` is zero."""
     zero = bottom == 0
     return np.where(zero, otherwise, top / np.where(zero, 1, bottom))
 
 
-def numbers(index: slice | Array) -> Array:
+def read_only(values: Array) -> Array:
+    """A view that cannot be written to. On a GPU, which has no such flag, a copy."""
+    if isinstance(values, np.ndarray):
+        values = values.view()
+        values.flags.writeable = False
+        return values
+    return values if namespace(values) is np else values.copy()
+
+
+def rows_of(values: Array, rows: Positions) -> Array:
+    """Some rows, dense and on the host. Of a NumPy array, a slice gives a view."""
+    if isinstance(rows, slice) or namespace(values) is np:
+        return to_host(dense(values[rows, :]))
+    xp = namespace(values)
+    return to_host(xp.take(values, xp.asarray(rows), axis=0))
+
+
+def numbers(index: Positions) -> Array:
+    """Positions as an array of integers."""
     return np.arange(index.start, index.stop) if isinstance(index, slice) else index
 
 

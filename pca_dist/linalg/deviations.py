@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, slabs, to_host
+from pca_dist.linalg.arrays import Array, as_dtype, cast_like, namespace, slabs, to_host
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ _SUMMED_ROWS = 32
 
 def project(deviations: Deviations, vectors: Array) -> Array:
     """`deviations @ vectors.T`, for vectors of shape (count, columns)."""
-    vectors = like(vectors, deviations).T
+    vectors = cast_like(vectors, deviations).T
     if isinstance(deviations, SparseDeviations):
         scores, means = deviations.sparse @ vectors, deviations.right @ vectors
         is_plain = len(means) == 1 and (deviations.left == 1).all()
@@ -56,7 +56,7 @@ def project(deviations: Deviations, vectors: Array) -> Array:
 
 def combine(coefficients: Array, deviations: Deviations) -> Array:
     """`coefficients @ deviations`, for coefficients of shape (count, rows)."""
-    coefficients = like(coefficients, deviations)
+    coefficients = cast_like(coefficients, deviations)
     if isinstance(deviations, SparseDeviations):
         return (
             coefficients @ deviations.sparse - (coefficients @ deviations.left) @ deviations.right
@@ -68,7 +68,7 @@ def column_sums(values: Array, weights: Array | None) -> Array:
     """Of a dense array, in float64, on the host."""
     height, width = values.shape
     if namespace(values) is not np:
-        return to_host(like(np.ones(height) if weights is None else weights, values) @ values)
+        return to_host(cast_like(np.ones(height) if weights is None else weights, values) @ values)
     if weights is not None:
         return np.einsum("i,ij->j", weights, values)
     # BLAS averages a few rows at a time, too few for float32 errors to pile up.
@@ -134,11 +134,11 @@ def shift_and_scale(deviations: Deviations, members: Array, offsets: Array, fact
     """`(deviations + members @ offsets) * factor`. Dense deviations are overwritten."""
     if isinstance(deviations, SparseDeviations):
         sparse = deviations.sparse.copy()
-        sparse.data *= like(factor, sparse)[sparse.indices]
+        sparse.data *= cast_like(factor, sparse)[sparse.indices]
         right = (deviations.right - offsets) * factor
-        return SparseDeviations(sparse, deviations.left, like(right, sparse))
+        return SparseDeviations(sparse, deviations.left, cast_like(right, sparse))
     if offsets.any():
-        deviations += like(members, deviations) @ like(offsets, deviations)
+        deviations += cast_like(members, deviations) @ cast_like(offsets, deviations)
     if (factor != 1).any():
-        deviations *= like(factor, deviations)
+        deviations *= cast_like(factor, deviations)
     return deviations

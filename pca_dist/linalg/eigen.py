@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from pca_dist.linalg.arrays import EPS64, Array, namespace, quotient, to_host
+from pca_dist.linalg.arrays import EPS64, Array, namespace, safe_divide, to_host
 from pca_dist.linalg.blas import blas_threads
 
 
@@ -16,6 +16,14 @@ class Eigenpairs:
     values: Array  # (count,)
     vectors: Array  # (count, size)
     errors: Array  # (count,) relative
+
+    @classmethod
+    def none(cls) -> "Eigenpairs":
+        return cls(np.zeros(0), np.zeros((0, 0)), np.zeros(0))
+
+    def resolved(self) -> Array:
+        """The eigenvalues, with 0 from the first that is mostly rounding."""
+        return np.where(np.logical_and.accumulate(self.errors < 0.5), self.values, 0)
 
     def first(self, count: int) -> "Eigenpairs":
         return Eigenpairs(self.values[:count], self.vectors[:count], self.errors[:count])
@@ -34,7 +42,7 @@ def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
         values, vectors = namespace(matrix).linalg.eigh(matrix)
     values = to_host(values)[::-1][:count].clip(0)
     vectors = to_host(vectors[:, vectors.shape[1] - len(values) :].T)[::-1]
-    return Eigenpairs(values, vectors, quotient(8 * EPS64 * values[0], values, np.inf))
+    return Eigenpairs(values, vectors, safe_divide(8 * EPS64 * values[0], values, np.inf))
 
 
 def of_factor(rows: Array, count: int, tol: float, longest_side: int) -> Eigenpairs:
@@ -53,5 +61,5 @@ def of_factor(rows: Array, count: int, tol: float, longest_side: int) -> Eigenpa
     singular = to_host(singular)[:count]
     noise = EPS64 * singular[0] * (8 + np.sqrt(longest_side))
     singular = np.where(singular > noise, singular, 0)
-    errors = quotient(4 * EPS64 * singular[0], singular)
+    errors = safe_divide(4 * EPS64 * singular[0], singular)
     return Eigenpairs(singular**2, to_host(vectors[:count, :]), errors)

@@ -7,10 +7,10 @@ import numpy as np
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import (
     Array,
+    cast_like,
     gathered,
-    like,
     namespace,
-    quotient,
+    safe_divide,
     slab_length,
     slabs,
     to_host,
@@ -47,7 +47,7 @@ class Factor:
     def from_gram(cls, gram: Gram, tol: float) -> "Factor":
         norms = np.sqrt(gram.squares)
         # Unit columns keep the eigensolver's error relative to each feature's own scale.
-        unit = gram.restricted(np.ones(len(norms), bool), quotient(1, norms))
+        unit = gram.restricted(np.ones(len(norms), bool), safe_divide(1, norms))
         pairs = eigen.of_symmetric(unit.matrix, len(norms))
         rows = np.sqrt(pairs.values)[:, None] * pairs.vectors * norms
         rounding = gram.rounding() + pairs.errors[0].clip(max=1) * pairs.values[0] * gram.squares
@@ -70,7 +70,7 @@ class Factor:
         return replace(self, squares=self.squares + column_squares(rows))._stacked(rows)
 
     def _stacked(self, rows: Array) -> "Factor":
-        rows = like(rows, self.rows)
+        rows = cast_like(rows, self.rows)
         if self.rows.shape[0]:
             rows = namespace(rows).concat([self.rows, rows])
         # Some slack, so that the few rows of a mean shift do not cost a factorisation each.
@@ -86,14 +86,14 @@ class Factor:
         """
         if self.rows.shape[0] <= 1.5 * rank:
             return self
-        scaled = self.rows if (metric == 1).all() else self.rows * like(metric, self.rows)
+        scaled = self.rows if (metric == 1).all() else self.rows * cast_like(metric, self.rows)
         pairs = eigen.of_symmetric(scaled @ scaled.T, rank + 1)
         del scaled
         lost = pairs.values[rank] + pairs.errors[0].clip(max=1) * pairs.values[0]
         return replace(
             self,
-            rows=like(pairs.vectors[:rank], self.rows) @ self.rows,
-            dropped=self.dropped + quotient(lost, metric**2),
+            rows=cast_like(pairs.vectors[:rank], self.rows) @ self.rows,
+            dropped=self.dropped + safe_divide(lost, metric**2),
         )
 
     def restricted(self, columns: Array, factor: Array) -> "Factor":
@@ -102,7 +102,7 @@ class Factor:
         rows = gathered(self.rows, columns)
         return replace(
             self,
-            rows=rows * like(factor, rows) if (factor != 1).any() else rows,
+            rows=rows * cast_like(factor, rows) if (factor != 1).any() else rows,
             squares=self.squares[columns] * factor**2,
             rounding=self.rounding[columns] * factor**2,
             dropped=self.dropped[columns] * factor**2,
@@ -110,14 +110,14 @@ class Factor:
 
     def times(self, vectors: Array, columns: Array) -> Array:
         """These columns (a mask) of `vectors` times the scatter matrix."""
-        return to_host(like(vectors, self.rows) @ self.rows.T @ gathered(self.rows, columns))
+        return to_host(cast_like(vectors, self.rows) @ self.rows.T @ gathered(self.rows, columns))
 
     def on_host(self) -> "Factor":
         return replace(self, rows=to_host(self.rows))
 
     def eigenpairs(self, count: int, longest_side: int) -> eigen.Eigenpairs:
         pairs = eigen.of_factor(self.rows, count, self.tol, longest_side)
-        errors = pairs.errors + self.error + quotient(self.dropped.max(), pairs.values)
+        errors = pairs.errors + self.error + safe_divide(self.dropped.max(), pairs.values)
         if self.rounding.any():
             errors += rounding_errors(pairs, self.rounding, self.squares)
         return eigen.Eigenpairs(pairs.values, pairs.vectors, np.where(pairs.values > 0, errors, 0))

@@ -11,11 +11,11 @@ from pca_dist.linalg.arrays import (
     EPS64,
     Array,
     as_dtype,
+    cast_like,
     gathered,
     is_single,
-    like,
     namespace,
-    quotient,
+    safe_divide,
     slab_length,
     slabs,
     to_host,
@@ -56,7 +56,7 @@ class Gram:
             product = slab.T @ slab
         diagonal = _diagonal(product)
         exact = column_squares(slab) if single else diagonal
-        if single and not _is_sound(quotient(np.abs(diagonal - exact), exact), tol):
+        if single and not _is_sound(safe_divide(np.abs(diagonal - exact), exact), tol):
             slab = slab.astype(np.float64)
             product = slab.T @ slab
         return cls(as_dtype(product, np.float64), exact, single)
@@ -76,7 +76,7 @@ class Gram:
         """With the scatter of a few more rows."""
         if not rows.any():
             return self
-        extra = like(rows, self.matrix)
+        extra = cast_like(rows, self.matrix)
         matrix = extra.T * extra if len(rows) == 1 else extra.T @ extra
         matrix += self.matrix
         return Gram(matrix, self.squares + column_squares(rows), self.single)
@@ -86,13 +86,13 @@ class Gram:
         matrix = gathered(gathered(self.matrix, columns).T, columns)
         factor = factor[columns]
         if (factor != 1).any():
-            matrix = matrix * like(factor, matrix)
-            matrix *= like(factor[:, None], matrix)
+            matrix = matrix * cast_like(factor, matrix)
+            matrix *= cast_like(factor[:, None], matrix)
         return Gram(matrix, self.squares[columns] * factor**2, self.single)
 
     def times(self, vectors: Array, columns: Array) -> Array:
         """These columns (a mask) of `vectors` times the scatter matrix."""
-        return to_host(like(vectors, self.matrix) @ gathered(self.matrix, columns))
+        return to_host(cast_like(vectors, self.matrix) @ gathered(self.matrix, columns))
 
     def on_host(self) -> "Gram":
         return Gram(to_host(self.matrix), self.squares, self.single)
@@ -118,7 +118,7 @@ def rounding_errors(pairs: eigen.Eigenpairs, rounding: Array, squares: Array) ->
     the diagonal, and a common bias to a share of the eigenvalue itself."""
     shares = np.square(pairs.vectors)
     absolute = shares @ rounding
-    return quotient(absolute, pairs.values, np.inf) + quotient(absolute, shares @ squares)
+    return safe_divide(absolute, pairs.values, np.inf) + safe_divide(absolute, shares @ squares)
 
 
 def _diagonal(matrix: Array) -> Array:

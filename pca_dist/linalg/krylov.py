@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, as_dtype, like, namespace, quotient, slabs, to_host
+from pca_dist.linalg.arrays import (
+    Array,
+    as_dtype,
+    cast_like,
+    namespace,
+    safe_divide,
+    slabs,
+    to_host,
+)
 from pca_dist.linalg.orthogonal import complete_basis, extend_basis
 
 _NEIGHBOURS = 16
@@ -103,7 +111,7 @@ class Krylov:
     def vectors(self, ritz: Ritz, count: int) -> Array:
         """The leading Ritz vectors, on the host, each followed by its carried columns."""
         best = ritz.coefficients[:count]
-        vectors = to_host(like(best, self._basis) @ self._basis[: self._done, :])
+        vectors = to_host(cast_like(best, self._basis) @ self._basis[: self._done, :])
         if not self._carried.shape[1]:
             return vectors
         return np.hstack([vectors, best @ self._carried[: self._done]])
@@ -115,7 +123,7 @@ class Krylov:
         # The error is second order in the residual, given a gap to what the block cannot resolve.
         # The basis overstates that gap until the whole block has converged, hence the margin.
         gaps = (values - values[self._block - 1]).clip(0) / 3
-        absolute = np.minimum(residuals, quotient(residuals**2, gaps, np.inf))
+        absolute = np.minimum(residuals, safe_divide(residuals**2, gaps, np.inf))
         # C is symmetric, so any asymmetry is a direct measurement of the products' rounding.
         noise = np.square(pairs.vectors @ (projected - projected.T) @ pairs.vectors.T)
         # Noise towards the much stronger directions bends a vector, but hardly moves its value.
@@ -127,10 +135,10 @@ class Krylov:
         return Ritz(
             values,
             pairs.vectors,
-            quotient(residuals + np.sqrt(noise.sum(axis=1)), values, np.inf),
-            quotient(absolute, values, np.inf),
-            pairs.errors + quotient(rounding, values, np.inf),
-            quotient(np.sqrt(noise.sum(axis=1)), values, np.inf),
+            safe_divide(residuals + np.sqrt(noise.sum(axis=1)), values, np.inf),
+            safe_divide(absolute, values, np.inf),
+            pairs.errors + safe_divide(rounding, values, np.inf),
+            safe_divide(np.sqrt(noise.sum(axis=1)), values, np.inf),
             values + residuals,
         )
 
@@ -140,7 +148,7 @@ class Krylov:
         best = ritz.coefficients[:keep]
         for columns in slabs(self._basis.shape[1], 8192):
             self._basis[:keep, columns] = (
-                like(best, self._basis) @ self._basis[: self._done, columns]
+                cast_like(best, self._basis) @ self._basis[: self._done, columns]
             )
         self._carried[:keep] = best @ self._carried[: self._done]
         projected = best @ self._projected[: self._done, : self._done] @ best.T
@@ -161,7 +169,7 @@ def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpair
     those after them that are as exact. None if a dense eigensolver would be done by then."""
     size, rng = matrix.shape[0], np.random.default_rng(0)
     width = count + max(24, count // 2)
-    krylov = Krylov(like(rng.standard_normal((width, size)), matrix), 6 * width, rng)
+    krylov = Krylov(cast_like(rng.standard_normal((width, size)), matrix), 6 * width, rng)
     for _ in range(size // width):
         ritz = krylov.step(lambda vectors: vectors @ matrix)
         # A block sees no more copies of a repeated eigenvalue than it is wide.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 
 # A remainder below this share of the total is the rounding of a subtraction.
 _RESOLUTION = 1e-6
@@ -35,7 +35,7 @@ def lag_squares(before: Array, after: Array) -> Array:
 
 def autocorrelation(squares: Array) -> Array:
     """Of each column, given its `lag_squares`."""
-    return quotient(squares[0] - squares[1], squares[0] + squares[1])
+    return safe_divide(squares[0] - squares[1], squares[0] + squares[1])
 
 
 def residual_autocorrelation(total: Array, by_mode: Array) -> Array:
@@ -67,7 +67,7 @@ class LagScatter:
         """With the batch that follows, whose first sample pairs with this one's last."""
         parts = [self.rows, later.rows]
         if not np.isnan(seam := np.array([self.ends[1:], later.ends[:1]])).any():
-            parts.append(LagScatter.of(*seam, weight=1, ends=self.ends).rows)
+            parts.append(LagScatter.of(seam[0], seam[1], weight=1, ends=self.ends).rows)
         merged = LagScatter(np.concatenate(parts, axis=1), np.array([self.ends[0], later.ends[1]]))
         _, count, features = merged.rows.shape
         return merged.compressed() if count > 2 * min(features, pairs_to_keep(features)) else merged

@@ -5,22 +5,24 @@ its own group means, so no large mean is ever squared. Merging two blocks then y
 rows whose scatter is exactly what that local centring left out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import DTypeLike
 
 from pca_dist.linalg.arrays import (
     EPS32,
     EPS64,
     Array,
     as_dtype,
+    cast_like,
     dense,
     is_scratch,
     is_single,
-    like,
     namespace,
+    safe_divide,
     to_host,
 )
 from pca_dist.linalg.deviations import Deviations, SparseDeviations, column_sums
@@ -37,6 +39,7 @@ class Moments:
     means: Array  # (groups, features)
     unevenness: float = 0.0  # Σ w (w - 1) over the samples, which is 0 without weights
     resolution: float = EPS64  # the relative spacing of the numbers that the data came in
+    counts: Array | None = None  # (groups, features) of values, if the data may have gaps
 
     @property
     def independent_samples(self) -> float:
@@ -52,68 +55,100 @@ class Moments:
         mine, theirs = np.searchsorted(groups, self.groups), np.searchsorted(groups, other.groups)
         weights, means = np.zeros(len(groups)), np.zeros((len(groups), len(self.origin)))
         weights[mine], means[mine] = self.weights, self.means
-        before = weights[theirs]
+        counts, before, added = None, weights[theirs, None], other.weights[:, None]
         weights[theirs] += other.weights
-        share = other.weights / weights[theirs]
-        step = (other.origin - self.origin) + other.means - means[theirs]
-        means[theirs] += share[:, None] * step
-        between = (np.sqrt(before * share)[:, None] * step)[before > 0]
+        origin = self.origin
+        if self.counts is not None and other.counts is not None:
+            counts = np.zeros_like(means)
+            counts[mine] = self.counts
+            before, added = counts[theirs], other.counts
+            counts[theirs] += added
+            origin = np.where(self.counts.any(axis=0), origin, other.origin)
+        share = safe_divide(added, before + added)
+        step = (other.origin - origin) + other.means - means[theirs]
+        means[theirs] += share * step
+        between = (np.sqrt(before * share) * step)[before.any(axis=1)]
         unevenness = self.unevenness + other.unevenness
         resolution = max(self.resolution, other.resolution)
-        return Moments(groups, weights, self.origin, means, unevenness, resolution), between
+        return Moments(groups, weights, origin, means, unevenness, resolution, counts), between
+
+    def without_gaps(self, squares: Array) -> tuple["Moments", Array]:
+        """The moments and the sums of squares that are to be expected if nothing were missing."""
+        if self.counts is None:
+            return self, squares
+        seen, counts = self.counts > 0, self.counts.sum(axis=0)
+        overall = safe_divide((self.counts * self.means).sum(axis=0), counts)
+        freedom = counts - seen.sum(axis=0)
+        squares = squares * safe_divide(self.weights.sum() - len(self.groups), freedom)
+        return replace(self, means=np.where(seen, self.means, overall), counts=None), squares
 
 
-@dataclass(frozen=True)
-class Membership:
-    """The group and the weight of each row of a block. Rows of weight 0 count for nothing."""
-
-    groups: Array
-    weights: Array
-
-    def codes(self) -> Array:
-        counted = self.groups[self.weights > 0]
-        return np.unique(counted) if counted.any() else counted[:1]
-
-    def unevenness(self) -> float:
-        return float(self.weights @ (self.weights - 1))
-
-    def matrix(self) -> Array:
-        """(rows, groups): the root of the row's weight, in the column of its group."""
-        return (self.groups[:, None] == self.codes()) * np.sqrt(self.weights)[:, None]
+def membership(groups: Array, weights: Array) -> Array:
+    """(rows, groups): the root of each row's weight, in the column of its group."""
+    return (groups[:, None] == _codes(groups, weights)) * np.sqrt(weights)[:, None]
 
 
-def centre(values: Array, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
+def _codes(groups: Array, weights: Array) -> Array:
+    """The groups of a block. Rows of weight 0 count for nothing."""
+    counted = groups[weights > 0]
+    return np.unique(counted) if counted.any() else counted[:1]
+
+
+def _unevenness(weights: Array) -> float:
+    return float(weights @ (weights - 1))
+
+
+def centre_with_gaps(values: Array, groups: Array, present: Array) -> tuple[Array, Moments]:
+    """Subtract from each feature the mean of its finite values in each group, and put zeros in
+    the gaps. `values` is dense and is left as it is, and `present` marks the rows that count."""
+    gaps, codes = ~np.isfinite(values), _codes(groups, present)
+    origin = values[gaps.argmin(axis=0), np.arange(values.shape[1])].astype(np.float64)
+    origin[~np.isfinite(origin)] = 0
+    deviations = values - origin  # so that a constant feature has no variance at all
+    deviations[gaps] = 0
+    members = membership(groups, present.astype(np.float64))
+    counts = members.T @ ~gaps
+    means = safe_divide(members.T @ deviations, counts)
+    deviations -= members @ means
+    deviations[gaps] = 0
+    resolution = EPS32 if is_single(values) else EPS64
+    return deviations, Moments(codes, members.sum(axis=0), origin, means, 0.0, resolution, counts)
+
+
+def centre(
+    values: Array, groups: Array, weights: Array, dtype: DTypeLike
+) -> tuple[Deviations, Moments]:
     """Subtract each group's mean and scale rows by the root of their weight.
 
     `values` must be finite, and is overwritten if it is scratch memory.
     """
     if scipy.sparse.issparse(values):
-        return _centre_sparse(values, members, dtype)
-    xp, codes = namespace(values), members.codes()
+        return _centre_sparse(values, groups, weights, dtype)
+    xp, codes = namespace(values), _codes(groups, weights)
     resolution = EPS32 if is_single(values) else EPS64
     in_place = is_scratch(values) and values.dtype == as_dtype(values[:1, :1], dtype).dtype
     totals, shifts = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
     means = np.empty_like(shifts)
     deviations = values if in_place or len(codes) == 1 else as_dtype(values, dtype, copy=True)
     for index, code in enumerate(codes):
-        rows = members.groups == code
+        rows = groups == code
         part = deviations if len(codes) == 1 else deviations[xp.asarray(rows)]
-        weights = members.weights if len(codes) == 1 else members.weights[rows]
-        shift = _typical_row(part, weights, dtype)
+        shares = weights if len(codes) == 1 else weights[rows]
+        shift = _typical_row(part, shares, dtype)
         if in_place or len(codes) > 1:
             part -= shift
         else:
             deviations = part = part - shift
-        totals[index], shifts[index] = weights.sum(), to_host(shift)
-        means[index] = column_sums(part, weights if (weights != 1).any() else None) / totals[index]
-        part -= like(means[index], part)
+        totals[index], shifts[index] = shares.sum(), to_host(shift)
+        means[index] = column_sums(part, shares if (shares != 1).any() else None) / totals[index]
+        part -= cast_like(means[index], part)
         if len(codes) > 1:
             deviations[xp.asarray(rows)] = part
-    if (members.weights != 1).any():
-        deviations *= like(np.sqrt(members.weights)[:, None], deviations)
+    if (weights != 1).any():
+        deviations *= cast_like(np.sqrt(weights)[:, None], deviations)
     origin = shifts[0].copy() if len(codes) else np.zeros(values.shape[1])
     means += shifts - origin
-    return deviations, Moments(codes, totals, origin, means, members.unevenness(), resolution)
+    return deviations, Moments(codes, totals, origin, means, _unevenness(weights), resolution)
 
 
 def _typical_row(values: Any, weights: Array, dtype: Any) -> Array:
@@ -129,11 +164,13 @@ def _typical_row(values: Any, weights: Array, dtype: Any) -> Array:
     return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
 
 
-def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviations, Moments]:
-    left = members.matrix()
-    shares = np.square(left) if (members.weights != 1).any() else left
+def _centre_sparse(
+    values: Any, groups: Array, weights: Array, dtype: DTypeLike
+) -> tuple[Deviations, Moments]:
+    left = membership(groups, weights)
+    shares = np.square(left) if (weights != 1).any() else left
     totals = shares.sum(axis=0)
-    origin = _typical_row(values, members.weights, np.float64)
+    origin = _typical_row(values, weights, np.float64)
     resolution = EPS32 if is_single(values) else EPS64
     # SciPy's own `astype` would copy the indices too.
     parts = values.data.astype(np.float64, copy=False), values.indices, values.indptr
@@ -150,9 +187,9 @@ def _centre_sparse(values: Any, members: Membership, dtype: Any) -> tuple[Deviat
         )
         values, means = exact, (shares.T @ exact) / totals[:, None]
     if shares is not left:
-        values = scipy.sparse.diags_array(np.sqrt(members.weights)) @ exact
+        values = scipy.sparse.diags_array(np.sqrt(weights)) @ exact
     values = values.astype(dtype, copy=False)
     deviations = SparseDeviations(values, left.astype(dtype), means.astype(dtype))
     return deviations, Moments(
-        members.codes(), totals, shift, means, members.unevenness(), resolution
+        _codes(groups, weights), totals, shift, means, _unevenness(weights), resolution
     )

@@ -7,7 +7,7 @@ the GIL. It squares the condition number, which is therefore measured each time:
 
 import numpy as np
 
-from pca_dist.linalg.arrays import EPS64, Array, gathered, like, namespace, spread, to_host
+from pca_dist.linalg.arrays import EPS64, Array, cast_like, gathered, namespace, spread, to_host
 
 _NEGLIGIBLE_ERROR = 1e-12
 _ONE_ROUND_ERROR = 1e-8
@@ -83,13 +83,13 @@ def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
         if removed.sum() < EPS64:
             return rows
         for lost in np.flatnonzero(removed > 1 - 1e-8).tolist():
-            rows[lost, :] = like(rng.standard_normal(rows.shape[1]), rows)
+            rows[lost, :] = cast_like(rng.standard_normal(rows.shape[1]), rows)
 
 
 def complete_basis(basis: Array, count: int) -> Array:
     """`count` more orthonormal rows. They depend only on the span of `basis`."""
     rng = np.random.default_rng(0)
-    rows = like(rng.standard_normal((count, basis.shape[1])), basis)
+    rows = cast_like(rng.standard_normal((count, basis.shape[1])), basis)
     return extend_basis(basis, rows - (rows @ basis.T) @ basis, rng)
 
 

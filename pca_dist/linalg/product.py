@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, as_dtype, gathered, is_single, like, namespace, slabs
+from pca_dist.linalg.arrays import Array, as_dtype, cast_like, gathered, is_single, namespace, slabs
 from pca_dist.linalg.deviations import (
     Deviations,
     SparseDeviations,
@@ -29,7 +29,7 @@ def scores_and_product(vectors: Array, deviations: Deviations) -> tuple[Array, A
     Float32 errors pile up where a vector follows a feature with few distinct values, and leave the
     product symmetric. So vᵀ(XᵀXv) is checked against ‖Xv‖², and a doubtful row redone in float64.
     """
-    vectors = like(vectors, deviations)
+    vectors = cast_like(vectors, deviations)
     with np.errstate(over="ignore", invalid="ignore"):  # the solver then moves to float64
         scores = project(deviations, vectors)
         product = combine(scores.T, deviations)
@@ -59,14 +59,14 @@ def add_scatter_of_rows(product: Array, vectors: Array, rows: Array) -> None:
     """`product += vectors @ rows.T @ rows`, for a few float64 rows, which may dominate the sum."""
     with np.errstate(over="ignore", invalid="ignore"):
         if len(rows) == 1 and namespace(product) is np:
-            coefficients = like(np.einsum("ij,j->i", vectors, rows[0]), product)
-            row = like(rows[0], product)
+            coefficients = cast_like(np.einsum("ij,j->i", vectors, rows[0]), product)
+            row = cast_like(rows[0], product)
             for own, coefficient in zip(product, coefficients, strict=True):
                 own += coefficient * row  # no temporary of the product's size
         else:
             xp = namespace(product)
             coefficients = as_dtype(xp.asarray(vectors), np.float64) @ xp.asarray(rows.T)
-            product += like(coefficients, product) @ like(rows, product)
+            product += cast_like(coefficients, product) @ cast_like(rows, product)
 
 
 @dataclass(frozen=True)
@@ -92,5 +92,5 @@ class Sketch:
 
     def restricted(self, columns: Array, factor: Array) -> "Sketch":
         vectors = as_dtype(gathered(self.vectors, columns), np.float64, copy=True)
-        vectors *= like(factor[columns], vectors)
+        vectors *= cast_like(factor[columns], vectors)
         return Sketch(vectors, (self.squares * factor**2)[columns], self.start)

@@ -1,83 +1,135 @@
-"""Scores of new samples, as a sum over tiles of features."""
+"""What a model takes of new samples, as a sum over tiles of their features."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, dense, namespace, slab_length, slabs, to_host
+from pca_dist.linalg.arrays import (
+    Array,
+    Positions,
+    dense,
+    gathered,
+    namespace,
+    numbers,
+    slab_length,
+    slabs,
+    to_host,
+)
 from pca_dist.linalg.deviations import column_squares
 from pca_dist.linalg.scaling import Scaling
 
-_SLAB_VALUES = 2**17
-_SLAB_ROWS = 64
+# A slab of this size keeps its float64 copy in the processor's cache.
+SLAB_BYTES = 2**20
+_LEAST_SLAB_ROWS = 64
+
+
+class Terms(Protocol):
+    """Values of a prepared sample that add up over its features, such as its scores."""
+
+    @property
+    def width(self) -> int:
+        """The most terms that a sample has. Trailing ones that are 0 may be left out."""
+
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether the kernel is given NaN at gaps, which otherwise are an error."""
+
+    def on(self, columns: Positions) -> Callable[[Array], Array]:
+        """The kernel for prepared slabs of these features."""
+
+
+@dataclass(frozen=True)
+class LinearTerms:
+    """The products of a sample with some axes."""
+
+    axes: Array  # (count, features)
+    takes_gaps: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.axes)
+
+    def on(self, columns: Positions) -> Callable[[Array], Array]:
+        axes = self.axes[:, columns].T
+        return lambda slab: to_host(slab @ namespace(slab).asarray(axes))
+
+
+@dataclass(frozen=True)
+class RowTerms:
+    """Any function of whole rows. With one tile for each row, there is nothing to add up."""
+
+    kernel: Callable[[Array], Array]
+    active: Array  # (features,) bool: those that the kernel is given
+    width: int
+    scratch: int  # floats that the kernel needs for each row, besides a few copies of it
+    takes_gaps: bool = False
+
+    def on(self, columns: Positions) -> Callable[[Array], Array]:
+        return lambda slab: self.kernel(gathered(slab, self.active))
+
+    def slab_rows(self, features: int) -> int:
+        return min(max(SLAB_BYTES // (6 * features + self.scratch), 32), 4096)
 
 
 @dataclass(frozen=True)
 class Projection:
-    """One row per sample, float64, on the host."""
+    """One row for each sample of a tile, float64, on the host."""
 
-    scores: Array  # (rows, components)
+    terms: Array  # (rows, terms)
     squares: Array  # the squared length of the prepared sample
-    gaps: Array  # how many unmasked features are NaN or infinite
+    gaps: Array  # how many of the features that count are NaN or infinite
     infinite: Array  # bool: any is infinite
     first_gap: Array  # the first such feature, if there is one
 
     @classmethod
     def of(
-        cls, values: Array, columns: Array, seasons: Array | None, scaling: Scaling, axes: Array
+        cls,
+        values: Array,
+        columns: Positions,
+        seasons: Array | None,
+        scaling: Scaling,
+        terms: Terms,
     ) -> "Projection":
-        """Prepare a tile, which holds the features `columns`, and project it onto `axes`."""
-        height, width = values.shape
-        step = _SLAB_VALUES // min(height, _SLAB_ROWS)
-        if width > step and isinstance(values, np.ndarray):
+        """Prepare a tile, which holds the features `columns`, and take its terms."""
+        (height, width), whole_rows = values.shape, isinstance(terms, RowTerms)
+        step = SLAB_BYTES // 8 // min(height, _LEAST_SLAB_ROWS)
+        if width > step and isinstance(values, np.ndarray) and not whole_rows:
             parts = (
-                cls.of(values[:, part], _within(columns, part), seasons, scaling, axes)
+                cls.of(values[:, part], _within(columns, part), seasons, scaling, terms)
                 for part in slabs(width, step)
             )
             return functools.reduce(cls.merge, parts)
-        result = cls(
-            np.empty((height, len(axes))),
-            np.empty(height),
-            np.zeros(height, int),
-            np.zeros(height, bool),
-            np.full(height, len(scaling.mean)),
-        )
-        sparse, axes = scipy.sparse.issparse(values), axes[:, columns].T
-        if sparse and seasons is None and _suits_sparse_product(values):
-            result._add_sparse(values, scaling.mean[columns], scaling.factor[columns], axes)
-            return result
-        axes = namespace(values).asarray(axes)
-        # Short slabs keep the float64 copy in the processor's cache.
-        for rows in slabs(height, slab_length(values, max(1, _SLAB_VALUES // width))):
+        squares, gaps, infinite = np.empty(height), np.zeros(height, int), np.zeros(height, bool)
+        first_gap = np.full(height, len(scaling.mean))
+        if isinstance(terms, LinearTerms) and seasons is None and _suits_sparse_product(values):
+            scores, squares = _sparse_terms(values, columns, scaling, terms.axes)
+            return cls(scores, squares, gaps, infinite, first_gap)
+        kernel, sums = terms.on(columns), np.zeros((height, 0))
+        length = terms.slab_rows(width) if isinstance(terms, RowTerms) else SLAB_BYTES // 8 // width
+        for rows in slabs(height, slab_length(values, max(1, length))):
             raw = values[rows, :]
             slab = scaling.prepared(raw, None if seasons is None else seasons[rows], columns)
-            with np.errstate(invalid="ignore"):
-                result.scores[rows] = to_host(slab @ axes)
-            result.squares[rows] = column_squares(slab.T)
-            if not np.isfinite(result.squares[rows]).all():
-                result._note_gaps(to_host(dense(raw)), rows, columns, scaling)
-        return result
-
-    def _note_gaps(self, raw: Array, rows: slice, columns: Array, scaling: Scaling) -> None:
-        valid, size = scaling.valid[columns], len(scaling.valid)
-        gaps = ~np.isfinite(raw) & valid
-        self.gaps[rows] = gaps.sum(axis=1)
-        self.infinite[rows] = (np.isinf(raw) & valid).any(axis=1)
-        self.first_gap[rows] = np.where(gaps, np.arange(size)[columns], size).min(axis=1)
-
-    def _add_sparse(self, values: Array, mean: Array, factor: Array, axes: Array) -> None:
-        scaled = values.astype(np.float64)
-        scaled.data *= factor[scaled.indices]
-        centre = mean * factor
-        self.scores[:] = scaled @ np.ascontiguousarray(axes) - centre @ axes
-        scaled.data *= scaled.data - 2 * centre[scaled.indices]
-        self.squares[:] = scaled.sum(axis=1) + centre @ centre
+            squares[rows] = column_squares(slab.T)
+            if not np.isfinite(squares[rows]).all():
+                raw, slab, active = to_host(dense(raw)), to_host(slab), scaling.active[columns]
+                missing = ~np.isfinite(raw) & active
+                gaps[rows], infinite[rows] = missing.sum(axis=1), (np.isinf(raw) & active).any(1)
+                first_gap[rows] = np.where(missing, numbers(columns), len(scaling.mean)).min(axis=1)
+                squares[rows] = column_squares(np.where(missing, 0, slab).T)
+                slab = np.where(missing, np.nan if terms.takes_gaps else 0, slab)
+            part = kernel(slab)
+            sums = _widened(sums, part.shape[1])
+            sums[rows, : part.shape[1]] = part
+        return cls(sums, squares, gaps, infinite, first_gap)
 
     def merge(self, other: "Projection") -> "Projection":
+        width = max(self.terms.shape[1], other.terms.shape[1])
         return Projection(
-            self.scores + other.scores,
+            _widened(self.terms, width) + _widened(other.terms, width),
             self.squares + other.squares,
             self.gaps + other.gaps,
             self.infinite | other.infinite,
@@ -85,14 +137,36 @@ class Projection:
         )
 
 
-def _within(columns: slice | Array, part: slice) -> slice | Array:
+def _widened(terms: Array, width: int) -> Array:
+    if terms.shape[1] >= width:
+        return terms
+    wider = np.zeros((len(terms), width))
+    wider[:, : terms.shape[1]] = terms
+    return wider
+
+
+def _within(columns: Positions, part: slice) -> Positions:
     """A slice stays one, so that indexing the axes with it makes no copy."""
     if isinstance(columns, slice):
         return slice(columns.start + part.start, columns.start + part.stop)
     return columns[part]
 
 
-def _suits_sparse_product(values: Array) -> bool:
+def _suits_sparse_product(values: scipy.sparse.csr_array) -> bool:
     """Implicit centring cancels digits in a column without zeros, whose mean may be huge."""
+    if not scipy.sparse.issparse(values):
+        return False
     entries = np.bincount(values.indices, minlength=1)
     return bool(entries.max() < values.shape[0] and np.isfinite(values.data).all())
+
+
+def _sparse_terms(
+    values: scipy.sparse.csr_array, columns: Positions, scaling: Scaling, axes: Array
+) -> tuple[Array, Array]:
+    """The scores and squared lengths of a sparse tile, which is centred only implicitly."""
+    factor, axes = scaling.factor[columns], np.ascontiguousarray(axes[:, columns].T)
+    scaled, centre = values.astype(np.float64), scaling.mean[columns] * factor
+    scaled.data *= factor[scaled.indices]
+    scores = scaled @ axes - centre @ axes
+    scaled.data *= scaled.data - 2 * centre[scaled.indices]
+    return scores, scaled.sum(axis=1) + centre @ centre

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import EPS64, Array, as_dtype, dense, like, namespace, quotient
+from pca_dist.linalg.arrays import (
+    EPS64,
+    Array,
+    as_dtype,
+    cast_like,
+    dense,
+    namespace,
+    safe_divide,
+    spread,
+)
 from pca_dist.linalg.moments import Moments
 
 # The relative error that sums and merges leave in a mean.
@@ -29,13 +38,14 @@ def seasons_of(groups: Array) -> Array:
 class Recipe:
     """How the user wants the features prepared."""
 
-    center: bool
-    standardize: bool
     weights: Array  # (features,)
+    center: bool = True
+    standardize: bool = False
     seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
     balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
     has_base_period: bool = False
     unweighted: Array = ()  # features whose weight was NaN, which is fine if they are masked
+    baseline: Moments | None = None  # of the base period's samples that are not fitted
 
     @cached_property
     def supplementary(self) -> Array:
@@ -48,7 +58,11 @@ class Recipe:
         return self.seasons * (1 + self.has_base_period)
 
     def for_columns(self, columns: Array) -> "Recipe":
-        return replace(self, weights=self.weights[columns], balanced=())
+        baseline = self.baseline
+        if baseline is not None:
+            along = ("origin", "means", "counts")
+            baseline = replace(baseline, **{n: getattr(baseline, n)[..., columns] for n in along})
+        return replace(self, weights=self.weights[columns], balanced=(), baseline=baseline)
 
 
 @dataclass(frozen=True)
@@ -61,9 +75,54 @@ class Scaling:
     valid: Array  # (features,) bool: not masked
     cycle: Array | None = None  # (seasons, features); NaN for a season that was never seen
 
+    @classmethod
+    def none(cls, features: int) -> "Scaling":
+        """The one that changes nothing."""
+        return cls(
+            np.zeros(features), np.ones(features), np.ones(features), np.ones(features, bool)
+        )
+
     @cached_property
     def factor(self) -> Array:
+        """What multiplies each centred feature; 0 if it is masked."""
         return np.where(self.valid, self.weights / self.scale, 0)
+
+    @cached_property
+    def active(self) -> Array:
+        """(features,) bool: those that count, being neither masked nor of weight 0."""
+        return self.factor != 0
+
+    @cached_property
+    def n_active(self) -> int:
+        return int(self.active.sum())
+
+    @property
+    def active_factor(self) -> Array:
+        return self.factor[self.active]
+
+    def masked(self, values: Array) -> Array:
+        """Values along the features, with NaN at the masked ones."""
+        return values if self.valid.all() else np.where(self.valid, values, np.nan)
+
+    def moved(self, mean: Array, cycle: Array | None = None) -> "Scaling":
+        """With its mean and its cycle moved so far, in the analysed matrix's active features."""
+
+        def in_data_units(step: Array) -> Array:
+            return spread(step / self.active_factor, self.active)
+
+        moved = replace(self, mean=self.mean + in_data_units(mean[None])[0])
+        if self.cycle is None or cycle is None:
+            return moved
+        return replace(moved, cycle=self.cycle + in_data_units(cycle))
+
+    def prepared_active(self, values: Array, seasons: Array | None) -> Array:
+        """`prepared` for whole rows, of which only the active features are kept."""
+        columns = slice(None) if self.n_active == len(self.mean) else np.flatnonzero(self.active)
+        return self.prepared(values[:, columns], seasons, columns)
+
+    def restored_active(self, values: Array, seasons: Array | None, centre: bool = True) -> Array:
+        """The way back from `prepared_active`, as a new array."""
+        return self.restored(spread(values.copy(), self.active), seasons, centre)
 
     def centres(self, seasons: Array | None, columns: Array) -> Array:
         """What is subtracted from samples of these seasons: (columns,) or (samples, columns)."""
@@ -72,25 +131,25 @@ class Scaling:
         return self.mean[columns] + self.cycle[:, columns][seasons - 1]
 
     def prepared(self, values: Any, seasons: Array | None, columns: Array) -> Array:
-        """A dense float64 copy of these columns of the analysed matrix; 0 at masked features."""
+        """A dense float64 copy of these columns of the analysed matrix; 0 at inactive features."""
         whole = dense(values)
         slab, factor = as_dtype(whole, np.float64, copy=whole is values), self.factor[columns]
-        slab -= like(self.centres(seasons, columns), slab)
-        if not (valid := self.valid[columns]).all():
+        slab -= cast_like(self.centres(seasons, columns), slab)
+        if not (active := self.active[columns]).all():
             xp = namespace(slab)
-            slab[xp.broadcast_to(xp.asarray(~valid), slab.shape)] = 0
+            slab[xp.broadcast_to(xp.asarray(~active), slab.shape)] = 0
         if (factor != 1).any():
             with np.errstate(invalid="ignore"):
-                slab *= like(factor, slab)
+                slab *= cast_like(factor, slab)
         return slab
 
     def restored(self, values: Array, seasons: Array | None, centre: bool = True) -> Array:
         """In the data's units, overwriting `values`. Masked features come back as NaN, and those
         of weight 0 as their mean."""
         if (self.factor != 1).any():
-            values *= like(np.where(self.valid, quotient(1, self.factor), np.nan), values)
+            values *= cast_like(np.where(self.valid, safe_divide(1, self.factor), np.nan), values)
         if centre:
-            values += like(self.centres(seasons, slice(None)), values)
+            values += cast_like(self.centres(seasons, slice(None)), values)
         return values
 
 
@@ -103,6 +162,29 @@ class Statistics:
     offsets: Array  # (groups, features): each group's mean, less what is subtracted from it
     squares: Array  # (features,) sums of squares of the analysed matrix
     unscaled_squares: Array  # (features,) the same before scales and weights
+    recipe: Recipe
+    n_samples: int  # those that hold values
+
+    @cached_property
+    def varying(self) -> Array:
+        """(features,) bool: those that take part in the eigenproblem."""
+        return self.squares > 0
+
+    @cached_property
+    def n_means(self) -> int:
+        """How many means of these samples were subtracted from each feature."""
+        seasons = len(np.unique(seasons_of(self.moments.groups)))
+        are_own = self.recipe.seasons and self.recipe.baseline is None
+        return seasons if are_own else int(self.recipe.center)
+
+    @cached_property
+    def rank(self) -> int:
+        """At most this many variances are not zero."""
+        return min(self.n_samples - self.n_means, int(self.varying.sum()))
+
+    @property
+    def longest_side(self) -> int:
+        return max(self.n_samples, len(self.squares))
 
     @property
     def divisor(self) -> float:
@@ -115,15 +197,21 @@ class Statistics:
     def rows_for(self, local: Moments) -> Array:
         """The rows that turn a block's scatter about its own means into its share of the total."""
         groups = np.searchsorted(self.moments.groups, local.groups)
-        own = (local.origin - self.moments.origin) + local.means - self.moments.means[groups]
-        return np.sqrt(local.weights)[:, None] * (own + self.offsets[groups])
+        shifts = (local.origin - self.moments.origin) + local.means - self.moments.means[groups]
+        return np.sqrt(local.weights)[:, None] * (shifts + self.offsets[groups])
 
 
-def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -> Statistics:
+def statistics(
+    moments: Moments, squares: Array, valid: Array, recipe: Recipe, n_samples: int
+) -> Statistics:
     """`squares` are the sums of squares about the group means."""
     weights, total = moments.weights, moments.weights.sum()
     overall = weights @ moments.means / total
-    reference = _climatology(moments) if recipe.seasons else np.zeros_like(moments.means)
+    reference = (
+        _climatology(moments, recipe.baseline, valid)
+        if recipe.seasons
+        else np.zeros_like(moments.means)
+    )
     anomalies = moments.means - reference
     drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
     centred = anomalies - drift
@@ -140,20 +228,20 @@ def statistics(moments: Moments, squares: Array, valid: Array, recipe: Recipe) -
         cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
 
     noise = _rounding_squares(moments, recipe.standardize)
-    spread = squares + weights @ centred**2
-    varies = spread > noise
+    variation = squares + weights @ centred**2
+    varies = variation > noise
     scale = np.ones(len(mean))
     if recipe.standardize and total > 1:
-        scale[varies] = np.sqrt(spread[varies] / (total - 1))
+        scale[varies] = np.sqrt(variation[varies] / (total - 1))
     unscaled = squares + weights @ offsets**2
     unscaled = np.where(valid & (unscaled > noise), unscaled, 0)
     energy = unscaled * (recipe.weights / scale) ** 2
     for features in recipe.balanced:
-        variance = quotient(energy[features].sum(), total - 1) or 1.0
+        variance = safe_divide(energy[features].sum(), total - 1) or 1.0
         scale[features] *= np.sqrt(variance)
         energy[features] /= variance
     scaling = Scaling(mean, scale, recipe.weights, valid, cycle)
-    return Statistics(scaling, moments, offsets, energy, unscaled)
+    return Statistics(scaling, moments, offsets, energy, unscaled, recipe, n_samples)
 
 
 def _rounding_squares(moments: Moments, standardize: bool) -> Array:
@@ -169,13 +257,19 @@ def _rounding_squares(moments: Moments, standardize: bool) -> Array:
         return moments.weights @ (stored + np.square(_MEAN_ROUNDING * moments.means))
 
 
-def _climatology(moments: Moments) -> Array:
+def _climatology(moments: Moments, baseline: Moments | None, valid: Array) -> Array:
     """For each group, the mean of its season over the base period."""
     wanted = group_codes(seasons_of(moments.groups), np.True_)
-    absent = seasons_of(np.setdiff1d(wanted, moments.groups))
+    if baseline is not None:
+        counts = np.outer(moments.weights, np.ones(len(valid)))
+        moments = replace(moments, counts=counts).merge(baseline)[0]
+    absent = np.setdiff1d(wanted, moments.groups)
+    if not len(absent) and moments.counts is not None:
+        counts = moments.counts[np.searchsorted(moments.groups, wanted)]
+        absent = wanted[(counts[:, valid] == 0).any(axis=1)]
     if len(absent):
         raise DataError(
-            f"The base period has no sample in month or day {absent[0]} of the year, but the data "
-            "has. Choose a base_period that covers every season."
+            f"The base period has no values in month or day {seasons_of(absent)[0]} of the year, "
+            "but the data has. Choose a base_period that covers every season."
         )
     return moments.means[np.searchsorted(moments.groups, wanted)]

@@ -91,6 +91,6 @@ class Plots:
                     "This model was fitted on data in memory, and keeps no copy of it. Pass the "
                     "samples to plot, as in plot.scores(X) or plot.biplot(X)."
                 )
-            X = self.estimator.match(source, select=self.estimator.settings().select)
+            X = self.estimator.match(source, select=self.estimator.validated().select)
         scores: xr.DataArray = self.estimator.score_dataset(X)["scores"]
         return scores

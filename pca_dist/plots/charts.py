@@ -8,10 +8,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pca_dist.data.coordinates import time_dim
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.plots import style
 from pca_dist.plots.labels import Label, write_labels
+from pca_dist.sources.coordinates import time_dim
 from pca_dist.variables import MODE
 
 _MOST_STEPS = 2000

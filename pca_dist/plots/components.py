@@ -11,9 +11,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import is_axis
 from pca_dist.errors import ParameterError
 from pca_dist.plots import style
+from pca_dist.sources.coordinates import is_axis
 from pca_dist.variables import MODE
 from pca_dist.variables.relatives import CLUSTER
 

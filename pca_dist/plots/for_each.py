@@ -9,8 +9,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from pca_dist.errors import ParameterError
 from pca_dist.plots import style
-from pca_dist.variables.pca import MEASURE, SCREE_MODE
+from pca_dist.variables.pca import MEASURE
 
 _MEASURES = {
     "dimension_90": "modes for 90% of the variance",
@@ -31,6 +32,8 @@ class PlotsForEach:
     def dimension(self, *, ax: Any = None) -> Axes:
         """Two measures of intrinsic dimension by value. A band shows a measure that is only known
         to lie within bounds."""
+        if "dimension_measures" not in self.model:
+            raise ParameterError("Only a PCA measures the intrinsic dimension. Use plot.scree().")
         on, measures = style.axes_on(ax, 9.6, 4.0), self.model["dimension_measures"]
         places, label = style.positions(measures, self.dim)
         for (name, text), color in zip(_MEASURES.items(), style.PALETTE, strict=False):
@@ -50,11 +53,16 @@ class PlotsForEach:
     def scree(self, *, ax: Any = None) -> Axes:
         """The known variances of up to twelve values, evenly spread."""
         on, shown = style.axes_on(ax, 9.6, 4.0), self._spread()
-        variances, labels = self.model["scree"].to_numpy(), self.model.indexes[self.dim]
+        variances, labels = (
+            self.model.get("scree", self.model["explained_variance"]).to_numpy(),
+            self.model.indexes[self.dim],
+        )
         colors = colormaps["viridis"](np.linspace(0, 0.9, len(shown)))
         for at, color in zip(shown, colors, strict=True):
-            own = np.where(variances[at] > _LEAST_SHARE * variances[at, 0], variances[at], np.nan)
-            on.loglog(self.model[SCREE_MODE], own, color=color, label=style.literal(labels[at]))
+            known = np.where(variances[at] > _LEAST_SHARE * variances[at, 0], variances[at], np.nan)
+            on.loglog(
+                np.arange(len(known)) + 1, known, color=color, label=style.literal(labels[at])
+            )
         on.set(xlabel="Mode", ylabel="Variance")
         on.legend(title=style.literal(self.dim), **style.BESIDE)
         return on

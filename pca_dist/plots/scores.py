@@ -9,12 +9,12 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import from_series, positions, time_dim
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
 from pca_dist.plots.components import feature_arrays
 from pca_dist.plots.labels import Label, write_labels
+from pca_dist.sources.coordinates import from_series, positions, time_dim
 from pca_dist.variables import MODE
 from pca_dist.variables.relatives import CLUSTER
 

@@ -8,9 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import is_time
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.coordinates import is_time
 from pca_dist.variables.relatives import CLUSTER
 
 BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#9aa3ad", "#22272e"

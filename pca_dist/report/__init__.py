@@ -4,7 +4,10 @@ import os
 
 import xarray as xr
 
-from pca_dist.data.locations import (
+from pca_dist.description import Description
+from pca_dist.errors import OutputExistsError, ParameterError
+from pca_dist.report.page import GENERATOR, held_page, page
+from pca_dist.sources.locations import (
     filesystem,
     is_remote,
     is_within,
@@ -12,9 +15,6 @@ from pca_dist.data.locations import (
     retrying,
     storage_errors,
 )
-from pca_dist.description import Description
-from pca_dist.errors import OutputExistsError, ParameterError
-from pca_dist.report.page import GENERATOR, held_page, page
 from pca_dist.store.drafts import drafting
 from pca_dist.store.files import write_file
 from pca_dist.store.publishing import members, root_metadata

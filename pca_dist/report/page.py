@@ -13,14 +13,14 @@ import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from pca_dist.data.coordinates import time_dim
-from pca_dist.data.locations import split
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
 from pca_dist.plots.for_each import PlotsForEach
 from pca_dist.plots.html import render
+from pca_dist.sources.coordinates import time_dim
+from pca_dist.sources.locations import split
 from pca_dist.store.stacking import FOR_EACH, is_stacked, unstacked
 from pca_dist.variables import MODE
 
@@ -152,11 +152,10 @@ def _for_each(model: xr.Dataset, table: Any) -> list[Section | None]:
     """The fits side by side, and the components of the first, the middle and the last."""
     dim, fits = model.attrs[FOR_EACH], unstacked(model)
     plots = PlotsForEach(model, dim)
-    pictures = [
-        _picture("Intrinsic dimension", lambda on: plots.dimension(ax=on)),
-        _picture("Scree plot", lambda on: plots.scree(ax=on)),
-    ]
-    note = "The participation ratio counts the equal variances that would be as concentrated."
+    pictures, note = [_picture("Scree plot", lambda on: plots.scree(ax=on))], ""
+    if "dimension_measures" in model:
+        pictures.insert(0, _picture("Intrinsic dimension", lambda on: plots.dimension(ax=on)))
+        note = "The participation ratio counts the equal variances that would be as concentrated."
     sections: list[Section | None] = [Section(f"By {dim}", note, pictures, {"Fits": table})]
     for at in sorted({0, len(fits) // 2, len(fits) - 1}):
         own = _components(fits[at])

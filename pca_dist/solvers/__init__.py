@@ -1,1 +1,1 @@
-"""From Blocks to a Spectrum, by the cheapest plan that is exact and fits in memory."""
+"""From a matrix to its principal components, by the quickest plan that is exact and fits."""

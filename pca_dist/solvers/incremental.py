@@ -1,70 +1,121 @@
 """The incremental solver: the summary is the state, and an update is one more merge."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from pca_dist.errors import ConvergenceError, DataError
-from pca_dist.linalg.arrays import quotient
+from pca_dist.linalg.arrays import safe_divide
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.scaling import Recipe
-from pca_dist.solvers.gaps import GAP_REMEDY
-from pca_dist.solvers.problem import Goal, Problem, Spectrum, Summary
-from pca_dist.solvers.rows import RowBlocks, directions_from, merge_scatter
-from pca_dist.solvers.spectrum import leading, spectrum, wanted, with_remainder
-from pca_dist.solvers.totals import prepared
+from pca_dist.matrix.first_pass import Summary, statistics_of
+from pca_dist.matrix.gaps import GAP_REMEDY
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.rows import RowBlocks, analysed_scatter, directions_from
+from pca_dist.solvers.solver import Side
+from pca_dist.solvers.spectrum import (
+    Spectrum,
+    leading,
+    spectrum_from,
+    with_completion,
+    worst_error,
+)
+from pca_dist.solvers.tsqr import TsqrSolver
+
+# Up to this width the summary is never truncated.
+EXACT_FEATURES = 4096
 
 
-def with_factor(summary: Summary, tol: float) -> Summary:
-    """The summary in the one form that is merged into and saved."""
+@dataclass(frozen=True)
+class IncrementalSolver(TsqrSolver):
+    """TSQR by rows that keeps its factor. Asked for by name on wide data, it truncates that."""
+
+    name = "incremental"
+    takes_panels = False
+
+    earlier: Summary | None = None  # of the samples so far
+
+    def solve(self, side: Side) -> Spectrum:
+        summary = self.fold_in(side)
+        return spectrum_of(summary, self.matrix.recipe, self.goal)
+
+    def fold_in(self, side: Side) -> Summary:
+        """One pass over the new samples. Returns the summary of those and the earlier ones."""
+        assert isinstance(side, RowBlocks)
+        earlier, tol = self.earlier, self.goal.tol
+        shrink = partial(_truncated, rank=self.rank, recipe=self.matrix.recipe)
+        fresh = side.summarise(partial(Factor.of, tol=tol), shrink, earlier)
+        fresh = replace(fresh, scatter=factor_of(fresh, tol))
+        if earlier is None or not earlier.n_samples:
+            return fresh
+        if not fresh.n_samples:
+            return replace(earlier, baseline=fresh.baseline)
+        if len(changed := np.flatnonzero(earlier.valid != fresh.valid)):
+            raise DataError(
+                f"{len(changed)} feature(s) are NaN in the new samples but not in the earlier "
+                "ones, or the other way round; the first is "
+                f"{self.matrix.layout.describe(changed[0])}. {GAP_REMEDY}"
+            )
+        merged = replace(earlier, scatter=factor_of(earlier, tol)).merge(fresh, shrink)
+        lags = earlier.lags.merge(fresh.lags) if earlier.lags and fresh.lags else fresh.lags
+        return replace(merged, lags=lags, baseline=fresh.baseline)
+
+    @property
+    def rank(self) -> int | None:
+        """How many rows the factor is cut back to, if it is."""
+        count = self.goal.count
+        if self.goal.solver != self.name or self.spanned <= EXACT_FEATURES or not count:
+            return None
+        return max(4 * count, count + 100)
+
+    @property
+    def split(self) -> int:
+        scatter = None if self.earlier is None else self.earlier.scatter
+        earlier_rows = len(scatter.rows) if isinstance(scatter, Factor) else self.spanned
+        return super().split + (0 if scatter is None else earlier_rows)
+
+    @property
+    def groups(self) -> int:
+        return min(max(1, self.matrix.recipe.groups), self.split)
+
+    @property
+    def factor_rows(self) -> float:
+        return min(super().factor_rows, 1.5 * (self.rank or math.inf))
+
+
+def factor_of(summary: Summary, tol: float) -> Factor:
+    """The summary's scatter in the one form that is merged into and saved."""
     if isinstance(summary.scatter, Gram):
-        return replace(summary, scatter=Factor.from_gram(summary.scatter, tol))
-    return replace(summary, scatter=summary.scatter.on_host())
+        return Factor.from_gram(summary.scatter, tol)
+    assert isinstance(summary.scatter, Factor)
+    return summary.scatter.on_host()
 
 
-def fold_in(
-    earlier: Summary | None, rows: RowBlocks, problem: Problem, rank: int | None
-) -> Summary:
-    """One pass over the new samples. With a `rank`, the factor is cut back to that many rows."""
-    goal = problem.goal
-    shrink = partial(_shrink, rank=rank, recipe=goal.recipe)
-    means = None if earlier is None else earlier.moments
-    fresh = with_factor(rows.summarise(partial(Factor.of, tol=goal.tol), shrink, means), goal.tol)
-    if earlier is None or not earlier.n_samples:
-        return fresh
-    if not fresh.n_samples:
-        return earlier
-    if len(changed := np.flatnonzero(earlier.valid != fresh.valid)):
-        raise DataError(
-            f"{len(changed)} feature(s) are NaN in the new samples but not in the earlier ones, or "
-            f"the other way round; the first is {problem.layout.describe(changed[0])}. {GAP_REMEDY}"
-        )
-    moments, scatter = merge_scatter(with_factor(earlier, goal.tol), fresh)
-    lags = earlier.lags.merge(fresh.lags) if earlier.lags and fresh.lags else fresh.lags
-    return Summary(earlier.n_samples + fresh.n_samples, fresh.valid, moments, shrink(scatter), lags)
-
-
-def _shrink(factor: Factor, rank: int | None, recipe: Recipe) -> Factor:
-    if rank is None:
-        return factor
-    spreads = np.sqrt(factor.squares) if recipe.standardize else 1.0
-    return factor.truncated(rank, quotient(recipe.weights, spreads))
-
-
-def spectrum_of(summary: Summary, goal: Goal) -> Spectrum:
-    """Reads no data."""
-    totals, factor = prepared(with_factor(summary, goal.tol), goal)
-    eigenpairs = partial(factor.eigenpairs, longest_side=totals.longest_side)
-    pairs = leading(eigenpairs, totals, goal)
-    error = pairs.errors[: wanted(pairs, totals, goal)].max(initial=0)
-    if factor.rounding.any() and error > goal.tol:
+def spectrum_of(summary: Summary, recipe: Recipe, goal: Goal) -> Spectrum:
+    """The components of the samples that a summary has seen. Reads no data."""
+    factor = factor_of(summary, goal.tol)
+    goal.check(summary.n_samples, int(summary.valid.sum()))
+    statistics = statistics_of(summary, factor.squares, recipe)
+    factor = analysed_scatter(factor, statistics)
+    eigenpairs = partial(factor.eigenpairs, longest_side=statistics.longest_side)
+    pairs = leading(eigenpairs, statistics, goal)
+    if factor.rounding.any() and (error := worst_error(pairs, statistics, goal)) > goal.tol:
         raise ConvergenceError(
             f"The summary left by the first fit gives these components only to {error:.1g}, and "
             f"tol is {goal.tol:g}. Fit again from the start with solver='incremental'."
         )
-    found = spectrum(
-        pairs, totals, goal, partial(directions_from, summary, goal.recipe.supplementary)
-    )
-    return found if factor.dropped.any() else with_remainder(found, eigenpairs, factor.rows, True)
+    spectrum = spectrum_from(pairs, statistics, goal, partial(directions_from, summary, statistics))
+    spectrum = replace(spectrum, summary=summary)
+    if factor.dropped.any():
+        return spectrum
+    return with_completion(spectrum, eigenpairs, factor.rows, by_rows=True)
+
+
+def _truncated(factor: Factor, rank: int | None, recipe: Recipe) -> Factor:
+    if rank is None:
+        return factor
+    spreads = np.sqrt(factor.squares) if recipe.standardize else 1.0
+    return factor.truncated(rank, safe_divide(recipe.weights, spreads))

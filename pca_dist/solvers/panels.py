@@ -4,16 +4,25 @@ That has the same eigenvalues as XᵀX, and `ColumnPanels` offers the same passe
 each solver is written once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from pca_dist.data.blocks import Blocks
-from pca_dist.linalg.arrays import Array, as_dtype, gathered, numbers, spread, to_host
-from pca_dist.linalg.census import Census
+from pca_dist.linalg.arrays import (
+    Array,
+    Positions,
+    as_dtype,
+    gathered,
+    numbers,
+    rows_of,
+    spread,
+    to_host,
+)
 from pca_dist.linalg.deviations import (
     Deviations,
     column_squares,
@@ -27,15 +36,18 @@ from pca_dist.linalg.lags import (
     pairs_for_noise,
     residual_autocorrelation,
 )
-from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
-from pca_dist.linalg.scaling import Recipe, statistics
-from pca_dist.solvers.centred import Centred
-from pca_dist.solvers.gaps import check_gaps
-from pca_dist.solvers.persistence import Neighbours, rows_of
-from pca_dist.solvers.problem import Directions, Goal, Problem, Summary
-from pca_dist.solvers.totals import ScatterOf, Totals
+from pca_dist.linalg.scaling import Recipe, Statistics, statistics
+from pca_dist.linalg.scatter import Diagonal, Scatter
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, statistics_of
+from pca_dist.matrix.gaps import located_gap_error
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.persistence import Neighbours, is_series
+from pca_dist.solvers.spectrum import Directions
+
+S = TypeVar("S", bound=Scatter)
 
 
 @dataclass(frozen=True)
@@ -47,141 +59,147 @@ class _Panel:
     supplementary: tuple[Array, Deviations] | None = None  # which features, centred but unscaled
 
     @classmethod
-    def of(cls, block: Centred, recipe: Recipe) -> "_Panel":
-        squares, supplementary = column_squares(block.deviations), None
-        if len(block.moments.groups):
-            own, members = recipe.for_columns(block.columns), block.members.matrix()
-            found = statistics(block.moments, squares, block.presence.columns, own)
-            if (chosen := recipe.supplementary[block.columns]).any():
-                values, offsets = columns_of(block.deviations, chosen), found.offsets[:, chosen]
-                values = shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
-                supplementary = numbers(block.columns)[chosen], values
-            factor = np.where(found.squares > 0, found.scaling.factor, 0)
-            values = shift_and_scale(block.deviations, members, found.offsets, factor)
-            block = replace(block, deviations=values)
-        return cls(block, squares, supplementary)
+    def of(cls, block: Centred, recipe: Recipe, copied: Array) -> "_Panel":
+        """`copied` marks the supplementary features."""
+        squares, summary, supplementary = column_squares(block.deviations), block.summary, None
+        if not len(summary.moments.groups):
+            return cls(block, squares)
+        members, part = block.members(), recipe.for_columns(block.columns)
+        local = statistics(summary.moments, squares, summary.valid, part, summary.n_samples)
+        if (chosen := copied[block.columns]).any():
+            values, offsets = columns_of(block.deviations, chosen), local.offsets[:, chosen]
+            values = shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
+            supplementary = numbers(block.columns)[chosen], values
+        factor = np.where(local.varying, local.scaling.factor, 0)
+        values = shift_and_scale(block.deviations, members, local.offsets, factor)
+        return cls(replace(block, deviations=values), squares, supplementary)
 
     def __sizeof__(self) -> int:
         return self.block.__sizeof__()
 
 
 @dataclass(frozen=True)
-class _PanelSurvey:
-    census: Census
-    parts: list[tuple[slice | Array, Moments, Array]]  # columns, their moments and their squares
-    scatter: Any
+class _SideBySide:
+    """The summaries of some panels, and the sum of their scatter of the samples."""
+
+    parts: list[tuple[Positions, Summary, Array]]  # columns, their summary and their squares
+    present: Array  # bool: the sample holds a value
+    scatter: Scatter
 
     @classmethod
-    def of(cls, panel: _Panel, scatter_of: ScatterOf) -> "_PanelSurvey":
-        block, seen = panel.block, panel.block.presence
-        empty = numbers(block.columns)[~seen.columns]
-        parts = [(block.columns, block.moments, panel.squares)] if len(block.moments.groups) else []
-        census = Census(seen.rows, empty, seen.finite, seen.infinite)
-        return cls(census, parts, scatter_of(block.deviations.T))
+    def of(cls, panel: _Panel, scatter_of: ScatterOf) -> "_SideBySide":
+        block = panel.block
+        parts = [(block.columns, block.summary, panel.squares)]
+        return cls(parts, block.present, scatter_of(block.deviations.T))
 
-    def merge(self, other: "_PanelSurvey") -> "_PanelSurvey":
-        census, scatter = self.census.merge(other.census), self.scatter.merge(other.scatter)
-        return _PanelSurvey(census, self.parts + other.parts, scatter)
+    def merge(self, other: "_SideBySide") -> "_SideBySide":
+        scatter = self.scatter.merge(other.scatter)
+        return _SideBySide(self.parts + other.parts, self.present | other.present, scatter)
 
 
 class ColumnPanels:
     """Eigenvectors are the normalised scores, and one more pass turns them into components."""
 
-    summary = None
+    statistics: Statistics
+    active: Array  # bool, for each sample: takes part in the eigenproblem
 
-    def __init__(self, raw: Blocks, problem: Problem, dtype: Any, kept: int) -> None:
-        self._problem, self._dtype = problem, dtype
-        self.size = problem.table.shape[0]
-        centred, recipe = raw.map(partial(Centred.of, dtype=dtype)), problem.goal.recipe
+    def __init__(self, raw: Blocks, goal: Goal, dtype: DTypeLike) -> None:
+        self._matrix, self._goal, self._dtype = raw.matrix, goal, dtype
+        centred, recipe = raw.map(partial(Centred.of, dtype=dtype)), raw.matrix.recipe
+        panel_of = partial(_Panel.of, copied=recipe.supplementary)
         if recipe.balanced:
             # A variable's total variance spans panels, so it takes a pass of its own.
-            self._blocks = centred.map(partial(_Panel.of, recipe=recipe))
-            weights = recipe.weights.copy()
-            plain = replace(problem.goal, recipe=replace(recipe, balanced=()))
-            found = self._survey(_NoScatter.of, plain)[0].statistics
+            self._blocks = centred.map(partial(panel_of, recipe=recipe))
+            self._first_pass(Diagonal.of, replace(recipe, balanced=()))
+            weights, plain = recipe.weights.copy(), self.statistics
             for features in recipe.balanced:
-                weights[features] /= np.sqrt(found.squares[features].sum() / found.divisor) or 1
+                weights[features] /= np.sqrt(plain.squares[features].sum() / plain.divisor) or 1
             recipe = replace(recipe, weights=weights)
-        self._blocks = centred.map(partial(_Panel.of, recipe=recipe)).keep(kept, "Reading")
+        self._blocks = centred.map(partial(panel_of, recipe=recipe)).keep()
 
-    def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
-        totals, scatter = self._survey(scatter_of, self._problem.goal)
-        return totals, scatter.restricted(totals.active, np.ones(self.size))
+    def scatter(self, scatter_of: Callable[[Deviations], S]) -> S:
+        """The first pass. Returns the scatter of the analysed matrix, on its active samples."""
+        scatter = cast(S, self._first_pass(scatter_of, self._matrix.recipe))
+        return scatter.restricted(self.active, np.ones(len(self.active)))
 
-    def _survey(self, scatter_of: ScatterOf, goal: Goal) -> tuple[Totals, Any]:
-        survey = self._blocks.reduce(partial(_PanelSurvey.of, scatter_of=scatter_of), "Summarising")
-        census, width = survey.census, self._problem.layout.size
-        valid = np.ones(width, bool)
-        valid[census.empty] = False
-        check_gaps(
-            census, self._blocks, self._problem.layout, np.flatnonzero(~census.spanned), valid
-        )
-        goal.check(int(census.spanned.sum()), int(valid.sum()))
-        first = survey.parts[0][1]
-        origin, squares, means = (
-            np.zeros(width),
-            np.zeros(width),
-            np.zeros((len(first.groups), width)),
-        )
-        for columns, moments, own in survey.parts:
-            origin[columns], squares[columns], means[:, columns] = (
-                moments.origin,
-                own,
-                moments.means,
+    def _first_pass(self, scatter_of: ScatterOf, recipe: Recipe) -> Scatter:
+        merged = self._blocks.reduce(partial(_SideBySide.of, scatter_of=scatter_of), "Summarising")
+        width, summaries = self._matrix.shape[1], [summary for _, summary, _ in merged.parts]
+        valid, samples = np.zeros(width, bool), int(merged.present.sum())
+        for columns, summary, _ in merged.parts:
+            valid[columns] = summary.valid
+        infinite = sum(summary.infinite for summary in summaries)
+        gaps = samples * int(valid.sum()) - sum(summary.finite for summary in summaries)
+        if count := infinite or gaps:
+            plan = self._blocks.plan
+            raise located_gap_error(
+                self._matrix, plan, count, bool(infinite), valid, merged.present
             )
-        moments = replace(first, origin=origin, means=means)
-        summary = Summary(int(census.spanned.sum()), valid, moments, None)
-        return Totals.of(summary, squares, goal, census.spanned), survey.scatter
+        self._goal.check(samples, int(valid.sum()))
+        moments = max(summaries, key=lambda summary: summary.n_samples).moments
+        origin, squares = np.zeros((2, width))
+        means = np.zeros((len(moments.groups), width))
+        for columns, summary, part in merged.parts:
+            if len(summary.moments.groups):
+                origin[columns], means[:, columns] = summary.moments.origin, summary.moments.means
+                squares[columns] = part
+        whole = Summary(samples, valid, replace(moments, origin=origin, means=means))
+        self.statistics, self.active = statistics_of(whole, squares, recipe), merged.present
+        return merged.scatter
 
-    def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
-        kernel = partial(_panel_product, vectors=spread(vectors, totals.active, self._dtype))
-        return as_dtype(
-            gathered(self._blocks.reduce(kernel, stage, add), totals.active), np.float64
-        )
+    def whole_summary(self) -> None:
+        """Panels leave no summary that samples could be added to."""
 
-    def directions(self, totals: Totals, vectors: Array) -> Directions:
-        problem, supplementary = self._problem, self._problem.goal.recipe.supplementary
-        components = np.zeros((len(vectors), problem.layout.size))
+    def subsample_product(self) -> None:
+        """Some features say too little about the rest to start an iteration from."""
+
+    def multiply(self, vectors: Array, stage: str) -> Array:
+        """The product with the analysed scatter matrix."""
+        kernel = partial(_product, vectors=spread(vectors, self.active, self._dtype))
+        return as_dtype(gathered(self._blocks.reduce(kernel, stage, add), self.active), np.float64)
+
+    def directions(self, vectors: Array) -> Directions:
+        """One more pass, in which each panel is multiplied by the normalised scores."""
+        matrix, supplementary = self._matrix, self._matrix.recipe.supplementary
+        components = np.zeros((len(vectors), matrix.shape[1]))
         products, lagged = np.zeros((len(vectors), supplementary.sum())), np.zeros(2)
-        if not len(vectors):
-            return Directions(components, products)
-        vectors, places = spread(vectors, totals.active), np.cumsum(supplementary) - 1
-        count = pairs_for_noise(problem.layout.size)
-        neighbours = Neighbours.of(problem.table, count) if problem.is_series else None
-        kernel = partial(_panel_directions, vectors=vectors, neighbours=neighbours)
+        vectors, places = spread(vectors, self.active), np.cumsum(supplementary) - 1
+        few = None
+        if is_series(matrix, self._goal):
+            few = Neighbours.of(matrix, pairs_for_noise(matrix.shape[1]))
+        kernel = partial(_directions, vectors=vectors, neighbours=few)
         for part in self._blocks.reduce(kernel, "Forming components", add):
             components[:, part.columns] = part.components
             products[:, places[part.supplementary]] = part.products
             lagged += part.lag_squares
-        singular = np.linalg.norm(components, axis=1)
+        singular, varying = np.linalg.norm(components, axis=1), self.statistics.varying
         # Rounding leaves traces of the strong components in the weak ones.
-        varying = totals.statistics.squares > 0
         components = spread(orthonormal_rows(gathered(components, varying)), varying)
-        directions = Directions(components, products * singular[:, None])
-        if neighbours is None:
-            return directions
-        weights = problem.table.per_sample.get("weight", 1.0) * totals.active
-        scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
-        by_mode = lag_squares(*neighbours.paired(scores[neighbours.samples]))
-        many = Neighbours.of(problem.table, PAIRS_FOR_MODES)
-        scores = scores[many.samples] / np.sqrt(weights[many.samples, None])
-        noise = residual_autocorrelation(lagged, by_mode)
-        return replace(directions, mode_memory=many.autocorrelations(scores), noise_memory=noise)
+        directions = Directions(components=components, supplementary=products * singular[:, None])
+        if few is not None:
+            weights = matrix.per_sample.get("weight", 1.0) * self.active
+            scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
+            by_mode = lag_squares(*few.paired(scores[few.samples]))
+            directions["noise_memory"] = residual_autocorrelation(lagged, by_mode)
+            many = Neighbours.of(matrix, PAIRS_FOR_MODES)
+            unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
+            directions["mode_memory"] = many.autocorrelations(unweighted)
+        return directions
 
 
-def _panel_product(panel: _Panel, vectors: Array) -> Array:
+def _product(panel: _Panel, vectors: Array) -> Array:
     return scatter_times(vectors, panel.block.deviations.T)
 
 
 class _PanelDirections(NamedTuple):
-    columns: slice | Array
+    columns: Positions
     components: Array  # not yet of unit length
     supplementary: Array  # the numbers of those features
     products: Array  # theirs with the normalised scores
     lag_squares: Array  # (2,) over all the panel's features
 
 
-def _panel_directions(
+def _directions(
     panel: _Panel, vectors: Array, neighbours: Neighbours | None
 ) -> list[_PanelDirections]:
     block, lagged = panel.block, np.zeros(2)
@@ -190,17 +208,8 @@ def _panel_directions(
         features, values = panel.supplementary
         products = to_host(combine(vectors, values))
     if neighbours is not None:
-        values = rows_of(block.deviations, neighbours.samples).astype(np.float64)
-        values[block.members.weights[neighbours.samples] == 0] = np.nan
-        lagged = lag_squares(*neighbours.paired(values)).sum(axis=1)
+        rows = rows_of(block.deviations, neighbours.samples).astype(np.float64)
+        rows[block.weights[neighbours.samples] == 0] = np.nan
+        lagged = lag_squares(*neighbours.paired(rows)).sum(axis=1)
     components = to_host(combine(vectors, block.deviations))
     return [_PanelDirections(block.columns, components, features, products, lagged)]
-
-
-class _NoScatter:
-    @classmethod
-    def of(cls, _: Any) -> "_NoScatter":
-        return cls()
-
-    def merge(self, _: Any) -> "_NoScatter":
-        return self

@@ -4,24 +4,21 @@ Sampling errors and the rules against noise need it, since persistent samples co
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.data.coordinates import is_time
-from pca_dist.data.table import Block, Table
-from pca_dist.linalg.arrays import Array, dense, namespace, numbers, to_host
+from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.lags import LagScatter, autocorrelation, lag_squares
 from pca_dist.linalg.moments import Moments
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.solvers.goal import Goal
 
 
-def time_dim_of(table: Table) -> str | None:
-    """The sample dimension that holds dates or is named for time."""
-    coords = table.sample_coords
-    for dim in table.sample_dims:
-        if dim.lower() == "time" or (coords and dim in coords.indexes and is_time(coords[dim])):
-            return dim
-    return None
+def is_series(matrix: Matrix, goal: Goal) -> bool:
+    """Whether the persistence of the samples matters."""
+    return goal.tests_noise or matrix.time_dim is not None
 
 
 @dataclass(frozen=True)
@@ -34,10 +31,10 @@ class Neighbours:
     weight: float  # how many pairs of the record each stands for
 
     @classmethod
-    def of(cls, table: Table, most: int) -> "Neighbours":
-        """Along time, or else along the last sample dimension."""
-        sizes = table.sample_sizes or {"sample": 1}
-        dim = time_dim_of(table) or list(sizes)[-1]
+    def of(cls, matrix: Matrix, most: int) -> "Neighbours":
+        """Up to so many pairs along time, or else along the last sample dimension."""
+        sizes, coords = matrix.sample_sizes or {"sample": 1}, matrix.sample_coords
+        dim = matrix.time_dim or list(sizes)[-1]
         axis, shape = list(sizes).index(dim), tuple(sizes.values())
         starts = (*shape[:axis], shape[axis] - 1, *shape[axis + 1 :])
         count = math.prod(starts)
@@ -46,29 +43,15 @@ class Neighbours:
         places = np.concatenate([places, places, np.zeros((len(shape), 2), int)], axis=1)
         places[axis, len(picks) : -2] += 1
         places[axis, -1] = shape[axis] - 1
-        labels = None if table.sample_coords is None else table.sample_coords.indexes.get(dim)
-        if time_dim_of(table) and labels is not None and not labels.is_monotonic_increasing:
-            places[axis] = labels.argsort()[places[axis]]
+        dates = None if coords is None else coords.indexes.get(matrix.time_dim)
+        if dates is not None and not dates.is_monotonic_increasing:
+            places[axis] = dates.argsort()[places[axis]]
         samples, at = np.unique(np.ravel_multi_index(tuple(places), shape), return_inverse=True)
         return cls(samples, at[:-2].reshape(2, -1), at[-2:], count / max(1, len(picks)))
 
-    def within(self, rows: slice | Array) -> Array:
-        """Which of a block's rows are among the samples."""
-        if isinstance(rows, slice):
-            first, stop = np.searchsorted(self.samples, [rows.start, rows.stop])
-            return self.samples[first:stop] - rows.start
-        return np.flatnonzero(np.isin(rows, self.samples))
-
-    def picked(self, block: Block) -> list[tuple[Array, Array]]:
-        """The numbers and a copy of the values of the samples that a block of rows holds."""
-        rows = self.within(block.rows)
-        if not len(rows):
-            return []
-        return [(numbers(block.rows)[rows], rows_of(block.values, rows))]
-
-    def assembled(self, parts: list[tuple[Array, Array]]) -> Array:
-        """One float64 row for each sample, from the blocks' parts."""
-        values = np.full((len(self.samples), parts[0][1].shape[1]), np.nan)
+    def assembled(self, parts: Iterable[tuple[Array, Array]], width: int) -> Array:
+        """One float64 row for each sample, from parts that are sample numbers and their rows."""
+        values = np.full((len(self.samples), width), np.nan)
         for samples, part in parts:
             values[np.searchsorted(self.samples, samples)] = part
         return values
@@ -79,16 +62,18 @@ class Neighbours:
         return values[before], values[after]
 
     def autocorrelations(self, scores: Array) -> Array:
-        """Of each column of the samples' scores."""
+        """The lag-one autocorrelation of each column of the samples' scores."""
         if np.isnan(scores).all():
             return np.zeros(scores.shape[1])
         # Uncentred scores have a mean, which is no persistence.
         return autocorrelation(lag_squares(*self.paired(scores - np.nanmean(scores, axis=0))))
 
-    def scatter(self, values: Array, table: Table, moments: Moments) -> LagScatter:
-        """Of the samples' raw values, which are overwritten, about the means of their groups."""
-        groups = np.broadcast_to(table.per_sample.get("group", 0), table.shape[0])[self.samples]
-        weights = np.broadcast_to(table.per_sample.get("weight", 1), table.shape[0])[self.samples]
+    def scatter(self, values: Array, matrix: Matrix, moments: Moments) -> LagScatter:
+        """The scatter of the pairs about their groups' means. Overwrites the raw `values`."""
+        groups, weights = (
+            np.broadcast_to(matrix.per_sample.get(name, default), matrix.shape[0])[self.samples]
+            for name, default in (("group", 0), ("weight", 1))
+        )
         counted = (weights > 0) & ~np.isnan(values).all(axis=1)
         values -= moments.origin
         for group, mean in zip(moments.groups, moments.means, strict=True):
@@ -96,11 +81,3 @@ class Neighbours:
         np.nan_to_num(values, copy=False)  # masked features
         values[~counted] = np.nan
         return LagScatter.of(*self.paired(values), self.weight, values[self.ends])
-
-
-def rows_of(values: Array, rows: Array) -> Array:
-    """Some rows of a dense or sparse block, as a dense copy on the host."""
-    xp = namespace(values)
-    return (
-        dense(values[rows, :]) if xp is np else to_host(xp.take(values, xp.asarray(rows), axis=0))
-    )

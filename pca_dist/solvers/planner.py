@@ -1,81 +1,77 @@
 """Choose the solver, the orientation and the blocks, from metadata alone."""
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-from dask.utils import format_bytes
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Plan, cheapest_plan, is_one_block, refusal
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.gram import GramSolver
+from pca_dist.solvers.incremental import IncrementalSolver
+from pca_dist.solvers.randomized import RandomizedSolver
+from pca_dist.solvers.solver import Solver
+from pca_dist.solvers.tsqr import TsqrSolver
 
-from pca_dist.errors import MemoryLimitError
-from pca_dist.solvers.plan import Plan, is_one_block
-from pca_dist.solvers.problem import Problem
-from pca_dist.solvers.route import Route
+# A solver's class, perhaps with some of its fields filled in.
+SolverKind: TypeAlias = Callable[[Matrix, Goal, int, bool, bool], Solver]
 
-# What a variance fraction is expected to need, until the spectrum says otherwise.
-_FIRST_GUESS = 64
+SOLVERS: dict[str, type[Solver]] = {
+    kind.name: kind for kind in (GramSolver, TsqrSolver, RandomizedSolver, IncrementalSolver)
+}
+# What a variance fraction or a rule is expected to need, until the spectrum says otherwise.
+FIRST_GUESS = 64
 
 
-def make_plan(
-    problem: Problem,
-    solvers: tuple[str, ...] | None = None,
-    float64: bool = False,
+def expected_count(matrix: Matrix, goal: Goal) -> int:
+    """How many components to plan for."""
+    most = min(matrix.shape)
+    return min(most, most if goal.n_components is None else goal.count or FIRST_GUESS)
+
+
+def choose_solver(
+    matrix: Matrix,
+    goal: Goal,
+    kinds: Sequence[SolverKind] = (),
     count: int | None = None,
-    earlier_rows: int = 0,
-) -> Plan:
-    """The quickest plan that fits. `earlier_rows` are those of a summary being added to."""
-    table, goal = problem.table, problem.goal
-    most = min(table.shape[0] + earlier_rows, table.shape[1])
-    guess = _FIRST_GUESS if isinstance(goal.n_components, float) else most
-    count = min(count or goal.count or guess, most)
-    if solvers is not None or problem.solver != "auto":
-        preferences = [solvers or (problem.solver,)]
-    else:
+    float64: bool = False,
+) -> tuple[Solver, Plan]:
+    """The quickest of these kinds that fits, with its plan. By default, those the goal allows."""
+    count = count or expected_count(matrix, goal)
+    preferences: list[Sequence[SolverKind]] = [(GramSolver, RandomizedSolver), (TsqrSolver,)]
+    if kinds or goal.solver != "auto":
+        preferences = [kinds or (SOLVERS[goal.solver],)]
+    elif count > min(matrix.shape) / 2:
         # The far end of a spectrum is often beyond a Gram matrix, and a retry would cost a pass.
-        preferences = [("gram", "randomized"), ("tsqr",)][:: 1 if count <= most / 2 else -1]
-    least = math.inf
-    for solvers in preferences:
-        routes = (
-            Route(problem, *r, float64, count, earlier_rows) for r in _routes(problem, solvers)
-        )
-        plans = [pair for route in routes for pair in route.plans()]
-        least = min(least, *(excess for _, excess in plans))
-        if least <= 0:
-            return min((plan for plan, excess in plans if excess <= 0), key=lambda p: p.seconds)
-    raise _refusal(problem, sum(preferences, ()), count, least)
-
-
-def _routes(problem: Problem, solvers: tuple[str, ...]) -> Iterator[tuple[str, bool, bool]]:
-    table = problem.table
-    samples, features = table.shape
-    small = is_one_block(samples * features * 8)
-    for solver, by_rows in itertools.product(solvers, (True, False)):
-        if not by_rows and (solver == "incremental" or (small and features <= max(samples, 128))):
-            continue
-        yield solver, by_rows, False
-        if table.source.lazy and not (
-            table.is_sparse or table.is_on_gpu or small or problem.resources.workers
-        ):
-            yield solver, by_rows, True
-
-
-def _refusal(
-    problem: Problem, solvers: tuple[str, ...], count: int, excess: float
-) -> MemoryLimitError:
-    table, resources = problem.table, problem.resources
-    limit = resources.limit_bytes
-    remedies = [f"raise memory_limit to {format_bytes(int(1.05 * (limit + excess)))}"]
-    if problem.goal.count is None or count > 20:
-        remedies.append("ask for fewer components")
-    if problem.solver != "auto":
+        preferences.reverse()
+    tried: list[tuple[Solver, Plan]] = []
+    for preferred in preferences:
+        tried += [
+            (solver, cheapest_plan(matrix, solver.needs(), solver.seconds, staged))
+            for solver, staged in _routes(matrix, goal, preferred, count, float64)
+        ]
+        if fitting := [(solver, plan) for solver, plan in tried if plan.excess_bytes <= 0]:
+            solver, plan = min(fitting, key=lambda pair: pair[0].seconds(pair[1]))
+            return solver.planned(plan), plan
+    remedies = ["ask for fewer components"] * (goal.count is None or count > 20)
+    if goal.solver != "auto":
         remedies.append("use solver='auto'")
-    elif solvers == ("incremental",):
+    elif isinstance(tried[0][0], IncrementalSolver):
         remedies.append("use solver='incremental' with a count, which keeps a truncated summary")
-    if 4 * table.chunk_bytes > limit:
-        remedies.append(f"write smaller chunks than {format_bytes(table.chunk_bytes)}")
-    held = f" ({format_bytes(resources.held_bytes)} of it for Python and its libraries)"
-    return MemoryLimitError(
-        f"The smallest plan ({' or '.join(solvers)}) for {count} components of {table.shape[0]:,} "
-        f"samples by {table.shape[1]:,} features needs {format_bytes(int(limit + excess))} of "
-        f"memory{held if resources.held_bytes else ''}, and the limit is {format_bytes(limit)}. "
-        f"To make it fit, {', or '.join(remedies)}."
-    )
+    names = " or ".join(dict.fromkeys(solver.name for solver, _ in tried))
+    excess = min(plan.excess_bytes for _, plan in tried)
+    raise refusal(matrix, f"The smallest plan ({names}) for {count} components", excess, *remedies)
+
+
+def _routes(
+    matrix: Matrix, goal: Goal, kinds: Sequence[SolverKind], count: int, float64: bool
+) -> Iterator[tuple[Solver, bool]]:
+    """Each solver in each orientation, and whether the store is first read into memory."""
+    samples, features = matrix.shape
+    small = is_one_block(samples * features * 8)
+    elsewhere = matrix.is_sparse or matrix.is_on_gpu or matrix.resources.workers
+    stagings = (False, True) if matrix.source.lazy and not (small or elsewhere) else (False,)
+    for kind, by_rows in itertools.product(kinds, (True, False)):
+        solver = kind(matrix, goal, count, by_rows, float64)
+        if by_rows or (solver.takes_panels and not (small and features <= max(samples, 128))):
+            yield from itertools.product(solver.variants(), stagings)

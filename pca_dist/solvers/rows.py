@@ -1,188 +1,173 @@
 """Solve on row blocks, which span the features and sum to XᵀX."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from pca_dist.data.blocks import Blocks
 from pca_dist.linalg.arrays import (
     Array,
     as_dtype,
+    cast_like,
     gathered,
-    like,
     namespace,
     numbers,
-    quotient,
+    rows_of,
+    safe_divide,
     spread,
     to_host,
 )
-from pca_dist.linalg.census import Census
-from pca_dist.linalg.lags import (
-    PAIRS_FOR_MODES,
-    autocorrelation,
-    pairs_for_noise,
-    pairs_to_keep,
-    residual_autocorrelation,
-)
-from pca_dist.linalg.moments import Moments
-from pca_dist.linalg.product import Sketch, add_scatter_of_rows, scatter_times, scores_and_product
+from pca_dist.linalg.deviations import Deviations
+from pca_dist.linalg.factor import Factor
+from pca_dist.linalg.gram import Gram
+from pca_dist.linalg.lags import PAIRS_FOR_MODES, autocorrelation, residual_autocorrelation
+from pca_dist.linalg.product import add_scatter_of_rows, scatter_times, scores_and_product
 from pca_dist.linalg.scaling import Statistics
-from pca_dist.solvers.centred import Centred
-from pca_dist.solvers.gaps import check_gaps
-from pca_dist.solvers.persistence import Neighbours, rows_of
-from pca_dist.solvers.problem import Directions, Problem, Summary
-from pca_dist.solvers.totals import ScatterOf, Totals, prepared
+from pca_dist.linalg.scatter import Scatter
+from pca_dist.matrix.block import rows_among
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.first_pass import (
+    Centred,
+    ScatterOf,
+    Shrink,
+    Summary,
+    first_pass,
+    statistics_of,
+)
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.persistence import Neighbours
+from pca_dist.solvers.spectrum import Directions
 
-# Among more, a random row would be too slow to find a direction that the rehearsal lacked.
-_REHEARSED_FEATURES = 2**15
-
-
-def merge_scatter(first: Any, second: Any) -> tuple[Moments, Any]:
-    moments, between = first.moments.merge(second.moments)
-    return moments, first.scatter.merge(second.scatter).extended(between)
-
-
-@dataclass(frozen=True)
-class _RowSurvey:
-    census: Census
-    moments: Moments
-    scatter: Any
-    picked: list[tuple[Array, Array]]
-
-    @classmethod
-    def of(cls, block: Centred, scatter_of: ScatterOf, shrink: Any) -> "_RowSurvey":
-        seen = block.presence
-        census = Census(seen.columns, numbers(block.rows)[~seen.rows], seen.finite, seen.infinite)
-        return cls(census, block.moments, shrink(scatter_of(block.deviations)), block.picked)
-
-    def merge(self, other: "_RowSurvey", shrink: Any) -> "_RowSurvey":
-        moments, scatter = merge_scatter(self, other)
-        census, picked = self.census.merge(other.census), self.picked + other.picked
-        return _RowSurvey(census, moments, shrink(scatter), picked)
-
-
-def _unchanged(scatter: Any) -> Any:
-    return scatter
+S = TypeVar("S", bound=Scatter)
+# A product with the scatter matrix, and the scores of some samples, each part with their numbers.
+_Product: TypeAlias = tuple[Array, list[tuple[Array, Array]]]
+# Among more, a random row would be too slow to find a direction that a subsample lacked.
+_SUBSAMPLED_FEATURES = 2**15
 
 
 class RowBlocks:
-    """Eigenvectors are the components themselves."""
+    """Eigenvectors are the components themselves. `scatter` is the first pass."""
 
-    def __init__(
-        self, raw: Blocks, problem: Problem, dtype: Any, kept: int, iterating: bool = False
-    ) -> None:
-        self._problem, self._dtype, self.size = problem, dtype, problem.layout.size
-        self._picked = self._scored = None
-        if problem.is_series:
-            # An iteration scores every sample anyway, so it copies only enough for the noise.
-            count = pairs_for_noise(self.size) if iterating else pairs_to_keep(self.size)
-            self._picked = Neighbours.of(problem.table, count)
-            self._scored = Neighbours.of(problem.table, PAIRS_FOR_MODES) if iterating else None
-        centred = raw.map(partial(Centred.of, dtype=dtype, neighbours=self._picked))
-        self._blocks = centred.keep(kept, "Reading")
-        self._summary: Summary | None = None
+    statistics: Statistics
+    active: Array  # bool, for each feature: takes part in the eigenproblem
 
-    @property
-    def summary(self) -> Summary | None:
-        """That of the first pass, on the host, if it holds the whole scatter."""
-        if self._summary is None or isinstance(self._summary.scatter, Sketch):
-            return None
-        return replace(self._summary, scatter=self._summary.scatter.on_host())
+    def __init__(self, raw: Blocks, goal: Goal, dtype: DTypeLike, picked_pairs: int = 0) -> None:
+        """`picked_pairs` of neighbouring samples are copied, to measure their persistence."""
+        self._matrix, self._goal, self._dtype = raw.matrix, goal, dtype
+        self._picked = Neighbours.of(raw.matrix, picked_pairs) if picked_pairs else None
+        self._scored: Neighbours | None = None
+        picks = self._picked.samples if self._picked else None
+        self._blocks = raw.map(partial(Centred.of, dtype=dtype, picks=picks)).keep()
 
     def summarise(
-        self, scatter_of: ScatterOf, shrink: Any = _unchanged, earlier: Moments | None = None
+        self, scatter_of: ScatterOf, shrink: Shrink | None = None, earlier: Summary | None = None
     ) -> Summary:
-        """One pass. The `earlier` batches' means serve to centre neighbouring samples."""
-        survey = self._blocks.reduce(
-            partial(_RowSurvey.of, scatter_of=scatter_of, shrink=shrink),
-            "Summarising",
-            partial(_RowSurvey.merge, shrink=shrink),
-        )
-        census = survey.census
-        check_gaps(census, self._blocks, self._problem.layout, census.empty, census.spanned)
-        samples = self._problem.table.shape[0] - len(census.empty)
-        lags = None
-        if self._picked is not None:
-            values = self._picked.assembled(survey.picked)
-            known = survey.moments if earlier is None else earlier.merge(survey.moments)[0]
-            lags = self._picked.scatter(values, self._problem.table, known)
-        self._summary = Summary(samples, census.spanned, survey.moments, survey.scatter, lags)
-        return self._summary
+        """The first pass. The means of `earlier` batches help to centre neighbouring samples."""
+        summarise = partial(Centred.summarised, scatter_of=scatter_of, shrink=shrink)
+        summary = first_pass(self._blocks, summarise, shrink)
+        if self._picked is None:
+            return summary
+        parts = ((numbers(block.rows), block.values) for block in summary.picked)
+        values = self._picked.assembled(parts, self._matrix.shape[1])
+        moments = summary.moments if earlier is None else earlier.moments.merge(summary.moments)[0]
+        return replace(summary, picked=(), lags=self._picked.scatter(values, self._matrix, moments))
 
-    def scatter(self, scatter_of: ScatterOf) -> tuple[Totals, Any]:
-        return prepared(self.summarise(scatter_of), self._problem.goal)
+    def scatter(self, scatter_of: Callable[[Deviations], S]) -> S:
+        """The scatter of the analysed matrix, on its active features."""
+        summary = self._summary = self.summarise(scatter_of)
+        scatter = cast(S, summary.scatter)
+        self._goal.check(summary.n_samples, int(summary.valid.sum()))
+        self.statistics = statistics_of(summary, scatter.squares, self._matrix.recipe)
+        self.active = self.statistics.varying
+        return analysed_scatter(scatter, self.statistics)
 
-    def rehearsal(self) -> Callable[[Array], Array] | None:
+    def whole_summary(self) -> Summary | None:
+        """That of the first pass, on the host, if it holds the whole scatter."""
+        if not isinstance(scatter := self._summary.scatter, Gram | Factor):
+            return None
+        return replace(self._summary, scatter=scatter.on_host())
+
+    def subsample_product(self) -> Callable[[Array], Array] | None:
         """The product with a small share of the samples, if those say enough about the rest."""
-        blocks, recipe = self._blocks, self._problem.goal.recipe
+        blocks, recipe, (samples, features) = self._blocks, self._matrix.recipe, self._matrix.shape
         count = min(len(blocks.kept), 2 * (blocks.grid.count // 12))
         scaled = recipe.standardize or recipe.balanced or np.ptp(recipe.weights)
-        if not count or scaled or self.size > min(blocks.table.shape[0], _REHEARSED_FEATURES):
+        if not count or scaled or features > min(samples, _SUBSAMPLED_FEATURES):
             return None
 
         def multiply(vectors: Array) -> Array:
-            kernel = partial(_own_product, vectors=vectors.astype(self._dtype))
+            kernel = partial(_local_product, vectors=vectors.astype(self._dtype))
             return to_host(blocks.reduce_kept(count, kernel, _add_unchecked)).astype(np.float64)
 
         return multiply
 
-    def multiply(self, totals: Totals, vectors: Array, stage: str) -> Array:
+    def multiply(self, vectors: Array, stage: str) -> Array:
         """The product with the analysed scatter matrix. Each row is followed by that with the
         supplementary features, and by the scores of some neighbouring samples."""
-        found, active = totals.statistics, totals.active
-        scaled = bool((found.scaling.factor[active] != 1).any())
-        factor = like(found.scaling.factor[active], vectors)
-        vectors = spread(vectors * factor if scaled else vectors, active, self._dtype)
-        kernel = partial(_row_product, vectors=vectors, found=found, neighbours=self._scored)
+        statistics, count = self.statistics, vectors.shape[0]
+        if self._picked is not None and self._scored is None:
+            self._scored = Neighbours.of(self._matrix, PAIRS_FOR_MODES)
+        scaled = bool((statistics.scaling.factor[self.active] != 1).any())
+        factor = cast_like(statistics.scaling.factor[self.active], vectors)
+        vectors = spread(vectors * factor if scaled else vectors, self.active, self._dtype)
+        scored = self._scored.samples if self._scored else None
+        kernel = partial(_product, vectors=vectors, statistics=statistics, scored=scored)
         whole, scores = self._blocks.reduce(kernel, stage, _add_products)
-        carried = [to_host(gathered(whole, self._problem.goal.recipe.supplementary))]
+        carried = [to_host(gathered(whole, statistics.recipe.supplementary))]
         if self._scored is not None:
-            carried.append(self._scored.assembled(scores).T)
-        product = as_dtype(gathered(whole, active), np.float64)
+            carried.append(self._scored.assembled(scores, count).T)
+        product = as_dtype(gathered(whole, self.active), np.float64)
         if scaled:
             product *= factor
         if not (extra := np.hstack(carried)).size:
             return product
-        return namespace(product).concat([product, like(extra, product)], axis=1)
+        product = namespace(product).concat([product, cast_like(extra, product)], axis=1)
+        return product
 
-    def directions(self, totals: Totals, vectors: Array) -> Directions:
-        assert self._summary is not None
-        supplementary, size = self._problem.goal.recipe.supplementary, int(totals.active.sum())
-        if not isinstance(self._summary.scatter, Sketch):
-            return directions_from(self._summary, supplementary, totals, vectors)
-        vectors, products, scores = np.split(vectors, [size, size + supplementary.sum()], axis=1)
-        products = products.reshape(len(vectors), supplementary.sum())
-        directions = _with_memory(spread(vectors, totals.active), products, self._summary, totals)
-        if self._scored is None or not len(vectors):
-            return directions
-        return replace(directions, mode_memory=self._scored.autocorrelations(scores.T))
+    def directions(self, vectors: Array) -> Directions:
+        """From eigenvectors of the scatter, or from Ritz vectors with what `multiply` appends."""
+        if isinstance(self._summary.scatter, Gram | Factor):
+            return directions_from(self._summary, self.statistics, vectors)
+        ends = np.cumsum([self.active.sum(), self.statistics.recipe.supplementary.sum()])
+        vectors, products, scores = np.split(vectors, ends, axis=1)
+        components = spread(vectors, self.active)
+        directions = _with_memory(components, products, self._summary, self.statistics)
+        if self._scored is not None:
+            directions["mode_memory"] = self._scored.autocorrelations(scores.T)
+        return directions
 
 
-def directions_from(
-    summary: Summary, supplementary: Array, totals: Totals, vectors: Array
-) -> Directions:
-    """For eigenvectors of a summary that holds the whole scatter."""
-    components, statistics = spread(vectors, totals.active), totals.statistics
-    products = np.empty((len(vectors), 0))
-    if supplementary.any():
+def analysed_scatter(scatter: S, statistics: Statistics) -> S:
+    """From the scatter about the group means. Masks, scales and weights cost no pass."""
+    if statistics.offsets.any():
+        scatter = scatter.extended(statistics.offset_rows)
+    return scatter.restricted(statistics.varying, statistics.scaling.factor)
+
+
+def directions_from(summary: Summary, statistics: Statistics, vectors: Array) -> Directions:
+    """From eigenvectors of a summary that holds the whole scatter."""
+    assert isinstance(summary.scatter, Gram | Factor)
+    components, products = spread(vectors, statistics.varying), np.empty((len(vectors), 0))
+    if (supplementary := statistics.recipe.supplementary).any():
         scaled, offsets = components * statistics.scaling.factor, statistics.offset_rows
         products = summary.scatter.times(scaled, supplementary)
         products += scaled @ offsets.T @ offsets[:, supplementary]
-    return _with_memory(components, products, summary, totals)
+    return _with_memory(components, products, summary, statistics)
 
 
 def _with_memory(
-    components: Array, products: Array, summary: Summary, totals: Totals
+    components: Array, products: Array, summary: Summary, statistics: Statistics
 ) -> Directions:
-    if summary.lags is None:
-        return Directions(components, products)
-    factor = np.where(totals.active, totals.statistics.scaling.factor, 0)
-    total, by_mode = summary.lags.squares(factor, components)
-    noise = residual_autocorrelation(total, by_mode)
-    return Directions(components, products, autocorrelation(by_mode), noise)
+    directions = Directions(components=components, supplementary=products)
+    if summary.lags is not None:
+        factor = np.where(statistics.varying, statistics.scaling.factor, 0)
+        total, by_mode = summary.lags.squares(factor, components)
+        directions["mode_memory"] = autocorrelation(by_mode)
+        directions["noise_memory"] = residual_autocorrelation(total, by_mode)
+    return directions
 
 
 def _add_unchecked(first: Array, second: Array) -> Array:
@@ -190,24 +175,25 @@ def _add_unchecked(first: Array, second: Array) -> Array:
         return first + second
 
 
-def _own_product(block: Centred, vectors: Array) -> Array:
+def _local_product(block: Centred, vectors: Array) -> Array:
     return scatter_times(vectors, block.deviations)
 
 
-def _row_product(
-    block: Centred, vectors: Array, found: Statistics, neighbours: Neighbours | None
-) -> tuple[Array, list[tuple[Array, Array]]]:
+def _product(
+    block: Centred, vectors: Array, statistics: Statistics, scored: Array | None
+) -> _Product:
     scores, product = scores_and_product(vectors, block.deviations)
-    between = found.rows_for(block.moments)
+    moments = block.summary.moments
+    between = statistics.rows_for(moments)
     add_scatter_of_rows(product, vectors, between)
-    if neighbours is None or not len(rows := neighbours.within(block.rows)):
+    if scored is None or not len(rows := rows_among(block.rows, scored)):
         return product, []
     # The block was centred on its own means, and its rows were weighted.
-    shifts = between @ to_host(vectors).T / np.sqrt(block.moments.weights)[:, None]
-    scores = rows_of(scores, rows) + block.members.matrix()[rows] @ shifts
-    scores = quotient(scores, np.sqrt(block.members.weights[rows, None]), np.nan)
+    shifts = between @ to_host(vectors).T / np.sqrt(moments.weights)[:, None]
+    scores = rows_of(scores, rows) + block.members()[rows] @ shifts
+    scores = safe_divide(scores, np.sqrt(block.weights[rows, None]), np.nan)
     return product, [(numbers(block.rows)[rows], scores)]
 
 
-def _add_products(first: tuple[Array, Any], second: tuple[Array, Any]) -> tuple[Array, Any]:
+def _add_products(first: _Product, second: _Product) -> _Product:
     return first[0] + second[0], first[1] + second[1]

@@ -1,116 +1,89 @@
-"""Run a plan, and refine or hand over until the answer meets its tolerance."""
+"""Run a solver, and refine or hand over until the answer meets its tolerance."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from pca_dist.data.blocks import Blocks, staged
-from pca_dist.data.runner import Runner
 from pca_dist.errors import ConvergenceError, MemoryLimitError
-from pca_dist.linalg.factor import Factor
-from pca_dist.solvers import exact, incremental
-from pca_dist.solvers.panels import ColumnPanels
-from pca_dist.solvers.plan import Plan, whole_passes
-from pca_dist.solvers.planner import make_plan
-from pca_dist.solvers.problem import Problem, Spectrum, Summary
-from pca_dist.solvers.randomized import MAX_STEPS, randomized
-from pca_dist.solvers.rows import RowBlocks
-from pca_dist.solvers.spectrum import Shortfall
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.first_pass import Summary, with_baseline
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Plan, whole_passes
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.incremental import IncrementalSolver
+from pca_dist.solvers.planner import FIRST_GUESS, SOLVERS, choose_solver
+from pca_dist.solvers.randomized import MAX_STEPS, RandomizedSolver
+from pca_dist.solvers.solver import Solver, Unconverged
+from pca_dist.solvers.spectrum import Spectrum
+from pca_dist.solvers.tsqr import TsqrSolver
 
 # Up to this width the summary of any exact fit is small enough to keep, so samples can be added.
 SUMMARY_FEATURES = 1024
-# What a rule is expected to look at, until the spectrum says otherwise.
-_RULE_GUESS = 64
 
 
-@dataclass(frozen=True)
-class Solution:
-    spectrum: Spectrum | None  # None if it is left to be derived from the summary
-    summary: Summary | None  # None if samples cannot be added
-    attempts: tuple[str, ...]  # such as ("gram float32", "gram float64"); the last one answered
-    passes: int
-
-
-def solver_of(attempts: Sequence[str]) -> str:
-    """The one that answered, without its precision."""
-    return attempts[-1].split()[0]
-
-
-def first_plan(problem: Problem) -> Plan:
-    problem.goal.check(*problem.table.shape)
-    return make_plan(problem, count=_RULE_GUESS if problem.goal.is_ruled else None)
-
-
-def solve(problem: Problem) -> Solution:
-    if problem.solver == "incremental":
-        problem.goal.check(*problem.table.shape)
-        solution = add_samples(problem, None)
-        assert solution.summary is not None
-        return replace(solution, spectrum=incremental.spectrum_of(solution.summary, problem.goal))
-    plan, warm = first_plan(problem), problem.warm
-    runner = Runner(problem.resources, plan.threads, problem.device)
-    attempts: list[str] = []
+def solve(matrix: Matrix, goal: Goal) -> Spectrum:
+    """The components of a count, a fraction, or a rule that needs only the variances."""
+    goal.check(*matrix.shape)
+    solver, plan = choose_solver(matrix, goal)
+    matrix = with_baseline(matrix)
+    attempts, reads = list[str](), 0.0
     while True:
-        attempts.append(f"{plan.solver} {np.dtype(plan.dtype)}")
-        side = _side(problem, plan, runner)
-        if plan.solver == "randomized":
-            outcome = randomized(side, problem.goal, plan, problem.seed, warm)
-            if isinstance(outcome, Shortfall) and outcome.slow:
-                plan = replace(plan, solver="gram")
-                attempts.append(f"gram {np.dtype(plan.dtype)}")
-        if plan.solver != "randomized":
-            outcome = {"gram": exact.gram, "tsqr": exact.tsqr}[plan.solver](side, problem.goal)
+        blocks = Blocks.of(matrix, plan)
+        solver = replace(solver, matrix=matrix)
+        side = solver.side(blocks)
+        attempts.append(solver.description)
+        outcome = solver.solve(side)
+        if (
+            isinstance(solver, RandomizedSolver)
+            and isinstance(outcome, Unconverged)
+            and outcome.slow
+        ):
+            solver = solver.gram_solver()
+            attempts.append(solver.description)
+            outcome = solver.solve(side)
+        reads += sum(blocks.reads)
         if isinstance(outcome, Spectrum):
-            summary = side.summary if problem.layout.size <= SUMMARY_FEATURES else None
-            return Solution(outcome, summary, tuple(attempts), whole_passes(runner.reads))
-        del side  # and with it the blocks that it kept
-        plan, warm = _next_plan(problem, plan, outcome), outcome.vectors
+            narrow = matrix.layout.size <= SUMMARY_FEATURES
+            summary = outcome.summary or (side.whole_summary() if narrow else None)
+            passes = whole_passes(reads)
+            return replace(outcome, summary=summary, attempts=tuple(attempts), passes=passes)
+        del side, blocks  # and with them the blocks that were kept
+        solver, plan = _next_attempt(solver, outcome)
 
 
-def add_samples(problem: Problem, earlier: Summary | None) -> Solution:
-    """Merge the problem's samples into a summary, in one pass."""
-    rows = 0
-    if earlier is not None:
-        is_factor = isinstance(earlier.scatter, Factor)
-        rows = len(earlier.scatter.rows) if is_factor else problem.layout.size
-    plan = make_plan(problem, ("incremental",), earlier_rows=rows)
-    runner = Runner(problem.resources, plan.threads, problem.device)
-    side = _side(problem, plan, runner)
-    assert isinstance(side, RowBlocks)
-    summary = incremental.fold_in(earlier, side, problem, plan.rank)
-    return Solution(None, summary, ("incremental float64",), whole_passes(runner.reads))
+def add_samples(matrix: Matrix, goal: Goal, earlier: Summary | None) -> tuple[Summary, int]:
+    """Merge a batch into a summary. Returns that, and the passes that it took."""
+    matrix, features = with_baseline(matrix), matrix.shape[1]
+    most = min(features, matrix.shape[0] + (earlier.n_samples if earlier else 0))
+    count = min(most, most if goal.n_components is None else goal.count or FIRST_GUESS)
+    solver, plan = choose_solver(matrix, goal, [partial(IncrementalSolver, earlier=earlier)], count)
+    assert isinstance(solver, IncrementalSolver)
+    blocks = Blocks.of(matrix, plan)
+    return solver.fold_in(solver.side(blocks)), blocks.passes
 
 
-def _side(problem: Problem, plan: Plan, runner: Runner) -> RowBlocks | ColumnPanels:
-    runner.threads = plan.threads
-    table = problem.table if plan.staging is None else staged(problem.table, plan.staging, runner)
-    blocks = Blocks(table, plan.grid, runner)
-    if plan.by_rows:
-        # With a finite patience, the iteration may yet hand these blocks to the Gram solver.
-        iterating = plan.solver == "randomized" and plan.patience == np.inf
-        return RowBlocks(blocks, problem, plan.dtype, plan.kept, iterating)
-    return ColumnPanels(blocks, problem, plan.dtype, plan.kept)
-
-
-def _next_plan(problem: Problem, plan: Plan, shortfall: Shortfall) -> Plan:
-    if shortfall.more:
-        return make_plan(problem, float64=plan.dtype == np.float64, count=4 * plan.count)
-    # Float64 gains nine digits, which is not enough for a Gram matrix whose answer was all noise.
-    promising = plan.solver == "randomized" or shortfall.error < 1
-    if plan.dtype == np.float32 and promising and not shortfall.stalled:
-        return make_plan(problem, (plan.solver,), float64=True, count=plan.count)
+def _next_attempt(failed: Solver, why: Unconverged) -> tuple[Solver, Plan]:
+    """More components, the same solver in float64, or TSQR: whichever should be enough."""
+    matrix, goal = failed.matrix, replace(failed.goal, warm=why.vectors)
+    was_single = failed.dtype == np.float32
+    if why.needs_more:
+        count = min(4 * failed.count, *matrix.shape)
+        return choose_solver(matrix, goal, count=count, float64=not was_single)
+    again = partial(choose_solver, matrix, goal, [SOLVERS[failed.name]], failed.count, float64=True)
+    if was_single and why.needs_float64:
+        return again()
     try:
-        return make_plan(problem, ("tsqr",), count=plan.count)
+        return choose_solver(matrix, goal, [TsqrSolver], failed.count)
     except MemoryLimitError as error:
-        if plan.dtype == np.float32 and not promising:
-            return make_plan(problem, (plan.solver,), float64=True, count=plan.count)
-        if shortfall.stalled:
+        if why.stalled:
             raise ConvergenceError(
-                f"After {MAX_STEPS} steps the variances are only within {shortfall.error:.1g}, and "
-                f"tol is {problem.goal.tol:g}. Raise tol, or make room for TSQR. {error}"
+                f"After {MAX_STEPS} steps the variances are only within {why.error:.1g}, and "
+                f"tol is {goal.tol:g}. Raise tol, or make room for TSQR. {error}"
             ) from error
+        if was_single:
+            return again()
         raise MemoryLimitError(
             "The last of the wanted variances are too small beside the first for the "
-            f"{plan.solver} solver. Ask for fewer components, or make room for TSQR. {error}"
+            f"{failed.name} solver. Ask for fewer components, or make room for TSQR. {error}"
         ) from error

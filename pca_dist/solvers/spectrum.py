@@ -1,17 +1,21 @@
-"""From eigenpairs to the Spectrum that users see, the same way for every solver."""
+"""Spectrum: what every solver answers, and how it is made from eigenpairs."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient, spread
+from pca_dist.linalg.arrays import Array, safe_divide, spread
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.orthogonal import complete_basis, signs
-from pca_dist.solvers.problem import Directions, Goal, Spectrum, no_signal
-from pca_dist.solvers.scree import Remainder, Scree, resolved
-from pca_dist.solvers.totals import Totals
+from pca_dist.linalg.scaling import Scaling, Statistics
+from pca_dist.matrix.first_pass import Summary
+from pca_dist.solvers.goal import Goal, no_signal
+from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank.scree import Scree
 
 # A rule is trusted once the first variance that it rejects is known this well.
 _RULE_TOL = 3e-3
@@ -20,103 +24,161 @@ _KEPT_VALUES = 1280 * 1024
 
 
 @dataclass(frozen=True)
-class Shortfall:
-    """Why an attempt has no answer, so that the next can do better."""
+class Spectrum:
+    """The principal components. All arrays are float64 and on the host."""
 
-    error: float  # the worst relative error that it reached
-    more: bool = False  # accurate, but too few components for the goal
-    stalled: bool = False
-    slow: bool = False  # converging, but a Gram matrix would be quicker
-    vectors: Array | None = None  # a warm start, along the whole spanned side
+    components: Array  # (count, features), orthonormal; 0 at masked features
+    variances: Array  # (count,) descending
+    errors: Array  # (count,) estimated relative error of each variance
+    supplementary: Array  # (count, supplementary features): their correlations with the scores
+    scaling: Scaling
+    n_samples: int  # those that hold values
+    divisor: float  # their total weight, less 1
+    scree: Scree
+    autocorrelations: Array | None = None  # (count,) of the scores, if they were measured
+    completion: Callable[[Scree], Scree] | None = None  # adds the variances that cost no pass
+    summary: Summary | None = None  # if more samples can be added
+    attempts: tuple[str, ...] = ()  # such as ("gram float32", "gram float64"); the last answered
+    passes: int = 0
+
+    @property
+    def total_variance(self) -> float:
+        return self.scree.total
+
+    def full_scree(self) -> Scree:
+        """The scree with every variance that can be had without reading data."""
+        if self.completion is None or self.scree.rank <= 0:
+            return self.scree
+        return self.completion(self.scree)
+
+    def flipped(self, flips: Array) -> "Spectrum":
+        """With each component multiplied by its sign."""
+        components = self.components * flips[:, None] + 0.0  # adding 0 turns -0 into 0
+        return replace(
+            self, components=components, supplementary=self.supplementary * flips[:, None]
+        )
+
+    def first(self, count: int) -> "Spectrum":
+        """With only the leading components."""
+        memory = self.autocorrelations
+        return replace(
+            self,
+            components=self.components[:count],
+            variances=self.variances[:count],
+            errors=self.errors[:count],
+            supplementary=self.supplementary[:count],
+            autocorrelations=None if memory is None else memory[:count],
+        )
+
+
+class Directions(TypedDict):
+    """What eigenvectors of either orientation come to, in terms of the features."""
+
+    components: Array  # (count, features)
+    supplementary: Array  # (count, supplementary features): their products with the scores
+    mode_memory: NotRequired[Array]  # (count,) the autocorrelation of each mode's scores
+    noise_memory: NotRequired[Array]  # (count + 1,) that of what 0, 1, ... modes leave
 
 
 def leading(
-    eigenpairs: Callable[[int], Eigenpairs], totals: Totals, goal: Goal, least: int = 0
+    eigenpairs: Callable[[int], Eigenpairs], statistics: Statistics, goal: Goal, least: int = 0
 ) -> Eigenpairs:
     """As many eigenpairs as the goal can need."""
-    count = min(max(goal.count or totals.rank, least), totals.rank)
-    return eigenpairs(count) if count > 0 else no_pairs(totals)
+    count = min(max(goal.count or statistics.rank, least), statistics.rank)
+    return eigenpairs(count) if count > 0 else Eigenpairs.none()
 
 
-def no_pairs(totals: Totals) -> Eigenpairs:
-    return Eigenpairs(np.zeros(0), np.zeros((0, totals.active.sum())), np.zeros(0))
-
-
-def wanted(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool = True) -> int | None:
-    if goal.is_ruled:
-        return _ruled(pairs, totals, goal, complete)
-    found = totals.statistics
-    most = min(totals.n_samples, int(found.scaling.valid.sum()))
-    return goal.choose(quotient(pairs.values, found.squares.sum()), complete, most)
-
-
-def _ruled(pairs: Eigenpairs, totals: Totals, goal: Goal, complete: bool) -> int | None:
-    assert goal.rule is not None
-    scree = _scree(resolved(pairs) if complete else pairs.values, totals)
-    count = goal.rule(scree)
-    if count is None or not (scree.complete or (pairs.errors[count:][:1] <= _RULE_TOL).all()):
+def wanted(
+    pairs: Eigenpairs, statistics: Statistics, goal: Goal, complete: bool = True
+) -> int | None:
+    """How many components the goal asks for, or None if these pairs are too few to tell."""
+    if goal.rule is None:
+        most = min(statistics.n_samples, int(statistics.scaling.valid.sum()))
+        return goal.choose(safe_divide(pairs.values, statistics.squares.sum()), complete, most)
+    scree = _scree(pairs.resolved() if complete else pairs.values, statistics)
+    count, is_minimum = rules.verdict(goal.rule, scree)
+    if is_minimum or not (scree.complete or (pairs.errors[count:][:1] <= _RULE_TOL).all()):
         return None
     if not count:
-        raise no_signal(goal.n_components)
+        raise no_signal(goal.rule)
     return count
 
 
-def _scree(values: Array, totals: Totals) -> Scree:
-    found = totals.statistics
-    samples = min(totals.n_samples, found.moments.independent_samples)
-    variances, own = values / found.divisor, found.squares / found.divisor
-    return Scree(variances, own, totals.rank, samples, totals.means)
+def worst_error(pairs: Eigenpairs, statistics: Statistics, goal: Goal) -> float:
+    """The largest relative error among the wanted variances."""
+    return float(pairs.errors[: wanted(pairs, statistics, goal)].max(initial=0))
 
 
-def with_remainder(
-    found: Spectrum, eigenpairs: Callable[[int], Eigenpairs], matrix: Array, spans_features: bool
-) -> Spectrum:
-    if math.prod(matrix.shape) > _KEPT_VALUES:
-        return found
-    return replace(found, remainder=Remainder(eigenpairs, found.divisor, spans_features))
-
-
-def spectrum(
+def spectrum_from(
     pairs: Eigenpairs,
-    totals: Totals,
+    statistics: Statistics,
     goal: Goal,
-    directions_of: Callable[[Totals, Array], Directions],
+    directions_of: Callable[[Array], Directions],
 ) -> Spectrum:
     """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
-    statistics, values = totals.statistics, resolved(pairs)
+    values, supplementary = pairs.resolved(), statistics.recipe.supplementary
     # An iteration hands over just the pairs that its rule chose, too few to ask the rule again.
-    chosen = goal.is_ruled and len(values) < totals.rank
-    count = len(values) if chosen else wanted(pairs, totals, goal) or 0
+    chosen = goal.rule is not None and len(values) < statistics.rank
+    count = len(values) if chosen else wanted(pairs, statistics, goal) or 0
     values[:count] = pairs.values[:count]
     values = np.pad(values, (0, max(0, count - len(values))))
     pairs = pairs.first(min(count, int(np.count_nonzero(pairs.values))))
-    directions, padding = directions_of(totals, pairs.vectors), (0, count - len(pairs.values))
-    components, memory = directions.components, directions.mode_memory
-    if len(components) < count:
-        components = _completed(components, count, statistics.squares > 0, statistics.scaling.valid)
-    lengths = np.sqrt(statistics.unscaled_squares[goal.recipe.supplementary])
-    correlations = quotient(directions.supplementary, np.sqrt(pairs.values)[:, None] * lengths)
-    signed = Spectrum(
+    directions = Directions(
+        components=np.empty((0, len(supplementary))),
+        supplementary=np.empty((0, supplementary.sum())),
+    )
+    if len(pairs.values):
+        directions = directions_of(pairs.vectors)
+    padding, memory = (0, count - len(pairs.values)), directions.get("mode_memory")
+    components = _completed(directions["components"], count, statistics)
+    lengths = np.sqrt(pairs.values)[:, None] * np.sqrt(statistics.unscaled_squares[supplementary])
+    spectrum = Spectrum(
         components,
         np.pad(pairs.values, padding) / statistics.divisor,
         np.pad(pairs.errors, padding),
-        float(statistics.squares.sum() / statistics.divisor),
+        np.pad(safe_divide(directions["supplementary"], lengths), (padding, (0, 0))),
         statistics.scaling,
-        totals.n_samples,
+        statistics.n_samples,
         statistics.divisor,
-        supplementary=np.pad(correlations, (padding, (0, 0))),
-        autocorrelations=None if memory is None else np.pad(memory, padding),
+        _scree(values, statistics),
+        None if memory is None else np.pad(memory, padding),
     ).flipped(signs(components))
-    scree = _scree(values, totals)
-    scree = replace(scree, components=signed.components, noise_memory=directions.noise_memory)
-    return replace(signed, scree=scree)
+    noise = directions.get("noise_memory")
+    scree = replace(spectrum.scree, components=spectrum.components, noise_memory=noise)
+    return replace(spectrum, scree=scree)
 
 
-def _completed(components: Array, count: int, varying: Array, valid: Array) -> Array:
+def with_completion(
+    spectrum: Spectrum, eigenpairs: Callable[[int], Eigenpairs], matrix: Array, by_rows: bool
+) -> Spectrum:
+    """Keep a small scatter `matrix`, so that the rest of its spectrum costs nothing until asked."""
+    if math.prod(matrix.shape) > _KEPT_VALUES:
+        return spectrum
+    completion = partial(_whole_scree, eigenpairs, spectrum.divisor, by_rows)
+    return replace(spectrum, completion=completion)
+
+
+def _whole_scree(
+    eigenpairs: Callable[[int], Eigenpairs], divisor: float, by_rows: bool, scree: Scree
+) -> Scree:
+    pairs, known = eigenpairs(scree.rank), len(scree.variances)
+    variances = np.concatenate([scree.variances, pairs.resolved()[known:] / divisor])
+    components = spread(pairs.vectors, scree.feature_variances > 0) if by_rows else scree.components
+    return replace(scree, variances=np.minimum.accumulate(variances), components=components)
+
+
+def _scree(values: Array, statistics: Statistics) -> Scree:
+    samples = min(statistics.n_samples, statistics.moments.independent_samples)
+    variances, by_feature = values / statistics.divisor, statistics.squares / statistics.divisor
+    return Scree(variances, by_feature, statistics.rank, samples, statistics.n_means)
+
+
+def _completed(components: Array, count: int, statistics: Statistics) -> Array:
     """Constant features keep loading 0 until no other direction is left."""
-    extra = min(count, int(varying.sum())) - len(components)
-    parts = [components]
-    if extra:
+    if len(components) == count:
+        return components
+    varying, valid, parts = statistics.varying, statistics.scaling.valid, [components]
+    if extra := min(count, int(varying.sum())) - len(components):
         parts.append(spread(complete_basis(components[:, varying], extra), varying))
     constant = np.flatnonzero(valid & ~varying)[: count - len(components) - extra]
     parts.append(constant[:, None] == np.arange(len(valid)))

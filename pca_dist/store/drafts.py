@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pca_dist.data.locations import filesystem, is_remote, join, split
+from pca_dist.sources.locations import filesystem, is_remote, join, split
 from pca_dist.store import owners
 from pca_dist.store.files import entries, files_below, remove
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from pca_dist.data.locations import filesystem, is_remote, join, split
+from pca_dist.sources.locations import filesystem, is_remote, join, split
 
 ROOT = "zarr.json"
 # Marks the files of an interrupted move as ours, so that the next run may clear them.

@@ -22,8 +22,8 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from pca_dist.data.locations import is_remote, join, retrying
 from pca_dist.errors import OutputExistsError, StoreError
+from pca_dist.sources.locations import is_remote, join, retrying
 from pca_dist.store.drafts import clear_abandoned
 from pca_dist.store.files import REQUESTS, entries, read_file, remove, remove_file
 from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, is_model_folder

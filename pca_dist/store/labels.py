@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pca_dist.data.coordinates import as_text
+from pca_dist.sources.coordinates import as_text
 from pca_dist.variables import RESERVED_NAMES
 
 # Zarr makes each name a folder, and reads a slash of either kind as a step into a group.

@@ -13,7 +13,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import dataclass
 from typing import Any
 
-from pca_dist.data.locations import (
+from pca_dist.errors import OutputExistsError, StoreError
+from pca_dist.sources.locations import (
     filesystem,
     is_denied,
     is_remote,
@@ -26,7 +27,6 @@ from pca_dist.data.locations import (
     split,
     storage_errors,
 )
-from pca_dist.errors import OutputExistsError, StoreError
 from pca_dist.store.drafts import beside, drafting
 from pca_dist.store.drafts import draft_beside as draft_beside
 from pca_dist.store.files import INCOMPLETE, ROOT, copy_result, entries, read_file, remove, rename

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 
-from pca_dist.data.locations import filesystem, http_status, is_remote, join, split
+from pca_dist.sources.locations import filesystem, http_status, is_remote, join, split
 from pca_dist.store import owners
 from pca_dist.store.files import for_each, remove_file, rename, write_file
 from pca_dist.store.turns import taking_turns

@@ -14,11 +14,11 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.errors import ZarrUserWarning
 
-from pca_dist.data import blocks
-from pca_dist.data.locations import filesystem, is_remote, normalise, retrying, zarr_store
-from pca_dist.data.runner import Runner
-from pca_dist.data.sources.zarr_reader import StrictStore, ZarrReader
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
+from pca_dist.matrix.lazy import store_arrays
+from pca_dist.matrix.resources import Resources
+from pca_dist.sources.formats.zarr_reader import StrictStore, ZarrReader
+from pca_dist.sources.locations import filesystem, is_remote, normalise, retrying, zarr_store
 from pca_dist.store.files import remove
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.labels import (
@@ -41,27 +41,26 @@ _CHUNK_BYTES = 2**22
 def save_result(
     path: str | os.PathLike[str],
     overwrite: bool,
-    dataset: xr.Dataset,
-    runner: Runner,
-    groups: Mapping[str, xr.Dataset],
+    datasets: Mapping[str, xr.Dataset],
+    resources: Resources,
 ) -> None:
     """Write and publish a model. A failure leaves an earlier result in place."""
-    destination = Destination.checked(path, overwrite, [dataset.attrs["source"]])
+    destination = Destination.checked(path, overwrite, [datasets[""].attrs["source"]])
     if "scores" in members(root_metadata(destination.location)):
         raise OutputExistsError(
             f"{destination.location} also holds scores, which a saved model does not, so they "
             "would be lost. Save to another path, or delete that result first."
         )
     with destination.draft() as draft:
-        write_draft(draft, dataset, runner, groups)
+        write_draft(draft, datasets, resources)
         seal(draft)
         destination.publish(draft)
 
 
-def write_draft(
-    draft: str, dataset: xr.Dataset, runner: Runner, groups: Mapping[str, xr.Dataset]
-) -> None:
-    """Write a dataset, computing its lazy variables in one pass. It is not yet a result."""
+def write_draft(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) -> None:
+    """Write the root dataset (under "") and each group, computing the root's lazy variables in one
+    pass. It is not yet a result."""
+    dataset, groups = datasets[""], {name: datasets[name] for name in datasets if name}
     dataset, long_labels = with_placeholders(with_stored_names(dataset, [*groups, CHECK]))
     dataset = _in_regular_chunks(with_plain_labels(dataset, but=long_labels))
     groups = {name: with_plain_labels(with_stored_names(group)) for name, group in groups.items()}
@@ -90,7 +89,7 @@ def write_draft(
         labels.write(_Writer(targets[name], is_remote(draft)))
     if lazy:
         writers = [_Writer(targets[name], is_remote(draft)) for name in lazy]
-        blocks.store(runner, [dataset[name].data for name in lazy], writers, "Scoring")
+        store_arrays([dataset[name].data for name in lazy], writers, resources, "Scoring")
     for target in map(targets.__getitem__, lazy):
         if ZarrReader(target).absent.any():
             raise StoreError(

@@ -2,8 +2,8 @@
 
 import xarray as xr
 
-from pca_dist.data.locations import is_remote, retrying, zarr_store
-from pca_dist.data.sources.zarr_reader import StrictStore
+from pca_dist.sources.formats.zarr_reader import StrictStore
+from pca_dist.sources.locations import is_remote, retrying, zarr_store
 from pca_dist.store.labels import with_original_names
 from pca_dist.store.results import TIMEDELTAS
 

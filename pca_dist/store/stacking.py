@@ -1,18 +1,22 @@
 """The results of several fits as one dataset, and back. This is that result's format."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import xarray as xr
 
-from pca_dist.variables import MODE, OUTPUTS, RESERVED_NAMES
+from pca_dist.sources.coordinates import coords_along
+from pca_dist.variables import LATEST_FORMAT_VERSION, MODE, OUTPUTS, RESERVED_NAMES
 from pca_dist.variables.pca import OTHER_MODE, SCREE_MODE
+from pca_dist.variables.relatives import ITERATION, LANDMARK
 
 # The method in a result, and the attribute that names its dimension.
 FOR_EACH = "for_each"
-_CHOICE, _LENGTH = "for_each_select", "for_each_length"
-_RAGGED = (MODE, OTHER_MODE, SCREE_MODE)
+_CHOICE, _LENGTH, _METHOD = "for_each_select", "for_each_length", "for_each_method"
+# The fits may differ in the lengths of these.
+_UNLABELLED = (ITERATION, LANDMARK)
+_RAGGED = (MODE, OTHER_MODE, SCREE_MODE, *_UNLABELLED)
 # For variables that cannot hold NaN. A rule that one fit could not use is undecided there.
 _FILL = {"degenerate": False, "suggested_components": 0, "suggestion_is_minimum": True}
 
@@ -30,50 +34,81 @@ def padded(parts: Sequence[Any], dim: str) -> Any:
     )
 
 
-def stacked(
-    fits: Sequence[xr.Dataset], values: xr.Dataset, choice: dict[str, Any], length: int
-) -> xr.Dataset:
-    """`values` holds the coordinates of the new dimension, which `choice` selected from so many."""
-    dim, first = str(next(iter(values.dims))), fits[0].attrs
-    shared = {name: own for name, own in first.items() if all(f.attrs[name] == own for f in fits)}
+def facts(dim: str, choice: Mapping[str, Any], length: int) -> dict[str, Any]:
+    """The attributes that say which values were fitted: those that `choice` took from so many."""
+    return {FOR_EACH: dim, _CHOICE: json.dumps(choice), _LENGTH: length}
+
+
+def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset, facts: Mapping[str, Any]) -> xr.Dataset:
+    """`values` holds the coordinates of the new dimension."""
+    dim, first = facts[FOR_EACH], fits[0].attrs
+    shared = {name: v for name, v in first.items() if all(f.attrs.get(name) == v for f in fits)}
+    if shared.pop("method") != "pca":
+        # The first release takes every fit for a PCA, so it must refuse these.
+        shared |= {_METHOD: first["method"], "format_version": LATEST_FORMAT_VERSION}
     records = [
         {
             "sizes": {name: fit.sizes[name] for name in _RAGGED if name in fit.dims},
-            "attrs": {name: own for name, own in fit.attrs.items() if name not in shared},
+            "attrs": {n: v for n, v in fit.attrs.items() if n not in shared and n != "method"},
         }
+        | ({"lacks": lacks} if (lacks := _lacking(fit, fits)) else {})
         for fit in fits
     ]
     counts = (dim, [fit.sizes[MODE] for fit in fits], OUTPUTS["n_components"].attrs)
-    dataset: xr.Dataset = padded(fits, dim).assign(n_components=counts)
-    own = {FOR_EACH: dim, _CHOICE: json.dumps(choice), _LENGTH: length, "fits": json.dumps(records)}
-    dataset.attrs = shared | {"method": FOR_EACH} | own
+    numbered = [
+        fit.assign_coords({n: range(fit.sizes[n]) for n in _UNLABELLED if n in fit.dims})
+        for fit in fits
+    ]
+    dataset: xr.Dataset = padded(numbered, dim).drop_vars(_UNLABELLED, errors="ignore")
+    dataset = dataset.assign(n_components=counts)
+    dataset.attrs = shared | {"method": FOR_EACH, **facts, "fits": json.dumps(records)}
     return dataset.assign_coords(values.drop_vars(RESERVED_NAMES, errors="ignore").coords)
+
+
+def _lacking(fit: xr.Dataset, fits: Sequence[xr.Dataset]) -> list[str]:
+    return sorted({str(name) for other in fits for name in other.data_vars if name not in fit})
 
 
 def is_stacked(dataset: xr.Dataset) -> bool:
     return bool(dataset.attrs.get("method") == FOR_EACH)
 
 
-def choice_of(dataset: xr.Dataset) -> dict[str, Any]:
+def facts_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The `facts` of a stacked result."""
+    return {name: attrs[name] for name in (FOR_EACH, _CHOICE, _LENGTH) if name in attrs}
+
+
+def method_of(attrs: Mapping[str, Any]) -> str:
+    """That of each fit."""
+    return str(attrs.get(_METHOD, "pca"))
+
+
+def choice_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The part of `select` that chose the values. Each fit's parameters hold the rest."""
-    return dict(json.loads(dataset.attrs[_CHOICE]))
+    return dict(json.loads(attrs[_CHOICE]))
 
 
-def length_of(dataset: xr.Dataset) -> int | None:
+def length_of(attrs: Mapping[str, Any]) -> int | None:
     """How many values that choice was made from."""
-    return dataset.attrs.get(_LENGTH)
+    return attrs.get(_LENGTH)
+
+
+def values_of(dataset: xr.Dataset) -> xr.Dataset:
+    """The coordinates along the dimension of the fits."""
+    return coords_along(dataset, [dataset.attrs[FOR_EACH]], scalars=False)
 
 
 def unstacked(dataset: xr.Dataset) -> list[xr.Dataset]:
-    """Each fit as a PCA of its own would give it. They are views."""
-    shared = dataset.attrs | {"method": "pca"}
-    dim, records = shared.pop(FOR_EACH), json.loads(shared.pop("fits"))
-    shared = {name: own for name, own in shared.items() if name not in (_CHOICE, _LENGTH)}
-    own = [name for name, variable in dataset.variables.items() if variable.dims == (dim,)]
-    bare = dataset.drop_vars(own).drop_attrs(deep=False)
+    """Each fit as an estimator of its own would give it. They are views."""
+    attrs = dataset.attrs
+    dim, records = attrs[FOR_EACH], json.loads(attrs["fits"])
+    shared = {
+        name: attrs[name] for name in attrs if name not in (*facts_of(attrs), _METHOD, "fits")
+    }
+    bare = dataset.drop_vars([*values_of(dataset).coords, "n_components"]).drop_attrs(deep=False)
     return [
-        bare.isel(
-            {dim: position} | {name: slice(size) for name, size in record["sizes"].items()}
-        ).assign_attrs(shared | record["attrs"])
+        bare.isel({dim: position} | {name: slice(size) for name, size in record["sizes"].items()})
+        .drop_vars(record.get("lacks", []))
+        .assign_attrs(shared | {"method": method_of(attrs)} | record["attrs"])
         for position, record in enumerate(records)
     ]

@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from pca_dist.data.locations import is_remote, join, retrying
 from pca_dist.errors import TransientError
+from pca_dist.sources.locations import is_remote, join, retrying
 from pca_dist.store import owners
 from pca_dist.store.files import entries, read_file, remove_file, write_file
 

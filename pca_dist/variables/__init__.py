@@ -6,13 +6,16 @@ from pca_dist.variables.reserved import RESERVED_NAMES
 
 __all__ = [
     "CALENDAR_STEP",
+    "COUNTED_DIMS",
     "FEATURES",
     "FORMAT_VERSION",
+    "LABELLED_DIMS",
     "LATEST_FORMAT_VERSION",
     "MODE",
     "OUTPUTS",
     "RESERVED_NAMES",
     "SAMPLES",
+    "fitted_outputs",
 ]
 
 # A model that uses only what the first format knows is written in it, so that every release reads
@@ -20,3 +23,15 @@ __all__ = [
 FORMAT_VERSION = 1
 LATEST_FORMAT_VERSION = 2
 OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS
+# The coordinate of each of these counts from 1.
+COUNTED_DIMS = (MODE, CALENDAR_STEP, pca.SCREE_MODE)
+# A model holds the labels of these among its arrays.
+LABELLED_DIMS = (pca.RULE, pca.MEASURE, pca.BOUND, pca.OTHER_MODE)
+
+
+def fitted_outputs() -> list[str]:
+    """The variables that a model may hold."""
+    outputs = OUTPUTS.items()
+    return [
+        n for n, output in outputs if SAMPLES not in output.dims and n not in monitoring.OUTPUTS
+    ]

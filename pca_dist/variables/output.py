@@ -15,6 +15,8 @@ class Output:
     long_name: str
     description: str
     in_data_units: bool = False
+    stored_as: str = ""  # its name in a result, if that is another
+    whole: bool = False  # whether it holds whole numbers, with -1 for NaN
 
     @property
     def attrs(self) -> dict[str, str]:

@@ -32,12 +32,15 @@ OUTPUTS = {
         (CLUSTER, MODE, FEATURES),
         "principal components of each cluster",
         "Orthonormal within a cluster. A mixture stores them under the name components.",
+        stored_as="components",
     ),
     "cluster_mean": Output((CLUSTER, FEATURES), "cluster means", "In the prepared data."),
     "cluster_weight": Output((CLUSTER,), "cluster weights", "The share of the samples in each."),
     "cluster_variance": Output((CLUSTER, MODE), "cluster variances", "Along each component."),
     "cluster_noise_variance": Output((CLUSTER,), "cluster noise", "Variance in other directions."),
-    "cluster_label": Output((SAMPLES,), "cluster", "The most probable, from 0; -1 if empty."),
+    "cluster_label": Output(
+        (SAMPLES,), "cluster", "The most probable, from 0; -1 if empty.", whole=True
+    ),
     "cluster_probability": Output(
         (SAMPLES, CLUSTER), "cluster probabilities", "Posterior probability of each cluster."
     ),

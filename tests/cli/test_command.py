@@ -23,6 +23,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_fit_info_and_transform_agree_with_the_estimator(folder, command, solver):
     options = ["--weights", "coslat", "--standardize", "--whiten", "--solver", solver.upper()]
     fitted = command("fit", "x.zarr", "m.zarr", "-k", 3, *options)
@@ -101,6 +102,7 @@ def test_names_are_printed_as_text(folder, command):
     assert r"[bold]x\x1b[2J:smile:.zarr" in done.stdout
 
 
+@pytest.mark.slow
 def test_progress_shows_on_a_terminal(folder):
     ours, theirs = pty.openpty()
     arguments = [sys.executable, "-m", "pca_dist", "fit", "x.zarr", "m.zarr", "-k", "2"]
@@ -120,6 +122,7 @@ def test_progress_shows_on_a_terminal(folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize("shape", [(1_200_000, 128), (1500, 102_400)])
+@pytest.mark.slow
 def test_the_whole_process_stays_under_its_memory_limit(tmp_path, shape):
     rng, rows = np.random.default_rng(0), shape[0] // 50
     array = zarr.create_array(

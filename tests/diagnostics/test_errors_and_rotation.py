@@ -102,6 +102,7 @@ def test_varimax_leaves_a_symmetric_start():
     st.sampled_from([None, "varimax", "promax"]),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_scores_variances_loadings_and_reconstruction_agree(seed, shape, count, rotation, whiten):
     rng = np.random.default_rng(seed)
     values = rng.standard_normal(shape) @ rng.standard_normal((shape[1], shape[1]))

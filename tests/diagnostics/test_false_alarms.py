@@ -9,6 +9,7 @@ import scipy.stats
 from benchmarks.false_alarms import ALPHA, BATCH_ROWS, Case, sampler, simulate
 from pca_dist import PCA, Monitor
 from pca_dist.diagnostics.held_out import HeldOut
+from pca_dist.estimators.pca.findings import principal_axes
 
 
 def most_by_chance(trials):
@@ -69,7 +70,9 @@ def test_rows_that_are_carried_through_updates_keep_the_rates(features, k):
         seen = np.vstack([seen, batch])
         old, new = monitor.estimator_, PCA(k).fit(seen)
         held_out = monitor.held_out_.followed_by(measured, max(100, len(seen) // 2))
-        monitor.watching(new, held_out.carried(old.model_.spectrum, new.model_.spectrum))
+        monitor.watching(
+            new, held_out.carried(principal_axes(old.model_), principal_axes(new.model_))
+        )
     check = monitor.check(draw(4000))
     assert not check.drift
     assert ALPHA / 4 <= check.anomaly.mean() <= 2.5 * ALPHA
@@ -79,7 +82,7 @@ def test_rows_that_are_carried_through_updates_keep_the_rates(features, k):
 def test_a_monitor_saved_without_unturned_scores_finds_no_false_drift(case):
     for seed in range(3):
         draw, pattern = sampler(case, seed)
-        groups = (monitor := Monitor(PCA(case.k)).fit(draw(case.samples))).saved_groups()
+        groups = (monitor := Monitor(PCA(case.k)).fit(draw(case.samples))).to_datasets()
         groups["held_out"] = groups["held_out"][["rows"]]
         loaded = Monitor.from_datasets(groups | {"": monitor.to_dataset()})
         assert not loaded.check(draw(2000)).drift
@@ -89,9 +92,8 @@ def test_a_monitor_saved_without_unturned_scores_finds_no_false_drift(case):
 def test_rows_follow_modes_that_flip_and_get_fewer():
     draw, _ = sampler(Case(2000, 12, 3), seed=1)
     monitor, batch = Monitor(PCA(3)).fit(draw(2000)), draw(50)
-    old = monitor.estimator_.model_.spectrum
-    new = old.first(2)
-    new = replace(new, components=-new.components)
+    old = principal_axes(monitor.estimator_.model_)
+    new = replace(old, components=-old.components[:2], variances=old.variances[:2])
     carried = HeldOut.as_measured(monitor.measure(batch)).carried(old, new)
     centred = batch - monitor.estimator_.mean_
     scores = centred @ new.components.T

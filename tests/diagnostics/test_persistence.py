@@ -55,6 +55,7 @@ def test_samples_without_dates_count_as_independent():
     np.testing.assert_allclose(pca.sampling_error_, pca.explained_variance_ * np.sqrt(2 / 400))
 
 
+@pytest.mark.slow
 def test_python_the_command_batches_and_updates_give_the_same_errors(paths, command, tmp_path):
     folder, source = paths
     field = dated(process(20, seed=2, memory=0.9)(300))

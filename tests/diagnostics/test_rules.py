@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pca_dist import PCA, PCADistError, load
-from pca_dist.diagnostics import dimension, rules
-from pca_dist.diagnostics.noise import uneven_edge, white_edge
-from pca_dist.solvers.scree import Scree
+from pca_dist.diagnostics import dimension
+from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank.noise import uneven_edge, white_edge
+from pca_dist.solvers.rank.scree import Scree
 from tests.oracles import assert_exact, climate_field, decaying
 
 STRICT = ["parallel", "marchenko-pastur", "bic", "cv"]
@@ -45,6 +46,7 @@ def suggestions(pca):
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 @pytest.mark.parametrize("rule", STRICT)
 @pytest.mark.parametrize("signal", [True, False])
+@pytest.mark.slow
 def test_a_planted_rank_is_found_and_noise_is_not(rule, shape, signal):
     ranks = [signal * (1 + seed % 6) for seed in range(60)]
     hits = [chosen(rule, planted(shape, rank, seed)) == rank for seed, rank in enumerate(ranks)]
@@ -92,6 +94,7 @@ def test_cross_validation_takes_tiles_masks_and_sparse_data_but_no_batches():
         PCA("cv").partial_fit(values)
 
 
+@pytest.mark.slow
 def test_cross_validation_finds_the_rank_on_a_cluster(scheduler):
     with distributed.Client(scheduler):
         assert chosen("cv", da.from_array(planted((120, 90), 3, 2), (60, 45))) == 3

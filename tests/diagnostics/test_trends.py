@@ -82,6 +82,7 @@ def test_the_counter_is_named_after_saving_and_by_the_command(tmp_path, command)
     np.testing.assert_allclose(xr.open_zarr(tmp_path / "check.zarr").q, expected.q, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_updates_watch_the_sensors_and_keep_the_counter_in_the_model(paths):
     (folder, source), values = paths, plant()
     write_array(source, values[:300], (100, 21))

@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 import scipy.sparse
 import xarray as xr
+import zarr
 from distributed import Client
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import check_estimator
 
 import pca_dist
 from pca_dist import PCADistError, load
-from pca_dist.data.progress import reporting_to
 from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators.methods import METHODS
-from tests.oracles import latent, peak_bytes, small_blocks, write_array, write_field
+from pca_dist.matrix.progress import reporting_to
+from tests.oracles import CountingStore, latent, peak_bytes, small_blocks, write_array, write_field
 
 CASES = {
     "pca": pca_dist.PCA(2),
@@ -207,3 +208,39 @@ def test_a_frame_of_scores_is_matched_by_its_column_names(name):
     scores = estimator.fit_transform(latent(80, 9, 2))
     restored = estimator.inverse_transform(scores.to_numpy())
     np.testing.assert_allclose(estimator.inverse_transform(scores.iloc[:, ::-1]), restored)
+
+
+def test_fitted_arrays_cannot_be_changed(estimator, field):
+    before = estimator.fit(field).transform(field)
+    names = [name for name in dir(estimator) if name.endswith("_") and not name.startswith("_")]
+    for array in (getattr(estimator, name, None) for name in names):
+        if isinstance(array, np.ndarray) and array.flags.writeable:
+            array[...] = 0
+    for variable in estimator.to_dataset().data_vars.values():
+        variable.values[...] = 0
+    assert not estimator.explained_variance_.flags.writeable
+    xr.testing.assert_identical(estimator.transform(field), before)
+
+
+def test_each_value_may_have_any_method(estimator, field, tmp_path, command):
+    both = xr.concat([field, 2 * field.roll(lon=1).where(field.notnull())], "run").fillna(field)
+    both = both.assign_coords(run=["a", "b"])
+    pca_dist.ForEach(estimator, "run").fit(both).save(tmp_path / "each.zarr")
+    scores = load(tmp_path / "each.zarr").score_dataset(both[::-1])
+    for run in "ab":
+        part = both.sel(run=run, drop=True)
+        expected = clone(estimator).fit(part).score_dataset(part)
+        xr.testing.assert_allclose(scores.sel(run=run, drop=True), expected, atol=1e-8)
+    assert "2 fits" in command("info", tmp_path / "each.zarr").stdout
+    assert command("report", tmp_path / "each.zarr", tmp_path / "each.html").returncode == 0
+
+
+@pytest.mark.parametrize("case", ["pca", "ppca", "ppca-gaps", "factor-analysis", "sparse-pca"])
+def test_a_linear_method_scores_in_one_read_on_any_chunking(case, tmp_path):
+    values = values_for(case, 4000, 1000)
+    model = clone(CASES[case]).set_params(tol=1e-3).fit(values[:100])
+    store = CountingStore(zarr.storage.LocalStore(write_array(tmp_path / "x", values, (4000, 20))))
+    scores = model.set_params(memory_limit="24MB").score_dataset(zarr.open_array(store)).compute()
+    assert set(store.reads.values()) == {1}
+    expected = model.set_params(memory_limit=None).score_dataset(values)
+    xr.testing.assert_allclose(scores, expected, rtol=1e-8)

@@ -9,7 +9,7 @@ import xarray as xr
 from distributed import Client
 from sklearn.base import clone
 
-from pca_dist import PCA, ForEach, Monitor, PCADistError, SparsePCA, load
+from pca_dist import PCA, ForEach, Monitor, PCADistError, load
 from pca_dist.config import make_config
 from pca_dist.description import of_model
 from pca_dist.errors import MemoryLimitError
@@ -116,7 +116,7 @@ def test_a_saved_model_matches_new_data_by_label(tmp_path):
     with pytest.raises(PCADistError, match="no labels"):
         each.transform(data.drop_vars("layer"))
     data[5, 2, 1] = np.nan
-    with pytest.raises(PCADistError, match="For layer late: Sample 5 has 1 NaN"):
+    with pytest.raises(PCADistError, match="For layer late: Sample 5 has 1 scattered NaN"):
         each.transform(data)
 
 
@@ -295,7 +295,7 @@ def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch,
         (lambda x: ForEach(PCA(2), "layer").fit(x[:, :, 0]), "other dimensions"),
         (lambda x: ForEach(PCA(2), "layer").fit(x[:, [0, 0]]), "embed of 'layer' repeats"),
         (lambda x: ForEach(PCA(2), "layer").fit(x.where(x.layer != "late")), "For layer late"),
-        (lambda x: ForEach(SparsePCA(2), "layer").fit(x), "needs a PCA"),
+        (lambda x: ForEach(Monitor(), "layer").fit(x), "needs a PCA or a relative"),
         (lambda x: ForEach(PCA(whiten="zca"), "layer").fit(x), "whiten=True"),
         (lambda x: ForEach(PCA(2), "layer").transform(x), "not fitted"),
         (lambda x: Monitor(ForEach(PCA(2), "layer")).fit(x), "needs a PCA"),

@@ -8,7 +8,7 @@ from sklearn.datasets import make_swiss_roll
 from benchmarks.recovery import kernel_errors
 from pca_dist import PCA, KernelPCA
 from pca_dist.errors import MemoryLimitError, ParameterError
-from pca_dist.estimators.relatives import kernel_pca
+from pca_dist.estimators import kernel_pca
 from tests.oracles import latent, peak_bytes, relative
 
 

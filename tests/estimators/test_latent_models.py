@@ -13,7 +13,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.recovery import factor_data, factor_shortfall
 from pca_dist import FactorAnalysis, MixturePPCA, PCADistWarning, ProbabilisticPCA
 from pca_dist.errors import ConvergenceError, ParameterError
-from pca_dist.estimators.relatives import factor_analysis
+from pca_dist.estimators import factor_analysis
 from pca_dist.linalg.relatives.ascent import ascend
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture

@@ -14,6 +14,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from tests.oracles import assert_exact
 from tests.preprocess.test_counts import normalized
 
+pytestmark = pytest.mark.slow
+
 
 def test_simulated_cell_types_lie_apart_and_show_their_genes(example):
     found = example("cell_embedding")

@@ -13,6 +13,8 @@ from nbclient import NotebookClient
 
 from tests.scripts import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOK = EXAMPLES / "climate_el_nino.ipynb"
 # Goes in before the client is closed.
 PROBE = """

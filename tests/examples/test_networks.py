@@ -10,6 +10,8 @@ from sklearn.metrics import log_loss
 
 from tests.oracles import exact_variances, with_spectrum
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def transformers():

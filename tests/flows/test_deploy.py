@@ -22,6 +22,8 @@ from tests.scripts import ROOT
 from tests.services import alive, free_port, run_command, running, wait_until
 from tests.updating import append_field
 
+pytestmark = pytest.mark.slow
+
 COMPOSE = ROOT / "deploy/compose.yaml"
 SECRETS = {"POSTGRES_PASSWORD": "dummy-1", "PREFECT_PASSWORD": "dummy-2"}
 
@@ -124,7 +126,9 @@ def test_the_compose_services_publish_on_schedule_and_again_after_an_append(tmp_
         assert_same_model(load(folder), PCA(3, weights="coslat").fit(field[:48]))
         append_field(source, field[48:])
         wait_until(lambda: load(folder).n_samples_ == 60, 240, pause=1)
-        assert_same_model(load(folder), PCA(3, weights="coslat").fit(field))
+        assert_same_model(
+            latest := load(folder), PCA(3, weights="coslat").fit(field).align_signs(latest)
+        )
         assert [version.facts["added"] for version in history(folder)] == [48, 12]
         with urllib.request.urlopen(f"{scheduler}/info/main/logs.html") as page:
             assert b"Receive client connection" in page.read()

@@ -24,6 +24,8 @@ from tests.scripts import ROOT, run_script
 from tests.services import alive, answers, free_port, run_command, running, wait_until
 from tests.updating import K3, append, update
 
+pytestmark = pytest.mark.slow
+
 
 def job(folder, source, **method):
     paths = {"source": str(source), "output": str(folder / "m.zarr")}

@@ -58,6 +58,7 @@ def test_a_source_that_grows_meanwhile_is_scored_as_it_was_fitted(tmp_path, job,
 @pytest.mark.parametrize("job", ["fit", "update"])
 @pytest.mark.parametrize("make", [zarr_store, netcdf_file])
 @pytest.mark.parametrize(("step", "grows"), [(30, False), (30, True), (105, True)])
+@pytest.mark.slow
 def test_a_source_that_is_rewritten_meanwhile_publishes_nothing(tmp_path, job, make, step, grows):
     source, grow, rewrite = make(tmp_path)
     with pytest.raises(PCADistError, match="was rewritten while"):

@@ -11,8 +11,8 @@ import scipy.sparse
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
-from pca_dist.data.sources.zarr_reader import ZarrReader
 from pca_dist.jobs.fit import with_report
+from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.store.results import history, resolve
 from tests.oracles import (
     assert_exact,
@@ -26,6 +26,7 @@ from tests.oracles import (
 from tests.updating import K3, append, append_field, revise, update
 
 
+@pytest.mark.slow
 def test_a_hundred_uneven_appends_equal_one_fit(paths):
     folder, source = paths
     ends = np.cumsum([5, *np.random.default_rng(0).geometric(0.15, 100)])
@@ -49,6 +50,7 @@ def test_a_hundred_uneven_appends_equal_one_fit(paths):
         {"n_components": "cv"},
     ],
 )
+@pytest.mark.slow
 def test_updates_of_a_masked_field_equal_a_refit(paths, method):
     (folder, source), field, method = paths, climate_field(months=72), K3 | method
     write_field(source, field[:26], {"time": 5})
@@ -67,6 +69,7 @@ def test_updates_of_a_masked_field_equal_a_refit(paths, method):
     np.testing.assert_allclose(version.component_angle[:2], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_rotated_model_is_updated_and_its_report_expires_with_it(paths):
     (folder, source), values = paths, decaying(150, 8)
     write_array(source, values[:100], (40, 8))
@@ -109,6 +112,7 @@ def test_only_the_chunks_of_new_samples_are_read(paths, monkeypatch):
 
 
 @pytest.mark.parametrize("solver", ["auto", "incremental"])
+@pytest.mark.slow
 def test_data_too_wide_for_an_exact_summary_is_updated_exactly(paths, solver):
     (folder, source), values = paths, decaying(400, 4200)
     values += 1e-3 * np.random.default_rng(0).standard_normal(values.shape)
@@ -126,6 +130,7 @@ def test_data_too_wide_for_an_exact_summary_is_updated_exactly(paths, solver):
     assert (errors <= pca.error_estimate_ + 1e-12).all()
 
 
+@pytest.mark.slow
 def test_options_are_reused_and_conflicts_refused(paths, command):
     (folder, source), values = paths, decaying(90, 6)
     write_array(source, values[:60], (20, 6))
@@ -162,6 +167,7 @@ def test_bad_options_are_named_and_write_nothing(paths, command, options, messag
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_a_sparse_store_grows_too(paths):
     (folder, source), values = paths, decaying(200, 15)
     values = (values - values.mean(axis=0)).clip(0)
@@ -211,6 +217,7 @@ def test_defaults_may_be_named_and_a_refit_takes_options_back(paths, command):
 
 
 @pytest.mark.parametrize("rotation", [None, "varimax"])
+@pytest.mark.slow
 def test_a_mode_keeps_its_sign_through_appends_revisions_and_refits(paths, rotation):
     (folder, source), rng = paths, np.random.default_rng(0)
     # The two largest loadings have opposite signs, and swap their ranks.

@@ -12,6 +12,7 @@ from tests.oracles import process, write_array, write_field
 from tests.updating import K3, append, append_field, update
 
 
+@pytest.mark.slow
 def test_new_samples_are_checked_and_drift_can_hold_them_back(paths):
     (folder, source), draw = paths, process(10, seed=0)
     write_array(source, draw(600), (100, 10))
@@ -30,6 +31,7 @@ def test_new_samples_are_checked_and_drift_can_hold_them_back(paths):
     assert [version.facts.get("drift") for version in history(folder)] == [None, False, True]
 
 
+@pytest.mark.slow
 def test_limits_follow_a_model_that_starts_small(paths, command):
     (folder, source), draw = paths, process(200, seed=1)
     write_array(source, draw(12), (100, 200))
@@ -64,6 +66,7 @@ def test_monitor_calibrates_a_plain_result_on_its_own_data(tmp_path, command):
 
 
 @pytest.mark.parametrize("k", [None, 0.99])
+@pytest.mark.slow
 def test_the_check_follows_a_rank_that_rises(paths, k):
     (folder, source), draw = paths, process(8, seed=0)
     write_array(source, draw(3), (50, 8))

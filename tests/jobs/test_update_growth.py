@@ -39,6 +39,7 @@ def test_a_source_that_was_not_just_appended_to_is_refused(paths, message):
 
 
 @pytest.mark.parametrize("fill", [np.nan, 0.0, -999.0])
+@pytest.mark.slow
 def test_unwritten_samples_are_waited_for(paths, fill):
     (folder, source), values = paths, decaying(100, 8)
     array = zarr.create_array(source, shape=(100, 8), chunks=(10, 4), dtype="f8", fill_value=fill)
@@ -55,6 +56,7 @@ def test_unwritten_samples_are_waited_for(paths, fill):
     assert_exact(load(folder), values)
 
 
+@pytest.mark.slow
 def test_a_skipped_sample_that_arrives_late_is_taken_in_and_a_lost_one_refused(paths):
     (folder, source), values = paths, decaying(60, 8)
     array = zarr.create_array(source, shape=(60, 8), chunks=(10, 8), dtype="f8", fill_value=np.nan)
@@ -71,6 +73,7 @@ def test_a_skipped_sample_that_arrives_late_is_taken_in_and_a_lost_one_refused(p
         update(folder, source)
 
 
+@pytest.mark.slow
 def test_a_hole_in_a_stored_chunk_is_waited_for(paths):
     (folder, source), values = paths, decaying(120, 8) + 5
     array = zarr.create_array(source, shape=(100, 8), chunks=(50, 8), dtype="f8", fill_value=0)
@@ -113,6 +116,7 @@ def test_a_lagging_chunk_or_variable_is_waited_for(paths, fill, names):
     )
 
 
+@pytest.mark.slow
 def test_real_zeros_are_taken_if_usual_or_accepted(paths):
     (folder, source), values = paths, np.random.default_rng(0).poisson([1, 2, 40], (300, 3)) * 1.0
     values[250, 2] = 0

@@ -26,6 +26,7 @@ def unwritten_report(monkeypatch):
 
 
 @pytest.mark.parametrize("policy", ["accept", "drop"])
+@pytest.mark.slow
 def test_a_held_update_exits_3_keeps_the_model_and_can_go_on(paths, command, policy):
     (folder, source), values = paths, spoiled(220)
     update(folder, write_array(source, values[:200], (50, 10)), K3)
@@ -57,6 +58,7 @@ SITUATIONS = {
 
 
 @pytest.mark.parametrize("name", SITUATIONS)
+@pytest.mark.slow
 def test_a_gross_error_is_held_and_its_correction_published(paths, unwritten_report, name):
     (folder, source), (seen, total, step, method, keys) = paths, SITUATIONS[name]
     field = daily(VALUES[:total])
@@ -83,6 +85,7 @@ def test_the_first_version_is_held_too(paths, unwritten_report, steps):
     assert_exact(load(folder), np.delete(VALUES, steps, axis=0))
 
 
+@pytest.mark.slow
 def test_dropped_samples_stay_out_until_they_are_corrected(paths):
     (folder, source), values = paths, spoiled(200)
     update(folder, write_array(source, values[:200], (50, 10)), K3)
@@ -102,6 +105,7 @@ def test_dropped_samples_stay_out_until_they_are_corrected(paths):
 
 
 @pytest.mark.parametrize("policy", ["accept", "drop"])
+@pytest.mark.slow
 def test_drift_is_held_with_exit_3_and_can_go_on(paths, command, unwritten_report, policy):
     (folder, source), values = paths, VALUES.copy()
     values[200:] += 4
@@ -144,6 +148,7 @@ def _strong_seasons(rng):
         (_with_counter, {}),
     ],
 )
+@pytest.mark.slow
 def test_rough_but_healthy_data_is_not_held(paths, make, method):
     (folder, source), field = paths, daily(make(np.random.default_rng(0)))
     update(folder, write_field(source, field[:120], {"time": 50}), K3 | method)

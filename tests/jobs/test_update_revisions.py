@@ -13,9 +13,9 @@ import xarray as xr
 import zarr
 
 from pca_dist import PCA, PCADistWarning, load
-from pca_dist.data.sources.zarr_reader import ZarrReader
-from pca_dist.data.table import Loader
 from pca_dist.jobs.update.holes import describe_holes
+from pca_dist.matrix import tasks
+from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.store.results import history, resolve
 from tests.oracles import assert_exact, decaying, write_array, write_field
 from tests.updating import K3, append, daily, revise, update
@@ -41,6 +41,7 @@ def write_months(folder, field, months):
 
 @pytest.mark.parametrize("added", [0, 45])
 @pytest.mark.parametrize("step", [0, 47, 101, 104])
+@pytest.mark.slow
 def test_one_revised_value_gives_a_version_that_equals_a_refit(paths, step, added):
     (folder, source), values = paths, VALUES[: 105 + added].copy()
     update(folder, write_array(source, values[:105], (20, 3)), K3, check=False)
@@ -65,6 +66,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_a_file_written_again_is_refitted_only_if_its_values_changed(tmp_path, name):
     folder, source, values = tmp_path / "model", tmp_path / name, VALUES.clip(0)
     for rows, has_changed in [(60, False), (100, False), (150, True)]:
@@ -87,6 +89,7 @@ def test_a_copied_store_is_read_once_and_not_refitted(paths, rows_read):
     assert_exact(load(folder), VALUES)
 
 
+@pytest.mark.slow
 def test_a_long_record_keeps_a_small_state_and_rereads_only_its_last_chunk(paths, rows_read):
     (folder, source), values = paths, np.random.default_rng(0).normal(size=(70_000, 3)) * [3, 2, 1]
     update(folder, write_array(source, values[:32_100], (700, 3)), K3, check=False, scores=False)
@@ -113,6 +116,7 @@ def test_a_source_without_stamps_is_compared_by_its_values(paths, monkeypatch):
     assert_exact(load(folder), values)
 
 
+@pytest.mark.slow
 def test_revised_packing_and_weights_are_noticed(paths):
     folder, source = paths
     data = xr.Dataset({"v": daily(VALUES), "w": ("time", np.ones(150)), "area": ("x", np.ones(6))})
@@ -153,18 +157,19 @@ def test_a_folder_without_digests_is_refitted_once(paths):
     assert "up to date" in update(folder, source).title
 
 
+@pytest.mark.slow
 def test_a_glob_rereads_one_old_sample_and_finds_a_revised_file(tmp_path, monkeypatch):
     folder, field, counts = tmp_path / "model", daily(VALUES[:120].copy()), []
     update(folder, source := write_months(tmp_path, field, [1, 2, 3]), K3, check=False)
-    load_block = Loader.__call__
+    read_block = tasks.read_block
 
-    def counted(self, *arguments):
-        counts.append(len((block := load_block(self, *arguments)).values))
+    def counted(*arguments):
+        counts.append(len((block := read_block(*arguments)).values))
         return block
 
     write_months(tmp_path, field, [4])
     with monkeypatch.context() as patch:
-        patch.setattr(Loader, "__call__", counted)
+        patch.setattr(tasks, "read_block", counted)
         update(folder, source)
     assert max(counts) == 30 + 1
     field[40:45] += 1
@@ -174,6 +179,7 @@ def test_a_glob_rereads_one_old_sample_and_finds_a_revised_file(tmp_path, monkey
 
 
 @pytest.mark.parametrize("first", [[], [1, 2]])
+@pytest.mark.slow
 def test_a_missing_month_is_named_until_it_arrives_and_is_then_taken_in(tmp_path, command, first):
     folder, field, hole = tmp_path / "model", daily(VALUES), "2001-02-28 and 2001-04-01"
     if first:
@@ -212,7 +218,7 @@ def test_the_habits_of_a_record_are_no_holes_but_a_lost_month_is(name):
     def holes(dates):
         field = xr.DataArray(np.ones((len(dates), 2)), {"time": dates}, ("time", "x"))
         with warnings.catch_warnings(action="ignore"):
-            return describe_holes(PCA(1).prepare(field).table, 0)
+            return describe_holes(PCA(1).prepare(field), 0)
 
     dates = RECORDS[name]
     assert holes(dates) == ""

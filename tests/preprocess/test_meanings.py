@@ -9,8 +9,7 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, ForEach, PCADistError
-from pca_dist.data.coordinates import time_dim
-from pca_dist.data.samples import step_count
+from pca_dist.sources.coordinates import time_dim
 from tests.oracles import assert_exact, climate_field, coslat, decaying, write_field
 
 DAYS = pd.date_range("2000", periods=30)
@@ -40,7 +39,7 @@ def test_dates_count_samples_in_a_store_and_order_pooled_members(tmp_path):
     field = climate_field().rename(time="month")
     assert_exact(PCA(2).fit(write_field(tmp_path / "x.zarr", field.transpose(..., "month"))), field)
     pooled = PCA(2, sample_dims=["member", "month"]).prepare(field.expand_dims(member=3))
-    assert step_count(pooled.table) == 48
+    assert pooled.step_count == 48
 
 
 def test_dates_that_describe_features_leave_the_samples_alone():

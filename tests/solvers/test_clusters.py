@@ -13,9 +13,11 @@ from distributed import Client, default_client
 
 from pca_dist import PCA, PCADistError
 from pca_dist.cluster import connected
-from pca_dist.data.progress import reporting_to
+from pca_dist.matrix.progress import reporting_to
 from tests.oracles import assert_same_model, climate_field, small_blocks, write_field
 from tests.services import dask_cluster, free_port, run_command, wait_until
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import scipy.sparse
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
-from pca_dist.data import gpu
 from pca_dist.linalg import arrays
+from pca_dist.matrix import gpu
 from tests.oracles import (
     assert_exact,
     assert_same_model,

@@ -67,6 +67,7 @@ def test_two_points_far_from_the_origin_lose_no_digits(solver):
 
 
 @pytest.mark.parametrize(("mean", "spread"), [(1, 0.1), (1e4, 1)])
+@pytest.mark.slow
 def test_two_million_float32_rows_are_exact(solver, mean, spread):
     values = np.random.default_rng(0).normal(mean, spread, (2_000_000, 3)).astype(np.float32)
     assert_exact(PCA(2, solver=solver).fit(values), values)
@@ -74,6 +75,7 @@ def test_two_million_float32_rows_are_exact(solver, mean, spread):
 
 @pytest.mark.parametrize("kind", ["binary", "counts", "tenths", "offset", "huge", "tiny"])
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
+@pytest.mark.slow
 def test_float32_arithmetic_is_exact_on_awkward_values(solver, kind):
     """Large enough for these two solvers to start in float32."""
     rng = np.random.default_rng(0)
@@ -96,6 +98,7 @@ def test_float32_arithmetic_is_exact_on_awkward_values(solver, kind):
 
 @pytest.mark.parametrize("last", [1e-1, 1e-2, 1e-3, 1e-5])
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
+@pytest.mark.slow
 def test_float32_with_a_steep_spectrum_refines_until_it_is_exact(solver, last):
     values = with_spectrum(np.geomspace(1, last**3, 60), 16_000, 400).astype(np.float32)
     pca = PCA(20, solver=solver).fit(values)
@@ -152,6 +155,7 @@ def test_complex_values_are_refused(wrap):
         PCA(1).fit(wrap(np.eye(3) * 1j))
 
 
+@pytest.mark.slow
 def test_more_values_than_32_bits_can_count_are_exact():
     block = np.random.default_rng(0).integers(0, 2, (2**20, 8), np.uint8)
     copies = 2**8 + 1
@@ -206,6 +210,7 @@ def test_a_stalled_iteration_hands_over_or_raises(monkeypatch):
 
 
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.slow
 def test_truncated_incremental_pca_bounds_its_own_error(standardize):
     values = with_spectrum(np.arange(1, 600) ** -0.5, 600, 5000)
     pca = PCA(5, solver="incremental", standardize=standardize)
@@ -227,6 +232,7 @@ def test_partial_fit_on_wide_data_is_exact_by_default():
 
 @pytest.mark.usefixtures("by_rows")
 @pytest.mark.parametrize("scale", [1, 1e25])
+@pytest.mark.slow
 def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, scale):
     values = np.zeros((24_000, 201))
     values[:-300, :200] = decaying(23_700, 200) - decaying(23_700, 200).mean(axis=0)
@@ -234,8 +240,8 @@ def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, sca
     values[-300:, 200] = np.resize([1, -1], 300) * np.sqrt(1.05 * exact_variances(values)[4] * 80)
     values = (scale * values).astype(np.float32)
     pca, source = PCA(5, solver="randomized"), da.from_array(values, (500, -1))
-    spy = mock.Mock(wraps=randomized._rehearsed)
-    monkeypatch.setattr(randomized, "_rehearsed", spy)
+    spy = mock.Mock(wraps=randomized._from_subsample)
+    monkeypatch.setattr(randomized, "_from_subsample", spy)
     with small_blocks(2**17):
         pca.fit(source)
     assert spy.called
@@ -244,6 +250,7 @@ def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, sca
 
 @pytest.mark.parametrize("form", ["dense", "transposed", "sparse"])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_float32_iteration_is_exact_on_features_with_two_values(form, seed):
     rng = np.random.default_rng(seed)
     shares = np.geomspace(1, 1e-3, 150)

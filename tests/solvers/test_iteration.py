@@ -64,7 +64,7 @@ def test_components_beyond_the_rank_have_no_residual(fit, samples):
 def test_a_tie_wider_than_the_block_is_not_cut_short_in_the_scree(monkeypatch):
     monkeypatch.setattr(krylov, "_LEAST_ITERATED", 100)
     values = with_spectrum(np.r_[np.full(40, 10), np.ones(360)], 500, 400)
-    scree = PCA(8, solver="gram").fit(values).model_.spectrum.scree.variances
+    scree = PCA(8, solver="gram").fit(values).model_.arrays.spectrum.scree.variances
     np.testing.assert_allclose(scree, exact_variances(values)[: len(scree)], rtol=1e-6)
 
 
@@ -79,11 +79,12 @@ def test_a_gram_matrix_that_is_iterated_on_gives_the_same_answer(monkeypatch, si
     assert_exact(PCA(8, solver="gram").fit(values), values)
 
 
+@pytest.mark.slow
 def test_auto_leaves_a_slow_iteration_for_a_gram_matrix_without_reading_again(tmp_path):
     values = np.random.default_rng(0).standard_normal((3000, 1900), np.float32)
     store = CountingStore(write_array(tmp_path / "x.zarr", values, (500, 1900), compressors=None))
     pca = PCA(2).fit(store)
-    assert pca.model_.record.attempts == ["randomized float32", "gram float32"]
+    assert pca.model_.provenance["attempts"] == ["randomized float32", "gram float32"]
     assert set(store.reads.values()) == {1}
     exact = np.linalg.eigvalsh(np.cov(values.T))[::-1][:2]
     np.testing.assert_allclose(pca.explained_variance_, exact, rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import dask.array as da
 import numpy as np
+import pytest
 import scipy.sparse
 import xarray as xr
 import zarr
@@ -45,6 +46,7 @@ def as_source(kind, values, chunks):
     share=st.floats(0, 1),
     block_bytes=st.sampled_from([64, 1024, 2**25]),
 )
+@pytest.mark.slow
 def test_every_solver_agrees_with_an_svd(
     array, kind, solver, center, standardize, share, block_bytes
 ):
@@ -69,6 +71,7 @@ def test_every_solver_agrees_with_an_svd(
     standardize=st.booleans(),
     block_bytes=st.sampled_from([256, 2**25]),
 )
+@pytest.mark.slow
 def test_masks_and_weights_hold_for_any_layout(seed, order, solver, wide, standardize, block_bytes):
     rng = np.random.default_rng(seed)
     shape = (2, 4, 12, 13) if wide else (3, 20, 3, 4)

@@ -22,6 +22,8 @@ from tests.oracles import (
     write_field,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def times_read(store):
     return set(store.reads.values())

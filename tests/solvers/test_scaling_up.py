@@ -10,11 +10,9 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pca_dist import PCA
-from pca_dist.data import tree
-from pca_dist.data.partition import Axes
-from pca_dist.data.progress import reporting_to
 from pca_dist.linalg.projection import Projection
-from pca_dist.solvers import plan
+from pca_dist.matrix import partition, tree
+from pca_dist.matrix.progress import reporting_to
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -41,6 +39,7 @@ def test_the_length_of_a_run_changes_no_bit(tmp_path, monkeypatch, solver):
 
 
 @pytest.mark.usefixtures("by_rows")
+@pytest.mark.slow
 def test_the_scheduler_sees_no_more_tasks_for_more_data(tmp_path, scheduler):
     counts = []
     with Client(scheduler) as client, small_blocks():
@@ -59,7 +58,7 @@ def test_the_scheduler_sees_no_more_tasks_for_more_data(tmp_path, scheduler):
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=20), st.integers(1, 80))
 def test_cuts_join_whole_chunks_and_split_only_those_that_are_too_long(chunks, length):
     edges = np.cumsum([0, *chunks])
-    (ends,) = Axes((int(edges[-1]),), (edges,)).cut(length).ends
+    (ends,) = partition.cut((int(edges[-1]),), (edges,), length)
     assert (ends[0], ends[-1]) == (0, edges[-1])
     assert 0 < np.diff(ends).min() <= np.diff(ends).max() <= length
     for cut in np.setdiff1d(ends, edges):
@@ -70,7 +69,7 @@ def test_a_reconstruction_can_be_written_to_zarr_as_it_is(tmp_path, monkeypatch)
     field = climate_field(146)
     pca = PCA(3).fit(field)
     scores = pca.transform(field)
-    monkeypatch.setattr(plan, "BLOCK_BYTES", 8 * 84 * 25)
+    monkeypatch.setattr("pca_dist.matrix.sizing.BLOCK_BYTES", 8 * 84 * 25)
     lazy = pca.inverse_transform(scores.chunk(time=73))
     lazy.to_zarr(tmp_path / "x.zarr", consolidated=False)
     written = xr.open_dataarray(tmp_path / "x.zarr", engine="zarr", consolidated=False)
@@ -85,7 +84,7 @@ def test_lazy_scores_share_the_cores_and_leave_blas_as_it_was(monkeypatch):
     values, during = decaying(400, 10), []
     pca, of = PCA(2).fit(values), Projection.of
     monkeypatch.setattr(Projection, "of", lambda *a: during.append(blas_threads()) or of(*a))
-    monkeypatch.setattr("pca_dist.solvers.plan.BLOCK_BYTES", 80)
+    monkeypatch.setattr("pca_dist.matrix.sizing.BLOCK_BYTES", 80)
     scores = pca.transform(da.from_array(values, (1, 10)))
     with threadpool_limits(2, "blas"):
         before = blas_threads()

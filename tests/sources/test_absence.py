@@ -124,6 +124,7 @@ def write_zarr(path, numbers, missing, mark, zarr_format):
 @pytest.mark.parametrize("mark", MARKS.values(), ids=MARKS)
 @settings(max_examples=2, deadline=None, derandomize=True)
 @given(array=arrays(), opening=st.sampled_from([{}, {"chunks": {"time": 7}}]))
+@pytest.mark.slow
 def test_each_mark_gives_the_fit_of_what_netcdf4_reads(mark, array, opening):
     with tempfile.TemporaryDirectory() as folder:
         sources = []

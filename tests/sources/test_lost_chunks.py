@@ -102,7 +102,7 @@ def test_a_lost_tile_stops_every_reader_but_not_a_plan(tmp_path):
     store = CountingStore(path)
     PCA(2).plan(store)
     assert not store.reads
-    on_a_worker = pickle.loads(pickle.dumps(PCA(2).prepare(path).table.fields[0].values))
+    on_a_worker = pickle.loads(pickle.dumps(PCA(2).prepare(path).fields[0].values))
     for read in (
         lambda: ProbabilisticPCA(2).fit(path),
         lambda: np.asarray(PCA(2).fit(kelvin()).transform(path)),

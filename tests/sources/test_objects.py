@@ -268,6 +268,7 @@ def test_every_scipy_format_equals_dense(form):
         assert_exact(PCA(2).fit(data), values)
 
 
+@pytest.mark.slow
 def test_the_sparse_package_equals_dense_also_inside_xarray():
     sparse = pytest.importorskip("sparse")
     values = counts(40, 12)

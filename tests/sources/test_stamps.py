@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse
 import zarr
 
-from pca_dist.data.slices import at_value
-from pca_dist.data.sources import open_source
+from pca_dist.sources.formats import open_source
+from pca_dist.sources.slices import at_value
 from tests.oracles import climate_field, decaying
 
 

@@ -18,7 +18,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 from zarr.storage import FsspecStore
 
 from pca_dist import PCA, PCADistError, PCADistWarning
-from pca_dist.data.sources.files import split_archive
+from pca_dist.sources.formats.files import split_archive
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -293,7 +293,7 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_absent_chunks(
         return ls(system, folder, **options)
 
     monkeypatch.setattr(LocalFileSystem, "ls", flaky_ls)
-    monkeypatch.setattr("pca_dist.data.locations.RETRY_DELAYS_SECONDS", (0,))
+    monkeypatch.setattr("pca_dist.sources.locations.RETRY_DELAYS_SECONDS", (0,))
     store = FsspecStore.from_url(path.as_uri(), storage_options={"skip_instance_cache": True})
     if failures == 1:
         assert_exact(PCA(2).fit(store), values)

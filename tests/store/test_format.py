@@ -46,6 +46,7 @@ def test_all_that_a_wrapper_saves_is_documented(tmp_path):
     assert not undocumented(tmp_path / "monitor.zarr") | undocumented(tmp_path / "each.zarr")
 
 
+@pytest.mark.slow
 def test_all_that_a_job_writes_is_documented(tmp_path, paths, command):
     (folder, source), field = paths, climate_field(120)
     update(folder, write_field(source, field[:96]), K3)

@@ -17,15 +17,15 @@ from distributed import Client
 
 from pca_dist import PCA, PCADistError, load
 from pca_dist.config import make_config
-from pca_dist.data import locations
 from pca_dist.jobs import run_job
+from pca_dist.sources import locations
 from pca_dist.store import results
 from pca_dist.store.folders import Folder
 from tests.oracles import assert_exact, decaying, small_blocks, write_array
 from tests.services import dask_cluster, wait_until
 from tests.updating import K3, append, update
 
-pytestmark = pytest.mark.usefixtures("no_retry_delays")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_retry_delays")]
 
 VALUES = decaying(200, 6)
 # Children start from one process that has imported this module, which saves seconds each.

@@ -10,8 +10,8 @@ import pytest
 
 from pca_dist import PCA, PCADistError, load
 from pca_dist.config import make_config
-from pca_dist.data import locations
 from pca_dist.errors import OutputExistsError, ParameterError, TransientError
+from pca_dist.sources import locations
 from pca_dist.store import drafts, files, publishing, records
 from pca_dist.store.folders import Folder
 from tests.oracles import assert_exact, decaying, write_array

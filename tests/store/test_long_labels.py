@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pca_dist import PCA, load
+from pca_dist import load
+from pca_dist.matrix.resources import Resources
 from pca_dist.store import results
 from tests.oracles import assert_exact, climate_field, write_field
 
@@ -28,7 +29,7 @@ LABELS = {
 
 
 def write(location, dataset):
-    results.write_draft(str(location), dataset, PCA().runner(None), {})
+    results.write_draft(str(location), {"": dataset}, Resources.detect(None, local=True))
     results.seal(str(location))
     return location
 
@@ -62,6 +63,7 @@ def test_a_long_multi_index_is_restored_or_left_unread(tmp_path, monkeypatch):
     assert not results.read_model(location)[""].variables
 
 
+@pytest.mark.slow
 def test_writing_and_reading_a_model_copy_no_sample_labels(tmp_path):
     times = pd.date_range("2000", periods=8_000_000, freq="s")
     q = da.zeros(len(times), chunks=2**18, dtype="f4")

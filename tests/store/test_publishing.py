@@ -16,6 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from pca_dist import PCA, PCADistError, load
 from pca_dist.errors import OutputExistsError, TransientError
+from pca_dist.matrix.resources import Resources
 from pca_dist.store import drafts, files, owners, publishing, records, results, turns
 from pca_dist.store.publishing import Destination
 from tests.oracles import assert_exact, decaying, write_array
@@ -68,6 +69,7 @@ def die(*_):
 
 
 @pytest.mark.parametrize("name", ["run[1].zarr", "run?.zarr", "r*.zarr"])
+@pytest.mark.slow
 def test_a_name_is_never_a_pattern(folder, name):
     save(f"{folder}/run1.zarr", 7)
     for number in range(3):
@@ -76,11 +78,12 @@ def test_a_name_is_never_a_pattern(folder, name):
     assert files.entries(folder) == {"run1.zarr", name}
 
 
+@pytest.mark.slow
 def test_a_result_with_odd_names_is_saved_again_and_again_on_s3(s3):
     output = f"{s3.url}/ann@work/run[1].zarr"
     for number in range(3):
         dataset = xr.Dataset({"T [K]": ("x", [number])}, attrs={"source": ""})
-        results.save_result(output, True, dataset, PCA().runner(None), {})
+        results.save_result(output, True, {"": dataset}, Resources.detect(None, local=True))
     assert results.read_result(output)[""]["T [K]"] == [2]
     assert files.entries(f"{s3.url}/ann@work") == {"run[1].zarr"}
 
@@ -106,6 +109,7 @@ def test_a_failed_listing_loses_no_part_of_a_result(tmp_path, monkeypatch, faili
     assert files.entries(f"memory://{tmp_path.name}") == {"m.zarr"}
 
 
+@pytest.mark.slow
 def test_a_412_that_names_no_condition_means_that_the_key_is_taken(s3, tmp_path, monkeypatch):
     refusals = []
 
@@ -221,6 +225,7 @@ def test_an_old_draft_that_is_still_written_to_is_kept(tmp_path):
     assert draft.exists()
 
 
+@pytest.mark.slow
 def test_racing_overwrites_all_succeed_and_leave_one_whole_result(folder):
     output = f"{folder}/m.zarr"
     with ThreadPoolExecutor(3) as pool:
@@ -239,6 +244,7 @@ def test_a_run_that_loses_without_overwrite_is_told_so(folder):
     assert number_in(destination.location) == 2
 
 
+@pytest.mark.slow
 def test_a_turn_on_another_machine_lasts_as_long_as_its_heartbeat(tmp_path, monkeypatch):
     output = str(tmp_path / "m.zarr")
     monkeypatch.setattr(owners, "is_alive", lambda name: None)
@@ -257,6 +263,7 @@ def test_a_turn_on_another_machine_lasts_as_long_as_its_heartbeat(tmp_path, monk
     assert number_in(output) == 2
 
 
+@pytest.mark.slow
 def test_a_reader_never_mixes_the_groups_of_two_results(tmp_path, monkeypatch):
     output, restore = tmp_path / "m.zarr", results.with_multi_indexes
     PCA(3).fit(VALUES[:20]).save(output)

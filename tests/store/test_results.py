@@ -72,7 +72,7 @@ def test_a_newer_format_is_refused(saved):
 )
 def test_a_result_keeps_the_format_version_of_its_dataset(tmp_path, attrs, version):
     draft = str(tmp_path / "m.zarr")
-    results.write_draft(draft, xr.Dataset({"mean": ("x", [1.0, 2.0])}, attrs=attrs), None, {})
+    results.write_draft(draft, {"": xr.Dataset({"mean": ("x", [1.0, 2.0])}, attrs=attrs)}, None)
     with pytest.raises(PCADistError, match="not a whole"):
         results.read_model(draft)
     results.seal(draft)

@@ -11,7 +11,7 @@ from pca_dist import PCA, PCADistError, load
 from pca_dist.errors import TransientError
 from tests.oracles import assert_exact, climate_field, write_field
 
-pytestmark = pytest.mark.usefixtures("no_retry_delays")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_retry_delays")]
 
 
 @pytest.fixture

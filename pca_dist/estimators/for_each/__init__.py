@@ -1,4 +1,4 @@
-"""One PCA for each value of a dimension, as one model."""
+"""One fit for each value of a dimension, as one model."""
 
 from pca_dist.estimators.for_each.estimator import ForEach
 

@@ -8,18 +8,10 @@ from typing import NoReturn
 import numpy as np
 
 from pca_dist.config import Config
-from pca_dist.data.fields import Source
-from pca_dist.data.layout import Layout
-from pca_dist.data.resources import Resources
-from pca_dist.data.samples import at_steps, ordered_dim, rows_at, step_count
-from pca_dist.data.selection import at_positions
-from pca_dist.data.sources import open_input
-from pca_dist.data.table import Table
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, PCADistWarning, StoreError, TransientError
-from pca_dist.estimators.base import resources_for
-from pca_dist.estimators.monitor import HELD_OUT, Monitor
-from pca_dist.estimators.parameters import CIRCUMSTANCES
+from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.monitor.estimator import HELD_OUT
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth, options
 from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
@@ -35,7 +27,16 @@ from pca_dist.jobs.update.seen import (
     weight_digest,
 )
 from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.layout import Layout, feature_side
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.unwritten import joined_runs, runs_at
+from pca_dist.preprocess.opening import opened
+from pca_dist.preprocess.parameters import CIRCUMSTANCES
+from pca_dist.sources.dimensions import default_sample_dim, ordered_dim
+from pca_dist.sources.selection import at_positions
+from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
+from pca_dist.validation import as_names
 
 IF_WRITTEN = (
     "If the store's fill value is real data there, accept it with --unwritten fill (in a config, "
@@ -68,7 +69,7 @@ class Earlier:
         pca = monitor.estimator_ if monitor else PCA.from_datasets(groups)
         layout = None if config.refit else pca.model_.layout
         config = options.combined(config, saved["options"], layout)
-        pca.set_params(**{name: getattr(config.method, name) for name in CIRCUMSTANCES})
+        pca.set_circumstances(**{name: getattr(config.method, name) for name in CIRCUMSTANCES})
         held_out = monitor.held_out_ if monitor else None
         return cls(pca, held_out, Seen.from_saved(saved["seen"]), config)
 
@@ -76,8 +77,8 @@ class Earlier:
 @dataclass(frozen=True)
 class Batch:
     source: Source  # opened once, so a store that grows meanwhile is taken as it was
-    whole: Table  # every step that the next version will have seen
-    new: Table | None  # the last of those, if there are any to add
+    whole: Matrix  # every step that the next version will have seen
+    new: Matrix | None  # the last of those, if there are any to add
     seen: Seen  # once they are added
     waiting: int  # steps at the end of the source that are not written yet
     revised: Array = field(default_factory=NO_STEPS.copy)  # earlier steps that have changed
@@ -85,71 +86,75 @@ class Batch:
 
     @property
     def new_steps(self) -> Array:
-        count = 0 if self.new is None else step_count(self.new)
+        count = 0 if self.new is None else self.new.step_count
         return np.arange(self.seen.steps - count, self.seen.steps)
 
-    def without_dropped(self, last_steps: Table) -> Table:
-        """A table of the batch's last steps, or of all, in which the dropped ones read as NaN."""
-        steps = self.seen.left_out - (self.seen.steps - step_count(last_steps))
+    def without_dropped(self, last_steps: Matrix) -> Matrix:
+        """A matrix of the batch's last steps, or of all, in which the dropped ones read as NaN."""
+        steps = self.seen.left_out - (self.seen.steps - last_steps.step_count)
         if not len(steps := steps[steps >= 0]):
             return last_steps
-        skipped = np.union1d(last_steps.unwritten.skipped, rows_at(last_steps, steps))
-        return replace(last_steps, unwritten=replace(last_steps.unwritten, skipped=skipped))
+        skipped = joined_runs(last_steps.skipped, runs_at(last_steps.rows_at(steps)))
+        return replace(last_steps, skipped=skipped)
 
-    def has_same_values(self, resources: Resources) -> bool:
+    def has_same_values(self) -> bool:
         """Read the last files again, to tell an append to them from a rewrite."""
         periods = Periods.from_rows(self.seen.periods)
         last = periods.in_last_files(self.whole)
-        part = at_steps(self.whole, periods.steps(last))
-        digests = Blanks.of(part, Parts.of(part), resources).digests
+        part = self.whole.take(periods.steps(last))
+        digests = Blanks.of(part, Parts.of(part)).digests
         return bool((periods.reread(last, digests).values == periods.values).all())
 
 
 def first_batch(config: Config) -> Batch:
     """All that has been written."""
     pca: PCA = config.estimator()
-    settings = pca.settings()
-    opened = open_input(config.source, settings.variables)
-    dim = ordered_dim(Layout.of(opened, settings.sample_dims, ()).sample_dims)
-    source, absent = _stored(opened, dim, 0, settings.unwritten)
-    table = None if source is None else pca.prepare(source).table
-    resources = resources_for(table, settings)
-    blanks = Blanks.of(table, Parts.of(table), resources) if table else None
-    if source is None or table is None or blanks is None or not blanks.end:
+    parameters = pca.validated()
+    whole = opened(config.source, as_names(parameters.variables), parameters).source
+    dims = as_names(parameters.sample_dims) or [
+        default_sample_dim(whole.fields[0].sizes, whole.labels)
+    ]
+    dim = ordered_dim(dims, whole.labels)
+    for variable in whole.fields:
+        feature_side(variable, dims)  # refuses dimensions that it lacks
+    source, absent = _stored(whole, dim, 0, parameters.unwritten)
+    matrix = None if source is None else pca.prepare(source)
+    blanks = Blanks.of(matrix, Parts.of(matrix)) if matrix else None
+    if source is None or matrix is None or blanks is None or not blanks.end:
         raise DataError(f"No sample of {config.source} has been written yet. Try again later.")
     steps = blanks.end
-    if settings.unwritten != "fill":
+    if parameters.unwritten != "fill":
         steps = blanks.before_unusual(blanks.usual_from_the_start)
     if steps < blanks.end:
         _warn_of_blank(dim, steps)
-    new = at_steps(table, np.arange(steps))
+    new = matrix.take(np.arange(steps))
     check_repeats(new, 0)
     periods = Periods.from_rows([]).extended(new, blanks.digests[:steps])
     seen = Seen.of(new, config, periods)
-    return Batch(source, new, new, seen, absent + step_count(table) - steps)
+    return Batch(source, new, new, seen, absent + matrix.step_count - steps)
 
 
 def next_batch(earlier: Earlier) -> Batch:
     """Reads the new samples, and the old ones whose files have changed."""
-    pca, seen, settings = earlier.pca, earlier.seen, earlier.pca.settings()
+    pca, seen, parameters = earlier.pca, earlier.seen, earlier.pca.validated()
     source, absent = _reopened(earlier)
-    table = pca.match(source, select=settings.select)
-    passed = seen.passed_steps(table)
-    resources, parts = resources_for(table, settings), Parts.of(table)
+    matrix = pca.match(source, select=parameters.select)
+    passed = seen.passed_steps(matrix)
+    parts = Parts.of(matrix)
     # Without digests that fit the source, the passed steps are one period of unknown values.
     is_comparable = bool(seen.periods) and passed == seen.steps
     before = Periods.from_rows(seen.periods if is_comparable else [[passed, 0, 0]])
-    suspect = before.suspect(table)
-    old, tail = _to_read(table, before.steps(suspect), pca)
-    old_digests = Blanks.of(old, parts, resources_for(old, settings)).digests
-    blanks = Blanks.of(tail, parts, resources_for(tail, settings))
+    suspect = before.suspect(matrix)
+    old, tail = _to_read(matrix, before.steps(suspect))
+    old_digests = Blanks.of(old, parts).digests
+    blanks = Blanks.of(tail, parts)
     stop, usual = blanks.end, blanks.first_blank == 0
-    if settings.unwritten != "fill" and blanks.before_unusual(usual) < stop:
-        stop = blanks.before_unusual(usual | usual_before(table, passed, parts, resources))
+    if parameters.unwritten != "fill" and blanks.before_unusual(usual) < stop:
+        stop = blanks.before_unusual(usual | usual_before(matrix, passed, parts))
     if stop < blanks.end:
-        _warn_of_blank(ordered_dim(table.sample_dims), passed - 1 + stop)
+        _warn_of_blank(matrix.step_dim, passed - 1 + stop)
     added = max(0, stop - 1)
-    whole, new_digests = at_steps(table, np.arange(passed + added)), blanks.digests[1 : added + 1]
+    whole, new_digests = matrix.take(np.arange(passed + added)), blanks.digests[1 : added + 1]
     check_repeats(whole, seen.steps)
     if is_comparable:
         periods = before.reread(suspect, old_digests)
@@ -159,52 +164,54 @@ def next_batch(earlier: Earlier) -> Batch:
         revised = np.arange(passed) if passed > seen.steps else NO_STEPS
         periods = Periods.from_rows([]).extended(whole, np.append(old_digests, new_digests))
     if not len(revised):  # a revision may change the mask, which the refit will find
-        masked = np.count_nonzero(~pca.model_.spectrum.scaling.valid)
+        masked = np.count_nonzero(~pca.model_.scaling.valid)
         for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
-            _refuse_gap(table, passed + step, pca, resources)
+            _refuse_gap(matrix, passed + step, pca)
     gross = np.setdiff1d(steps_in(seen.gross), revised)  # the others may have been corrected
     return Batch(
         source,
         whole,
-        _with_new_absent_chunks(at_steps(tail, np.arange(added) + 1), pca) if added else None,
+        _with_new_absent_chunks(tail.take(np.arange(added) + 1), pca) if added else None,
         Seen.of(whole, earlier.config, periods).dropping(gross, steps_in(seen.drifted)),
-        absent + step_count(tail) - 1 - added,
+        absent + tail.step_count - 1 - added,
         revised,
-        _refit_cause(earlier, at_steps(table, np.arange(passed)), revised),
+        _refit_cause(earlier, matrix.take(np.arange(passed)), revised),
     )
 
 
 def _reopened(earlier: Earlier) -> tuple[Source, int]:
     layout: Layout = earlier.pca.model_.layout
-    settings, dim = earlier.pca.settings(), ordered_dim(layout.sample_dims)
+    parameters = earlier.pca.validated()
     names = [str(variable.name) for variable in layout.variables if variable.name is not None]
-    opened = open_input(earlier.config.source, names or settings.variables)
-    if any(dim not in field.dims for field in opened.fields):
+    whole = opened(
+        earlier.config.source, names or as_names(parameters.variables), parameters
+    ).source
+    dim = ordered_dim(layout.sample_dims, whole.labels)
+    if any(dim not in field.dims for field in whole.fields):
         refuse(f"has no dimension {dim!r}")
-    source, absent = _stored(opened, dim, earlier.seen.steps, settings.unwritten)
+    source, absent = _stored(whole, dim, earlier.seen.steps, parameters.unwritten)
     if source is None:
         refuse("has no written samples")
     return source, absent
 
 
-def _to_read(table: Table, suspects: Array, pca: PCA) -> tuple[Table, Table]:
+def _to_read(matrix: Matrix, suspects: Array) -> tuple[Matrix, Matrix]:
     """The suspect steps, and all from the last of those on. The two mostly share a chunk."""
-    resources = resources_for(table, pca.settings())
-    steps = np.append(suspects, np.arange(suspects[-1] + 1, step_count(table)))
-    both = growth.in_memory_if_small(at_steps(table, steps), resources)
-    tail = at_steps(both, np.arange(len(suspects) - 1, len(steps)))
-    return at_steps(both, np.arange(len(suspects))), growth.in_memory_if_small(tail, resources)
+    steps = np.append(suspects, np.arange(suspects[-1] + 1, matrix.step_count))
+    both = growth.in_memory_if_small(matrix.take(steps))
+    tail = both.take(np.arange(len(suspects) - 1, len(steps)))
+    return both.take(np.arange(len(suspects))), growth.in_memory_if_small(tail)
 
 
-def _with_new_absent_chunks(new: Table, pca: PCA) -> Table:
-    """A table counts the absent chunks of its whole source, and the model has some already."""
-    chunks = max(0, new.unwritten.chunks - pca.model_.record.absent_chunks)
-    return replace(new, unwritten=replace(new.unwritten, chunks=chunks))
+def _with_new_absent_chunks(new: Matrix, pca: PCA) -> Matrix:
+    """A matrix counts the absent chunks of its whole source, and the model has some already."""
+    chunks = max(0, new.absent_chunks - pca.model_.provenance["absent_chunks"])
+    return replace(new, absent_chunks=chunks)
 
 
-def _refit_cause(earlier: Earlier, passed: Table, revised: Array) -> str:
+def _refit_cause(earlier: Earlier, passed: Matrix, revised: Array) -> str:
     seen = earlier.seen
-    if late := step_count(passed) - seen.steps:
+    if late := passed.step_count - seen.steps:
         return f"{late:,} step(s) have arrived late, before {label_text(seen.last_label)}"
     if len(revised):
         return f"values were revised within {describe_steps(passed, revised)}"
@@ -225,16 +232,16 @@ def _warn_of_blank(dim: str, step: int) -> None:
     )
 
 
-def _refuse_gap(table: Table, step: int, pca: PCA, resources: Resources) -> NoReturn:
+def _refuse_gap(matrix: Matrix, step: int, pca: PCA) -> NoReturn:
     """Later stages see only the new samples, and would count from the first of those."""
     steps, model = np.array([step]), pca.model_
-    values = growth.values_of(at_steps(table, steps), resources)
+    values = growth.values_of(matrix.take(steps))
     gaps = np.isnan(values)
-    gaps = gaps & model.spectrum.scaling.valid & ~gaps.all(axis=1, keepdims=True)
+    gaps = gaps & model.scaling.valid & ~gaps.all(axis=1, keepdims=True)
     row, feature = np.argwhere(gaps | np.isinf(values))[0]
     what = "a scattered NaN" if gaps[row, feature] else "an infinite value"
     raise DataError(
-        f"The source has {what} at {table.describe(rows_at(table, steps)[row])}, "
+        f"The source has {what} at {matrix.describe(matrix.rows_at(steps)[row])}, "
         f"{model.layout.describe(feature)}. Replace it, or make its whole sample NaN."
     )
 

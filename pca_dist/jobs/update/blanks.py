@@ -1,19 +1,19 @@
 """Where stored chunks hold no values. Their unwritten parts read as NaN or as the fill value."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from pca_dist.data.resources import Resources
-from pca_dist.data.samples import at_steps, by_step, step_count, stretches
-from pca_dist.data.table import Block, Table
 from pca_dist.jobs.update.periods import placed, row_digests
 from pca_dist.linalg.arrays import Array, numbers
-from pca_dist.solvers.scoring import tiles
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.scoring import tiles
+from pca_dist.matrix.series import by_step, stretches
 
 _MOST_FLAGS = 2**24
 _PAST_STEPS, _PAST_VALUES = 1000, 2**25
@@ -27,18 +27,18 @@ class Parts:
     fills: Array  # (features,)
 
     @classmethod
-    def of(cls, table: Table) -> "Parts":
+    def of(cls, matrix: Matrix) -> "Parts":
         parts, fills, count = [], [], 0
-        for field in table.fields:
-            own = np.zeros(1, int)
+        for field in matrix.fields:
+            within = np.zeros(1, int)
             for dim, size, edges in zip(field.dims, field.shape, field.edges, strict=True):
-                if dim not in table.sample_dims:
+                if dim not in matrix.sample_dims:
                     ends = [size] if edges is None else edges[1:]
                     chunks = np.searchsorted(ends, np.arange(size), "right")
-                    own = np.add.outer(own * len(ends), chunks).reshape(-1)
-            parts.append(own + count)
-            fills.append(np.full(len(own), field.fill))
-            count += own.max() + 1
+                    within = np.add.outer(within * len(ends), chunks).reshape(-1)
+            parts.append(within + count)
+            fills.append(np.full(len(within), field.fill))
+            count += within.max() + 1
         return cls(np.concatenate(parts), np.concatenate(fills))
 
 
@@ -52,17 +52,15 @@ class Blanks:
     digests: Array  # (steps,) of the values, which the same pass gives
 
     @classmethod
-    def of(cls, table: Table, parts: Parts, resources: Resources) -> "Blanks":
-        """Survey a table in one pass."""
-        count, steps = parts.numbers.max() + 1, step_count(table)
+    def of(cls, matrix: Matrix, parts: Parts) -> "Blanks":
+        """Survey a matrix in one pass."""
+        count, steps = parts.numbers.max() + 1, matrix.step_count
         first, last = np.full(count, np.inf), np.full(count, -1)
         gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
-        for run in stretches(table, _MOST_FLAGS // (count + 32)):
-            stretch = at_steps(table, run)
-            written, nans, rows = (
-                by_step(stretch, v) for v in _surveyed(stretch, parts, resources)
-            )
-            is_empty = nans == table.shape[1]
+        for run in stretches(matrix, _MOST_FLAGS // (count + 32)):
+            stretch = matrix.take(run)
+            written, nans, rows = (by_step(stretch, v) for v in _surveyed(stretch, parts))
+            is_empty = nans == matrix.shape[1]
             blank, held = (~written & ~is_empty).any(axis=0), written.any(axis=0)
             first = np.minimum(first, np.where(blank.any(0), run[blank.argmax(0)], np.inf))
             last = np.where(held.any(axis=0), run[-1] - held[::-1].argmax(axis=0), last)
@@ -87,19 +85,19 @@ class Blanks:
         return early | (self.last_written < 0)
 
 
-def usual_before(table: Table, stop: int, parts: Parts, resources: Resources) -> Array:
+def usual_before(matrix: Matrix, stop: int, parts: Parts) -> Array:
     """The parts that have been blank in the steps just before `stop`, as counts often are."""
-    step_values = table.shape[0] // step_count(table) * table.shape[1]
+    step_values = matrix.shape[0] // matrix.step_count * matrix.shape[1]
     length = min(stop, _PAST_STEPS, max(2, _PAST_VALUES // step_values))
-    past = at_steps(table, np.arange(stop - length, stop))
-    return np.isfinite(Blanks.of(past, parts, resources).first_blank)
+    past = matrix.take(np.arange(stop - length, stop))
+    return np.isfinite(Blanks.of(past, parts).first_blank)
 
 
-def _surveyed(table: Table, parts: Parts, resources: Resources) -> tuple[Array, Array, Array]:
+def _surveyed(matrix: Matrix, parts: Parts) -> tuple[Array, Array, Array]:
     """A row for each sample: which parts are written, its count of NaN, and its digest."""
-    written = np.zeros((table.shape[0], parts.numbers.max() + 1), bool)
-    nans, digests = np.zeros((table.shape[0], 1)), np.zeros((table.shape[0], 1), np.uint64)
-    blocks = tiles(table, resources, 2, "cpu")
+    written = np.zeros((matrix.shape[0], parts.numbers.max() + 1), bool)
+    nans, digests = np.zeros((matrix.shape[0], 1)), np.zeros((matrix.shape[0], 1), np.uint64)
+    blocks = tiles(replace(matrix, steps=()), 2)
     for rows, present, held, tile_nans, tile_digests in blocks.reduce(
         partial(_of_tile, parts=parts), "Looking", operator.add
     ):

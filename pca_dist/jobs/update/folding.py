@@ -3,25 +3,25 @@
 import copy
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.data.samples import as_series, at_steps, by_step, step_count, stretches
-from pca_dist.data.seasons import seasons
-from pca_dist.data.table import Table
-from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
+from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut
 from pca_dist.errors import MemoryLimitError, ParameterError
-from pca_dist.estimators.inputs import known_seasons
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.monitor.estimator import held_out_rows
 from pca_dist.estimators.pca import PCA
+from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.jobs.update.batch import Batch, Earlier
 from pca_dist.linalg.arrays import Array
-from pca_dist.solvers.plan import EXACT_FEATURES
-from pca_dist.solvers.problem import Problem
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.series import as_series, by_step, stretches
+from pca_dist.model.summary import SUMMARY
+from pca_dist.preprocess.seasons import known_seasons, seasons
+from pca_dist.solvers.incremental import EXACT_FEATURES, IncrementalSolver
 
 # A sample this many times over a limit is a fault, and must not widen the limits.
 _FAULT = 3
@@ -29,101 +29,94 @@ _FAULT = 3
 
 @dataclass(frozen=True)
 class Check:
-    found: xr.Dataset | None  # None if the samples could not be checked
+    result: xr.Dataset | None  # None if the samples could not be checked
     reason: str  # why some or all were not
     held_out: HeldOut  # what they were checked against
     normal: Array | None = None  # measurements that join the held-out rows
 
 
-def check(earlier: Earlier, batch: Batch, new: Table) -> Check:
+def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
     """New samples are held out of the old model, so they also keep the limits current."""
     pca = earlier.pca
-    held_out = earlier.held_out or HeldOut.none(pca.model_.spectrum)
+    held_out = earlier.held_out or HeldOut.none(principal_axes(pca.model_))
     if not held_out.is_enough and not len(batch.revised):
         held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
     monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
     known = _steps_of_known_seasons(pca, new)
-    unknown = step_count(new) - len(known)
+    unknown = new.step_count - len(known)
     reason = f"{unknown:,} step(s) in seasons that the model has not met" if unknown else ""
     if not len(known):
         return Check(None, reason, held_out)
-    new = at_steps(new, known)
+    new = new.take(known)
     if not held_out.is_enough:
-        latest = at_steps(new, stretches(new, MOST_ROWS)[-1])
+        latest = new.take(stretches(new, MOST_ROWS)[-1])
         reason = f"limits need {LEAST_ROWS} held-out samples; there were {len(held_out.values)}"
         rows = as_series(latest, monitor.measure(latest)) if held_out.count else None
         return Check(None, reason, held_out, rows)
-    found, rows = monitor.inspect(new)
+    result, rows = monitor.inspect(new)
     faulty = (rows[:, -2:] > _FAULT * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
-    return Check(found, reason, held_out, None if found["drift"] else rows[~faulty])
+    return Check(result, reason, held_out, None if result["drift"] else rows[~faulty])
 
 
-def _steps_of_known_seasons(pca: PCA, table: Table) -> Array:
-    cycle = pca.model_.spectrum.scaling.cycle
+def _steps_of_known_seasons(pca: PCA, matrix: Matrix) -> Array:
+    cycle = pca.model_.scaling.cycle
     if cycle is None:
-        return np.arange(step_count(table))
-    season = seasons(pca.settings().anomalies, table.sample_sizes, table.sample_coords)
-    return np.flatnonzero(by_step(table, known_seasons(cycle)[season - 1, None]).all(axis=(0, 2)))
+        return np.arange(matrix.step_count)
+    season = seasons(len(cycle), matrix)
+    return np.flatnonzero(by_step(matrix, known_seasons(cycle)[season - 1, None]).all(axis=(0, 2)))
 
 
 def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:
     """Held-out rows for all of a model's components, if its samples can give enough."""
-    rank, samples = HeldOut.none(pca.model_.spectrum).count, pca.n_samples_
+    rank, samples = HeldOut.none(principal_axes(pca.model_)).count, pca.n_samples_
     if not 0 < rank < samples - math.ceil(samples / FOLDS):
         return None
-    held_out = _cross_validated(pca, problem_of(pca, config, batch, steps))
+    held_out = held_out_rows(pca, to_fit(pca, config, batch, steps))
     return held_out if held_out.is_enough else None
 
 
-def _cross_validated(pca: PCA, problem: Problem) -> HeldOut:
-    # The folds keep no summary, so they may use the quickest solver.
-    folds = problem if problem.solver != "incremental" else replace(problem, solver="auto")
-    return cross_validate(folds, pca.model_.spectrum)
-
-
-def problem_of(pca: PCA, config: Config, batch: Batch, steps: int) -> Problem:
+def to_fit(pca: PCA, config: Config, batch: Batch, steps: int) -> Matrix:
     """The batch's first steps, other than the dropped ones, ready to be fitted."""
-    problem = pca.prepare(batch.source, config.sample_weight)
-    whole = batch.without_dropped(at_steps(problem.table, np.arange(batch.seen.steps)))
-    return replace(problem, table=at_steps(whole, np.arange(steps)))
+    data = pca.prepare(batch.source, config.sample_weight)
+    return batch.without_dropped(data.take(np.arange(batch.seen.steps))).take(np.arange(steps))
 
 
 def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOut | None]:
     """Fit all the samples, with the signs of the model `before`. The model has a summary to add
     to, unless the data is too wide for an exact one."""
     pca: PCA = config.estimator()
-    problem = problem_of(pca, config, batch, batch.seen.steps)
-    narrow = problem.solver != "incremental" and problem.layout.size <= EXACT_FEATURES
-    if not (narrow and _added(pca, problem, None)):
-        pca.fit(problem)
+    data = to_fit(pca, config, batch, batch.seen.steps).measured()
+    narrow = pca.solver != IncrementalSolver.name and data.layout.size <= EXACT_FEATURES
+    if not (narrow and _added(pca, data, None)):
+        pca.fit(data)
     if before is not None:
         pca.align_signs(before)
-    return pca, _cross_validated(pca, problem) if config.check else None
+    return pca, held_out_rows(pca, data) if config.check else None
 
 
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
-    pca, old, config = copy.copy(earlier.pca), earlier.pca.model_.spectrum, earlier.config
+    pca, old, config = copy.copy(earlier.pca), principal_axes(earlier.pca.model_), earlier.config
     assert batch.new is not None
     new = batch.without_dropped(batch.new)
-    if pca.model_.summary is None or not _added(pca, new, config.sample_weight):
-        pca.fit(replace(problem_of(pca, config, batch, batch.seen.steps), warm=old.components))
+    if SUMMARY not in pca.model_.groups or not _added(pca, new, config.sample_weight):
+        pca.refit(to_fit(pca, config, batch, batch.seen.steps))
     pca.align_signs(earlier.pca)
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
         return pca, None
-    if held_out.lacks_modes_of(pca.model_.spectrum):
+    if held_out.lacks_modes_of(principal_axes(pca.model_)):
         if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
             return pca, fresh
         if not held_out.count or not checked:
-            return pca, HeldOut.none(pca.model_.spectrum)
+            return pca, HeldOut.none(principal_axes(pca.model_))
     if checked is not None and checked.normal is not None:
         # The oldest rows go first: a model of fewer samples fitted them less well than this would.
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
         held_out = held_out.followed_by(checked.normal, most)
-    return pca, held_out.carried(old, pca.model_.spectrum)
+    return pca, held_out.carried(old, principal_axes(pca.model_))
 
 
-def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:
+def _added(pca: PCA, samples: Matrix, sample_weight: str | None) -> bool:
     """False if the summary does not fit in memory, or the rule for k needs all the samples. Any
     other bad parameter fails again in the fit that follows."""
     with suppress(MemoryLimitError, ParameterError):
@@ -134,7 +127,7 @@ def _added(pca: PCA, samples: Any, sample_weight: str | None) -> bool:
 
 def angles(old: PCA, new: PCA) -> dict[str, Array]:
     """In degrees, for each mode of the new model; NaN for those that the old one lacks."""
-    before, after = old.model_.spectrum.components, new.model_.spectrum.components
+    before, after = principal_axes(old.model_).components, principal_axes(new.model_).components
     products = after @ before.T
     cosines = {
         "component_angle": np.abs(products.diagonal()),

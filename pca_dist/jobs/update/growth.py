@@ -1,17 +1,12 @@
 """How far a store that grows has been written. A writer resizes it first, and fills it later."""
 
-from operator import attrgetter
-
 import numpy as np
 
-from pca_dist.data import blocks
-from pca_dist.data.fields import Field, Source
-from pca_dist.data.partition import Grid
-from pca_dist.data.resources import Resources
-from pca_dist.data.runner import Runner
-from pca_dist.data.table import Table
-from pca_dist.linalg.arrays import Array, dense
-from pca_dist.solvers.scoring import tiles
+from pca_dist.linalg.arrays import Array, rows_of
+from pca_dist.matrix.blocks import read_whole
+from pca_dist.matrix.lazy import in_memory
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.sources.source import Field, Source
 
 _STAGED_SHARE = 0.1
 
@@ -39,18 +34,16 @@ def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int
     return int(edges[np.flatnonzero(whole).max(initial=-1) + 1])
 
 
-def in_memory_if_small(table: Table, resources: Resources) -> Table:
+def in_memory_if_small(matrix: Matrix) -> Matrix:
     """New samples are checked, folded in and scored. They need be decoded only once for that, if
     this process can hold them and has no cluster that should read them."""
-    size = table.shape[0] * table.shape[1] * table.bytes_per_value + 4 * table.chunk_bytes
-    is_small = size <= _STAGED_SHARE * resources.own_memory_bytes
-    if not (is_small and table.source.lazy) or resources.client is not None or table.is_sparse:
-        return table
-    tiled = tiles(table, resources, 1, "cpu")
-    return blocks.in_memory(table, tiled.grid, tiled.runner)
+    resources = matrix.resources
+    is_small = matrix.nbytes + 4 * matrix.chunk_bytes <= _STAGED_SHARE * resources.own_memory_bytes
+    if not (is_small and matrix.source.lazy) or resources.client is not None or matrix.is_sparse:
+        return matrix
+    return in_memory(matrix)
 
 
-def values_of(table: Table, resources: Resources) -> Array:
+def values_of(matrix: Matrix) -> Array:
     """Read a few samples as one dense array."""
-    whole = blocks.Blocks(table, Grid(table.sample_axes.whole()), Runner(resources, 1))
-    return dense(whole.reduce(attrgetter("values"), "Looking"))
+    return rows_of(read_whole(matrix, "Looking").values, slice(None))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pca_dist.data.table import Table
 from pca_dist.jobs.update.seen import are_dates, label_text, step_labels
+from pca_dist.matrix.matrix import Matrix
 
 _LATEST_STEPS = 100_000
 _LONG_WEEKEND_DAYS = 6
@@ -13,9 +13,9 @@ _SEASON_DAYS = 100
 _MOST_NAMED = 4
 
 
-def describe_holes(table: Table, start: int) -> str:
+def describe_holes(matrix: Matrix, start: int) -> str:
     """Name the holes before the steps from `start` on, or return "" if there are none."""
-    if not are_dates(labels := step_labels(table)):
+    if not are_dates(labels := step_labels(matrix)):
         return ""
     dates = labels[-_LATEST_STEPS:]
     holes = [at for at in _holes(dates) if len(labels) - len(dates) + at + 1 >= start]

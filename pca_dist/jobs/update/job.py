@@ -4,7 +4,6 @@ import json
 import warnings
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -14,8 +13,6 @@ from pca_dist.description import of_model
 from pca_dist.description.checks import Outcome
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import PCADistError, PCADistWarning, StoreError, TransientError
-from pca_dist.estimators import encoding
-from pca_dist.estimators.base import resources_for
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.rewrites import check_not_rewritten
@@ -25,9 +22,12 @@ from pca_dist.jobs.update.batch import IF_WRITTEN, Batch, Earlier, first_batch, 
 from pca_dist.jobs.update.holes import describe_holes
 from pca_dist.jobs.update.review import Review, review
 from pca_dist.jobs.update.seen import describe_steps
+from pca_dist.model.format import model_to_dataset
+from pca_dist.model.variables import to_variables
 from pca_dist.store.files import remove_file
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.results import CHECK, seal, write_draft
+from pca_dist.validation import as_names
 
 HELD_REPORT = "held.html"
 
@@ -64,12 +64,12 @@ def _attempt(
     if full.check:
         reviewed = stage("check", lambda: review(full, earlier, batch))
     batch, checked = reviewed.batch, reviewed.check
-    found = checked.found if checked else None
+    checked_samples = checked.result if checked else None
     if reviewed.held_for:
         state = f"{current} still the latest" if latest else "Nothing is published"
         title = f"The update is held back for {reviewed.held_for}. {state}"
         held = Outcome(title, facts | reviewed.facts, findings=reviewed.findings)
-        return stage("report", lambda: _with_held_report(held, found, folder, latest))
+        return stage("report", lambda: _with_held_report(held, checked_samples, folder, latest))
 
     before = earlier.pca if earlier else None
     from_start = earlier is None or full.refit or bool(batch.refit_cause)
@@ -83,7 +83,8 @@ def _attempt(
     )
     model = _model(pca, None if full.refit else before, full, batch)
     draft = stage(
-        "score", lambda: _written(folder, latest, full, model, pca, held_out, batch, found)
+        "score",
+        lambda: _written(folder, latest, full, model, pca, held_out, batch, checked_samples),
     )
     added = 0 if batch.new is None else batch.new.shape[0]
     changes = _changes(batch)
@@ -151,12 +152,12 @@ def _changes(batch: Batch) -> dict[str, str]:
 
 def _model(pca: PCA, before: PCA | None, config: Config, batch: Batch) -> xr.Dataset:
     state = {"options": options.kept(config), "seen": asdict(batch.seen)}
-    model = pca.to_dataset().assign_attrs(
+    model = model_to_dataset(pca.model_).assign_attrs(
         update=json.dumps(state), monitor=json.dumps({"alpha": config.limit_alpha})
     )
     if before is None:
         return model
-    turned = encoding.to_variables(folding.angles(before, pca), pca.model_.layout)
+    turned = to_variables(folding.angles(before, pca), pca.model_.layout)
     return model.assign({name: variable.variable for name, variable in turned.data_vars.items()})
 
 
@@ -168,22 +169,25 @@ def _written(
     pca: PCA,
     held_out: HeldOut | None,
     batch: Batch,
-    found: xr.Dataset | None,
+    checked_samples: xr.Dataset | None,
 ) -> Version:
     """A sealed draft of the next version."""
-    groups = (Monitor().watching(pca, held_out) if held_out else pca).saved_groups()
-    if found is not None:
-        groups[CHECK] = found
+    groups = (Monitor().watching(pca, held_out) if held_out else pca).to_datasets()
+    if checked_samples is not None:
+        groups[CHECK] = checked_samples
     # A revision outdates the scores that earlier versions hold.
     scored = batch.whole if batch.new is None or len(batch.revised) else batch.new
+    where = scored.resources
     if config.scores:
-        scores = pca.score_dataset(batch.without_dropped(scored))
+        scored = batch.without_dropped(scored)
+        scores, where = pca.score_dataset(scored), pca.scoring_resources(scored)
         model = model.merge(scores, compat="override", join="exact")
-    draft, settings = folder.draft(latest), pca.settings()
-    has_same_values = partial(batch.has_same_values, resources_for(batch.whole, settings))
+    draft, parameters = folder.draft(latest), pca.validated()
     try:
-        write_draft(folder.path(draft.result), model, pca.runner(scored), groups)
-        check_not_rewritten(batch.whole.source, settings.variables, has_same_values)
+        write_draft(folder.path(draft.result), groups | {"": model}, where)
+        check_not_rewritten(
+            batch.whole.source, as_names(parameters.variables), batch.has_same_values
+        )
         seal(folder.path(draft.result))
     except BaseException:
         folder.discard(draft)

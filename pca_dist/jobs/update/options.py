@@ -3,9 +3,9 @@
 from typing import Any
 
 from pca_dist.config import Config, make_config
-from pca_dist.data.layout import Layout
 from pca_dist.errors import ParameterError
-from pca_dist.estimators.parameters import CIRCUMSTANCES
+from pca_dist.matrix.layout import Layout
+from pca_dist.preprocess.parameters import CIRCUMSTANCES
 
 _KEPT = {"method", "sample_weight", "scores", "check", "alpha"}
 

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from pca_dist.data.samples import ordered_dim
-from pca_dist.data.table import Table
 from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.matrix.matrix import Matrix
 
 MOST_PERIODS = 256
 _SLAB_VALUES = 2**16
@@ -45,16 +44,16 @@ class Periods:
         """The steps of the periods that a mask chooses."""
         return np.flatnonzero(np.repeat(chosen, np.diff(self.stops, prepend=0)))
 
-    def suspect(self, table: Table) -> Array:
+    def suspect(self, matrix: Matrix) -> Array:
         """Mask the periods whose files have changed or have no stamps. The last step is always
         among them, since metadata such as a scale factor changes values and no stamp."""
-        stamps = _stamps(table, self.stops)
+        stamps = _stamps(matrix, self.stops)
         changed = np.ones(len(self.stops), bool) if stamps is None else stamps != self.stamps
         return changed | (self.stops == self.end)
 
-    def in_last_files(self, table: Table) -> Array:
-        """Mask the periods that share a file with the table's last step."""
-        return self.stops > min(_last_starts(table), default=0)
+    def in_last_files(self, matrix: Matrix) -> Array:
+        """Mask the periods that share a file with the matrix's last step."""
+        return self.stops > min(_last_starts(matrix), default=0)
 
     def reread(self, chosen: Array, digests: Array) -> "Periods":
         """With the chosen periods' values replaced, given the digest of each of their steps."""
@@ -62,12 +61,12 @@ class Periods:
         values[chosen] = _sums(placed(digests, self.steps(chosen)), np.cumsum(lengths))
         return Periods(self.stops, self.stamps, values)
 
-    def extended(self, table: Table, digests: Array) -> "Periods":
-        """With further steps of these digests, and with the stamps that the table has now."""
+    def extended(self, matrix: Matrix, digests: Array) -> "Periods":
+        """With further steps of these digests, and with the stamps that the matrix has now."""
         end = self.end + len(digests)
         width = 1 << ((end - 1) // MOST_PERIODS).bit_length()
         # The next append may rewrite the last files, and must cast no doubt on earlier ones.
-        stops = np.union1d(np.arange(width, end, width), [*_last_starts(table), end - 1, end])
+        stops = np.union1d(np.arange(width, end, width), [*_last_starts(matrix), end - 1, end])
         stops = stops[(stops > self.end) | np.isin(stops, self.stops)]
         old, new = stops[stops <= self.end], stops[stops > self.end]
         added = placed(digests, np.arange(self.end, end))
@@ -77,7 +76,7 @@ class Periods:
                 _totals(added, new - self.end) + self.values.sum(),
             ]
         )
-        stamps = _stamps(table, stops)
+        stamps = _stamps(matrix, stops)
         values = np.diff(totals, prepend=np.uint64(0))
         return Periods(stops, np.zeros_like(values) if stamps is None else stamps, values)
 
@@ -118,11 +117,11 @@ def _sums(digests: Array, stops: Array) -> Array:
     return np.diff(_totals(digests, stops), prepend=np.uint64(0))
 
 
-def _files(table: Table) -> list[tuple[Array, Array]]:
+def _files(matrix: Matrix) -> list[tuple[Array, Array]]:
     """For each variable with stamps: its files' edges along the steps, and a digest of the stamps
     between each two."""
-    dim, files = ordered_dim(table.sample_dims), []
-    for field in table.fields:
+    dim, files = matrix.step_dim, []
+    for field in matrix.fields:
         if field.stamps is not None:
             edges = field.stamps.edges[axis := field.dims.index(dim)]
             stamps = np.moveaxis(field.stamps.values, axis, 0).reshape(len(edges) - 1, -1)
@@ -130,13 +129,13 @@ def _files(table: Table) -> list[tuple[Array, Array]]:
     return files
 
 
-def _last_starts(table: Table) -> list[int]:
-    return [int(edges[-2]) for edges, _ in _files(table)]
+def _last_starts(matrix: Matrix) -> list[int]:
+    return [int(edges[-2]) for edges, _ in _files(matrix)]
 
 
-def _stamps(table: Table, stops: Array) -> Array | None:
+def _stamps(matrix: Matrix, stops: Array) -> Array | None:
     """A digest of the stamps of each period's files. None if the source cannot tell."""
-    if len(files := _files(table)) < len(table.fields):
+    if len(files := _files(matrix)) < len(matrix.fields):
         return None
     starts, stamps = np.append(0, stops)[:-1], np.zeros(len(stops), np.uint64)
     for edges, digests in files:

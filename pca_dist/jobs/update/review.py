@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from pca_dist.config import Config
-from pca_dist.data.samples import at_steps
 from pca_dist.description.checks import describe_check, findings
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.jobs.update import folding, gross
@@ -57,9 +56,9 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
 def _described(check: folding.Check | None) -> tuple[dict[str, str], dict[str, Any]]:
     """A check's outcome in words, and as JSON can hold it."""
     facts = {"not checked": check.reason} if check and check.reason else {}
-    if check is None or check.found is None:
+    if check is None or check.result is None:
         return facts, {}
-    return describe_check(check.found) | facts, findings(check.found)
+    return describe_check(check.result) | facts, findings(check.result)
 
 
 def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
@@ -67,7 +66,7 @@ def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
     if earlier is None or earlier.config.refit or batch.new is None or not len(kept):
         return None
     try:
-        return folding.check(earlier, batch, at_steps(batch.new, kept))
+        return folding.check(earlier, batch, batch.new.take(kept))
     except DataError:
         if not len(batch.revised):
             raise
@@ -81,8 +80,8 @@ def _gross_steps(
     if earlier is not None:
         steps = _in_refit(earlier, batch) if config.refit else _in_changes(earlier, batch, check)
     if steps is None:
-        problem = folding.problem_of(config.estimator(), config, batch, batch.seen.steps)
-        steps = gross.apart_from_the_rest(problem, config)
+        data = folding.to_fit(config.estimator(), config, batch, batch.seen.steps)
+        steps = gross.apart_from_the_rest(data, config)
     return NO_STEPS if steps is None else steps
 
 
@@ -90,22 +89,22 @@ def _in_changes(earlier: Earlier, batch: Batch, check: folding.Check | None) -> 
     """Judge the revised and the new steps by the latest version."""
     held_out, parts = check.held_out if check else earlier.held_out, []
     if len(batch.revised):
-        parts.append((batch.revised, at_steps(batch.whole, batch.revised)))
+        parts.append((batch.revised, batch.whole.take(batch.revised)))
     if batch.new is not None and not _has_cleared(check):
         parts.append((batch.new_steps, batch.new))
     errors = NO_STEPS
-    for steps, table in parts:
-        if (among := gross.beyond_limits(table, earlier.pca, held_out, earlier.config)) is None:
+    for steps, matrix in parts:
+        if (among := gross.beyond_limits(matrix, earlier.pca, held_out, earlier.config)) is None:
             return None
         errors = np.append(errors, steps[among])
     return errors
 
 
 def _has_cleared(check: folding.Check | None) -> bool:
-    """Whether the check has measured every new sample, and found none near a gross error."""
-    if check is None or check.found is None or check.reason:
+    """Whether the check has measured every new sample, and met none near a gross error."""
+    if check is None or check.result is None or check.reason:
         return False
-    ratios = sum(check.found[name] / check.found[f"{name}_limit"] for name in ("t2", "q"))
+    ratios = sum(check.result[name] / check.result[f"{name}_limit"] for name in ("t2", "q"))
     return not np.any(ratios > gross.GROSS)
 
 
@@ -114,8 +113,8 @@ def _in_refit(earlier: Earlier, batch: Batch) -> Array | None:
     pca, seen = earlier.pca, min(earlier.seen.steps, batch.seen.steps)
     if pca.n_features_in_ == batch.whole.shape[1]:
         with suppress(DataError, ParameterError):
-            table = pca.match(batch.whole)
-            errors = gross.beyond_limits(table, pca, earlier.held_out, earlier.config)
+            matrix = pca.match(batch.whole)
+            errors = gross.beyond_limits(matrix, pca, earlier.held_out, earlier.config)
             if errors is not None and np.count_nonzero(errors < seen) <= seen / 2:
                 return errors
     return None

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.data.samples import at_steps, ordered_dim, step_count
-from pca_dist.data.table import Table
-from pca_dist.data.unwritten import describe_ranges, ranges
 from pca_dist.errors import DataError
 from pca_dist.jobs.update.periods import Periods
 from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.unwritten import describe_runs, first_and_last, runs_at
+from pca_dist.preprocess.opening import repeat_error
 
 START_OVER = "Restore the source, or start over with --refit (in a config, refit: true)."
 NO_STEPS = np.zeros(0, int)
@@ -36,15 +36,15 @@ class Seen:
     drifted: list[list[int]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, table: Table, config: Config, periods: Periods) -> "Seen":
-        labels = step_labels(table)
+    def of(cls, matrix: Matrix, config: Config, periods: Periods) -> "Seen":
+        labels = step_labels(matrix)
         return cls(
-            steps=step_count(table),
-            sizes=_other_sizes(table),
-            labels=_label_digest(table),
-            skipped=len(table.unwritten.skipped),
+            steps=matrix.step_count,
+            sizes=_other_sizes(matrix),
+            labels=_label_digest(matrix),
+            skipped=int(np.diff(matrix.skipped).sum()),
             last_label=None if labels is None else str(labels[-1]),
-            weights=weight_digest(table, config),
+            weights=weight_digest(matrix, config),
             periods=periods.to_rows(),
         )
 
@@ -60,28 +60,28 @@ class Seen:
     def dropping(self, gross: Array = NO_STEPS, drifted: Array = NO_STEPS) -> "Seen":
         return replace(
             self,
-            gross=ranges(np.union1d(steps_in(self.gross), gross)),
-            drifted=ranges(np.union1d(steps_in(self.drifted), drifted)),
+            gross=_saved(np.union1d(steps_in(self.gross), gross)),
+            drifted=_saved(np.union1d(steps_in(self.drifted), drifted)),
         )
 
-    def passed_steps(self, table: Table) -> int:
-        """How many of the table's steps lie up to the last one seen: more than were seen, if some
-        have arrived late. Refuses a table that has lost or rearranged any. Reads no values."""
-        dim = ordered_dim(table.sample_dims)
-        if (steps := step_count(table)) < self.steps:
+    def passed_steps(self, matrix: Matrix) -> int:
+        """How many of the matrix's steps lie up to the last one seen: more than were seen, if some
+        have arrived late. Refuses a matrix that has lost or rearranged any. Reads no values."""
+        dim = matrix.step_dim
+        if (steps := matrix.step_count) < self.steps:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
-        if (sizes := _other_sizes(table)) != self.sizes:
+        if (sizes := _other_sizes(matrix)) != self.sizes:
             refuse(f"has the sizes {sizes} for {self.sizes}; only {dim!r} may grow")
-        if table.order is not None:
+        if matrix.order is not None:
             refuse("has its features in another order")
-        old = at_steps(table, np.arange(self.steps))
+        old = matrix.take(np.arange(self.steps))
         if _label_digest(old) != self.labels:
-            labels = step_labels(table)
+            labels = step_labels(matrix)
             places = np.flatnonzero(labels is not None and labels.map(str) == self.last_label)
             if len(places) and places[0] >= self.steps and not self.drifted:
                 return int(places[0]) + 1
             refuse(f"has other labels on the {self.steps:,} steps of {dim!r} that the model saw")
-        if (skipped := len(old.unwritten.skipped)) > self.skipped:
+        if (skipped := int(np.diff(old.skipped).sum())) > self.skipped:
             refuse(
                 f"lacks {skipped:,} of the samples that the model has passed, and lacked "
                 f"{self.skipped:,} then"
@@ -89,34 +89,34 @@ class Seen:
         return self.steps
 
 
+def _saved(steps: Array) -> list[list[int]]:
+    return first_and_last(runs_at(steps))
+
+
 def steps_in(runs: list[list[int]]) -> Array:
     return np.concatenate([NO_STEPS, *(np.arange(first, last + 1) for first, last in runs)])
 
 
-def check_repeats(table: Table, known: int) -> None:
+def check_repeats(matrix: Matrix, known: int) -> None:
     """An append that is run twice stores its samples twice, under the same labels."""
-    dim, labels = ordered_dim(table.sample_dims), step_labels(table)
+    dim, labels = matrix.step_dim, step_labels(matrix)
     if labels is None or labels.is_unique:
         return
     repeats = np.flatnonzero(labels.duplicated() & labels.to_flat_index().notna())
     dated = dim.lower() == "time" or are_dates(labels)
     # Other labels that have always repeated, such as classes, do not name their samples.
     if len(repeats) and (dated or 0 < known <= repeats[0]):
-        raise DataError(
-            f"The source has the {dim} {labels[repeats[0]]} twice, as if an append was repeated. "
-            f"Remove the repeats, at {describe_ranges(repeats)} (counted from 0), or give each "
-            "sample a label of its own."
-            + ("" if dated else " If the labels are meant to repeat, start over with --refit.")
-        )
+        remedy = "" if dated else " If the labels are meant to repeat, start over with --refit."
+        raise repeat_error(dim, labels, repeats, remedy)
 
 
 def refuse(problem: str) -> NoReturn:
     raise DataError(f"The source was not just appended to or revised: it {problem}. {START_OVER}")
 
 
-def step_labels(table: Table) -> Any:
+def step_labels(matrix: Matrix) -> Any:
     """The index along the dimension that grows, or None."""
-    return _indexes(table).get(ordered_dim(table.sample_dims))
+    return _indexes(matrix).get(matrix.step_dim)
 
 
 def are_dates(labels: Any) -> bool:
@@ -127,21 +127,21 @@ def label_text(label: Any) -> str:
     return str(label).removesuffix(" 00:00:00")
 
 
-def describe_steps(table: Table, steps: Array) -> str:
+def describe_steps(matrix: Matrix, steps: Array) -> str:
     """Name ascending steps by their positions, and the first few runs also by their labels."""
-    text = f"{ordered_dim(table.sample_dims)} {describe_ranges(steps)} (counted from 0)"
-    if (labels := step_labels(table)) is None:
+    text = f"{matrix.step_dim} {describe_runs(runs_at(steps))} (counted from 0)"
+    if (labels := step_labels(matrix)) is None:
         return text
-    runs = ranges(steps)
+    runs = _saved(steps)
     named = [
         " to ".join(label_text(labels[at]) for at in sorted(set(r))) for r in runs[:_MOST_NAMED]
     ]
     return f"{text}: {', '.join(named)}{', ...' * (len(runs) > _MOST_NAMED)}"
 
 
-def weight_digest(table: Table, config: Config) -> str:
-    """Digest the variables that weight the table. They have no stamps, and are small."""
-    digest, labels, weights = hashlib.sha256(), table.source.labels, config.method.weights
+def weight_digest(matrix: Matrix, config: Config) -> str:
+    """Digest the variables that weight the matrix. They have no stamps, and are small."""
+    digest, labels, weights = hashlib.sha256(), matrix.source.labels, config.method.weights
     names = weights.values() if isinstance(weights, dict) else [weights]
     for name in (*names, config.sample_weight):
         if labels is not None and isinstance(name, str) and name in labels.variables:
@@ -149,20 +149,20 @@ def weight_digest(table: Table, config: Config) -> str:
     return digest.hexdigest()
 
 
-def _other_sizes(table: Table) -> dict[str, int]:
-    dim = ordered_dim(table.sample_dims)
-    return {name: size for name, size in table.sample_sizes.items() if name != dim}
+def _other_sizes(matrix: Matrix) -> dict[str, int]:
+    dim = matrix.step_dim
+    return {name: size for name, size in matrix.sample_sizes.items() if name != dim}
 
 
-def _indexes(table: Table) -> dict[Any, Any]:
-    indexes = {} if table.sample_coords is None else table.sample_coords.indexes
-    return {dim: indexes[dim] for dim in table.sample_dims if dim in indexes}
+def _indexes(matrix: Matrix) -> dict[Any, Any]:
+    indexes = {} if matrix.sample_coords is None else matrix.sample_coords.indexes
+    return {dim: indexes[dim] for dim in matrix.sample_dims if dim in indexes}
 
 
-def _label_digest(table: Table) -> str:
+def _label_digest(matrix: Matrix) -> str:
     """The same whatever width or unit the labels are stored in."""
     digest = hashlib.sha256()
-    for index in _indexes(table).values():
+    for index in _indexes(matrix).values():
         if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
             digest.update(index.as_unit("us").asi8.astype("<i8").tobytes())
         elif index.dtype.kind in "iuf":

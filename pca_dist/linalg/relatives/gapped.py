@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 import scipy.stats
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.relatives.gaussian import Gaussian, symmetric
 from pca_dist.linalg.scaling import group_codes, seasons_of
 
@@ -81,8 +81,8 @@ class GappedModel:
         if not len(self.correction):
             return replace(self, gaussian=gaussian)
         residuals, counts, scores, rows = sums[:4]
-        shift = quotient(residuals, counts) + quotient(scores, rows) @ self.gaussian.loadings
-        shift -= quotient((counts * shift).sum(axis=0), counts.sum(axis=0))  # the mean's part
+        shift = safe_divide(residuals, counts) + safe_divide(scores, rows) @ self.gaussian.loadings
+        shift -= safe_divide((counts * shift).sum(axis=0), counts.sum(axis=0))  # the mean's part
         cycle = self.first_cycle + self.correction + shift
         cycle = np.where(counts > 0, cycle, from_neighbours(cycle, counts > 0))
         return GappedModel(gaussian, self.first_cycle, np.nan_to_num(cycle - self.first_cycle))

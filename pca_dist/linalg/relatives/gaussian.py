@@ -4,11 +4,13 @@ The step is parameter-expanded (Liu, Rubin and Wu, 1998): it also fits the mean 
 and folds them back. Plain EM all but stalls when the noise is small; this does not.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, Positions, safe_divide
 from pca_dist.linalg.orthogonal import signs
 
 LOG_2PI = float(np.log(2 * np.pi))
@@ -39,7 +41,7 @@ class Gaussian:
     def near(cls, values: Array, count: int, floor: float) -> "Gaussian":
         """A start: the closed form, with the means in the gaps."""
         seen = ~np.isnan(values)
-        mean = quotient(np.nansum(values, axis=0), seen.sum(axis=0))
+        mean = safe_divide(np.nansum(values, axis=0), seen.sum(axis=0))
         centred = np.where(seen, values - mean, 0) / np.sqrt(len(values))
         axes = np.random.default_rng(0).standard_normal((count + 10, len(mean)))
         for _ in range(8):
@@ -142,6 +144,62 @@ class Gaussian:
         spread = root(moments[:-1, :-1] - np.outer(centre, centre))
         mean = self.mean + fit[-1] + centre @ fit[:-1]
         return Gaussian(mean, spread @ fit[:-1], max(noise, np.finfo(float).tiny))
+
+
+@dataclass(frozen=True)
+class GaussianTerms:
+    """A sample's posterior under a Gaussian of mean 0, from sums over tiles of its features.
+
+    The sums are its products with the loadings, plain and over the noise, its squares over the
+    noise, and what its gaps take from the normaliser and from two Gram matrices of the loadings.
+    """
+
+    loadings: Array  # (k, features); 0 at features that take no part
+    precision: Array  # (features,): one over the noise variance; likewise 0
+    normaliser: Array  # (features,): each one's part of -2 log-likelihood; likewise 0
+    takes_gaps: bool
+
+    @property
+    def width(self) -> int:
+        count = len(self.loadings)
+        return 2 * count + 2 + self.takes_gaps * count * (count + 1)
+
+    def on(self, columns: Positions) -> Callable[[Array], Array]:
+        loadings, precision = self.loadings[:, columns], self.precision[columns]
+        axes = np.vstack([loadings * precision, loadings]).T
+        first, second = np.triu_indices(len(loadings))
+
+        def terms(slab: Array) -> Array:
+            if not (gaps := np.isnan(slab)).any():
+                return np.column_stack([slab @ axes, np.square(slab) @ precision, 0 * slab[:, 0]])
+            pairs = loadings[first] * loadings[second]
+            taken = np.vstack([self.normaliser[columns], pairs * precision, pairs])
+            return np.hstack([terms(np.where(gaps, 0, slab))[:, :-1], gaps @ taken.T])
+
+        return terms
+
+    def finish(self) -> Callable[[Array, Array], Array]:
+        """From the summed terms and squares to the scores, the log-likelihood and Q."""
+        grams = [self.loadings * weights @ self.loadings.T for weights in (self.precision, 1)]
+        return partial(_posterior_of_terms, grams=grams, normaliser=self.normaliser.sum())
+
+
+def _posterior_of_terms(
+    terms: Array, squares: Array, grams: list[Array], normaliser: float
+) -> Array:
+    count = len(grams[0])
+    weighted, plain, rest = np.split(terms, [count, 2 * count], axis=1)
+    if rest.shape[1] > 2:
+        taken = np.split(rest[:, 2:], 2, axis=1)
+        grams = [gram - symmetric(part, count) for gram, part in zip(grams, taken, strict=True)]
+    covariance, log_volume = _inverted(grams[0] + np.eye(count))
+    scores = np.einsum("...kl,...l->...k", covariance, weighted)
+    distances = (rest[:, 0] - np.vecdot(scores, weighted)).clip(np.vecdot(scores, scores))
+    likelihood = -(distances + log_volume + normaliser - rest[:, 1]) / 2
+    errors = squares - np.vecdot(
+        scores, 2 * plain - np.einsum("...kl,...l->...k", grams[1], scores)
+    )
+    return np.column_stack([scores, likelihood, errors.clip(0)])
 
 
 def root(matrix: Array) -> Array:

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import EPS64, Array, like, quotient
+from pca_dist.linalg.arrays import EPS64, Array, cast_like, safe_divide
 from pca_dist.linalg.krylov import leading_pairs
 
 
@@ -51,8 +51,8 @@ class Kernel:
         if self.name == "linear":
             return products
         if self.name == "cosine":
-            products *= quotient(1, np.sqrt(left))
-            products *= quotient(1, np.sqrt(right))
+            products *= safe_divide(1, np.sqrt(left))
+            products *= safe_divide(1, np.sqrt(right))
             return products
         products *= self.gamma
         products += self.coef0
@@ -121,8 +121,8 @@ class Embedding:
     def expectations(self, rows: Array, strays: int) -> tuple[Any, ...]:
         """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks);
         and the `strays` rows that the coordinates describe worst."""
-        matrix = self.kernel(rows, like(self.landmarks, rows))
-        found = (matrix @ like(self.coefficients, rows)).astype(np.float64) - self.offset
+        matrix = self.kernel(rows, cast_like(self.landmarks, rows))
+        found = (matrix @ cast_like(self.coefficients, rows)).astype(np.float64) - self.offset
         reach = self.kernel.diagonal(rows) - 2 * matrix.mean(axis=1)
         worst = Strays.of(rows, reach - _squares(found), strays)
         return found.sum(axis=0), found.T @ found, float(reach.sum(dtype=np.float64)), worst
@@ -151,7 +151,7 @@ class Embedding:
         missed -= missed.mean(axis=1, keepdims=True)
         missed -= coordinates @ coordinates.T
         scores = coordinates @ axes.T
-        scores *= quotient(1, np.linalg.norm(scores, axis=0))
+        scores *= safe_divide(1, np.linalg.norm(scores, axis=0))
         # A row meets itself once, however many samples there are, but it meets all the others.
         own = missed.diagonal() / samples
         missed /= len(rows) - 1

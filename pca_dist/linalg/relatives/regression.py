@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, like, quotient
+from pca_dist.linalg.arrays import Array, cast_like, safe_divide
 
 # In standard deviations of the dense noise: where a residual's pull stops growing, where it
 # counts as a gross error, and where it pulls no more.
@@ -49,8 +49,8 @@ def _descended(
 ) -> tuple[Array, Array]:
     """Gradient steps, while each row's level follows its residuals down to the noise."""
     used = np.square(axes).sum(axis=0)[:, None] > 1e-20
-    mean = like(used / max(1, used.sum()), values)
-    rows, levels = np.arange(len(values)), like(levels, values).copy()
+    mean = cast_like(used / max(1, used.sum()), values)
+    rows, levels = np.arange(len(values)), cast_like(levels, values).copy()
     for _ in range(_MAX_STEPS):
         pulls, earlier = scores[rows] @ axes, levels[rows]
         np.subtract(values, pulls, out=pulls)
@@ -58,7 +58,7 @@ def _descended(
         step = pulls @ axes.T
         scores[rows] += step
         moving = (
-            np.square(quotient(step, _strongest_pull(now, noise))).sum(axis=1)
+            np.square(safe_divide(step, _strongest_pull(now, noise))).sum(axis=1)
             > len(axes) * _SETTLED**2
         )
         moving |= (now < 0.95 * earlier)[:, 0]
@@ -77,9 +77,9 @@ def _huber(residuals: Array, levels: Array, mean: Array, noise: float) -> Array:
 
 
 def _trimmed(residuals: Array, levels: Array, mean: Array, noise: float) -> Array:
-    inside = like(np.abs(residuals) <= levels, residuals)
+    inside = cast_like(np.abs(residuals) <= levels, residuals)
     residuals *= inside
-    typical = quotient(np.abs(residuals) @ mean, inside @ mean)
+    typical = safe_divide(np.abs(residuals) @ mean, inside @ mean)
     levels = np.maximum(np.minimum(3 * typical, levels), FAR * noise)
     _clip(residuals, _strongest_pull(levels, noise))
     return levels

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.relatives.gaussian import LOG_2PI
 from pca_dist.linalg.relatives.pursuit import CROWDED
 from pca_dist.linalg.relatives.regression import GROSS
+from pca_dist.linalg.relatives.spreads import distinct, median_spreads, pooled
 from pca_dist.linalg.relatives.subspace import OWN_AXIS, Subspace
-from pca_dist.linalg.relatives.survey import distinct, median_spreads, pooled
 from pca_dist.linalg.relatives.trimming import trimmed_fit
 
 # In median absolute deviations. A gross error acts only by its sign, so clipping it there leaves
@@ -175,7 +175,7 @@ def _check_noise(split: _Split, values: Array) -> None:
         return
     # So would a mixture of quiet and noisy features, or rows.
     for axis in (0, 1):
-        residuals = quotient(residuals, residuals.std(axis=axis, keepdims=True))
+        residuals = safe_divide(residuals, residuals.std(axis=axis, keepdims=True))
     residuals = np.sort(residuals[~split.gross[:, ~tied]])
     core, (start, stop) = int(0.3 * len(residuals)), np.quantile(residuals, [0.05, 0.95])
     narrow = (residuals[core:] - residuals[:-core]).min() < _NARROW_CORE * (stop - start)

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 
 _TIE = 1e-9
 # The default penalty silences the features that covary with a component less than this share as
@@ -76,7 +76,7 @@ def _with_signs(
     base, slope = np.linalg.solve(rows[:, used], np.column_stack([target[used], signs[used]])).T
     if level is None:
         slack, drift = (target - base @ rows)[signs == 0], (slope @ rows)[signs == 0]
-        level = float(quotient(np.abs(slack), 1 - np.sign(slack) * drift).max(initial=0))
+        level = float(safe_divide(np.abs(slack), 1 - np.sign(slack) * drift).max(initial=0))
     found[used] = base - level * slope
     return found, level
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from pca_dist.linalg.arrays import Array, like, quotient
+from pca_dist.linalg.arrays import Array, cast_like, safe_divide
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.gaussian import root
 from pca_dist.linalg.relatives.pursuit import CROWDED, Noise, Pursuit
@@ -106,7 +106,9 @@ class Subspace:
         return Subspace(self.offset + shift, axes[:count], noise.spread), noise
 
     def _regress(self, values: Array) -> tuple[Array, Array]:
-        return regress(values - like(self.offset, values), like(self.axes, values), self.noise)
+        return regress(
+            values - cast_like(self.offset, values), cast_like(self.axes, values), self.noise
+        )
 
     def scores(self, values: Array) -> Array:
         return self._regress(values)[0]
@@ -132,7 +134,7 @@ class Subspace:
         noise = np.array([dense.sum(), np.square(residuals[dense]).sum(dtype=np.float64)])
         pulls = pulls_of(residuals, self.noise)
         latent = np.column_stack([scores, np.ones(len(scores))])
-        return latent.T @ latent, (like(latent, pulls).T @ pulls).astype(np.float64), noise
+        return latent.T @ latent, (cast_like(latent, pulls).T @ pulls).astype(np.float64), noise
 
     def improved(self, sums: tuple[Array, ...], center: bool) -> tuple["Subspace", Array, float]:
         """Refit to the data less its gross errors. Also the mean square along each new axis, and
@@ -142,7 +144,7 @@ class Subspace:
         covariance = moments[:-1, :-1] - np.outer(centre, centre)
         shift, cross = cross[-1] * center, cross[:-1] - np.outer(centre, cross[-1])
         spread = np.sqrt(covariance.diagonal().clip(0))
-        scale = quotient(1, spread)[:, None]
+        scale = safe_divide(1, spread)[:, None]
         turn = scale * np.linalg.lstsq(covariance * scale * scale.T, cross * scale)[0]
         moved = np.sqrt(max(0, np.vdot(turn, cross) + shift @ shift) / len(shift))
         _, singular, axes = np.linalg.svd(root(covariance) @ (self.axes + turn), False)

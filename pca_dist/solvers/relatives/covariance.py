@@ -1,73 +1,74 @@
 """The covariance of the analysed matrix: whole after one pass, or one product for each pass."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from pca_dist.data.blocks import Blocks
-from pca_dist.data.runner import Runner
 from pca_dist.errors import MemoryLimitError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.gram import Gram, slab_rows
+from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.product import scatter_times
-from pca_dist.solvers.plan import EXACT_FEATURES, whole_passes
-from pca_dist.solvers.problem import Problem
-from pca_dist.solvers.relatives.footprint import Footprint, plan_rows
-from pca_dist.solvers.relatives.prepared import Prepared, check_varies
-from pca_dist.solvers.relatives.slabs import Frame
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.first_pass import with_baseline
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Needs, plan_for
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.gram import GramSolver
+from pca_dist.solvers.incremental import EXACT_FEATURES
+from pca_dist.solvers.relatives.prepared import PreparedRows, check_varies, needs_in_floats
 from pca_dist.solvers.rows import RowBlocks
 from pca_dist.solvers.solve import solve
 
 _WHOLE = "covariance"
 
 
-def footprint(problem: Problem, count: int, whole: bool | None) -> Footprint:
-    """With `whole` as None, the matrix is formed if it is the smaller and fits in memory."""
-    samples, size = problem.table.shape
-    slab = min(samples, slab_rows(size))
-    matrix = Footprint(_WHOLE, size, size * (size + slab // 2), copies=2, algebra=8 * size**2)
-    if whole is None and size <= min(EXACT_FEATURES, max(4 * samples, 256)):
-        try:
-            plan_rows(problem.table, problem.resources, matrix)
-        except MemoryLimitError:
-            whole = False
-        else:
-            whole = True
-    products = Footprint("products", 4 * size, (2 * count + 8) * size, 50 * (count + 2) * size, 50)
-    return matrix if whole else products
+def covariance_needs(data: Matrix, count: int, whole: bool = False) -> Needs:
+    """Unless it must be `whole`, the matrix is formed only if it is the smaller and fits."""
+    samples, size = data.shape
+    matrix = replace(_gram_solver(data).needs(), name=_WHOLE, algebra=64 * size**2)
+    if whole:
+        return matrix
+    if size <= min(EXACT_FEATURES, max(4 * samples, 256)):
+        with suppress(MemoryLimitError):
+            return plan_for(data, matrix).needs
+    return needs_in_floats(
+        "products", 4 * size, (2 * count + 8) * size, 50 * (count + 2) * size, 50
+    )
+
+
+def _gram_solver(data: Matrix) -> GramSolver:
+    return GramSolver(data, Goal(1), count=1, by_rows=True)
 
 
 class Covariance:
-    """With divisor n - 1, on the frame's features."""
+    """With divisor n - 1, on the active features. `axes` are the principal ones that the goal asks
+    for."""
 
-    def __init__(self, problem: Problem, needs: Footprint, count: int) -> None:
+    def __init__(self, data: Matrix, needs: Needs, goal: Goal) -> None:
         self.matrix: Array = None
-        self._rows: Prepared | None = None
-        if needs.solver == _WHOLE:
-            self._summarise(problem, needs)
-            self.axes = eigen.of_symmetric(self.matrix, count).vectors
+        self._rows: PreparedRows | None = None
+        if needs.name == _WHOLE:
+            self._summarise(with_baseline(data), needs)
+            self.axes = eigen.of_symmetric(self.matrix, goal.count or 1).vectors
             return
         # First, so that its memory is free again before blocks are kept.
-        start = solve(replace(problem, goal=replace(problem.goal, n_components=count)))
-        assert start.spectrum is not None
-        self._rows = rows = Prepared(problem, needs)
-        self.frame, self.variances, self.n_samples = rows.frame, rows.variances, rows.n_samples
-        self.axes, self._passes = start.spectrum.components[:, rows.frame.active], start.passes
+        start = solve(data := with_baseline(data), goal)
+        self._rows = rows = PreparedRows(data, needs, goal.seed)
+        self.scaling, self.variances, self.n_samples = rows.scaling, rows.variances, rows.n_samples
+        self.axes, self._passes = start.components[:, rows.scaling.active], start.passes
 
-    def _summarise(self, problem: Problem, needs: Footprint) -> None:
-        plan = plan_rows(problem.table, problem.resources, needs)
-        runner, (samples, size) = Runner(problem.resources, plan.threads), problem.table.shape
-        dtype = problem.table.dtype if samples * size**2 > 2e9 else np.float64
-        side = RowBlocks(Blocks(problem.table, plan.grid, runner), problem, dtype, 0)
-        totals, gram = side.scatter(partial(Gram.of, tol=1e-6))
-        self.frame = Frame(problem.layout, totals.statistics.scaling)
-        varying = totals.active[self.frame.active]
-        self.matrix = np.zeros((self.frame.size, self.frame.size))
-        self.matrix[np.ix_(varying, varying)] = gram.matrix / totals.statistics.divisor
-        self.variances, self.n_samples = self.matrix.diagonal(), totals.n_samples
-        self._passes = whole_passes(runner.reads)
+    def _summarise(self, data: Matrix, needs: Needs) -> None:
+        blocks, solver = Blocks.of(data, needs), _gram_solver(data)
+        side = RowBlocks(blocks, solver.goal, solver.dtype)
+        gram = side.scatter(partial(Gram.of, tol=solver.goal.tol))
+        self.scaling, self.n_samples = side.statistics.scaling, side.statistics.n_samples
+        varying = side.active[self.scaling.active]
+        self.matrix = np.zeros((len(varying), len(varying)))
+        self.matrix[np.ix_(varying, varying)] = gram.matrix / side.statistics.divisor
+        self.variances, self._passes = self.matrix.diagonal(), blocks.passes
         check_varies(self.variances)
 
     @property

@@ -1,41 +1,45 @@
 """EM at one pass for each iteration, started from a fit of a sample that costs no pass."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.ascent import Ascent, ascend, unconverged
-from pca_dist.solvers.relatives.prepared import Prepared, Sums
+from pca_dist.linalg.relatives.gapped import GappedModel
+from pca_dist.linalg.relatives.mixture import Mixture
+from pca_dist.solvers.relatives.prepared import PreparedRows, Sums
 
 # The least noise variance, as a share of the mean variance. Without one the likelihood of data
 # that lies in a subspace has no maximum.
 NOISE_FLOOR = 1e-10
 _TRIAL_ITERATIONS = 15
 
+M = TypeVar("M", GappedModel, Mixture)
+
 
 def maximise(
-    rows: Prepared,
-    starts: Iterable[Any],
+    rows: PreparedRows,
+    starts: Iterable[M],
     count: int,
     floor: float,
     tol: float,
     max_iter: int,
     monotone: bool = True,
-) -> tuple[Any, Ascent, Sums]:
+) -> tuple[M, Ascent, Sums]:
     """The best model from these starts (GappedModels or Mixtures), how it was reached, and the
     expectations of the last pass."""
     starts, unit = list(starts), float(np.sqrt(rows.variances.mean()))
     # The likelihood is given for the data's own units.
-    stretch = rows.counts @ np.log(np.abs(rows.frame.factor)) / rows.n_samples
+    stretch = rows.counts @ np.log(np.abs(rows.scaling.active_factor)) / rows.n_samples
 
     sums: Sums = ()
 
-    def model_at(point: Array) -> Any:
-        return starts[0].unpacked(point, count, rows.frame.size, unit, floor)
+    def model_at(point: Array) -> M:
+        return starts[0].unpacked(point, count, rows.size, unit, floor)
 
-    def stepping(total: Callable[..., Any], samples: int) -> Callable[..., tuple[float, Array]]:
+    def stepping(total: Callable[..., Sums], samples: int) -> Callable[..., tuple[float, Array]]:
         def step(point: Array, iteration: int) -> tuple[float, Array]:
             nonlocal sums
             model = model_at(point)
@@ -52,7 +56,7 @@ def maximise(
         points = [max(trials, key=lambda trial: float(trial.history[-1])).point]
     if 4 * len(rows.sample) <= rows.n_samples:
         points = [ascend(on_sample, points[0], max(tol, 1e-3), 100, monotone).point]
-    found = ascend(stepping(rows.total, rows.n_samples), points[0], tol, max_iter, monotone)
-    if not found.converged:
+    ascent = ascend(stepping(rows.total, rows.n_samples), points[0], tol, max_iter, monotone)
+    if not ascent.converged:
         raise unconverged("EM", max_iter, tol)
-    return model_at(found.point), found, sums
+    return model_at(ascent.point), ascent, sums

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, quotient
+from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.kernels import Embedding, Kernel
-from pca_dist.solvers.problem import Problem
-from pca_dist.solvers.relatives.footprint import Footprint, sample_rows
-from pca_dist.solvers.relatives.prepared import Prepared
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Needs
+from pca_dist.solvers.relatives.prepared import PreparedRows, Sums, needs_in_floats, sample_rows
 
 # With no number of components given, this many leading ones decide what is done.
 LEADING = 10
@@ -46,18 +46,18 @@ class Budget:
         """How many of the worst rows a pass keeps."""
         return max(8, self.landmarks // 8)
 
-    def footprint(self, problem: Problem) -> Footprint:
-        samples, size = problem.table.shape
+    def needs(self, data: Matrix) -> Needs:
+        samples, size = data.shape
         count = min(self.landmarks, samples)
         wanted, least = count + _HELD_OUT, count + _LEAST_HELD_OUT
-        sample = sample_rows(problem.table, problem.resources, wanted, 3, least)
+        sample = sample_rows(data, wanted, 3, least)
         added = _REPEATS * self.strays * (count < samples)
         rank, count = min(count, self.directions or count) + added, count + added
         algebra = (3 if rank < count / 8 else 6) * count**2
         algebra = max(algebra, 2 * _HELD_OUT * (max(count, _HELD_OUT) + rank) * bool(added))
         summary = rank**2 + count * (size + rank) // 3 + added * size
-        row, own = 2 * (size + count + rank), 4 * sample * size + summary
-        return Footprint("kernel", row, summary, own, 2, sample, algebra=algebra)
+        row, resident = 2 * (size + count + rank), 2 * sample * size + summary
+        return needs_in_floats("kernel", row, summary, resident, 2, sample * size, algebra)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class KernelFit:
 
 
 def fit_kernel(
-    rows: Prepared, kernel: Kernel, budget: Budget, count: int | None, dtype: Any
+    rows: PreparedRows, kernel: Kernel, budget: Budget, count: int | None, dtype: DTypeLike
 ) -> KernelFit:
     """Exact if every sample is a landmark. Otherwise one pass, which is repeated with the rows
     that it described worst as further landmarks, if they matter. `dtype` is the data's."""
@@ -89,7 +89,7 @@ def fit_kernel(
     return fit
 
 
-def _basis(kernel: Kernel, landmarks: Array, rank: int | None) -> tuple[Embedding, float, Any]:
+def _basis(kernel: Kernel, landmarks: Array, rank: int | None) -> tuple[Embedding, float, Sums]:
     basis, mean_kernel, sums = Embedding.of(kernel, landmarks, rank)
     if not len(basis.offset):
         raise DataError(
@@ -100,7 +100,7 @@ def _basis(kernel: Kernel, landmarks: Array, rank: int | None) -> tuple[Embeddin
 
 
 def _decomposed(
-    basis: Embedding, mean_kernel: float, sums: Any, samples: int, count: int | None
+    basis: Embedding, mean_kernel: float, sums: Sums, samples: int, count: int | None
 ) -> tuple[KernelFit, eigen.Eigenpairs, Array]:
     """The fit as if the basis missed nothing, its eigenpairs with a few more, and their matrix."""
     mean, moments, reach = sums[0] / samples, sums[1] / samples, sums[2] / samples
@@ -115,7 +115,12 @@ def _decomposed(
 
 
 def _approximated(
-    rows: Prepared, kernel: Kernel, landmarks: Array, budget: Budget, count: int | None, dtype: Any
+    rows: PreparedRows,
+    kernel: Kernel,
+    landmarks: Array,
+    budget: Budget,
+    count: int | None,
+    dtype: DTypeLike,
 ) -> KernelFit:
     samples, added = rows.n_samples, len(landmarks) - budget.landmarks
     basis, mean_kernel, _ = _basis(
@@ -131,10 +136,10 @@ def _approximated(
 
     held_out = rows.sample[min(budget.landmarks, max(0, samples - _LEAST_HELD_OUT)) :]
     missed, rival = basis.shortfalls(held_out, pairs.vectors, samples)
-    errors = fit.errors + quotient(_padded(missed.diagonal(), size), variances)
+    errors = fit.errors + safe_divide(_padded(missed.diagonal(), size), variances)
     # A random sample seldom holds the rare rows that can make a component of their own.
     fuller = _padded(basis.completed(worst, mean_kernel, fit.mean, covariance, samples), size)
-    hidden = quotient(np.where(fuller - variances > floor, fuller - variances, 0), fuller)
+    hidden = safe_divide(np.where(fuller - variances > floor, fuller - variances, 0), fuller)
     strays = worst if (hidden > errors.clip(*_HIDDEN))[: count or LEADING].any() else worst[:0]
     errors += hidden
 
@@ -151,7 +156,7 @@ def _turns(missed: Array, variances: Array) -> Array:
     """The angle by which each component would turn, to first order. Variances that are nearly
     tied count as further apart, since a tie leaves the components undefined anyway."""
     gaps = np.maximum(np.abs(variances - variances[:, None]), _TIED * variances[:, None])
-    return np.linalg.norm(quotient(missed - np.diag(missed.diagonal()), gaps), axis=1)
+    return np.linalg.norm(safe_divide(missed - np.diag(missed.diagonal()), gaps), axis=1)
 
 
 def _padded(values: Array, size: int) -> Array:

@@ -1,1 +1,0 @@
-"""From a source to a matrix in blocks, and from a matrix back to labels."""

@@ -1,0 +1,359 @@
+"""Decomposition: an estimator that turns samples into scores. Every method is one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike
+from sklearn.base import TransformerMixin
+
+from pca_dist.errors import ParameterError
+from pca_dist.estimators.containers import as_configured, with_modes
+from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.outputs import beside_result, split_outputs
+from pca_dist.estimators.rewrites import check_fit_not_rewritten
+from pca_dist.linalg.arrays import Array, read_only, safe_divide, to_host
+from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.scoring import (
+    RowMap,
+    Rows,
+    Scorer,
+    map_rows,
+    output_dtype,
+    score,
+    scoring_needs,
+)
+from pca_dist.matrix.sizing import Needs, Plan, plan_for
+from pca_dist.model.format import model_from_dataset
+from pca_dist.model.model import Model, on_all_features
+from pca_dist.model.variables import on_samples
+from pca_dist.plots import Plots
+from pca_dist.preprocess import labelling, seasons
+from pca_dist.preprocess.opening import open_for_fit
+from pca_dist.preprocess.parameters import CIRCUMSTANCES, Preparation
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.planner import expected_count
+from pca_dist.variables import OUTPUTS
+
+
+def fitted(name: str, meaning: str = "") -> Any:
+    """A read-only attribute that is this variable or attribute of the result."""
+
+    def value(estimator: "Decomposition") -> Any:
+        model = estimator.model_
+        if name in model.facts:
+            return model.facts[name]
+        if name not in model.arrays:
+            raise AttributeError(
+                f"This {type(estimator).__name__} has no {name.replace('_', ' ')}."
+            )
+        return model.shown(name)[()]
+
+    return property(value, doc=meaning or OUTPUTS[name].description)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[misc]
+    """A method adds its parameters, `_needs` and `_fit`. If its scores are no plain projection
+    onto its `components`, it also adds `_scorer` and `_decoder`."""
+
+    if TYPE_CHECKING:
+        n_components: Any  # every method declares it, as its first parameter
+
+    takes_gaps: ClassVar[bool] = False
+    takes_sample_weight: ClassVar[bool] = False
+    runs_on_gpu: ClassVar[bool] = False
+    always_centres: ClassVar[bool] = False
+
+    def _needs(self, data: Matrix) -> Needs:
+        """The memory of a fit."""
+        raise NotImplementedError
+
+    def _scorer(self, model: Model[Any]) -> Scorer:
+        """How samples become `scores`, and any other values for each sample."""
+        return Scorer.linear(
+            model.scaling, model.arrays["components"], {"scores": model.n_components}
+        )
+
+    def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
+        """From scores to prepared samples, along all the features."""
+        return times(model.arrays["components"], dtype)
+
+    def _model_of(
+        self,
+        data: Matrix,
+        scaling: Scaling,
+        arrays: Mapping[str, Array],
+        facts: Mapping[str, Any],
+        attempts: Sequence[str],
+        passes: int,
+    ) -> Model[Self]:
+        """The model of a fit whose arrays lie along only the features that count."""
+        arrays = on_all_features(arrays, scaling)
+        return Model.of(self.method, self, data, scaling, arrays, facts, attempts, passes)
+
+    def validated(self) -> Self:
+        parameters, name = super().validated(), type(self).__name__
+        if parameters.device != "cpu" and not self.runs_on_gpu:
+            raise ParameterError(f"{name} has no GPU code: device='cuda' is for PCA. Use 'cpu'.")
+        if self.always_centres and not parameters.center:
+            raise ParameterError(f"{name} always centres, so center=False is not valid. Omit it.")
+        return parameters
+
+    def _preparation(self) -> Preparation:
+        return self
+
+    def _open(self, X: object, sample_weight: Any) -> Matrix:
+        if sample_weight is not None and not self.takes_sample_weight:
+            raise ParameterError(f"{type(self).__name__} takes no sample_weight. Leave it out.")
+        data = open_for_fit(X, self, sample_weight)
+        if data.is_on_gpu and not self.runs_on_gpu:
+            raise ParameterError(f"{type(self).__name__} has no GPU code. Pass a NumPy array.")
+        return data
+
+    def _plan(self, data: Matrix) -> Plan:
+        return plan_for(data, self._needs(data))
+
+    def _fitted_to(self, data: Matrix) -> Self:
+        self.validated()._check(data)
+        return super()._fitted_to(data)
+
+    def plan(self, X: object) -> Plan:
+        self.validated()._check(data := self.prepare(X))
+        return super().plan(data)
+
+    plan.__doc__ = Estimator.plan.__doc__
+
+    def _check(self, data: Matrix) -> None:
+        """Refuse what metadata shows that a fit of all the samples at once cannot do."""
+        seasons.check_covered(self.base_period, data.base_ends_reached)
+        if not data.per_sample.get("weight", np.ones(1)).any():
+            raise ParameterError("sample_weight needs a weight that is not zero.")
+        self._goal().check(*data.shape)
+
+    def _goal(self) -> Goal:
+        """What is asked of the principal components, from which most methods start."""
+        return Goal(self.n_components, seed=self.random_state)
+
+    def plan_scores(self, X: object) -> Plan:
+        """The plan for scoring the samples of a fit beside its result, from metadata alone."""
+        return self.validated()._plan_scores(self.prepare(X))
+
+    def _plan_scores(self, data: Matrix, fits: int = 1) -> Plan:
+        count = expected_count(data, self._goal())
+        return plan_for(beside_result(data, count, fits), scoring_needs(data.shape[1], count + 2))
+
+    def fit_transform(self, X: object, y: object = None, **options: Any) -> Any:
+        """Fit the model, and score the same samples.
+
+        Parameters
+        ----------
+        X : source
+            Anything that `fit` takes. It is opened once, so a store that grows meanwhile is
+            scored as it was fitted.
+        y : ignored
+            For scikit-learn's pipelines.
+        **options
+            Passed to `fit`.
+
+        Returns
+        -------
+        array or xarray.DataArray
+            As from `transform`.
+        """
+        data = self.prepare(X, options.pop("sample_weight", None)).measured()
+        scores = self.fit(data, **options)._transform(data)
+        check_fit_not_rewritten(self, data)
+        return scores
+
+    def transform(self, X: object) -> Any:
+        """Score samples.
+
+        Parameters
+        ----------
+        X : source
+            Raw data. It is matched to the model by label, and prepared as in the fit.
+
+        Returns
+        -------
+        array or xarray.DataArray of shape (*samples, mode)
+            Labelled for paths and xarray objects, and lazy for paths, Zarr and Dask. A sample
+            that is all NaN scores NaN.
+        """
+        return self._transform(X)
+
+    def _transform(self, X: object) -> Any:
+        data = self._for_scoring(X)
+        return as_configured(self, self._output(data, "scores"), data)
+
+    def score_dataset(self, X: object) -> xr.Dataset:
+        """Score samples, with the method's other values for each, in one read.
+
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+
+        Returns
+        -------
+        xarray.Dataset
+            `scores`, and for `PCA` also Hotelling's `t2` and the squared reconstruction error `q`.
+            Lazy if the data is.
+        """
+        data = self._for_scoring(X)
+        return on_samples(self._outputs(data), data)
+
+    def inverse_transform(self, X: object) -> Any:
+        """Turn scores back into data.
+
+        Parameters
+        ----------
+        X : array, frame, xarray object or path of shape (*samples, mode)
+            With a `mode` coordinate, it may hold only some of the modes.
+
+        Returns
+        -------
+        array or xarray object
+            In the data's own units, with its mask and its seasonal cycle restored.
+        """
+        return self._restored(with_modes(X, self.get_feature_names_out()), self.model_.scaling)
+
+    def _restored(self, scores: object, scaling: Scaling, decoder: RowMap | None = None) -> Any:
+        model = self.model_
+        data, modes = labelling.open_scores(scores, model.n_components, self.validated())
+        data, size = seasons.with_seasons(data, scaling.cycle), model.layout.size
+        decoder = decoder or self._decoder(model, output_dtype(data))
+        kernel = partial(
+            _decoded, modes=modes, count=model.n_components, decoder=decoder, scaling=scaling
+        )
+        values = map_rows(data, kernel, size, 2 * size, "Reconstructing", equal_blocks=True)
+        return labelling.as_data(values, data, model.layout)
+
+    def _for_scoring(self, X: object) -> Matrix:
+        """New data matched to the model, with its seasons."""
+        data, model = self.match(X), self.model_
+        if isinstance(X, Matrix) and X.made_with is not None:
+            data = beside_result(data, model.n_components)
+        return seasons.with_seasons(data, model.scaling.cycle)
+
+    def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
+        return self._for_scoring(X), [self._scorer(self.model_)]
+
+    def _outputs(self, data: Matrix) -> dict[str, Rows]:
+        scorer = self._scorer(self.model_)
+        return split_outputs(score(data, scorer), scorer.outputs)
+
+    def _output(self, data: Matrix, name: str) -> Any:
+        """One output: labelled if the data is, and else a plain array."""
+        values = self._outputs(data)[name]
+        if data.source.xarray_out:
+            return on_samples({name: values}, data)[name]
+        return values.copy()
+
+    def _like_data(self, X: object, kernel: Callable[[Block], Array], parts: int = 1) -> list[Any]:
+        """`kernel` makes so many arrays like the data, side by side, of slabs of raw samples. Each
+        is returned in the input's own kind of object, with its features in its own order."""
+        data, model = self._for_scoring(X), self.model_
+        size, count = model.layout.size, model.n_components
+        scratch = (6 + 3 * parts) * size + 4 * count**2 * self.takes_gaps
+        values = map_rows(data, kernel, parts * size, scratch, "Scoring")
+        spans = (slice(part * size, (part + 1) * size) for part in range(parts))
+        return [labelling.like_input(values[..., span], data) for span in spans]
+
+    @classmethod
+    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
+        return cls.of_model(model_from_dataset(groups[""], cls))
+
+    @classmethod
+    def of_model(cls, model: Model[Any]) -> Self:
+        """The fitted estimator of a model. The limits of the machine that fitted it are dropped."""
+        given = model.parameters._parameters() | {"steps": list(model.preprocessor.steps) or None}
+        estimator = cls(**{name: given[name] for name in given if name not in CIRCUMSTANCES})
+        estimator._model = model
+        return estimator
+
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """The names of the columns that `transform` gives, such as "pca0"."""
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{index}" for index in range(self.n_components_)], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.takes_gaps
+        return tags
+
+    @property
+    def plot(self) -> Plots:
+        """`scree()`, `components()`, `scores(X)` and `biplot(X)`, as Matplotlib objects."""
+        return Plots(self)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The features' names. Only if they lie along one dimension with text labels."""
+        layout = self.model_.layout
+        dims = [dim for variable in layout.variables for dim in variable.dims]
+        if len(dims) == 1 and layout.coords is not None and dims[0] in layout.coords.indexes:
+            names = layout.coords.indexes[dims[0]]
+            if names.inferred_type == "string":
+                return read_only(np.asarray(names, object))
+        raise AttributeError("The features of this model have no names.")
+
+    @property
+    def n_components_(self) -> int:
+        """How many components were kept."""
+        return self.model_.n_components
+
+    @property
+    def passes_(self) -> int:
+        """How many times the last fit read its input, rounded up."""
+        return self.model_.provenance["passes"]
+
+    @property
+    def solver_(self) -> str:
+        """The solver that gave the answer."""
+        return self.model_.provenance["solver"]
+
+    @property
+    def mean_(self) -> Array:
+        """What is subtracted from each feature; NaN at masked ones."""
+        return read_only(self.model_.scaling.masked(self.model_.scaling.mean))
+
+    @property
+    def scale_(self) -> Array:
+        """What divides each centred feature; NaN at masked ones."""
+        return read_only(self.model_.scaling.masked(self.model_.scaling.scale))
+
+    n_samples_ = fitted("n_samples", "How many samples held values.")
+    components_ = fitted("components", "(n_components, n_features); NaN at masked features.")
+    explained_variance_ = fitted("explained_variance", "By component, as the method defines it.")
+    explained_variance_ratio_ = fitted("explained_variance_ratio")
+
+
+def explained(variances: Array, total: float) -> dict[str, Array]:
+    """The two arrays that every model has."""
+    return {
+        "explained_variance": variances,
+        "explained_variance_ratio": safe_divide(variances, total),
+    }
+
+
+def times(matrix: Array, dtype: DTypeLike = np.float64) -> RowMap:
+    """The function that multiplies rows by this matrix, in that precision."""
+    return partial(_product, matrix=matrix.astype(dtype, copy=False))
+
+
+def _product(rows: Array, matrix: Array) -> Array:
+    product: Array = rows.astype(matrix.dtype, copy=False) @ matrix
+    return product
+
+
+def _decoded(slab: Block, modes: Array, count: int, decoder: RowMap, scaling: Scaling) -> Array:
+    """Modes that the scores lack count as 0."""
+    scores = np.zeros((len(slab.values), count))
+    scores[:, modes] = to_host(slab.values)
+    return scaling.restored(decoder(scores), slab.seasons)

@@ -1,0 +1,169 @@
+"""The fits of one source, one after another, within one memory limit."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.utils import format_bytes
+
+from pca_dist.errors import MemoryLimitError, ParameterError
+from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.lazy import in_memory
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.resources import Resources
+from pca_dist.matrix.sizing import Plan
+from pca_dist.model.format import stack_of
+from pca_dist.model.model import Model
+from pca_dist.preprocess.opening import opened
+from pca_dist.sources.selection import at_positions, select
+from pca_dist.sources.slices import at_value, naming, values_of
+from pca_dist.sources.source import Source
+from pca_dist.store import stacking
+from pca_dist.validation import as_names
+
+# The finished fits, the dataset that joins them, and the copy that is handed out or written.
+_RESULT_COPIES = 3
+# Of the free memory, for values that are read together. The rest is for the fit of one of them.
+_STAGED_SHARE = 0.5
+_CHUNK_COPIES = 4
+
+
+@dataclass(frozen=True)
+class Slices:
+    """A source at each value of a dimension, and the method to fit there. Reads nothing yet."""
+
+    estimator: Decomposition  # validated, and with no selection along `dim`
+    dim: str
+    source: Source  # at the chosen values, but before any other selection
+    sample_weight: Any
+    values: xr.Dataset  # the coordinates along `dim`
+    facts: dict[str, Any]  # how they were chosen
+    matrix: Matrix  # of all the values: `dim` is its first sample dimension
+
+    @classmethod
+    def of(cls, estimator: Decomposition, dim: str, data: object, sample_weight: Any) -> "Slices":
+        whole = opened(data, as_names(estimator.variables), estimator).source
+        choices, along = estimator.select or {}, values_of(whole, dim).coords
+        choice = {name: choices[name] for name in choices if name in along}
+        others = {name: choices[name] for name in choices if name not in along}
+        source, estimator = select(whole, choice), replace(estimator, select=others or None)
+        values = values_of(source, dim)
+        if dim in (estimator.sample_dims or ()) or min(len(f.dims) for f in source.fields) < 3:
+            raise ParameterError(
+                f"A fit for each {dim!r} needs other dimensions for its samples and its features. "
+                f"The data has {', '.join(source.fields[0].dims)}. Check sample_dims."
+            )
+        with naming(dim, values.indexes[dim][0]):
+            first = estimator._open(at_value(source, dim, 0), sample_weight)
+        # Each fit applies the policy for absent chunks to its own part.
+        policy = "skip" if estimator.unwritten == "skip" else "fill"
+        dims = (dim, *first.sample_dims)
+        matrix = Matrix.of(select(source, others), first.layout, first.resources, dims, policy)
+        facts = stacking.facts(dim, choice, whole.fields[0].sizes[dim])
+        matrix = replace(matrix, steps=first.steps)
+        return cls(estimator, dim, source, sample_weight, values, facts, matrix)
+
+    @property
+    def count(self) -> int:
+        return self.values.sizes[self.dim]
+
+    def plan(self) -> Plan:
+        """That of one fit, with the reads and the memory of them all."""
+        group = max(self._chunk_groups, key=len)
+        batches = self._batches(group, self._expected_bytes)
+        held = self._expected_bytes + self._staged_bytes(batches[0])
+        plan = self.estimator._plan(self._at(group[0], self.matrix.resources.less(held)))
+        reads = sum(plan.reads if len(batch) == 1 else 1 for batch in batches)
+        return replace(plan, reads=reads, memory_bytes=plan.memory_bytes + held)
+
+    def fit(self) -> Model[Any]:
+        """Only each fit's arrays are kept: its summary of the samples may be far larger."""
+        fits: list[Model[Any]] = []
+        passes = 0
+        for group in self._chunk_groups:
+            reads = 0
+            for batch in self._batches(group, self._result_bytes(fits)):
+                self._fit_batch(batch, fits)
+                reads += fits[-1].provenance["passes"] if len(batch) == 1 else 1
+            passes = max(passes, reads)
+        self._result_bytes(fits)
+        parts = tuple(replace(fit, provenance=fit.provenance | {"passes": passes}) for fit in fits)
+        return stack_of(parts, self.values, self.facts)
+
+    def _fit_batch(self, batch: Array, fits: list[Model[Any]]) -> None:
+        together = self._read(batch) if len(batch) > 1 else None
+        for place, position in enumerate(batch):
+            resources = self.matrix.resources if together is None else self._local
+            held = self._result_bytes(fits) + self._staged_bytes(batch)
+            with naming(self.dim, self.values.indexes[self.dim][position]):
+                data = self._at(position, resources.less(held))
+                if together is not None:
+                    data = replace(data, source=at_value(together.source, self.dim, place))
+                fits.append(self.estimator._fit(data.measured()).settled())
+
+    def _at(self, position: int, resources: Resources) -> Matrix:
+        data = self.estimator._open(at_value(self.source, self.dim, position), self.sample_weight)
+        self.estimator._check(data)
+        return replace(data, resources=resources)
+
+    @property
+    def _chunk_groups(self) -> list[Array]:
+        """The positions along the dimension, in runs that share chunks."""
+        edges = self.matrix.sample_edges[0]
+        ends = range(self.count + 1) if edges is None else edges
+        return [np.arange(start, stop) for start, stop in itertools.pairwise(ends)]
+
+    def _batches(self, group: Array, held: int) -> list[Array]:
+        """Values that share chunks are read together, as many as fit in this process's memory,
+        unless it is quicker for a cluster's workers to read each."""
+        matrix, resources = self.matrix, self.matrix.resources
+        room = _STAGED_SHARE * (resources.own_memory_bytes - held)
+        reading = _CHUNK_COPIES * self._local.threads * matrix.chunk_bytes
+        size = min(len(group), int((room - reading) // (matrix.nbytes / self.count)))
+        elsewhere = matrix.is_on_gpu or (resources.workers and matrix.has_dask)
+        if matrix.is_sparse or elsewhere or size <= max(1, resources.workers):
+            size = 1
+        return np.array_split(group, math.ceil(len(group) / size))
+
+    def _read(self, batch: Array) -> Matrix:
+        source = at_positions(self.matrix.source, {self.dim: batch})
+        return in_memory(replace(self.matrix, source=source, resources=self._local))
+
+    @cached_property
+    def _local(self) -> Resources:
+        return self.matrix.resources.in_this_process()
+
+    def _staged_bytes(self, batch: Array) -> int:
+        return len(batch) * math.ceil(self.matrix.nbytes / self.count) if len(batch) > 1 else 0
+
+    @cached_property
+    def _expected_bytes(self) -> int:
+        """For the result, as far as that is known before any fit."""
+        asked, (rows, features) = self.estimator.n_components, self.matrix.shape
+        most = min(rows // self.count, features)
+        modes = most if asked is None else min(asked, most) if isinstance(asked, int) else 1
+        # Components and loadings by mode, and a few variables by feature alone.
+        return self._affordable(8 * features * (2 * modes + 5))
+
+    def _result_bytes(self, fits: list[Model[Any]]) -> int:
+        """A fraction or a rule shows its k only by fitting, and every fit is padded to the most."""
+        sizes = (sum(array.nbytes for array in fit.arrays.values()) for fit in fits)
+        return self._affordable(max(sizes)) if fits else self._expected_bytes
+
+    def _affordable(self, bytes_each: int) -> int:
+        needed, free = (
+            _RESULT_COPIES * self.count * bytes_each,
+            self.matrix.resources.own_memory_bytes,
+        )
+        if needed > free:
+            raise MemoryLimitError(
+                f"The {self.count} fits need {format_bytes(needed)} for their result, and only "
+                f"{format_bytes(max(0, free))} is free within the limit. Ask for fewer components, "
+                f"select fewer values of {self.dim!r}, or raise memory_limit."
+            )
+        return needed

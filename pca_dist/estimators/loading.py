@@ -1,0 +1,41 @@
+"""Read a result back as the estimator that made it."""
+
+import os
+from typing import Any
+
+from pca_dist.errors import StoreError
+from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.for_each import ForEach
+from pca_dist.estimators.methods import METHODS
+from pca_dist.estimators.monitor import Monitor
+from pca_dist.store.results import read_model
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Load a fitted estimator.
+
+    Parameters
+    ----------
+    path : str or path
+        A result, or a model folder for its latest version. Scores that it holds are left for
+        xarray to read.
+
+    Returns
+    -------
+    estimator
+        Of the class that was fitted, ready to score new data.
+    """
+    groups = read_model(path)
+    known: dict[str, type[Estimator]] = {
+        **METHODS,
+        Monitor.method: Monitor,
+        ForEach.method: ForEach,
+    }
+    method = groups[""].attrs.get("method")
+    if method not in known:
+        held = "only scores" if method is None else f"a model of the unknown method {method!r}"
+        raise StoreError(f"{path} holds {held}. Give the result of a fit, or upgrade pca-dist.")
+    try:
+        return known[method].from_datasets(groups)
+    except KeyError as error:
+        raise StoreError(f"The result {path} lacks {error}. Restore it, or fit again.") from error

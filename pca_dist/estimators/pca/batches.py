@@ -1,0 +1,99 @@
+"""A PCA's samples so far, between the calls of `partial_fit`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix.first_pass import Summary
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.model.model import Model
+from pca_dist.model.provenance import Provenance, after, provenance_of
+from pca_dist.model.summary import SUMMARY
+from pca_dist.preprocess import seasons
+from pca_dist.preprocess.opening import recipe_for
+from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.solvers.rank.search import components_of_summary, first_goal
+from pca_dist.solvers.solve import SUMMARY_FEATURES, add_samples
+
+if TYPE_CHECKING:
+    from pca_dist.estimators.pca import PCA
+
+# These shape the summary, so they cannot change between batches.
+_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims")
+
+
+@dataclass(frozen=True)
+class Batches:
+    """The model is derived when it is first used, so a stream of batches pays for that once."""
+
+    parameters: "PCA"
+    preprocessor: Preprocessor  # whose scaling is not known yet
+    summary: Summary
+    provenance: Provenance
+    along_time: bool
+    base_ends_reached: tuple[bool, bool] = (True, True)
+
+    @classmethod
+    def of(cls, model: Model["PCA"]) -> "Batches":
+        """The samples of a model that has kept its summary."""
+        if SUMMARY not in model.groups:
+            raise ParameterError(
+                f"This model ({model.layout.size} features, solver {model.provenance['solver']!r}) "
+                "kept no summary to add samples to; fit keeps one for tall data of up to "
+                f"{SUMMARY_FEATURES} features. Fit with solver='incremental', or use partial_fit "
+                "from the first batch."
+            )
+        return cls(
+            model.parameters, model.preprocessor, model.groups[SUMMARY], model.provenance, False
+        )
+
+    @cached_property
+    def model(self) -> Model["PCA"]:
+        parameters, recipe = self.parameters, self.preprocessor.recipe
+        seasons.check_covered(parameters.base_period, self.base_ends_reached)
+        spectrum = components_of_summary(self.summary, recipe, parameters._goal())
+        preprocessor = replace(self.preprocessor, scaling=spectrum.scaling)
+        return parameters._model_from(spectrum, preprocessor, self.provenance, self.along_time)
+
+    def next_batch(self, X: object, parameters: "PCA", sample_weight: Any) -> Matrix:
+        """Open more samples, matched to the earlier ones."""
+        self._check_unchanged(parameters)
+        known, recipe = self.preprocessor, self.preprocessor.recipe
+        recipe = recipe_for(parameters, known.layout, recipe.weights, recipe.seasons)
+        recipe = replace(recipe, baseline=self.summary.baseline)
+        return replace(known, recipe=recipe).open_batch(X, parameters, sample_weight)
+
+    def _check_unchanged(self, parameters: "PCA") -> None:
+        earlier = self.parameters
+        changed = [n for n in _FIXED_BY_SUMMARY if getattr(parameters, n) != getattr(earlier, n)]
+        now, before = parameters.weights, earlier.weights
+        if now is not before and not (
+            isinstance(now, str) and isinstance(before, str) and now == before
+        ):
+            changed.append("weights")
+        if changed:
+            raise ParameterError(
+                f"{changed[0]} cannot change between batches. Set it back, or fit again."
+            )
+
+
+def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batches:
+    """One pass over a batch, which joins the earlier ones."""
+    summary, passes = add_samples(
+        data, first_goal(parameters._goal()), earlier.summary if earlier else None
+    )
+    before = earlier.summary.n_samples if earlier else 0
+    provenance = provenance_of(data, summary.n_samples - before, ["incremental float64"], passes)
+    reached = data.base_ends_reached
+    if earlier is not None:
+        provenance = after(earlier.provenance, before, provenance)
+        reached = (
+            reached[0] or earlier.base_ends_reached[0],
+            reached[1] or earlier.base_ends_reached[1],
+        )
+    preprocessor = Preprocessor.of(data, Scaling.none(data.shape[1]))
+    return Batches(
+        parameters, preprocessor, summary, provenance, data.time_dim is not None, reached
+    )

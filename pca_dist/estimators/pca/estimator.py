@@ -1,0 +1,343 @@
+"""The PCA estimator."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike
+
+from pca_dist.diagnostics import sampling
+from pca_dist.errors import NothingSelectedError, ParameterError
+from pca_dist.estimators.containers import as_configured
+from pca_dist.estimators.decomposition import Decomposition, fitted, times
+from pca_dist.estimators.pca import findings, parameters
+from pca_dist.estimators.pca.batches import Batches, with_batch
+from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.rotation import rotation
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.scoring import RowMap, Scorer, output_dtype, score
+from pca_dist.matrix.sizing import Plan
+from pca_dist.model.format import model_from_dataset
+from pca_dist.model.model import Model
+from pca_dist.model.provenance import Provenance, provenance_of
+from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
+from pca_dist.model.variables import on_samples, to_variables
+from pca_dist.preprocess import seasons
+from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank.search import plan_components, principal_components
+from pca_dist.solvers.spectrum import Spectrum
+from pca_dist.variables import MODE
+
+
+@dataclass(eq=False, repr=False)
+class PCA(Decomposition):
+    """Exact principal component analysis of data of any size.
+
+    Parameters and attributes that scikit-learn's PCA also has mean the same here, except `tol`,
+    which is the relative error allowed in each variance.
+
+    Examples
+    --------
+    >>> pca = PCA(n_components=10, weights="coslat").fit("sst.zarr")  # doctest: +SKIP
+    >>> pca.to_dataset().components.sel(mode=1).plot()  # doctest: +SKIP
+    """
+
+    method: ClassVar[str] = "pca"
+    takes_sample_weight: ClassVar[bool] = True
+    runs_on_gpu: ClassVar[bool] = True
+
+    n_components: parameters.ComponentsOrRule = None
+    _: KW_ONLY
+    solver: parameters.SolverName = "auto"
+    tol: parameters.Tolerance = 1e-6
+    whiten: parameters.Whiten = False
+    whiten_ridge: parameters.Ridge = 0.0
+    rotation: parameters.Rotation = None
+    effective_samples: parameters.EffectiveSamples = None
+
+    def fit(self, X: object, y: object = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Fit the components.
+
+        Parameters
+        ----------
+        X : source
+            A path or URL, or an xarray, Dask, Zarr, NumPy, pandas, polars, SciPy sparse or AnnData
+            object. The work runs on the current `distributed.Client`, or else on threads.
+        y : ignored
+            For scikit-learn's pipelines.
+        sample_weight : array or str, optional
+            Each sample counts as that many copies of it. Text names a variable of the source.
+
+        Returns
+        -------
+        self
+        """
+        return self._fitted_to(self.prepare(X, sample_weight))
+
+    def partial_fit(self, X: object, y: object = None, sample_weight: Any = None) -> Self:
+        """Add a batch of samples. The model equals one fit of all the samples so far.
+
+        Parameters
+        ----------
+        X : source
+            Anything that `fit` takes. Later batches are matched to the first by label, and each
+            passes the filters on samples in `select`.
+        y : ignored
+            For scikit-learn's pipelines.
+        sample_weight : array or str, optional
+            As for `fit`.
+
+        Returns
+        -------
+        self
+        """
+        checked, earlier = self.validated(), vars(self).get("_model")
+        for name, value in (("n_components", "cv"), ("effective_samples", "auto")):
+            if getattr(checked, name) == value:
+                raise ParameterError(
+                    f"{name}={value!r} reads all the samples again, and adding a batch sees only "
+                    "the new ones. Give a number, or fit all the samples at once."
+                )
+        earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
+        try:
+            if earlier is None:
+                data = self.prepare(X, sample_weight)
+            else:
+                data = earlier.next_batch(X, checked, sample_weight)
+        except NothingSelectedError:
+            return self
+        checked._check_rule(data)
+        self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
+        return self
+
+    def reconstruction_error(self, X: object) -> Any:
+        """Measure how far samples lie from the components.
+
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+
+        Returns
+        -------
+        array or xarray.DataArray of shape (*samples,)
+            Each sample's squared distance, once it is centred, scaled and weighted.
+        """
+        return self._output(self._for_scoring(X), "q")
+
+    def inverse_transform(self, X: object) -> Any:
+        if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
+            return super().inverse_transform(X)
+        model, white = self.model_, self.match(X)
+        outputs = {"scores": model.n_components}
+        values = score(
+            white, Scorer.linear(unit_scaling(model), model.arrays["components"], outputs)
+        )
+        labelled = on_samples({"scores": values}, white)["scores"]
+        return super().inverse_transform(labelled if white.source.xarray_out else values)
+
+    inverse_transform.__doc__ = Decomposition.inverse_transform.__doc__
+
+    def measure_effective_samples(self, scores: object) -> xr.Dataset:
+        """Set the sampling errors by the autocorrelation of all the fitted samples' scores.
+
+        Parameters
+        ----------
+        scores : array or xarray.DataArray of shape (*samples, mode)
+            From `transform`. They lie along time, or else along the last sample dimension.
+
+        Returns
+        -------
+        xarray.Dataset
+            The new `sampling_error`, `effective_sample_size` and `degenerate`.
+        """
+        errors = measured_errors(self.model_, scores)
+        self._model = self.model_.with_arrays(**errors)
+        return to_variables(errors, replace(self.model_.layout, coords=None))
+
+    def align_signs(self, reference: "PCA") -> Self:
+        """Flip the modes that point against the most similar mode of another PCA.
+
+        Parameters
+        ----------
+        reference : PCA
+            A fitted one. If it has other features, nothing changes.
+
+        Returns
+        -------
+        self
+            Its scores can now be joined to the reference's. The signs are saved.
+        """
+        if reference.n_features_in_ == self.n_features_in_:
+            self._model = findings.with_signs_of(self.model_, reference.model_)
+        return self
+
+    def get_feature_names_out(self, input_features: object = None) -> Array:
+        """The names of the columns that `transform` gives, such as "pca0"."""
+        if self.model_.parameters.whiten != "zca":
+            return super().get_feature_names_out()
+        numbered = np.array([f"zca{index}" for index in range(self.n_features_in_)], object)
+        return getattr(self, "feature_names_in_", numbered)
+
+    def validated(self) -> Self:
+        checked = super().validated()
+        if checked.whiten_ridge and not checked.whiten and not self.__sklearn_is_fitted__():
+            raise ParameterError("whiten_ridge applies only to whitening. Set whiten too.")
+        if checked.rotation and checked.whiten == "zca":
+            raise ParameterError(
+                f"rotation={checked.rotation!r} has no effect with whiten='zca', which turns the "
+                "scores back into features. Drop one of them, or use whiten=True."
+            )
+        return checked
+
+    def _goal(self) -> Goal:
+        return Goal(self.n_components, self.tol, self.solver, self.random_state)
+
+    def _check(self, data: Matrix) -> None:
+        super()._check(data)
+        self._check_rule(data)
+
+    def _check_rule(self, data: Matrix) -> None:
+        weights = data.per_sample.get("weight", np.ones(1))
+        uneven = bool(weights.any() and np.ptp(weights[weights > 0]))
+        if cause := rules.misled(data.recipe.has_base_period, uneven).get(str(self.n_components)):
+            raise ParameterError(
+                f"n_components={self.n_components!r} takes noise for signal when there is a "
+                f"{cause}. Find k without that, then give it as a count."
+            )
+
+    def _plan(self, data: Matrix) -> Plan:
+        return plan_components(data, self._goal())
+
+    def _fit(self, data: Matrix, warm: Array | None = None) -> Model["PCA"]:
+        spectrum = principal_components(data, replace(self._goal(), warm=warm))
+        passes = spectrum.passes + (self.effective_samples == "auto")
+        provenance = provenance_of(data, spectrum.n_samples, spectrum.attempts, passes)
+        preprocessor = Preprocessor.of(data, spectrum.scaling)
+        model = self._model_from(spectrum, preprocessor, provenance, data.time_dim is not None)
+        if self.effective_samples != "auto":
+            return model
+        values = score(seasons.with_seasons(data, model.scaling.cycle), scorer_of(model))
+        labelled = on_samples({"scores": values[..., :-2]}, data)["scores"]
+        return model.with_arrays(**measured_errors(model, labelled))
+
+    def refit(self, data: Matrix) -> Self:
+        """Fit again, with an iteration starting from the present components."""
+        self._model = self.validated()._fit(data, findings.principal_axes(self.model_).components)
+        return self
+
+    def _model_from(
+        self,
+        spectrum: Spectrum,
+        preprocessor: Preprocessor,
+        provenance: Provenance,
+        along_time: bool,
+    ) -> Model["PCA"]:
+        turn, memory = None, spectrum.autocorrelations if along_time else None
+        if self.rotation:
+            turn = rotation(
+                np.sqrt(spectrum.variances)[:, None] * spectrum.components, self.rotation
+            )
+        samples = self.effective_samples
+        if not isinstance(samples, float):
+            samples = sampling.effective_sample_size(spectrum.scree.samples, memory)
+        arrays = findings.Findings(spectrum, preprocessor.recipe, turn, self.n_components, samples)
+        groups = {} if spectrum.summary is None else {SUMMARY: spectrum.summary}
+        facts = findings.facts_of(spectrum)
+        return Model(self.method, self, preprocessor, arrays, facts, provenance, groups)
+
+    def _scorer(self, model: Model["PCA"]) -> Scorer:
+        return scorer_of(model)
+
+    def _decoder(self, model: Model["PCA"], dtype: DTypeLike) -> RowMap:
+        components = model.arrays["components"]
+        if model.parameters.whiten:
+            components = safe_divide(1, whitening_of(model))[:, None] * components
+        return times(components, dtype)
+
+    def _transform(self, X: object) -> Any:
+        """ZCA is the whitened scores times the components: two thin products, no d x d matrix."""
+        model = self.model_
+        if model.parameters.whiten != "zca":
+            return super()._transform(X)
+        data = self._for_scoring(X)
+        decoder = times(model.arrays["components"], output_dtype(data))
+        white = self._restored(self._output(data, "scores"), unit_scaling(model), decoder)
+        if isinstance(white, xr.DataArray | xr.Dataset):
+            for part in white.data_vars.values() if isinstance(white, xr.Dataset) else [white]:
+                part.attrs.pop("units", None)
+        return as_configured(self, white, data)
+
+    def to_datasets(self) -> dict[str, xr.Dataset]:
+        model, groups = self.model_, super().to_datasets()
+        if SUMMARY in model.groups:
+            groups[SUMMARY] = summary_to_dataset(model.groups[SUMMARY], model.parameters.tol)
+        return groups
+
+    @classmethod
+    def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
+        model = replace(model_from_dataset(groups[""], cls), method=cls.method)
+        if SUMMARY in groups:
+            samples, tol = model.facts["n_samples"], model.parameters.tol
+            summary = summary_from(groups[SUMMARY], samples, model.scaling.valid, tol)
+            model = replace(model, groups={SUMMARY: summary})
+        return cls.of_model(model)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def model_(self) -> Model["PCA"]:
+        """The fitted state. As in scikit-learn, its whitening follows the present parameters."""
+        state = super().model_
+        model: Model[PCA] = state.model if isinstance(state, Batches) else state
+        if (self.whiten, self.whiten_ridge) == (
+            model.parameters.whiten,
+            model.parameters.whiten_ridge,
+        ):
+            return model
+        now = self.validated()
+        ridge = now.whiten_ridge if now.whiten else 0.0
+        return replace(
+            model, parameters=replace(model.parameters, whiten=now.whiten, whiten_ridge=ridge)
+        )
+
+    @property
+    def n_features_in_(self) -> int:
+        """How many features a sample has, the masked ones included."""
+        return super().model_.preprocessor.layout.size
+
+    @property
+    def n_samples_(self) -> int:
+        """How many samples held values."""
+        state = super().model_
+        return int(
+            state.summary.n_samples if isinstance(state, Batches) else state.facts["n_samples"]
+        )
+
+    @property
+    def noise_variance_(self) -> float:
+        """The mean variance of the components that were left out."""
+        model = self.model_
+        rest = min(model.facts["n_samples"], int(model.scaling.valid.sum())) - model.n_components
+        left = model.facts["total_variance"] - findings.modes_of(model).principal_variances.sum()
+        return float(safe_divide(max(0, left), rest))
+
+    components_ = fitted(
+        "components",
+        "(n_components, n_features), orthonormal unless rotated; NaN at masked features.",
+    )
+    explained_variance_ = fitted("explained_variance")
+    singular_values_ = fitted("singular_values")
+    error_estimate_ = fitted("error_estimate")
+    sampling_error_ = fitted("sampling_error")
+    degenerate_ = fitted("degenerate")
+    loadings_ = fitted("loadings")
+    feature_variance_ratio_ = fitted("feature_variance_ratio")

@@ -1,0 +1,181 @@
+"""A spectrum as the arrays of a model, and back.
+
+The diagnostics are worked out when they are first asked for, so a fit pays nothing for them.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pca_dist.diagnostics import dimension, sampling
+from pca_dist.diagnostics.axes import Axes
+from pca_dist.diagnostics.modes import Modes
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.scaling import Recipe
+from pca_dist.model.model import Model
+from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank.scree import Scree
+from pca_dist.solvers.spectrum import Spectrum
+from pca_dist.variables.pca import BOUND, MEASURE, OTHER_MODE, RULE
+
+_Maker: TypeAlias = Callable[["Findings"], dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class Findings(Mapping[str, Array]):
+    """The variables of a PCA's result, by name."""
+
+    spectrum: Spectrum
+    recipe: Recipe
+    turn: Array | None  # the rotation, if there is one
+    asked: int | float | str | None  # what chose k
+    effective_samples: Array | float  # for all the modes, or for each
+    _known: dict[str, Array] = field(default_factory=dict)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._known:
+            self._known.update(self._makers[name](self))
+        return self._known[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    @property
+    def _makers(self) -> dict[str, _Maker]:
+        return _MAKERS if self.turn is None else _MAKERS | _OF_ROTATION
+
+    @cached_property
+    def _modes(self) -> Modes:
+        return Modes(self.spectrum.variances, self.turn)
+
+    @cached_property
+    def _scree(self) -> Scree:
+        return self.spectrum.full_scree()
+
+    def _shown(self) -> dict[str, Array]:
+        """The modes as users see them, rotated or not."""
+        spectrum, modes = self.spectrum, self._modes
+        errors = spectrum.errors
+        return {
+            "components": modes.components(spectrum.components),
+            "explained_variance": modes.variances,
+            "explained_variance_ratio": safe_divide(modes.variances, spectrum.total_variance),
+            "singular_values": np.sqrt(modes.variances * spectrum.divisor),
+            "error_estimate": errors if self.turn is None else np.full_like(errors, errors.max()),
+            "feature_variance": spectrum.scree.feature_variances,
+        }
+
+    def _rotation(self) -> dict[str, Array]:
+        assert self.turn is not None
+        return {
+            "rotation_matrix": self.turn,
+            "mode_correlation": self._modes.correlations,
+            OTHER_MODE: np.arange(1, len(self.turn) + 1),
+        }
+
+    def _known_variances(self) -> dict[str, Array]:
+        return {"scree": self._scree.variances}
+
+    def _sampling_errors(self) -> dict[str, Array]:
+        count = len(self.spectrum.variances)
+        return sampling.sampling_errors(
+            self._scree.variances, np.full(count, self.effective_samples)
+        )
+
+    def _loadings(self) -> dict[str, Array]:
+        spectrum, modes, supplementary = self.spectrum, self._modes, self.recipe.supplementary
+        loadings = modes.loadings(spectrum.components, spectrum.scree.feature_variances)
+        shares = modes.explained(spectrum.components, spectrum.scree.feature_variances)
+        loadings[:, supplementary] = modes.rotated(spectrum.supplementary)
+        shares[supplementary] = np.square(spectrum.supplementary).sum(axis=0).clip(max=1)
+        return {"loadings": loadings, "feature_variance_ratio": shares}
+
+    def _suggestions(self) -> dict[str, Array]:
+        """Every rule that reads no data, and the one that chose k."""
+        uneven = self._scree.samples < (1 - 1e-9) * self.spectrum.n_samples
+        unfit = rules.misled(self.recipe.has_base_period, uneven)
+        verdicts = {n: rules.verdict(n, self._scree) for n in rules.SIDE_BY_SIDE if n not in unfit}
+        if isinstance(self.asked, float | str):
+            name = self.asked if isinstance(self.asked, str) else f"{100 * self.asked:.12g}%"
+            verdicts[name] = rules.Verdict(len(self.spectrum.variances))
+        counts, are_minima = map(np.array, zip(*verdicts.values(), strict=True))
+        names = np.array(list(verdicts), object)
+        return {RULE: names, "suggested_components": counts, "suggestion_is_minimum": are_minima}
+
+    def _dimension(self) -> dict[str, Array]:
+        spectrum, features = self.spectrum, int(self.spectrum.scaling.valid.sum())
+        measures = dimension.measures(
+            self._scree, len(spectrum.variances), spectrum.n_samples, features
+        )
+        return {
+            "dimension_measures": np.array(list(measures.values()), float),
+            MEASURE: np.array(list(measures), object),
+            BOUND: np.array(["lower", "upper"], object),
+        }
+
+
+_MAKERS: dict[str, _Maker] = {
+    name: maker
+    for maker, names in {
+        Findings._shown: "components explained_variance explained_variance_ratio singular_values "
+        "error_estimate feature_variance",
+        Findings._known_variances: "scree",
+        Findings._sampling_errors: "sampling_error effective_sample_size degenerate",
+        Findings._loadings: "loadings feature_variance_ratio",
+        Findings._suggestions: f"{RULE} suggested_components suggestion_is_minimum",
+        Findings._dimension: f"dimension_measures {MEASURE} {BOUND}",
+    }.items()
+    for name in names.split()
+}
+_OF_ROTATION: dict[str, _Maker] = dict.fromkeys(
+    ("rotation_matrix", "mode_correlation", OTHER_MODE), Findings._rotation
+)
+
+
+def facts_of(spectrum: Spectrum) -> dict[str, Any]:
+    """The attributes of a PCA's result."""
+    scree = spectrum.scree
+    return {
+        "n_samples": spectrum.n_samples,
+        "divisor": spectrum.divisor,
+        "total_variance": spectrum.total_variance,
+        "rank": scree.rank,
+        "independent_samples": scree.samples,
+        "means": scree.means,
+    }
+
+
+def modes_of(model: Model[Any]) -> Modes:
+    """The rotation of a PCA's model, if it has one."""
+    if "rotation_matrix" not in model.arrays:
+        return Modes(model.arrays["explained_variance"])
+    return Modes(model.arrays["scree"][: model.n_components], model.arrays["rotation_matrix"])
+
+
+def principal_axes(model: Model[Any]) -> Axes:
+    """A PCA's model before any rotation, and so with orthonormal components."""
+    modes = modes_of(model)
+    components, facts = modes.principal(model.arrays["components"]), model.facts
+    variances, total = modes.principal_variances, facts["total_variance"]
+    return Axes(components, variances, model.scaling, total, facts["n_samples"])
+
+
+def with_signs_of(model: Model[Any], reference: Model[Any]) -> Model[Any]:
+    """The model with each mode pointing the same way as the reference's most similar one."""
+    cosines = model.arrays["components"] @ reference.arrays["components"].T
+    nearest = cosines[np.arange(len(cosines)), np.abs(cosines).argmax(axis=1)]
+    flips = np.where(nearest < 0, -1.0, 1.0)[:, None]
+    by_mode = ("components", "loadings", "rotation_matrix", "mode_correlation")
+    arrays = {name: flips * model.arrays[name] + 0.0 for name in by_mode if name in model.arrays}
+    if "mode_correlation" in arrays:
+        arrays["mode_correlation"] *= flips.T
+    return model.with_arrays(**arrays)

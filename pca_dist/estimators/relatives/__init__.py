@@ -1,1 +1,0 @@
-"""PCA's six relatives, one to a file, and what they share."""

@@ -1,0 +1,1 @@
+"""A source as a lazy matrix of samples by features, and the passes over its blocks."""

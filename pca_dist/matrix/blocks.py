@@ -1,0 +1,162 @@
+"""Blocks: a matrix cut by a plan, and the passes that can be made over it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import dask.array as da
+import numpy as np
+from dask.task_spec import TaskRef
+from numpy.typing import DTypeLike
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix import lazy, runner
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_place, uncut
+from pca_dist.matrix.progress import Advance, progress_of
+from pca_dist.matrix.reading import readers_for
+from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
+from pca_dist.matrix.tasks import Kernel, Merge, Tasks, apply, read, unique_name
+from pca_dist.matrix.tree import run_length
+
+T = TypeVar("T")
+
+
+def _merge(first: Any, second: Any) -> Any:
+    return first.merge(second)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Lazy blocks. Reading and every mapped kernel fuse into one task for each block."""
+
+    matrix: Matrix
+    plan: Plan
+    kernels: tuple[Kernel, ...] = ()
+    kept: list[Any] = field(default_factory=list)  # the first few blocks, or futures of them
+    kept_kernels: int = 0  # how many kernels those have been through
+    reads: list[float] = field(default_factory=list)  # of the store, by each pass so far
+
+    @classmethod
+    def of(cls, matrix: Matrix, needs: Needs | Plan) -> "Blocks":
+        """The blocks of a plan, or of the best one for these needs. A staged plan reads now."""
+        plan = needs if isinstance(needs, Plan) else plan_for(matrix, needs)
+        matrix = matrix.measured()
+        if plan.staged:
+            return cls(lazy.staged(matrix, plan.threads), plan, reads=[1])
+        return cls(matrix, plan)
+
+    @property
+    def grid(self) -> Grid:
+        return self.plan.grid
+
+    @property
+    def passes(self) -> int:
+        """How many times the store has been read, rounded up."""
+        return whole_passes(sum(self.reads))
+
+    def map(self, kernel: Kernel) -> "Blocks":
+        """Lazy. The first kernel is given a `Block`; each later one, the result of the last."""
+        return replace(self, kernels=(*self.kernels, kernel))
+
+    def reduce(self, of: Callable[[Any], T], stage: str, merge: Callable[[T, T], T] = _merge) -> T:
+        """One pass: `of` each block, merged in order along a tree fixed by the block count."""
+        count, resources = self.grid.count, self.matrix.resources
+        self._count_reads(count - len(self.kept))
+        blocks, advance = self.map(of), progress_of(stage, count)
+        run = run_length(count, self.plan.threads, resources.workers)
+        parts = (blocks._reduced(wave, merge, run, advance) for wave in self._waves(count))
+        merged: T = blocks._only_block() if self._is_trivial else functools.reduce(merge, parts)
+        return merged
+
+    def reduce_kept(self, count: int, of: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
+        """`reduce` over about `count` of the kept blocks, evenly spaced. Reads nothing."""
+        numbers = range(0, len(self.kept), len(self.kept) // count)[:count]
+        merged: T = self.map(of)._reduced(numbers, merge, 1, None)
+        return merged
+
+    def keep(self) -> "Blocks":
+        """Compute as many blocks as the plan has room for, and hold them in memory.
+
+        Later kernels must not overwrite them. A cluster recomputes those that it loses.
+        """
+        if not (count := self.plan.kept):
+            return self
+        self._count_reads(count)
+        advance, kept = progress_of("Reading", count), []
+        if self._is_trivial:
+            kept = [self._only_block()]
+        else:
+            for numbers in self._waves(count):
+                tasks = Tasks(self)
+                kept += self._run(tasks, [tasks.block(number) for number in numbers], advance)
+        return replace(self, kept=kept, kept_kernels=len(self.kernels))
+
+    def to_array(self, finish: Kernel, width: int, dtype: DTypeLike) -> da.Array:
+        """A lazy array of shape (*samples, width). The blocks of each row are merged, and
+        `finish` turns the result into an array of shape (rows, width)."""
+        tasks, name, across = Tasks(self), unique_name("rows"), self.grid.across
+        finishing, chunks = tasks.shared("finish", finish), box_lengths(self.grid.rows)
+        for number in range(box_count(self.grid.rows)):
+            place = box_place(self.grid.rows, number)
+            shape = (*(lengths[at] for lengths, at in zip(chunks, place, strict=True)), width)
+            row = tasks.tree(range(number * across, (number + 1) * across), _merge, 1)
+            tasks.add((name, *place, 0), _shaped, finishing, TaskRef(row), shape)
+        meta = np.empty((0,) * (len(chunks) + 1), dtype)
+        return da.Array(tasks.graph(), name, (*chunks, (width,)), meta=meta)
+
+    def to_numpy(self, finish: Kernel, width: int, dtype: DTypeLike, stage: str) -> Array:
+        """The values of `to_array`, in memory."""
+        if self._is_trivial:
+            shape = (*self.matrix.sample_shape, width)
+            return _shaped(finish, self._only_block(), shape).astype(dtype, copy=False)
+        resources = replace(self.matrix.resources, threads=self.plan.threads)
+        return lazy.computed(self.to_array(finish, width, dtype), resources, stage)
+
+    @property
+    def _is_trivial(self) -> bool:
+        """Whether the scheduler can be skipped."""
+        here = self.matrix.resources.client is None
+        return here and self.grid.count == 1 and not self.matrix.has_dask
+
+    def _only_block(self) -> Any:
+        if self.kept:
+            return apply(self.kernels[self.kept_kernels :], self.kept[0])
+        return read(readers_for(self.matrix, self.grid), self.kernels, 0)
+
+    def _reduced(self, numbers: range, merge: Merge, run: int, advance: Advance | None) -> Any:
+        tasks = Tasks(self)
+        return runner.fetch(self._run(tasks, [tasks.tree(numbers, merge, run)], advance)[0])
+
+    def _run(self, tasks: Tasks, keys: list[Any], advance: Advance | None) -> list[Any]:
+        resources, threads = self.matrix.resources, self.plan.threads
+        return runner.run(resources, threads, tasks.graph(), keys, tasks.watched, advance)
+
+    def _count_reads(self, blocks: int) -> None:
+        if not self.matrix.source.staged:
+            self.reads.append(self.matrix.rereads(self.grid) * blocks / self.grid.count)
+
+    def _waves(self, count: int) -> list[range]:
+        """Dask holds a chunk until every block that needs it is done. If blocks share the chunks
+        of a Dask array, that would be all of them, so they go a few at a time."""
+        size = count
+        if self.matrix.has_dask and self.matrix.rereads(self.grid) > 1:
+            size = self.plan.threads * max(1, self.matrix.resources.workers)
+        return [range(count)[start : start + size] for start in range(0, count, size)]
+
+
+def read_whole(matrix: Matrix, stage: str) -> Block:
+    """A matrix of a few samples as one block."""
+    plan = plan_on(matrix, Needs(stage), Grid(uncut(matrix.sample_shape)), threads=1)
+    return Blocks.of(matrix, plan).reduce(_unchanged, stage)
+
+
+def _unchanged(block: Block) -> Block:
+    return block
+
+
+def _shaped(finish: Kernel, value: object, shape: Shape) -> Array:
+    rows: Array = finish(value)
+    return rows.reshape(shape)

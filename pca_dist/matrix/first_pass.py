@@ -1,0 +1,196 @@
+"""The first pass of every fit: the means, the mask, the gaps and a summary of the scatter."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pca_dist.errors import DataError, ParameterError
+from pca_dist.linalg.arrays import Array, Positions, namespace
+from pca_dist.linalg.deviations import Deviations
+from pca_dist.linalg.lags import LagScatter
+from pca_dist.linalg.missing import find_gaps, with_zeros
+from pca_dist.linalg.moments import Moments, centre, centre_with_gaps, membership
+from pca_dist.linalg.scaling import Recipe, Statistics, statistics
+from pca_dist.linalg.scatter import Diagonal, Scatter
+from pca_dist.matrix.block import Block, rows_among
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.gaps import located_gap_error
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Needs
+
+ScatterOf: TypeAlias = Callable[[Deviations], Scatter]
+Shrink: TypeAlias = Callable[[Scatter], Scatter]
+# Below this, the last digits of a sum of squares are no longer normal floats.
+_LEAST_SQUARES = 1e-280
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that a fit needs to know about some samples. That of other samples can be merged in."""
+
+    n_samples: int  # those that hold any value
+    valid: Array  # (features,) bool: holds a value in any sample
+    moments: Moments
+    scatter: Scatter | None = None  # about the group means, and before any scaling
+    finite: int = 0  # how many values are
+    infinite: int = 0
+    picked: tuple[Block, ...] = ()  # the samples that were asked for, as they were read
+    lags: LagScatter | None = None  # if the samples' persistence was measured
+    baseline: Moments | None = None  # of the base period's samples that are not among these
+
+    def merge(self, later: "Summary", shrink: Shrink | None = None) -> "Summary":
+        assert self.scatter is not None
+        moments, between = self.moments.merge(later.moments)
+        scatter = self.scatter.merge(later.scatter).extended(between)
+        return Summary(
+            self.n_samples + later.n_samples,
+            self.valid | later.valid,
+            moments,
+            scatter if shrink is None else shrink(scatter),
+            self.finite + later.finite,
+            self.infinite + later.infinite,
+            self.picked + later.picked,
+        )
+
+    @property
+    def gaps(self) -> int:
+        """How many values are missing, beyond whole samples and whole features."""
+        return self.n_samples * int(self.valid.sum()) - self.finite
+
+
+@dataclass(frozen=True)
+class Centred:
+    """A block less its own means, with zeros in its gaps."""
+
+    deviations: Deviations
+    summary: Summary  # without the scatter
+    groups: Array
+    weights: Array  # of its rows; 0 for one that holds no value
+    present: Array  # bool: the row holds a value
+    rows: Positions
+    columns: Positions
+
+    @classmethod
+    def of(
+        cls, block: Block, dtype: DTypeLike, picks: Array | None = None, gaps: bool = False
+    ) -> "Centred":
+        """Overwrites the block if it may. With `gaps`, means are those of the values present."""
+        rows = np.zeros(0, int) if picks is None else rows_among(block.rows, picks)
+        picked = (block.part(rows),) if len(rows) else ()
+        missing, present, valid, infinite = find_gaps(block.values)
+        finite = len(present) * len(valid) - (
+            0 if missing is None else int(namespace(missing).count_nonzero(missing))
+        )
+        weights = block.per_sample.get("weight", 1.0) * present
+        if gaps:
+            deviations, moments = centre_with_gaps(block.values, block.groups, present)
+        else:
+            values = with_zeros(block.values, missing)
+            deviations, moments = centre(values, block.groups, weights, dtype)
+        summary = Summary(int(present.sum()), valid, moments, None, finite, infinite, picked)
+        return cls(deviations, summary, block.groups, weights, present, block.rows, block.columns)
+
+    def summarised(self, scatter_of: ScatterOf, shrink: Shrink | None = None) -> Summary:
+        scatter = scatter_of(self.deviations)
+        return replace(self.summary, scatter=scatter if shrink is None else shrink(scatter))
+
+    def members(self) -> Array:
+        """(rows, groups): the root of each row's weight, in the column of its group."""
+        return membership(self.groups, self.weights)
+
+    def __sizeof__(self) -> int:
+        """Dask's workers weigh what they hold with this."""
+        stored = getattr(self.deviations, "sparse", None)
+        return int(self.deviations.nbytes if stored is None else 2 * stored.data.nbytes)
+
+
+def first_pass(
+    blocks: Blocks,
+    summarise: Callable[..., Summary],
+    shrink: Shrink | None = None,
+    gaps: bool = False,
+) -> Summary:
+    """Merge the summaries of row blocks. Raises for infinities, and for gaps unless `gaps`."""
+    summary: Summary = blocks.reduce(
+        summarise, "Summarising", partial(Summary.merge, shrink=shrink)
+    )
+    if summary.infinite or (summary.gaps and not gaps):
+        count, infinite = summary.infinite or summary.gaps, bool(summary.infinite)
+        raise located_gap_error(blocks.matrix, blocks.plan, count, infinite, summary.valid)
+    return replace(summary, baseline=blocks.matrix.recipe.baseline)
+
+
+def summary_of_slabs(block: Block, slab_rows: int, picks: Array | None, gaps: bool) -> Summary:
+    """A block's summary with only the diagonal of the scatter. The block is left as it was."""
+    centred = (Centred.of(slab, np.float64, picks, gaps) for slab in block.slabs(slab_rows))
+    return functools.reduce(Summary.merge, (slab.summarised(Diagonal.of) for slab in centred))
+
+
+def baseline_needs(matrix: Matrix) -> Needs:
+    features = matrix.shape[1]
+    means = 16 * features * matrix.recipe.groups
+    return Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
+
+
+def with_baseline(matrix: Matrix) -> Matrix:
+    """Read the samples of the base period that lie outside the matrix, if there are any, and add
+    their seasonal means to its recipe."""
+    if matrix.baseline is None:
+        return matrix
+    needs = baseline_needs(matrix)
+    summarise = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
+    blocks = Blocks.of(replace(matrix.baseline, resources=matrix.resources), needs)
+    moments, earlier = first_pass(blocks, summarise, gaps=True).moments, matrix.recipe.baseline
+    moments = moments if earlier is None else earlier.merge(moments)[0]
+    return replace(matrix, baseline=None, recipe=replace(matrix.recipe, baseline=moments))
+
+
+def check_size(samples: int, features: int) -> None:
+    if samples < 2 or not features:
+        raise DataError(
+            f"The data has {samples} sample(s) and {features} feature(s) that hold values. "
+            "A variance needs at least 2 samples and 1 feature."
+        )
+
+
+def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> Statistics:
+    """What the first pass establishes. `squares` are the sums of squares about the group means."""
+    check_size(summary.n_samples, int(summary.valid.sum()))
+    moments, squares = summary.moments.without_gaps(squares)
+    if (weight := moments.weights.sum()) < 1.001:
+        raise ParameterError(
+            f"sample_weight adds up to {weight:g}. A weight counts as that many copies of the "
+            "sample, so the sum must exceed 1. Scale the weights to a mean of 1."
+        )
+    if count := summary.valid[list(recipe.unweighted)].sum():
+        raise ParameterError(
+            f"weights is NaN at {count} feature(s) that hold values. Use 0 to leave them out."
+        )
+    if not np.isfinite(squares).all():
+        raise DataError("The squares of the data overflow float64. Divide it by a constant.")
+    _check_underflow(moments, squares, recipe)
+    if summary.baseline is not None:
+        recipe = replace(recipe, baseline=summary.baseline)
+    result = statistics(moments, squares, summary.valid, recipe, summary.n_samples)
+    if recipe.seasons and summary.n_samples <= result.n_means:
+        raise DataError(
+            f"Each of the {result.n_means} months or days of the year has only one sample, so "
+            "every anomaly is 0. Fit on more than one year, or leave anomalies out."
+        )
+    return result
+
+
+def _check_underflow(moments: Moments, squares: Array, recipe: Recipe) -> None:
+    """Values can differ although their squares vanish."""
+    faint = (squares < _LEAST_SQUARES) & (np.abs(moments.means).max(axis=0) < _LEAST_SQUARES**0.5)
+    lost = faint & ((squares > 0) | moments.means.any(axis=0)) & (recipe.weights > 0)
+    if lost.any() and (recipe.standardize or recipe.balanced or faint.all()):
+        raise DataError(
+            f"The values of {lost.sum():,} feature(s) vary so little that their squares underflow "
+            "float64. Multiply the data by a constant, such as 1e150."
+        )

@@ -1,0 +1,66 @@
+"""Tell masks, which are fine, from scattered gaps and infinities, which are not."""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse
+
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array, numbers, to_host
+from pca_dist.matrix.block import Block
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Plan
+
+GAP_REMEDY = (
+    "Only features that are NaN in every sample, and samples that are NaN in every feature, are "
+    "masked. Fill or drop the others, or use a method made for gaps (ProbabilisticPCA)."
+)
+_NOWHERE = (2**63, 0)
+
+
+def gap_error(subject: str, count: int, infinite: bool, place: str) -> DataError:
+    """The one report of values that cannot be analysed, for fits and for new data."""
+    what = "infinite" if infinite else "scattered NaN"
+    remedy = "Replace them, or make them NaN." if infinite else GAP_REMEDY
+    return DataError(f"{subject} has {count:,} {what} value(s), the first at {place}. {remedy}")
+
+
+def located_gap_error(
+    matrix: Matrix,
+    plan: Plan,
+    count: int,
+    infinite: bool,
+    valid: Array,
+    present: Array | None = None,
+) -> DataError:
+    """Read the data again to find the first offender.
+
+    `valid` marks the features that hold any value. Blocks that do not span the features also need
+    `present`, which marks such samples.
+    """
+    find = partial(_first_gap, infinite=infinite, valid=valid, present=present)
+    sample, feature = Blocks(matrix.measured(), plan).reduce(find, "Locating the gaps", min)
+    place = f"{matrix.describe(sample)}, {matrix.layout.describe(feature)}"
+    return gap_error("The data", count, infinite, place)
+
+
+def _first_gap(
+    block: Block, infinite: bool, valid: Array, present: Array | None
+) -> tuple[int, int]:
+    is_bad = np.isinf if infinite else np.isnan
+    (height, width), counted = block.values.shape, infinite | valid[block.columns]
+    if scipy.sparse.issparse(block.values):
+        entries = block.values.tocoo()
+        bad = is_bad(entries.data)
+        rows, columns = entries.row[bad], entries.col[bad]
+        per_row = np.bincount(rows, minlength=height)
+    else:
+        bad = is_bad(to_host(block.values))
+        per_row, bad = bad.sum(axis=1), bad & counted
+        rows = np.flatnonzero(bad.any(axis=1))
+        columns = bad.argmax(axis=1)[rows]
+    has_values = per_row < width if present is None else present[block.rows]
+    for first in np.flatnonzero((infinite | has_values[rows]) & counted[columns])[:1]:
+        return int(numbers(block.rows)[rows[first]]), int(numbers(block.columns)[columns[first]])
+    return _NOWHERE

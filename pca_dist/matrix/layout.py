@@ -1,0 +1,125 @@
+"""Layout: which dimensions are samples and which are features, and the way back to labels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.coordinates import coords_along
+from pca_dist.sources.dimensions import check_no_members, default_sample_dim
+from pca_dist.sources.source import Field, Source
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The feature dimensions of one input variable."""
+
+    name: str | None
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.dims, self.shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Features are numbered variable by variable, each in C order. Saved with the model."""
+
+    variables: tuple[Variable, ...]
+    sample_dims: tuple[str, ...]
+    coords: xr.Dataset | None  # along the features; None if the input was a plain array
+    cut_dims: tuple[str, ...] = ()  # new data may have more labels along these
+
+    @classmethod
+    def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
+        """Without `sample_dims`, the samples lie along time, or else the first dimension."""
+        if sample_dims is None:
+            sample_dims = [default_sample_dim(source.fields[0].sizes, source.labels)]
+            for given in source.fields:
+                sizes = feature_side(given, sample_dims).sizes
+                check_no_members(sizes, sample_dims[0], source.labels)
+        variables = tuple(feature_side(field, sample_dims) for field in source.fields)
+        features = {dim for variable in variables for dim in variable.dims}
+        coords = None if source.labels is None else coords_along(source.labels, features, True)
+        return cls(variables, tuple(sample_dims), coords, tuple(d for d in cut if d in features))
+
+    @cached_property
+    def ranges(self) -> tuple[slice, ...]:
+        """The features of each variable."""
+        ends = np.cumsum([0, *(math.prod(variable.shape) for variable in self.variables)]).tolist()
+        return tuple(map(slice, ends, ends[1:]))
+
+    @property
+    def size(self) -> int:
+        return int(self.ranges[-1].stop)
+
+    def unflatten(self, values: Array, dims: Sequence[str]) -> list[xr.DataArray]:
+        """An array of shape (*dims, features) as one labelled array per variable. Stays lazy."""
+        return [
+            xr.DataArray(
+                values[..., features].reshape((*values.shape[:-1], *variable.shape)),
+                None
+                if self.coords is None
+                else coords_along(self.coords, variable.dims, True).coords,
+                (*dims, *variable.dims),
+                variable.name,
+            )
+            for variable, features in zip(self.variables, self.ranges, strict=True)
+        ]
+
+    def labelled_weights(self, weights: Array) -> Any:
+        """Flat weights in a form that is matched by label if they are used for another fit."""
+        if self.coords is None:
+            return weights
+        parts = self.unflatten(weights, ())
+        return parts[0] if len(parts) == 1 else {part.name: part for part in parts}
+
+    def describe(self, feature: int) -> str:
+        """A feature by its positions and labels, for a message."""
+        variable, flat = self._locate(feature)
+        place = describe_position(flat, variable.sizes, self.coords)
+        return f"{variable.name}: {place}" if len(self.variables) > 1 else place
+
+    def name(self, feature: int) -> str:
+        """A feature as its user would call it: 'pressure', or 'lat 10.0, lon 140.0'."""
+        variable, flat = self._locate(feature)
+        parts = [str(variable.name)] if len(self.variables) > 1 or not variable.dims else []
+        indexes: Any = {} if self.coords is None else self.coords.indexes
+        for dim, at in zip(variable.dims, np.unravel_index(flat, variable.shape), strict=True):
+            label = indexes[dim][at] if dim in indexes else at
+            parts.append(label if isinstance(label, str) else f"{dim} {label!s}")
+        return ", ".join(parts)
+
+    def _locate(self, feature: int) -> tuple[Variable, int]:
+        number = next(n for n, features in enumerate(self.ranges) if feature < features.stop)
+        return self.variables[number], feature - self.ranges[number].start
+
+
+def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:
+    if absent := [dim for dim in sample_dims if dim not in source.dims]:
+        raise ParameterError(
+            f"{'The data' if source.name is None else repr(source.name)} has no dimension "
+            f"{absent[0]!r} to count samples along. Its dimensions are {', '.join(source.dims)}."
+        )
+    sizes = {dim: size for dim, size in source.sizes.items() if dim not in sample_dims}
+    attrs: dict[str, Any] = {
+        key: str(source.attrs[key]) for key in ("units", "long_name") if key in source.attrs
+    }
+    return Variable(source.name, tuple(sizes), tuple(sizes.values()), attrs)
+
+
+def describe_position(flat: int, sizes: dict[str, int], coords: xr.Dataset | None) -> str:
+    parts = []
+    for dim, index in zip(sizes, np.unravel_index(flat, tuple(sizes.values())), strict=True):
+        labelled = coords is not None and dim in coords.indexes
+        parts.append(f"{dim} {index}" + (f" ({coords.indexes[dim][index]})" if labelled else ""))  # type: ignore[union-attr]
+    return ", ".join(parts)

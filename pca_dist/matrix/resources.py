@@ -1,0 +1,167 @@
+"""The threads and the memory that a job may use."""
+
+import ctypes
+import sys
+import time
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from distributed import Client, default_client
+from distributed.system import MEMORY_LIMIT
+
+from pca_dist.context import setting
+from pca_dist.errors import ClusterError
+from pca_dist.matrix import gpu
+
+_DEFAULT_SHARE = 0.5
+_GPU_SHARE = 0.8
+_REMOTE_READERS = 3
+# Dask starts to spill a worker's data to disk at 60% of its limit.
+_WORKER_SHARE = 0.6
+_LEAST_SHARE = 0.15
+# Libraries loaded on first use, BLAS buffers and the allocator's slack.
+_PROCESS_RESERVE_BYTES = 64 * 2**20
+
+# What each kind of process held when the job began. None if limits count only what a fit adds.
+_baselines: ContextVar[dict[str, int] | None] = ContextVar("baselines", default=None)
+_threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
+
+
+def limiting_whole_processes() -> AbstractContextManager[None]:
+    """Within this, a memory limit counts all that a process holds, not only what a fit adds."""
+    return setting(_baselines, {})
+
+
+def on_threads() -> AbstractContextManager[None]:
+    """Within this, work stays in this process even if there is a Client."""
+    return setting(_threads_only, True)
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int  # in each process that reads blocks
+    memory_bytes: int  # what each of those may add
+    own_memory_bytes: int  # what this process may add
+    workers: int = 0  # 0 if blocks are read here
+    client: Client | None = None
+    held_bytes: int = 0  # the part of the user's limit that was taken before the job began
+    device: str = "cpu"
+
+    @property
+    def limit_bytes(self) -> int:
+        """The tighter limit, as the user gave it."""
+        return min(self.memory_bytes, self.own_memory_bytes) + self.held_bytes
+
+    def readers(self, remote: bool) -> int:
+        """How many threads to read with. While some wait for a network, others have the cores."""
+        return self.threads * (_REMOTE_READERS if remote and not self.workers else 1)
+
+    def on_device(self, device: str) -> "Resources":
+        """A plan does not tell a GPU's memory from the host's, so it keeps within the smaller."""
+        if device == "cpu" or self.client is not None:
+            return replace(self, device=device)
+        room = int(_GPU_SHARE * gpu.free_bytes())
+        blocks, here = min(self.memory_bytes, room), min(self.own_memory_bytes, room)
+        return replace(self, device=device, memory_bytes=blocks, own_memory_bytes=here)
+
+    def less(self, size: int) -> "Resources":
+        """With so many bytes set aside in this process."""
+        return replace(
+            self,
+            memory_bytes=self.memory_bytes - (0 if self.workers else size),
+            own_memory_bytes=self.own_memory_bytes - size,
+            held_bytes=self.held_bytes + size,
+        )
+
+    def in_this_process(self) -> "Resources":
+        """For work on values that are in this process's memory, whatever cluster there is."""
+        if self.client is None:
+            return self
+        return replace(
+            self,
+            threads=_local_threads(),
+            memory_bytes=self.own_memory_bytes,
+            workers=0,
+            client=None,
+        )
+
+    @classmethod
+    def detect(cls, memory_limit: int | None, local: bool) -> "Resources":
+        """The current Client, unless the work is to stay `local`; otherwise this machine."""
+        baselines = None if memory_limit is None else _baselines.get()
+
+        def taken(process: str, in_use: int) -> int:
+            # Measured once, because what the allocator keeps after one stage serves the next.
+            if baselines is None:
+                return 0
+            return baselines.setdefault(process, in_use + _PROCESS_RESERVE_BYTES)
+
+        in_use = psutil.Process().memory_info().rss
+        held = taken("caller", in_use)
+        if memory_limit is None:
+            free = MEMORY_LIMIT - in_use
+            own = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
+        else:
+            own = memory_limit - held
+        client = None if local or _threads_only.get() else _current_client()
+        if client is None:
+            return cls(_local_threads(), own, own, held_bytes=held)
+        workers = wait_for_workers(client)
+        budgets = [
+            max(_WORKER_SHARE * limit - worker["metrics"].get("memory", 0), _LEAST_SHARE * limit)
+            for worker in workers
+            if (limit := worker["memory_limit"])
+        ]
+        if memory_limit is not None:
+            held = taken("workers", max(worker["metrics"].get("memory", 0) for worker in workers))
+            budgets.append(memory_limit - held)
+        threads = max(worker["nthreads"] for worker in workers)
+        memory = int(min(budgets, default=own / len(workers)))
+        return cls(threads, memory, own, len(workers), client, held)
+
+
+def return_freed_memory() -> None:
+    """Glibc keeps freed blocks for each thread, and they count towards the process's peak."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+def _local_threads() -> int:
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def _current_client() -> Client | None:
+    try:
+        client: Client = default_client()
+    except ValueError:
+        return None
+    return None if client.asynchronous else client
+
+
+def worker_timeout_seconds() -> float:
+    return float(dask.utils.parse_timedelta(dask.config.get("pca_dist.worker_timeout", "30s")))
+
+
+def wait_for_workers(client: Client) -> list[dict[str, Any]]:
+    """The cluster's workers. Dask itself would wait for ever when there are none."""
+    timeout = worker_timeout_seconds()
+    deadline, demand = time.monotonic() + timeout, None
+    while client.status != "running" or not (workers := client.scheduler_info(-1).get("workers")):
+        if client.status == "closed" or time.monotonic() > deadline:
+            running = client.status == "running"
+            problem = f"has had no workers for {timeout:g} s" if running else "is out of reach"
+            raise ClusterError(
+                f"The Dask scheduler {client.scheduler.address if client.scheduler else ''} "
+                f"{problem}. Start workers with `dask worker ADDRESS`, or allow more time with "
+                "DASK_PCA_DIST__WORKER_TIMEOUT=10min."
+            )
+        if client.status == "running":
+            # An adaptive cluster starts workers only when it has something to do.
+            demand = demand or client.submit(int, pure=False)
+        time.sleep(0.1)
+    return list(workers.values())

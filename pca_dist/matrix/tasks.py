@@ -1,0 +1,153 @@
+"""The Dask tasks of a pass, and the functions that they run."""
+
+import uuid
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import dask.array as da
+import distributed
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, Task, TaskRef
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.blas import blas_threads
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.partition import Cuts, Shape, box_lengths, box_place, uncut
+from pca_dist.matrix.reading import Readers, read_block, readers_for
+from pca_dist.matrix.runner import Graph, Watched
+from pca_dist.matrix.tree import fold
+from pca_dist.sources.source import Field
+
+if TYPE_CHECKING:
+    from pca_dist.matrix.blocks import Blocks
+
+# From a block, or from what the kernel before made of it, to anything.
+Kernel: TypeAlias = Callable[[Any], Any]
+Merge: TypeAlias = Callable[[Any, Any], Any]
+
+
+class Tasks:
+    """A graph under construction. Each method adds tasks, and returns the key of the last."""
+
+    def __init__(self, blocks: "Blocks") -> None:
+        self._blocks, self._graph = blocks, Graph()
+        self._names = {prefix: unique_name(prefix) for prefix in ("block", "merge")}
+        self.watched: Watched = {}
+        matrix, grid = blocks.matrix, blocks.grid
+        self._at_once = min(grid.count, blocks.plan.threads)
+        self._readers = readers_for(matrix, grid)
+        self._columns = grid.columns or tuple(map(uncut, matrix.feature_shapes))
+        self._arrays = {
+            variable: _rechunked(matrix, field, grid.rows, self._columns[variable])
+            for variable, field in enumerate(matrix.fields)
+            if field.is_dask
+        }
+        self._inputs: dict[int, list[Any]] = {variable: [] for variable in self._arrays}
+
+    def shared(self, prefix: str, value: object) -> TaskRef:
+        """A value that travels to each worker once."""
+        if prefix not in self._names:
+            key = self._names[prefix] = unique_name(prefix)
+            self._graph[key] = DataNode(key, value)
+        return TaskRef(self._names[prefix])
+
+    def add(self, key: Hashable, function: Callable[..., Any], *arguments: object) -> Hashable:
+        self._graph[key] = Task(key, _with_blas_threads, self._at_once, function, *arguments)
+        return key
+
+    def block(self, number: int) -> Hashable:
+        blocks, key = self._blocks, (self._names["block"], number)
+        self.watched[key] = 1
+        if number < len(blocks.kept):
+            held = blocks.kept[number]
+            held = held if isinstance(held, distributed.Future) else DataNode(None, held)
+            later = self.shared("later-kernels", blocks.kernels[blocks.kept_kernels :])
+            return self.add(key, apply, later, held)
+        return self.add(key, read, *self._reading(), number, *self._chunks(number))
+
+    def tree(self, numbers: range, merge: Merge, run: int) -> Any:
+        """Blocks merged along their tree, of which each task reads up to `run`."""
+
+        def leaf(part: range) -> Hashable | None:
+            if len(part) == 1:
+                return self.block(part[0])
+            if len(part) > run or self._arrays or part[0] < len(self._blocks.kept):
+                return None
+            self.watched[key := (self._names["block"], part[0])] = len(part)
+            return self.add(key, _read_run, *self._reading(), part, merge)
+
+        def joined(left: Any, right: Any) -> Hashable:
+            key = (self._names["merge"], len(self._graph))
+            return self.add(key, merge, TaskRef(left), TaskRef(right))
+
+        return fold(numbers, leaf, joined)
+
+    def graph(self) -> Graph:
+        for variable, array in self._arrays.items():
+            if keys := self._inputs[variable]:
+                self._graph |= array.__dask_optimize__(array.__dask_graph__(), keys)
+        return self._graph
+
+    def _reading(self) -> tuple[TaskRef, TaskRef]:
+        kernels = self.shared("kernels", self._blocks.kernels)
+        return self.shared("readers", self._readers), kernels
+
+    def _chunks(self, number: int) -> Iterable[TaskRef]:
+        """What a block needs of the variables that are Dask arrays."""
+        if not self._arrays:
+            return
+        grid = self._blocks.grid
+        row, columns = grid.boxes(number, self._blocks.matrix.feature_shapes)
+        for variable in (variable for variable in columns if variable in self._arrays):
+            place = box_place(grid.rows, row) + box_place(
+                self._columns[variable], columns[variable]
+            )
+            pairs = sorted(zip(self._readers["axes"][variable], place, strict=True))
+            self._inputs[variable].append((self._arrays[variable].name, *(at for _, at in pairs)))
+            yield TaskRef(self._inputs[variable][-1])
+
+
+def _rechunked(matrix: Matrix, field: Field, rows: Cuts, columns: Cuts) -> da.Array:
+    chunks = as_chunks(matrix, field, rows, columns)
+    # One step, without the large intermediate chunks that Dask would otherwise plan.
+    array: da.Array = field.values.rechunk(chunks, threshold=2**60, method="tasks")
+    return array
+
+
+def as_chunks(matrix: Matrix, field: Field, rows: Cuts, columns: Cuts) -> tuple[Shape, ...]:
+    """Cuts as Dask chunks, in the variable's own order of dimensions."""
+    dims = (*matrix.sample_dims, *(dim for dim in field.dims if dim not in matrix.sample_dims))
+    lengths = dict(zip(dims, box_lengths(rows + columns), strict=True))
+    return tuple(lengths[dim] for dim in field.dims)
+
+
+def unique_name(prefix: str) -> str:
+    """Dask reuses the result of a key that it knows, even if the store has changed since."""
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def apply(kernels: Iterable[Kernel], value: object) -> Any:
+    for kernel in kernels:
+        value = kernel(value)
+    return value
+
+
+def read(readers: Readers, kernels: Iterable[Kernel], number: int, *chunks: Array) -> Any:
+    value = read_block(readers, number, *chunks)
+    for kernel in kernels:  # not through `apply`, whose caller would keep the raw block alive
+        value = kernel(value)
+    return value
+
+
+def _read_run(readers: Readers, kernels: Iterable[Kernel], numbers: range, merge: Merge) -> Any:
+    # In a list, since a kernel may give None.
+    def leaf(part: range) -> list[Any] | None:
+        return [read(readers, kernels, part[0])] if len(part) == 1 else None
+
+    return fold(numbers, leaf, lambda left, right: [merge(*left, *right)])[0]
+
+
+def _with_blas_threads(tasks: int, function: Callable[..., Any], *arguments: object) -> Any:
+    """A lazy array is computed by its user's scheduler, which knows nothing of BLAS."""
+    with blas_threads(CPU_COUNT // tasks):
+        return function(*arguments)

@@ -1,0 +1,160 @@
+"""A model as a dataset, and back. This is the result format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix.layout import Layout, Variable
+from pca_dist.model.model import Model, along_features
+from pca_dist.model.provenance import Provenance, library_versions
+from pca_dist.model.variables import from_variables, to_variables
+from pca_dist.preprocess.opening import recipe_for
+from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.preprocess.seasons import DAYS, DAYS_OF_360
+from pca_dist.preprocess.steps import describe_step
+from pca_dist.sources.coordinates import coords_along
+from pca_dist.store import stacking
+from pca_dist.validation import validated_dataclass
+from pca_dist.variables import (
+    FORMAT_VERSION,
+    LABELLED_DIMS,
+    LATEST_FORMAT_VERSION,
+    RESERVED_NAMES,
+    fitted_outputs,
+)
+
+P = TypeVar("P", bound=Preparation)
+
+# Stands in the saved parameters for weights that were given as an array.
+SAVED_WEIGHTS = "the saved weights"
+_SCALING = ("mean", "scale", "weights", "seasonal_cycle")
+# The other attributes of a result are its model's facts.
+_NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
+_NO_FACTS |= {"layout", "fitted", "update", "monitor"}
+
+
+def model_to_dataset(model: Model[Preparation]) -> xr.Dataset:
+    """The model on the input's own dimensions. Its arrays are the model's own, and read-only."""
+    if model.values is not None:
+        parts = list(map(model_to_dataset, model.parts))
+        return stacking.stacked(parts, model.values, model.facts)
+    scaling, steps = model.scaling, model.preprocessor.steps
+    arrays = {name: model.shown(name) for name in model.arrays}
+    arrays |= {"mean": scaling.masked(scaling.mean), "scale": scaling.masked(scaling.scale)}
+    parameters = {f.name: getattr(model.parameters, f.name) for f in fields(model.parameters)}
+    if parameters["weights"] is not None:
+        arrays["weights"] = scaling.weights
+        if not isinstance(parameters["weights"], str):
+            parameters["weights"] = SAVED_WEIGHTS
+    if scaling.cycle is not None:
+        arrays["seasonal_cycle"] = scaling.masked(scaling.cycle)
+    # Format 1 knows no steps. Its readers must refuse such a model, and not score raw values.
+    del parameters["steps"]
+    if steps:
+        parameters["steps"] = list(map(describe_step, steps))
+    attrs = {
+        **model.provenance,
+        **model.facts,
+        "versions": model.provenance["versions"] or library_versions(),
+        "format_version": LATEST_FORMAT_VERSION if steps else FORMAT_VERSION,
+        "method": model.method,
+        "parameters": parameters,
+        "layout": _layout_attribute(model.layout),
+        "fitted": _fitted_attribute(model),
+    }
+    # Nested values are JSON text, so that the dataset can also be written as NetCDF.
+    attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
+    return to_variables(arrays, model.layout).assign_attrs(attrs)
+
+
+def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
+    """The model whose parameters this class declares. It takes over the dataset's arrays."""
+    if stacking.is_stacked(dataset):
+        parts = tuple(model_from_dataset(part, declaration) for part in stacking.unstacked(dataset))
+        return stack_of(parts, stacking.values_of(dataset), stacking.facts_of(dataset.attrs))
+    attrs, layout = dataset.attrs, _layout_from(dataset)
+    scaling, given = _scaling_from(dataset, layout), json.loads(attrs["parameters"])
+    if given["weights"] == SAVED_WEIGHTS:
+        given["weights"] = layout.labelled_weights(scaling.weights)
+    parameters = validated_dataclass(declaration, given)
+    seasons = 0 if scaling.cycle is None else len(scaling.cycle)
+    recipe = recipe_for(parameters, layout, scaling.weights, seasons)
+    arrays = {dim: dataset[dim].to_numpy() for dim in LABELLED_DIMS if dim in dataset.coords}
+    for name in (name for name in fitted_outputs() if name not in _SCALING):
+        if (values := from_variables(dataset, name, layout)) is not None:
+            is_masked = along_features(name) and not scaling.valid.all()
+            arrays[name] = np.where(scaling.valid, values, 0) if is_masked else values
+    for name in json.loads(attrs.get("fitted", '{"arrays": ["components"]}'))["arrays"]:
+        if name not in arrays:
+            raise KeyError(name)
+    provenance = {
+        name: attrs[name] if kind in (str, int) else json.loads(attrs[name])
+        for name, kind in Provenance.__annotations__.items()
+    }
+    return Model(
+        attrs["method"],
+        parameters,
+        Preprocessor(layout, tuple(parameters.steps or ()), recipe, scaling),
+        arrays,
+        {name: value for name, value in attrs.items() if name not in _NO_FACTS},
+        cast(Provenance, provenance),
+    )
+
+
+def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str, Any]) -> Model[P]:
+    """The model of a fit for each of these values of a dimension."""
+    first = parts[0]
+    return replace(
+        first, method=stacking.FOR_EACH, arrays={}, facts=facts, parts=parts, values=values
+    )
+
+
+def _fitted_attribute(model: Model[Preparation]) -> dict[str, list[str]]:
+    """The first release reads these lists, and fails on an array that it does not know."""
+    arrays = [name for name in model.arrays if name in RESERVED_NAMES and name in fitted_outputs()]
+    return {"arrays": sorted(arrays), "facts": sorted(model.facts.keys() - {"n_samples"})}
+
+
+def _layout_attribute(layout: Layout) -> dict[str, Any]:
+    return {
+        "variables": list(map(asdict, layout.variables)),
+        "sample_dims": layout.sample_dims,
+        "cut_dims": layout.cut_dims,
+        "labelled": layout.coords is not None,
+    }
+
+
+def _layout_from(dataset: xr.Dataset) -> Layout:
+    saved = json.loads(dataset.attrs["layout"])
+    variables = tuple(
+        Variable(entry["name"], tuple(entry["dims"]), tuple(entry["shape"]), entry["attrs"])
+        for entry in saved["variables"]
+    )
+    dims = {dim for variable in variables for dim in variable.dims}
+    coords = coords_along(dataset, dims, scalars=True) if saved["labelled"] else None
+    return Layout(variables, tuple(saved["sample_dims"]), coords, tuple(saved["cut_dims"]))
+
+
+def _scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:
+    mean, scale, weights, cycle = (from_variables(dataset, name, layout) for name in _SCALING)
+    if mean is None or scale is None:
+        raise KeyError("mean or scale")
+    valid = ~np.isnan(mean)
+    weights = np.ones(layout.size) if weights is None else weights
+    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, _own_year(cycle))
+
+
+def _own_year(cycle: Array | None) -> Array | None:
+    """The first release stored a year of 360 days with six unknown days at its end."""
+    if cycle is None or len(cycle) != DAYS:
+        return cycle
+    known = ~np.isnan(cycle).all(axis=1)
+    is_short = known[:DAYS_OF_360].all() and not known[DAYS_OF_360:].any()
+    return cycle[:DAYS_OF_360] if is_short else cycle

@@ -1,0 +1,97 @@
+"""Model: the fitted state of any estimator, as one immutable value."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.linalg.arrays import Array, read_only
+from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix.layout import Layout
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.model.provenance import Provenance, provenance_of
+from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.variables import FEATURES, OUTPUTS
+
+P = TypeVar("P", bound=Preparation, covariant=True)
+
+
+@dataclass(frozen=True)
+class Model(Generic[P]):
+    """What a method found, and how the data was prepared for it."""
+
+    method: str  # its name in configs and results
+    parameters: P  # validated, as they were at the fit
+    preprocessor: Preprocessor
+    # Registered variables, flat along all the features and 0 at those that do not count; and the
+    # labels of any dimension that is not just numbered. Some may be worked out when first used.
+    arrays: Mapping[str, Array]
+    facts: Mapping[str, Any]  # plain values, each an attribute of the result
+    provenance: Provenance
+    groups: Mapping[str, Any] = field(default_factory=dict)  # state that is saved beside it
+    parts: tuple["Model[P]", ...] = ()  # of a fit for each value of a dimension
+    values: xr.Dataset | None = None  # the coordinates along that dimension
+
+    @classmethod
+    def of(
+        cls,
+        method: str,
+        parameters: P,  # type: ignore[misc]
+        data: Matrix,
+        scaling: Scaling,
+        arrays: Mapping[str, Array],
+        facts: Mapping[str, Any],
+        attempts: Sequence[str],
+        passes: int,
+    ) -> Self:
+        """The model of a fit of `data`. `facts` must hold `n_samples`."""
+        provenance = provenance_of(data, facts["n_samples"], attempts, passes)
+        return cls(method, parameters, Preprocessor.of(data, scaling), arrays, facts, provenance)
+
+    @property
+    def layout(self) -> Layout:
+        return self.preprocessor.layout
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.preprocessor.scaling
+
+    @property
+    def n_components(self) -> int:
+        return len(self.arrays["explained_variance"])
+
+    def shown(self, name: str) -> Array:
+        """An array as users see it: read-only, and NaN at masked features."""
+        values = self.arrays[name]
+        return read_only(self.scaling.masked(values) if along_features(name) else values)
+
+    def active(self, name: str) -> Array:
+        """An array along only the features that count: those that are neither masked nor of
+        weight 0."""
+        values, active = self.arrays[name], self.scaling.active
+        return values if active.all() else values[..., active]
+
+    def with_arrays(self, **arrays: Array) -> Self:
+        """With some arrays added or replaced. Those that are still to be worked out stay so."""
+        return replace(self, arrays=ChainMap(arrays, self.arrays))  # type: ignore[arg-type]
+
+    def settled(self) -> Self:
+        """With every array worked out, and without what served only for that or for updates."""
+        return replace(self, arrays=dict(self.arrays), groups={})
+
+
+def along_features(name: str) -> bool:
+    return name in OUTPUTS and FEATURES in OUTPUTS[name].dims
+
+
+def on_all_features(arrays: Mapping[str, Array], scaling: Scaling) -> dict[str, Array]:
+    """The way back from `Model.active`, for each of some variables."""
+    spread = dict(arrays)
+    for name in filter(along_features, arrays):
+        spread[name] = np.zeros((*arrays[name].shape[:-1], len(scaling.active)))
+        spread[name][..., scaling.active] = arrays[name]
+    return spread

@@ -1,0 +1,73 @@
+"""The summary of a model's samples as a group of its result, and back."""
+
+from typing import Any
+
+import xarray as xr
+
+from pca_dist.linalg.arrays import EPS64, Array
+from pca_dist.linalg.factor import Factor
+from pca_dist.linalg.lags import LagScatter
+from pca_dist.linalg.moments import Moments
+from pca_dist.matrix.first_pass import Summary
+from pca_dist.solvers.incremental import factor_of
+
+SUMMARY = "summary"
+_FACTOR = {
+    "rows": ["row", "column"],
+    "squares": ["column"],
+    "rounding": ["column"],
+    "dropped": ["column"],
+}
+_MOMENTS = {
+    "groups": ["group"],
+    "weights": ["group"],
+    "origin": ["column"],
+    "means": ["group", "column"],
+}
+_LAGS = {"rows": ["lag_sign", "lag_row", "column"], "ends": ["lag_end", "column"]}
+_BASELINE = {
+    name: [dim.replace("group", "baseline_group") for dim in dims]
+    for name, dims in (_MOMENTS | {"counts": ["group", "column"]}).items()
+}
+
+
+def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
+    factor, moments = factor_of(summary, tol), summary.moments
+    parts = [
+        ("", moments, _MOMENTS),
+        ("", factor, _FACTOR),
+        ("lag_", summary.lags and summary.lags.compressed(), _LAGS),
+        ("baseline_", summary.baseline, _BASELINE),
+    ]
+    variables = {
+        prefix + name: (dims, values)
+        for prefix, part, fields in parts
+        for name, dims in fields.items()
+        if (values := getattr(part, name, None)) is not None
+    }
+    attrs = {
+        "error": factor.error,
+        "unevenness": moments.unevenness,
+        "resolution": moments.resolution,
+    }
+    return xr.Dataset(variables, attrs=attrs)
+
+
+def summary_from(dataset: xr.Dataset, n_samples: int, valid: Array, tol: float) -> Summary:
+    def arrays(prefix: str, names: dict[str, list[str]]) -> dict[str, Any]:
+        return {
+            name: dataset[prefix + name].to_numpy() for name in names if prefix + name in dataset
+        }
+
+    attrs, lags, baseline = dataset.attrs, arrays("lag_", _LAGS), arrays("baseline_", _BASELINE)
+    resolution = attrs.get("resolution", EPS64)
+    if missing := [name for name in _MOMENTS | _FACTOR if name not in dataset]:
+        raise KeyError(missing[0])
+    return Summary(
+        n_samples,
+        valid,
+        Moments(**arrays("", _MOMENTS), unevenness=attrs["unevenness"], resolution=resolution),
+        Factor(**arrays("", _FACTOR), tol=tol, error=attrs["error"]),
+        lags=LagScatter(**lags) if lags else None,
+        baseline=Moments(**baseline) if baseline else None,
+    )

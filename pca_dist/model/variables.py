@@ -1,0 +1,74 @@
+"""Flat arrays as registered variables on the input's own dimensions, and back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.layout import Layout, Variable
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.scoring import Rows
+from pca_dist.variables import COUNTED_DIMS, FEATURES, OUTPUTS, RESERVED_NAMES
+
+
+def to_variables(arrays: Mapping[str, Array], layout: Layout) -> xr.Dataset:
+    """Those along the features are split by input variable. One that is not registered holds the
+    labels of a dimension."""
+    variables, labels = {}, {name: arrays[name] for name in arrays if name not in OUTPUTS}
+    for name in (name for name in arrays if name in OUTPUTS):
+        output, values = OUTPUTS[name], arrays[name]
+        if FEATURES not in output.dims:
+            variables[name] = xr.Variable(output.dims, values, output.attrs)
+            continue
+        parts = layout.unflatten(values, output.dims[:-1])
+        for variable, part in zip(layout.variables, parts, strict=True):
+            has_units = output.in_data_units and "units" in variable.attrs
+            attrs = output.attrs | ({"units": variable.attrs["units"]} if has_units else {})
+            variables[_stored_name(name, variable, layout)] = xr.Variable(
+                part.dims, part.data, attrs
+            )
+    coords = layout.coords
+    if coords is not None:
+        coords = coords.drop_vars([*variables, *RESERVED_NAMES], errors="ignore")
+    dataset = xr.Dataset(variables, None if coords is None else coords.coords)
+    return _numbered(dataset.assign_coords(labels))
+
+
+def from_variables(dataset: xr.Dataset, name: str, layout: Layout) -> Array | None:
+    """The inverse of `to_variables` for one variable; None if the dataset lacks it."""
+    dims = OUTPUTS[name].dims
+    if FEATURES not in dims:
+        return dataset[name].to_numpy() if name in dataset.data_vars else None
+    leading, parts = dims[:-1], []
+    for variable in layout.variables:
+        stored = dataset.data_vars.get(_stored_name(name, variable, layout))
+        if stored is None or set(stored.dims) != {*leading, *variable.dims}:
+            return None
+        values = stored.transpose(*leading, *variable.dims).to_numpy()
+        parts.append(values.reshape(*values.shape[: len(leading)], -1))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def on_samples(arrays: Mapping[str, Rows], matrix: Matrix) -> xr.Dataset:
+    """Variables whose leading axes are the matrix's samples, on its sample coordinates."""
+    variables = {
+        name: xr.Variable(
+            (*matrix.sample_dims, *OUTPUTS[name].dims[1:]), values, OUTPUTS[name].attrs
+        )
+        for name, values in arrays.items()
+    }
+    coords = matrix.sample_coords
+    if coords is not None:
+        coords = coords.drop_vars([*variables, *RESERVED_NAMES], errors="ignore")
+    return _numbered(xr.Dataset(variables, None if coords is None else coords.coords))
+
+
+def _numbered(dataset: xr.Dataset) -> xr.Dataset:
+    counted = [dim for dim in COUNTED_DIMS if dim in dataset.dims]
+    return dataset.assign_coords({dim: np.arange(1, dataset.sizes[dim] + 1) for dim in counted})
+
+
+def _stored_name(name: str, variable: Variable, layout: Layout) -> str:
+    name = OUTPUTS[name].stored_as or name
+    return name if len(layout.variables) == 1 else f"{name}_{variable.name}"

@@ -1,0 +1,147 @@
+"""Match new data to the features of a model."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.layout import Layout, feature_side
+from pca_dist.sources import coordinates
+from pca_dist.sources.dimensions import default_sample_dim
+from pca_dist.sources.selection import POSITIONS, at_positions
+from pca_dist.sources.source import Source
+from pca_dist.sources.units import in_other_units
+
+
+def align(
+    layout: Layout, source: Source, owner: str
+) -> tuple[Source, tuple[str, ...], Array | None]:
+    """Match new data to a layout's features by label.
+
+    Returns the source cut to those features, its sample dimensions, and the
+    feature that each of its columns holds (None if they are in order).
+    """
+    if len(source.fields) != len(layout.variables):
+        names = ", ".join(str(variable.name) for variable in layout.variables)
+        raise DataError(f"The model was fitted on the variables {names}. Pass all of them.")
+    for variable, given in zip(layout.variables, source.fields, strict=True):
+        if in_other_units(variable.attrs, given.attrs):
+            raise DataError(
+                f"The new data is in {given.attrs['units']!r}, and the model was fitted in "
+                f"{variable.attrs['units']!r}. Convert the values, and set their `units` attribute "
+                f"to {variable.attrs['units']!r}."
+            )
+    source = _with_positions(layout, source)
+    if layout.coords is None or source.labels is None:
+        return _align_by_position(layout, source, owner)
+    source = _with_scalar_samples(layout, source)
+    assert source.labels is not None
+    features = {dim: size for v in layout.variables for dim, size in v.sizes.items()}
+    for variable, given in zip(layout.variables, source.fields, strict=True):
+        if absent := [dim for dim in variable.dims if dim not in given.dims]:
+            raise DataError(
+                f"The new data has no dimension {absent[0]!r}, only {', '.join(given.dims)}. "
+                "Rename its dimensions to those that the model was fitted on."
+            )
+    sizes = {dim: size for given in source.fields for dim, size in given.sizes.items()}
+    found = {
+        dim: _positions(layout, dim, features[dim], sizes[dim], source.labels) for dim in features
+    }
+    _check_auxiliary(layout, source.labels.isel(found, missing_dims="ignore"))
+    cuts = {dim: np.sort(at) for dim, at in found.items() if len(at) < sizes[dim]}
+    source = at_positions(source, cuts)
+    sample_dims = tuple(dim for dim in source.fields[0].dims if dim not in features)
+    if set(sample_dims) == set(layout.sample_dims):
+        sample_dims = layout.sample_dims
+    pieces = []
+    for variable, span, given in zip(layout.variables, layout.ranges, source.fields, strict=True):
+        own = feature_side(given, sample_dims).dims
+        if set(own) != set(variable.dims):
+            raise DataError(f"Variable {given.name!r} has dimensions {own}, not {variable.dims}.")
+        numbers = np.arange(span.start, span.stop).reshape(variable.shape)
+        numbers = numbers[np.ix_(*(np.argsort(found[dim]) for dim in variable.dims))]
+        pieces.append(np.transpose(numbers, [variable.dims.index(d) for d in own]).reshape(-1))
+    order = np.concatenate(pieces)
+    return source, sample_dims, None if (np.diff(order) > 0).all() else order
+
+
+def _with_positions(layout: Layout, source: Source) -> Source:
+    """Number the dimensions that the model selected from by position, as the selection did."""
+    sizes = {dim: size for field in source.fields for dim, size in field.sizes.items()}
+    for dim in layout.cut_dims:
+        assert layout.coords is not None
+        ours, labels = layout.coords[dim], xr.Dataset() if source.labels is None else source.labels
+        if ours.attrs == POSITIONS and dim in sizes and dim not in labels.coords:
+            numbers = ours.to_numpy() if sizes[dim] == ours.size else np.arange(sizes[dim])
+            source = replace(source, labels=labels.assign_coords({dim: numbers}))
+    return source
+
+
+def _positions(layout: Layout, dim: str, size: int, offered: int, labels: xr.Dataset) -> Array:
+    assert layout.coords is not None
+    found = np.arange(size)
+    if dim in layout.coords.indexes:
+        if dim not in labels.indexes:
+            raise DataError(
+                f"The new data has no coordinate {dim!r}, so it cannot be matched to the "
+                "model. Add the labels, or pass a plain array to match by position."
+            )
+        found = coordinates.positions(layout.coords[dim], labels[dim], "the new data")
+    if offered != size and not (dim in layout.cut_dims and dim in layout.coords.indexes):
+        raise DataError(
+            f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
+            "model. Select the model's labels, or regrid the data."
+        )
+    return found
+
+
+def _check_auxiliary(layout: Layout, labels: xr.Dataset) -> None:
+    """Dimensions without labels of their own are pinned down by the other coordinates."""
+    assert layout.coords is not None
+    for name, ours in layout.coords.coords.items():
+        # A coordinate that only counts says no more than none.
+        counts = (
+            ours[dim].dtype.kind in "iu" and (np.diff(ours[dim]) == 1).all() for dim in ours.dims
+        )
+        unlabelled = name not in layout.coords.indexes and any(counts)
+        if unlabelled and name in labels.coords and not coordinates.agree(ours, labels[name]):
+            raise DataError(
+                f"The coordinate {name!r} of the new data differs from the model's. Put the "
+                "data on the model's grid, in the same order."
+            )
+
+
+def _align_by_position(
+    layout: Layout, source: Source, owner: str
+) -> tuple[Source, tuple[str, ...], None]:
+    first = source.fields[0]
+    named = all(dim in first.dims for dim in layout.sample_dims)
+    sample_dims = layout.sample_dims
+    if not named or source.labels is None:
+        sample_dims = (default_sample_dim(first.sizes, source.labels),)
+    if source.labels is None and first.dims[0] == "sample":
+        # A plain array has the axes of the array that was fitted, or samples and then the rest.
+        plain = layout.coords is None and named and len(first.dims) > len(layout.variables[0].dims)
+        sample_dims = layout.sample_dims if plain else ("sample",)
+    for variable, given in zip(layout.variables, source.fields, strict=True):
+        shape, size = feature_side(given, sample_dims).shape, math.prod(variable.shape)
+        if shape not in (variable.shape, (size,)):
+            raise DataError(
+                f"X has {math.prod(shape)} features, but {owner} is expecting {size} features "
+                f"as input: each sample has shape {shape}, and should have {variable.shape}."
+            )
+    return source, sample_dims, None
+
+
+def _with_scalar_samples(layout: Layout, source: Source) -> Source:
+    """One time step with a scalar `time` is a series of length one."""
+    assert source.labels is not None
+    for dim in layout.sample_dims:
+        if dim in source.labels.coords and not source.labels[dim].ndim:
+            labels = source.labels.assign_coords({dim: source.labels[dim].variable.set_dims(dim)})
+            fields = tuple(field.with_leading(dim) for field in source.fields)
+            source = replace(source, fields=fields, labels=labels)
+    return source

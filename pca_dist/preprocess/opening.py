@@ -1,0 +1,226 @@
+"""Open what a user passes as a Matrix for a fit. No values are read."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from pca_dist.errors import DataError, ParameterError, PCADistWarning
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.scaling import Recipe, group_codes
+from pca_dist.matrix.layout import Layout
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.resources import Resources
+from pca_dist.matrix.step import Step
+from pca_dist.matrix.unwritten import describe_runs, runs_at
+from pca_dist.preprocess import seasons
+from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.weights import feature_weights, sample_weights
+from pca_dist.sources.formats import open_input
+from pca_dist.sources.formats.choice import check_chosen
+from pca_dist.sources.formats.frames import FrameSource
+from pca_dist.sources.label_memory import label_bytes, limiting_labels
+from pca_dist.sources.selection import at_positions, chosen_positions
+from pca_dist.sources.source import Source
+from pca_dist.validation import as_names
+
+
+@dataclass(frozen=True)
+class Input:
+    """An opened source, with the steps that were asked of it and what they have measured."""
+
+    source: Source
+    steps: tuple[Step, ...] = ()
+    measured: Mapping[str, Array] = field(default_factory=dict)
+
+
+def opened(data: object, variables: Sequence[str] | None, parameters: Preparation) -> Input:
+    """Any source. Labels that would not fit in memory are refused before they are loaded."""
+    if isinstance(data, Input):
+        return data
+    with limiting_labels(resources_for(None, parameters).own_memory_bytes):
+        return Input(open_input(data, variables))
+
+
+def check_variables(asked: Sequence[str] | None, source: Source) -> None:
+    """Refuse `variables` for data that had none to choose from. A frame's are its columns."""
+    if not isinstance(source, FrameSource):
+        check_chosen(asked, [field.name for field in source.fields])
+
+
+def resources_for(source: Source | None, parameters: Preparation) -> Resources:
+    """Where to work on a source. Data in this process's memory is worked on here, since sending
+    it costs more than that."""
+    limit = cast(int | None, parameters.memory_limit)  # once it is validated
+    resources = Resources.detect(limit, source is None or not source.lazy)
+    if source is None:
+        return resources
+    return resources.on_device(parameters.device).less(label_bytes(source))
+
+
+def open_for_fit(data: object, parameters: Preparation, sample_weight: Any = None) -> Matrix:
+    """The first data of a model, which defines its features."""
+    given = opened(data, as_names(parameters.variables), parameters)
+    check_variables(as_names(parameters.variables), given.source)
+    source, positions = chosen_positions(given.source, parameters.select or {})
+    selected = at_positions(source, positions)
+    layout = Layout.of(selected, as_names(parameters.sample_dims), tuple(positions))
+    matrix = as_matrix(selected, layout, layout.sample_dims, parameters)
+    steps = merged_steps(given.steps, parameters.steps or ())
+    matrix = with_steps(matrix, steps, replace(given, source=source), positions)
+    weights = feature_weights(parameters.weights, layout, selected.labels)
+    recipe = recipe_for(
+        parameters, layout, weights, seasons.season_count(parameters.anomalies, matrix)
+    )
+    matrix = replace(matrix, recipe=recipe, steps=tuple(step.fit(matrix) for step in steps))
+    features = {dim: at for dim, at in positions.items() if dim not in layout.sample_dims}
+    return with_groups(matrix, at_positions(source, features), positions, parameters, sample_weight)
+
+
+def recipe_for(parameters: Preparation, layout: Layout, weights: Array, seasons: int) -> Recipe:
+    """How the parameters have the features centred and scaled."""
+    return Recipe(
+        np.nan_to_num(weights),
+        parameters.center,
+        parameters.standardize,
+        seasons,
+        layout.ranges if parameters.balance_variables else (),
+        parameters.base_period is not None,
+        np.flatnonzero(np.isnan(weights)),
+    )
+
+
+def as_matrix(
+    source: Source,
+    layout: Layout,
+    sample_dims: tuple[str, ...],
+    parameters: Preparation,
+    order: Array | None = None,
+) -> Matrix:
+    """`Matrix.of`, with a warning if samples are skipped."""
+    resources = resources_for(source, parameters)
+    matrix = Matrix.of(source, layout, resources, sample_dims, parameters.unwritten, order)
+    if len(matrix.skipped):
+        warnings.warn(
+            f"Samples {describe_runs(matrix.skipped)} (counted from 0) lie in chunks that the "
+            "store does not hold, and are skipped.",
+            PCADistWarning,
+            stacklevel=5,
+        )
+    return matrix
+
+
+def merged_steps(of_data: Sequence[Step], of_model: Sequence[Step]) -> tuple[Step, ...]:
+    """A step that both the data and the model ask for is made once."""
+    if not (of_data and of_model):
+        return tuple(of_data or of_model)
+    if [step.parameters() for step in of_data] != [step.parameters() for step in of_model]:
+        raise DataError(
+            f"The data is prepared by {list(of_data)}, and the model by {list(of_model)}. Pass the "
+            "raw data, since the model makes its own steps."
+        )
+    return tuple(of_model)
+
+
+def with_steps(
+    matrix: Matrix, steps: tuple[Step, ...], whole: Input, positions: Mapping[str, Array]
+) -> Matrix:
+    """The matrix, which is the `whole` input at these positions, with steps to make."""
+    if not steps:
+        return matrix
+    samples = {dim: at for dim, at in positions.items() if dim in matrix.sample_dims}
+    source = at_positions(whole.source, samples)
+    has_more = [field.shape for field in source.fields] != [field.shape for field in matrix.fields]
+    rows = samples.get(whole.source.fields[0].dims[0], slice(None))
+    measured = {name: vector[rows] for name, vector in whole.measured.items()}
+    matrix = replace(matrix, steps=steps, all_features=source if has_more else None)
+    return matrix.with_per_sample(**measured)
+
+
+def with_groups(
+    matrix: Matrix,
+    all_samples: Source,
+    positions: Mapping[str, Array],
+    parameters: Preparation,
+    sample_weight: Any,
+) -> Matrix:
+    """The matrix with the weight and the season of each sample, as a fit needs them.
+
+    It is `all_samples` at these positions. A base period may reach beyond them.
+    """
+    check_no_repeats(matrix)
+    if sample_weight is not None:
+        weights = sample_weights(sample_weight, matrix.sample_sizes, matrix.source.labels)
+        matrix = matrix.with_per_sample(weight=weights)
+    period = parameters.base_period
+    if not matrix.recipe.seasons:
+        if period is not None:
+            raise ParameterError("base_period applies only to anomalies. Set anomalies too.")
+        return matrix
+    if period is None:
+        return _with_season_groups(matrix, np.True_)
+    matrix = _with_season_groups(matrix, seasons.in_period(period, matrix))
+    return _with_base_period(matrix, all_samples, positions, period)
+
+
+def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
+    season = seasons.seasons(matrix.recipe.seasons, matrix)
+    return matrix.with_per_sample(group=group_codes(season, in_base))
+
+
+def _with_base_period(
+    matrix: Matrix, all_samples: Source, positions: Mapping[str, Array], period: Any
+) -> Matrix:
+    """The base period is taken from all the dates, and from the chosen members of an ensemble."""
+    dim = matrix.step_dim
+    members = {d: at for d, at in positions.items() if d in matrix.sample_dims and d != dim}
+    source = at_positions(all_samples, members)
+    whole = replace(matrix, source=source, per_sample={}, all_features=None)
+    matrix = replace(matrix, base_ends_reached=seasons.ends_reached(period, whole))
+    if dim not in positions:
+        return matrix
+    in_base = seasons.in_period(period, whole).reshape(whole.sample_shape)
+    others = tuple(axis for axis, name in enumerate(whole.sample_dims) if name != dim)
+    outside = np.setdiff1d(np.flatnonzero(in_base.any(axis=others)), positions[dim])
+    if not len(outside):
+        return matrix
+    if "weight" in matrix.per_sample or matrix.steps:
+        raise ParameterError(
+            "With sample_weight or steps, base_period must lie within the selection. Widen select."
+        )
+    source = at_positions(source, {dim: outside})
+    baseline = Matrix.of(
+        source, matrix.layout, matrix.resources, matrix.sample_dims, order=matrix.order
+    )
+    baseline = replace(baseline, recipe=matrix.recipe)
+    in_base = seasons.in_period(period, baseline)
+    return replace(matrix, baseline=_with_season_groups(baseline, in_base))
+
+
+def check_no_repeats(matrix: Matrix) -> None:
+    """An append that is run twice stores its samples twice, under the same dates.
+
+    Dates may also repeat by design, as in a table of several stations. Then the values differ, so
+    only a store or file is refused, and only if it has no other labels that tell its samples apart.
+    """
+    coords, dim = matrix.sample_coords, matrix.time_dim
+    if not matrix.source.lazy or coords is None or dim not in coords.indexes:
+        return
+    dates = coords.indexes[dim]
+    if dates.is_monotonic_increasing and dates.is_unique:
+        return
+    along = [c.to_numpy() for c in coords.coords.values() if c.dims == (dim,)]
+    repeats = np.flatnonzero(pd.MultiIndex.from_arrays(along).duplicated() & dates.notna())
+    if len(repeats):
+        raise repeat_error(str(dim), dates, repeats)
+
+
+def repeat_error(dim: str, labels: pd.Index, repeats: Array, remedy: str = "") -> DataError:
+    return DataError(
+        f"The source has the {dim} {labels[repeats[0]]} twice, as if an append was repeated. "
+        f"Remove the repeats, at {describe_runs(runs_at(repeats))} (counted from 0), or give each "
+        f"sample a label of its own.{remedy}"
+    )

@@ -1,0 +1,201 @@
+"""Arrays without labels as Fields: NumPy and its like, Dask, sparse, and open HDF5 datasets."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from pca_dist.errors import DataError, DataTypeError
+from pca_dist.linalg.arrays import Array, namespace, read_only
+from pca_dist.sources.formats.compressed import Compressed, as_float
+from pca_dist.sources.formats.packing import ATTRIBUTES, Packing, unpacked, with_default_fill
+from pca_dist.sources.readers import Edges, Region
+from pca_dist.sources.source import Field, check_chunk_count, dask_edges, regular_edges
+from pca_dist.sources.units import without_units
+
+# Types that NumPy converts without losing a label or a mask, by library and class.
+_PLAIN_TYPES = {
+    ("array", "array"),
+    ("array_api_strict", "Array"),
+    ("builtins", "memoryview"),
+    ("builtins", "range"),
+    ("h5py", "Dataset"),
+    ("jax", "Array"),
+    ("jaxlib", "ArrayImpl"),
+    ("mlx", "array"),
+    ("numpy", "generic"),
+    ("numpy", "ndarray"),
+    ("pandas", "ExtensionArray"),
+    ("pandas", "Index"),
+    ("polars", "Series"),
+    ("pyarrow", "Array"),
+    ("pyarrow", "ChunkedArray"),
+    ("sklearn", "_NotAnArray"),
+    ("tensorflow", "EagerTensor"),
+    ("torch", "Tensor"),
+    ("zarr", "Array"),
+}
+# Their subclasses that hold more than NumPy sees.
+_MASKED_TYPES = {("torch", "MaskedTensor"), ("astropy", "Masked")}
+_SCALARS = (numbers.Number, np.generic, str, bytes, type(None), type(pd.NA))
+_ACCEPTED = (
+    "Pass a path, or an xarray, Dask, Zarr, NumPy, pandas, polars, Arrow, AnnData or sparse object "
+    "that holds only numbers."
+)
+
+
+def type_names(data: Any) -> set[tuple[str, str]]:
+    """The library and name of an object's class and of its bases, which needs no import."""
+    return {(base.__module__.partition(".")[0], base.__name__) for base in type(data).__mro__}
+
+
+def plain_dims(shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Names for the dimensions of an array that has none."""
+    if len(shape) < 2:
+        raise DataError(
+            f"Expected samples by features, but the array has shape {shape}. Reshape your data: "
+            "array.reshape(-1, 1) for one feature, array.reshape(1, -1) for one sample."
+        )
+    if len(shape) == 2:
+        return "sample", "feature"
+    return "sample", *(f"feature_{axis}" for axis in range(1, len(shape)))
+
+
+def is_sparse(values: Any) -> bool:
+    """A SciPy sparse array, or one of the `sparse` package whose absent entries are zeros."""
+    return bool(scipy.sparse.issparse(values) or (_is_pydata(values) and values.fill_value == 0))
+
+
+def _is_pydata(values: Any) -> bool:
+    return ("sparse", "SparseArray") in type_names(values)
+
+
+@dataclass(frozen=True)
+class ArrayReader:
+    array: Array
+
+    def __getitem__(self, region: Region) -> Array:
+        return protected(self.array[region])
+
+
+def protected(values: Array) -> Array:
+    """Protect memory that belongs to someone else from kernels that work in place."""
+    if scipy.sparse.issparse(values):
+        return values
+    if _is_pydata(values):
+        return values.asformat("coo") if is_sparse(values) else values.todense()
+    return read_only(np.asarray(_unmasked(values)) if namespace(values) is np else values)
+
+
+def array_field(data: Any) -> Field:
+    """Raises for a type that is not known to be free of labels and masks."""
+    data, attrs = without_units(data)
+    if isinstance(data, da.Array):
+        return dask_field(data, None, plain_dims(data.shape), attrs)
+    if ("anndata", "BaseCompressedSparseDataset") in type_names(data):
+        parts = data.group["data"], data.group["indices"], data.group["indptr"][:]
+        reader = Compressed(*parts, data.shape, by_rows=data.format == "csr")
+        return reader.field(None, plain_dims(data.shape), data.dtype)
+    if scipy.sparse.issparse(data) or (is_sparse(data) and data.ndim == 2):
+        return _compressed_field(data)
+    if type_names(data) & {("h5py", "Dataset"), ("zarr", "Array")}:
+        return _stored_field(data)
+    array = data if namespace(data) is not np or _is_pydata(data) else as_numbers(data)
+    return memory_field(array, None, plain_dims(array.shape), attrs)
+
+
+def memory_field(
+    array: Array, name: str | None, dims: tuple[str, ...], attrs: dict[str, Any]
+) -> Field:
+    """For a NumPy or CuPy array, or one of the `sparse` package."""
+    if _is_pydata(array):
+        array = array.asformat("coo")
+    edges: tuple[Edges, ...] = (None,) * array.ndim
+    reader = ArrayReader(array)
+    return Field(name, dims, array.shape, array.dtype, edges, reader, attrs, density_of(array))
+
+
+def dask_field(
+    array: da.Array, name: str | None, dims: tuple[str, ...], attrs: dict[str, Any]
+) -> Field:
+    check_chunk_count(array.numblocks, "The Dask array")
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    density = None
+    if is_sparse(array._meta):
+        meta = array._meta
+        if meta.format not in ("csr", "csc", "coo"):  # Dask cannot cut or join the others
+            convert = methodcaller("asformat", "coo" if _is_pydata(meta) else "csr")
+            array = array.map_blocks(convert, meta=convert(meta))
+        largest = tuple(int(np.argmax(chunks)) for chunks in array.chunks)
+        density = density_of(array.blocks[largest].compute())
+    return Field(name, dims, array.shape, array.dtype, dask_edges(array), array, attrs, density)
+
+
+def density_of(values: Any) -> float | None:
+    """The share of the entries that are stored, or None if the array is dense."""
+    return values.nnz / max(1, math.prod(values.shape)) if is_sparse(values) else None
+
+
+def _compressed_field(data: Any) -> Field:
+    if len(data.shape) != 2:
+        raise DataError(f"Sparse input must have two dimensions, not shape {data.shape}.")
+    data = data.asformat("coo").tocsr() if _is_pydata(data) else data
+    matrix = data if data.format == "csc" else data.tocsr()
+    parts = matrix.data, matrix.indices, matrix.indptr
+    reader = Compressed(*parts, matrix.shape, by_rows=matrix.format == "csr")
+    return reader.field(None, plain_dims(matrix.shape), matrix.dtype)
+
+
+def _stored_field(array: Any) -> Field:
+    """An open HDF5 or Zarr array, read in pieces. It may be a packed NetCDF variable."""
+    dims = plain_dims(array.shape)
+    edges = tuple(map(regular_edges, array.shape, array.chunks or ())) or (None,) * len(dims)
+    attrs = {key: array.attrs[key] for key in ATTRIBUTES if key in array.attrs}
+    if "_Netcdf4Coordinates" in array.attrs:
+        attrs = with_default_fill(attrs, array.dtype)
+    stored = Field(None, dims, array.shape, array.dtype, edges, array)
+    return unpacked(stored, Packing.of(attrs, array.dtype))
+
+
+def as_numbers(data: Any) -> Array:
+    """A NumPy array in memory, with NaN where `data` is masked or null."""
+    try:
+        array = np.asarray(_plain(without_units(data)[0]))
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
+    except DataTypeError:
+        raise
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise DataTypeError(
+            f"Cannot read this {type(data).__name__} as numbers: {error}. {_ACCEPTED}"
+        ) from error
+    return array
+
+
+def _plain(data: Any) -> Any:
+    """What `numpy.asarray` converts without loss. It would drop the masks within a list."""
+    if isinstance(data, list | tuple):
+        scalars = all(issubclass(kind, _SCALARS) for kind in set(map(type, data)))
+        return data if scalars else [_plain(item) for item in data]
+    if isinstance(data, da.Array):
+        data = data.compute()
+    names = type_names(data)
+    known = isinstance(data, _SCALARS) or (names & _PLAIN_TYPES and not names & _MASKED_TYPES)
+    if not known or without_units(data)[1]:
+        raise DataTypeError(
+            f"Cannot read an object of type {type(data).__module__}.{type(data).__name__}: as a "
+            f"plain array it could lose labels, units or a mask. {_ACCEPTED} If it has none of "
+            "those, pass numpy.asarray of it."
+        )
+    return _unmasked(data)
+
+
+def _unmasked(data: Any) -> Any:
+    return as_float(data).filled(np.nan) if np.ma.isMaskedArray(data) else data

@@ -1,0 +1,111 @@
+"""Objects that xarray or Dask opened from a store get the care that the store's path would get.
+
+Those libraries read a lost Zarr chunk as the fill value, and know nothing of valid ranges or of
+NetCDF's default fill. An object that the user has computed on is left as it is.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.formats import unmasked
+from pca_dist.sources.formats.chunked import with_absent_chunks
+from pca_dist.sources.formats.origins import Origin, before_decoding, leaves_of, picks_of
+from pca_dist.sources.formats.zarr_listing import can_list, grid_of
+from pca_dist.sources.formats.zarr_reader import ZarrReader
+from pca_dist.sources.lost import Suspects
+from pca_dist.sources.readers import SPARE_VALUES, Mapped, Rearranged, arranged
+from pca_dist.sources.source import MAX_CHUNKS, Field, Source, regular_edges
+
+# A web server is asked for each chunk in turn, which a small slice of a large store is not worth.
+_MOST_PROBES = 10_000
+
+
+def with_absences(source: Source, data: Any) -> Source:
+    """The source that was made from `data`, with every marker of absence in force."""
+    fields = []
+    for field, variable in zip(source.fields, _variables(data, source.fields), strict=True):
+        mask = None if variable is None else unmasked.mask_for(variable)
+        guarded = _guarded(field, mask)
+        fields.append(guarded if mask is None else unmasked.masked(guarded, mask))
+    return replace(source, fields=tuple(fields))
+
+
+def _variables(data: Any, fields: tuple[Field, ...]) -> list[xr.Variable | None]:
+    """The xarray variable behind each field, where there is one."""
+    if isinstance(data, xr.Dataset):
+        return [data.variables.get(field.name) for field in fields]
+    return [data.variable if isinstance(data, xr.DataArray) else None] * len(fields)
+
+
+def _guarded(field: Field, mask: unmasked.Mask | None) -> Field:
+    """The field read straight from its Zarr array, if some of its chunks may be lost."""
+    array, decoding = before_decoding(field.values) if field.is_dask else (None, ())
+    if array is not None:
+        leaves = list((leaves_of(array, only_indexed=True) or {}).values())
+        lazy = leaves[0] if len(leaves) == 1 else None
+    else:
+        lazy = getattr(getattr(field.values, "variable", None), "_data", None)
+    origin = Origin.of(lazy)
+    if origin is None or not isinstance(origin.stored, zarr.Array) or not math.prod(field.shape):
+        return field
+    stored = _stored_field(replace(origin, steps=(*origin.steps, *decoding)), field, mask)
+    if stored is None:
+        return field
+    traced = picks_of(origin, array, field.shape)
+    return field if traced is None else _as_arranged(field, stored, *traced)
+
+
+def _stored_field(origin: Origin, field: Field, mask: unmasked.Mask | None) -> Field | None:
+    """All of the array, decoded as the object is. None if no absent chunk reads as a number."""
+    array = origin.stored
+    fill = origin.decode(np.full(1, array.fill_value or 0, array.dtype))
+    is_gap = np.isnan(fill if mask is None else mask(fill))[0]
+    count = math.prod(grid_of(array.shape, array.chunks))
+    if is_gap or count > (MAX_CHUNKS if can_list(array.store) else _MOST_PROBES):
+        return None
+    reader = ZarrReader(array)
+    if not reader.absent.any():
+        return None
+    stored = Field(
+        field.name,
+        tuple(map(str, range(array.ndim))),
+        array.shape,
+        field.dtype,
+        tuple(map(regular_edges, array.shape, array.chunks)),
+        Mapped(reader, origin.steps),
+        fill=float(fill[0]),
+    )
+    return with_absent_chunks(stored, reader.absent, str(array.store_path))
+
+
+def _as_arranged(
+    field: Field, stored: Field, picks: list[Array], axes: tuple[int | None, ...]
+) -> Field:
+    """`field` with the values and the absent chunks of these positions of the stored array."""
+    starts, chunks = [], []
+    for pick, ends in zip(picks, stored.edges, strict=True):
+        numbers = np.searchsorted(np.asarray(ends), pick, "right") - 1
+        starts.append(np.flatnonzero(np.diff(numbers, prepend=-1)))
+        chunks.append(numbers[starts[-1]])
+    edges = tuple(
+        np.array([0, 1]) if axis is None else np.append(starts[axis], size)
+        for axis, size in zip(axes, field.shape, strict=True)
+    )
+    absent = arranged(np.asarray(stored.absent)[np.ix_(*chunks)], axes)
+    if not absent.any():
+        return field
+    return replace(
+        field,
+        edges=edges,
+        values=Rearranged(stored.values, picks, axes, stored.edges),
+        fill=stored.fill,
+        absent=absent,
+        suspects=Suspects(stored.values, axes, tuple(chunks)),
+        stored_chunk=stored.chunk_values + SPARE_VALUES,
+    )

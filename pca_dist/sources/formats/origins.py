@@ -1,0 +1,154 @@
+"""Trace the values of an xarray or Dask object back to the stored array that they come from.
+
+This looks inside xarray's lazy wrappers and Dask's graphs. Whatever is not recognised is taken for
+a computation by the user, and the object is then read as it is.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from dask.array.core import slices_from_chunks
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.local import get_sync
+from xarray.backends.zarr import ZarrArrayWrapper
+from xarray.core import indexing
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.readers import applied
+
+# Wrappers that pass the values on unchanged. Once loaded or assigned to, they hold a NumPy array.
+_TRANSPARENT = (
+    indexing.ImplicitToExplicitIndexingAdapter,
+    indexing.CopyOnWriteArray,
+    indexing.MemoryCachedArray,
+)
+_LAZY = (indexing.LazilyIndexedArray, indexing.LazilyVectorizedIndexedArray)
+# Dask's names for the layers that index an array, and for those that move values in other ways.
+_INDEXING = ("getitem-", "shuffle-", "rechunk-")
+_MOVING = (*_INDEXING, "concatenate-", "stack-", "reshape-")
+_GETTERS = (da.core.getter, da.core.getter_inline, da.core.getter_nofancy)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A stored array, as xarray decodes it."""
+
+    stored: Any  # a Zarr array, or xarray's wrapper of another format
+    steps: tuple[Callable[[Array], Array], ...]  # what xarray does to each stored value, in order
+    key: Any  # xarray's indexer of the part that is taken, or None for all of it
+
+    @classmethod
+    def of(cls, lazy: Any) -> "Origin | None":
+        """The origin of the `_data` of an xarray variable, or of the leaf of a Dask graph."""
+        steps: list[Any] = []
+        while isinstance(lazy, _TRANSPARENT) or type(lazy).__name__ == "_ElementwiseFunctionArray":
+            steps += [lazy.func] if hasattr(lazy, "func") else []
+            lazy = lazy.array
+        if isinstance(lazy, zarr.Array):
+            return cls(lazy, tuple(reversed(steps)), None)
+        if not isinstance(lazy, _LAZY):
+            return None
+        stored = lazy.array.get_array() if isinstance(lazy.array, ZarrArrayWrapper) else lazy.array
+        return cls(stored, tuple(reversed(steps)), lazy.key)
+
+    def decode(self, values: Array) -> Array:
+        return applied(self.steps, values)
+
+    def positions(self) -> list[Array]:
+        """For each stored axis, where the values lie along it. These broadcast to the part."""
+        shape = self.stored.shape
+        parts = (slice(None),) * len(shape) if self.key is None else self.key.tuple
+        if isinstance(self.key, indexing.VectorizedIndexer):
+            return [part % size for part, size in zip(parts, shape, strict=True)]
+        picks = [np.arange(size)[part] for part, size in zip(parts, shape, strict=True)]
+        grids = iter(np.ix_(*(pick for pick in picks if pick.ndim)))
+        return [next(grids) if pick.ndim else pick for pick in picks]
+
+
+def before_decoding(array: da.Array) -> tuple[da.Array, tuple[Callable[[Array], Array], ...]]:
+    """Undo `xarray.decode_cf` of a Dask array: the array that it was given, and its steps."""
+    layers, dependencies, name = dict(array.dask.layers), dict(array.dask.dependencies), array.name
+    steps: list[Any] = []
+    while isinstance(layers.get(name), Blockwise):
+        step = getattr(layers[name].task, "func", None)
+        if not str(getattr(getattr(step, "func", step), "__module__", "")).startswith(
+            "xarray.coding"
+        ):
+            break
+        steps.insert(0, step)
+        del layers[name]
+        (name,) = dependencies.pop(name)
+    if not steps:
+        return array, ()
+    graph = HighLevelGraph(layers, dependencies)
+    return da.Array(graph, name, array.chunks, dtype=array.dtype), tuple(steps)
+
+
+def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | None:
+    """The stored arrays that a graph reads, by key. None if it does more than move their values,
+    or with `only_indexed`, more than index and transpose them."""
+    graph, leaves = array.dask, {}
+    for name, layer in graph.layers.items():
+        if isinstance(layer, Blockwise):  # a user's function is always one, whatever its name
+            function = getattr(layer.task, "func", None)
+            if function not in (np.transpose, *_GETTERS):
+                return None
+            if function in _GETTERS and not graph.dependencies[name]:  # with inline_array=True
+                leaves[name] = getattr(layer.indices[0][0], "value", layer.indices[0][0])
+        elif name.startswith("original-"):
+            leaves[name] = getattr(layer[name], "value", layer[name])
+        elif not name.startswith(_INDEXING if only_indexed else _MOVING):
+            is_in_memory = not graph.dependencies[name]
+            if only_indexed or not is_in_memory:
+                return None
+    return leaves
+
+
+def picks_of(
+    origin: Origin, array: da.Array | None, shape: tuple[int, ...]
+) -> tuple[list[Array], tuple[int | None, ...]] | None:
+    """The positions that an object takes along each stored axis, and the stored axis of each of
+    its dimensions (None for one of length one). None if it takes single points."""
+    picks, axes = [], list[int | None]([None] * len(shape))
+    for axis, positions in enumerate(origin.positions()):
+        if len(_varying_axes(positions)) > 1:
+            return None
+        traced = np.broadcast_to(positions, shape) if array is None else _traced(array, positions)
+        lines = [_first_line(traced, dim) for dim in range(len(shape))]
+        dims = [dim for dim, line in enumerate(lines) if np.ptp(line)]
+        if dims and axes[dims[0]] is not None:
+            return None
+        if dims:
+            axes[dims[0]] = axis
+        picks.append(lines[dims[0]] if dims else lines[0][:1])
+    is_traced = all(axis is not None or size == 1 for axis, size in zip(axes, shape, strict=True))
+    return (picks, tuple(axes)) if is_traced else None
+
+
+def _varying_axes(positions: Array) -> list[int]:
+    return [axis for axis in range(positions.ndim) if np.ptp(positions, axis).any()]
+
+
+def _traced(array: da.Array, positions: Array) -> da.Array:
+    """The same graph with `positions` in place of its stored array, so that it reads nothing."""
+    ((key, leaf),) = (leaves_of(array) or {}).items()
+    values = np.broadcast_to(positions, leaf.shape)
+    if isinstance(layer := array.dask.layers[key], Blockwise):
+        slices: Any = next(iter(layer.io_deps.values()))
+        chunks = zip(np.ndindex(slices.numblocks), slices_from_chunks(slices.chunks), strict=True)
+        stand_in = MaterializedLayer({(key, *place): values[region] for place, region in chunks})
+    else:
+        stand_in = MaterializedLayer({key: values})
+    graph = HighLevelGraph({**array.dask.layers, key: stand_in}, array.dask.dependencies)
+    return da.Array(graph, array.name, array.chunks, dtype=positions.dtype)
+
+
+def _first_line(values: Array, dim: int) -> Array:
+    line = values[tuple(slice(None) if other == dim else 0 for other in range(values.ndim))]
+    # Never on the cluster, which may know these keys with their real values.
+    return line.compute(scheduler=get_sync) if isinstance(line, da.Array) else line

@@ -1,0 +1,147 @@
+"""Find which files of a Zarr array its store holds, and their stamps, without reading them."""
+
+import itertools
+import math
+import os
+import stat
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from fsspec import AbstractFileSystem
+from fsspec.asyn import AsyncFileSystem
+from zarr.abc.store import RangeByteRequest, Store
+from zarr.core.buffer import default_buffer_prototype
+from zarr.core.sync import collect_aiterator, sync
+from zarr.storage import FsspecStore, LocalStore, ZipStore
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.locations import retrying
+from pca_dist.sources.source import check_chunk_count, regular_edges
+from pca_dist.sources.stamps import ABSENT, Stamps, file_stamp, stamp_of
+
+REMOTE_REQUESTS = 16
+# What fsspec's file systems call the thing that changes when a file is rewritten, best first.
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "modify", "created")
+_UNSTAMPED = 1  # a file that is there, in a store that cannot tell when it was written
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files of an array: its chunks, or its shards if it has any."""
+
+    stored: Array  # bool, for each file
+    stamps: Stamps | None  # None if the store cannot tell
+
+
+def list_files(array: zarr.Array[Any]) -> Listing:
+    """List an array's files. A listing that fails is tried again, and never passes for absence."""
+    check_chunk_count(grid_of(array.shape, array.chunks), f"The array {array.store_path}")
+    file_shape = array.shards or array.chunks
+    grid = grid_of(array.shape, file_shape)
+
+    def stamp_files() -> Array:
+        indexes = itertools.product(*map(range, grid))
+        stamps = _stamps(array.store, array.path, map(array.metadata.encode_chunk_key, indexes))
+        return np.fromiter(stamps, np.uint64, math.prod(grid)).reshape(grid)
+
+    remote = not isinstance(array.store, LocalStore)
+    values = retrying(f"list the chunks of {array.store_path}", stamp_files, remote)
+    edges = tuple(map(regular_edges, array.shape, file_shape))
+    can_tell = not (values == _UNSTAMPED).any()
+    return Listing(values != ABSENT, Stamps(edges, values) if can_tell else None)
+
+
+def grid_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
+    """How many chunks lie along each dimension."""
+    return tuple(-(-size // max(chunk, 1)) for size, chunk in zip(shape, chunks, strict=True))
+
+
+def can_list(store: Store) -> bool:
+    """Web servers need not list their folders."""
+    return store.supports_listing and not (
+        isinstance(store, FsspecStore) and "http" in store.fs.protocol
+    )
+
+
+def _stamps(store: Store, path: str, keys: Iterable[str]) -> Iterator[int]:
+    """The stamp of each of these keys of the array at `path`."""
+    prefix = path and f"{path}/"
+    if type(store) is LocalStore:
+        folder = os.path.join(store.root, path, "")
+        return (_local_stamp(folder + key) for key in keys)
+    if not can_list(store):
+        return _probe(store, (prefix + key for key in keys))
+    listed = _listed_stamps(store, prefix)
+    return (listed.get(prefix + key, ABSENT) for key in keys)
+
+
+def _local_stamp(file: str) -> int:
+    """Unlike `os.path.exists`, this does not take a fault for absence."""
+    try:
+        status = os.lstat(file)
+    except FileNotFoundError:
+        return ABSENT
+    # Nor a broken link, as git-annex leaves for content that is elsewhere. Reading it fails.
+    if stat.S_ISLNK(status.st_mode) and os.path.exists(file):
+        return file_stamp(file)
+    return stamp_of(status.st_size, status.st_mtime_ns)
+
+
+def _probe(store: Store, keys: Iterable[str]) -> Iterator[int]:
+    """Ask for the first byte of each file."""
+
+    def probe(key: str) -> int:
+        head = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
+        return ABSENT if head is None else _UNSTAMPED
+
+    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
+        yield from pool.map(probe, keys)
+
+
+def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
+    """The stamp of every key that begins with the prefix."""
+    if isinstance(store, ZipStore):
+        with zipfile.ZipFile(store.path) as archive:
+            return {m.filename: stamp_of(m.file_size, m.CRC) for m in archive.infolist()}
+    if isinstance(store, FsspecStore):
+        folder = store.fs._strip_protocol(f"{store.path}/{prefix}").rstrip("/")
+        files = sync(_find(store.fs, folder))
+        return {prefix + file["name"][len(folder) :].lstrip("/"): _stamp(file) for file in files}
+    return dict.fromkeys(collect_aiterator(store.list_prefix(prefix)), _UNSTAMPED)
+
+
+def _stamp(file: dict[str, Any]) -> int:
+    version = next((file[name] for name in _VERSION_FIELDS if file.get(name)), None)
+    return _UNSTAMPED if version is None else stamp_of(int(file.get("size") or 0), str(version))
+
+
+async def _find(system: Any, folder: str) -> list[dict[str, Any]]:
+    """The details of every file below a folder.
+
+    fsspec's generic `find` passes over a folder that it fails to list, so where a file system
+    has no `find` of its own, the folders are walked here.
+    """
+    if _has_own_find(system):
+        return list((await system._find(f"{folder}/", detail=True)).values())
+    return await _walk(system._ls, folder)
+
+
+def _has_own_find(system: Any) -> bool:
+    if hasattr(system, "sync_fs"):  # Zarr wraps a file system that is not asynchronous
+        return type(system.sync_fs).find is not AbstractFileSystem.find
+    return type(system)._find is not AsyncFileSystem._find
+
+
+async def _walk(ls: Callable[..., Any], folder: str) -> list[dict[str, Any]]:
+    files = []
+    for entry in await ls(folder, detail=True):
+        if entry["type"] != "directory":
+            files.append(entry)
+        elif entry["name"].rstrip("/") != folder:
+            files += await _walk(ls, entry["name"].rstrip("/"))
+    return files

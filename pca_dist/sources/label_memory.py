@@ -1,0 +1,65 @@
+"""The memory of a source's labels, which unlike its values are loaded whole."""
+
+from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+
+import xarray as xr
+from dask.utils import format_bytes
+
+from pca_dist.context import setting
+from pca_dist.errors import MemoryLimitError
+from pca_dist.sources.source import Source
+
+# The peak for each label while it is read and decoded. Text and dates of unusual calendars become
+# Python objects.
+_NUMBER_BYTES, _DATE_BYTES, OBJECT_BYTES = 20, 44, 200
+_USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+# So much is part of the slack that any process has.
+_UNCOUNTED_BYTES = 2**24
+
+# The limit, and the labels that have been let in so far, as from the earlier files of a glob.
+_account: ContextVar[tuple[int, dict[str, int]] | None] = ContextVar("labels", default=None)
+
+
+def limiting_labels(free_bytes: int) -> AbstractContextManager[None]:
+    """Within this, labels that need more memory are refused before they are loaded."""
+    return setting(_account, (max(0, free_bytes), {}))
+
+
+def admit_labels(dim: str, count: int, bytes_each: int) -> None:
+    """Raise unless so many labels fit."""
+    if (account := _account.get()) is None:
+        return
+    free, admitted = account
+    admitted[dim] = admitted.get(dim, 0) + count * bytes_each
+    if (needed := sum(admitted.values())) > free + _UNCOUNTED_BYTES:
+        raise MemoryLimitError(
+            f"The {count:,} labels of {dim!r} need {format_bytes(needed)} of memory, and only "
+            f"{format_bytes(free)} is free within the limit. Raise memory_limit by "
+            f"{format_bytes(needed - free)}, or store the data without that coordinate."
+        )
+
+
+def admit_coordinates(variables: Mapping[Hashable, xr.Variable]) -> None:
+    """`admit_labels` for those of some lazy, undecoded variables that label a dimension."""
+    for dim, variable in variables.items():
+        if variable.dims != (dim,):
+            continue
+        count, kind, attrs = variable.size, variable.dtype.kind, variable.attrs
+        size = _NUMBER_BYTES if kind in "biufmM" else OBJECT_BYTES
+        if " since " in str(attrs.get("units")):
+            usual = str(attrs.get("calendar", "standard")).lower() in _USUAL_CALENDARS
+            size = _DATE_BYTES if usual else OBJECT_BYTES
+        admit_labels(str(dim), count, size)
+
+
+def label_bytes(source: Source) -> int:
+    """What the labels that were loaded from a file or store go on to take."""
+    if source.location is None or source.labels is None:
+        return 0
+    indexes = source.labels.indexes.values()
+    sizes = (
+        len(index) * (8 if index.dtype.kind in "biufmM" else OBJECT_BYTES // 2) for index in indexes
+    )
+    return max(0, sum(sizes) - _UNCOUNTED_BYTES)

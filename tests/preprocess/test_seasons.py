@@ -1,0 +1,83 @@
+"""Base periods and calendars, against xarray's own climatologies."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from pca_dist import PCA, ProbabilisticPCA, RobustPCA, load
+from pca_dist.errors import DataError
+from tests.oracles import assert_exact, climate_field, small_blocks, write_field
+from tests.updating import append_field, update
+
+FIELD = climate_field(144) + np.linspace(0, 3, 144)[:, None, None]
+LATE = {"anomalies": "month", "base_period": "2000..2004", "select": {"time": "2006.."}}
+
+
+def anomalies(field, base):
+    return field.groupby("time.month") - FIELD.sel(time=slice(*base)).groupby("time.month").mean()
+
+
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("start", ["2003", "2006"])
+@pytest.mark.parametrize("chunks", [{"time": 10}, {"lon": 2}])
+def test_a_base_period_reaches_beyond_the_selection(tmp_path, solver, start, center, chunks):
+    pca = PCA(3, solver=solver, center=center, **LATE | {"select": {"time": f"{start}.."}})
+    with small_blocks(2**12):
+        pca.fit(write_field(tmp_path / "x.zarr", FIELD, chunks))
+    expected = anomalies(FIELD.sel(time=slice(start, None)), ("2000", "2004"))
+    assert_exact(pca, expected, center=center)
+    scores = pca.transform(FIELD.sel(time=slice(start, None)))
+    np.testing.assert_allclose(
+        (scores**2).sum("time") / (len(scores) - 1), pca.explained_variance_, 1e-5
+    )
+
+
+@pytest.mark.parametrize("method", [ProbabilisticPCA, RobustPCA])
+def test_the_relatives_take_the_same_base_period(method):
+    cycle = method(2, **LATE).fit(FIELD).to_dataset().seasonal_cycle
+    expected = FIELD.sel(time=slice("2000", "2004")).groupby("time.month").mean()
+    np.testing.assert_allclose(cycle - cycle[0], expected - expected[0], atol=1e-9)
+
+
+def test_batches_and_updates_keep_a_base_period_outside_the_selection(paths):
+    (folder, source), pca = paths, PCA(3, **LATE)
+    expected = anomalies(FIELD.sel(time=slice("2006", None)), ("2000", "2004"))
+    for part in (FIELD[:100], FIELD[100:]):
+        pca.partial_fit(part)
+    assert_exact(pca, expected)
+    update(folder, write_field(source, FIELD[:120]), {"n_components": 3} | LATE, check=False)
+    append_field(source, FIELD[120:])
+    update(folder, source)
+    assert_exact(load(folder), expected)
+
+
+@pytest.mark.parametrize(
+    ("period", "cause"), [("1991..2020", "begins after"), ("2005..2020", "ends before")]
+)
+def test_a_base_period_that_the_data_does_not_cover_is_refused(period, cause):
+    with pytest.raises(DataError, match=f"{cause} .* {period}"):
+        PCA(2, anomalies="month", base_period=period).fit(FIELD)
+
+
+def test_batches_may_cover_the_base_period_only_together():
+    pca = PCA(3, anomalies="month", base_period="2000..2009").partial_fit(FIELD[:60])
+    with pytest.raises(DataError, match="ends before"):
+        pca.transform(FIELD)
+    assert_exact(pca.partial_fit(FIELD[60:]), anomalies(FIELD, ("2000", "2009")))
+
+
+def seasonal(calendar, seed):
+    time = xr.date_range("2001-01-01", "2006-12-30", calendar=calendar, use_cftime=True)
+    time = xr.DataArray(time, dims="time")
+    phase = 2 * np.pi * (time.dt.dayofyear - 0.5) / time.dt.days_in_year
+    noise = 0.01 * np.random.default_rng(seed).standard_normal((len(time), 3))
+    return xr.DataArray(10 * np.sin(phase.values)[:, None] + noise, {"time": time}, ("time", "x"))
+
+
+@pytest.mark.parametrize("calendars", [("standard", "360_day"), ("360_day", "noleap")])
+def test_days_of_another_calendar_meet_the_same_time_of_year(tmp_path, calendars):
+    PCA(1, anomalies="dayofyear").fit(seasonal(calendars[0], 0)).save(tmp_path / "m.zarr")
+    new = seasonal(calendars[1], 1)
+    error = load(tmp_path / "m.zarr").score_dataset(new)
+    # The cycle moves by 0.17 in a day. By raw day number, December would be five days off.
+    assert float(np.abs(error.scores).max()) < 0.2 * np.sqrt(3)
