@@ -14,6 +14,8 @@ from benchmarks.stores import Case, ensure
 from benchmarks.timing import best, heading, parser, row, worst_error
 from pca_dist import PCA
 from pca_dist.errors import MemoryLimitError
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.planner import choose_solver
 from tests.services import s3_server
 
 PLAIN = Case("plain", 300_000, 400, (10_000, 400), 15)
@@ -59,15 +61,21 @@ def slow_s3(path):
         yield "s3://bench/x.zarr"
 
 
+def expected_seconds(case, path, name):
+    solver, plan = choose_solver(PCA(case.k).prepare(path), Goal(case.k, solver=name))
+    return solver.seconds(plan)
+
+
 def compare(case, path, exact):
     measure, chosen = partial(best, warm_bytes=2**30, patience_seconds=2), PCA(case.k).plan(path)
+    quickest_expected = expected_seconds(case, path, "auto")
     auto, named = measure(ours(case, path)), {}
     for solver in ("gram", "randomized", "tsqr"):
         with suppress(MemoryLimitError):
-            plan = PCA(case.k, solver=solver).plan(path)
-            if plan.seconds == chosen.seconds:
+            expected = expected_seconds(case, path, solver)
+            if expected == quickest_expected:
                 named[solver] = auto.seconds
-            elif plan.seconds < _HOPELESS * chosen.seconds:
+            elif expected < _HOPELESS * quickest_expected:
                 named[solver] = measure(ours(case, path, solver=solver)).seconds
     read, theirs = measure(bare_read(case, path)), measure(scikit_learn(case, path))
     quickest = min(named, key=named.get)
