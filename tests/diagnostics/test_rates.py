@@ -1,0 +1,22 @@
+"""The rules for k and North's errors keep their rates: a quick run of their simulation."""
+
+import numpy as np
+import pytest
+
+from benchmarks.rank_and_errors import RULES, STRONG, error_ratios, excess_components, record
+from tests.diagnostics.test_rules import chosen
+
+
+@pytest.mark.parametrize("shape", [(200, 10), (100, 500)])
+def test_the_simulation_counts_what_each_rule_keeps_when_it_is_asked_for(shape):
+    memory = (0.9, 0.9)
+    by_name = [chosen(rule, record(shape, memory, STRONG, seed=0)) for rule in RULES]
+    assert (excess_components(shape, memory, STRONG, runs=1)[0] + len(STRONG)).tolist() == by_name
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_north_errors_match_the_spread_between_records(memory):
+    # A standard deviation of 150 records is uncertain by 6%. Without the autocorrelation, the
+    # errors of red noise would be a third of the spread.
+    ratios = error_ratios((400, 10), (memory, memory), runs=150)
+    np.testing.assert_allclose(ratios, 1, atol=0.2)
