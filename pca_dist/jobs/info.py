@@ -11,11 +11,11 @@ from pca_dist.store.results import history, read_result, resolve
 
 
 def described(location: str) -> tuple[list[Description], dict[str, Any]]:
-    """In words, and with every detail as JSON can hold it."""
+    """Describe a location in words, and with every detail as JSON can hold it."""
     root = root_metadata(resolve(location))
     if root and {"alpha", "model"} <= root["attributes"].keys():
-        found = read_result(location, ("top_feature", "top_feature_share"))[""]
-        return [of_check(found)], found.attrs | findings(found)
+        check = read_result(location, ("top_feature", "top_feature_share"))[""]
+        return [of_check(check)], check.attrs | findings(check)
     model = load(location).to_dataset()
     words, facts = [of_model(model, location)], details(model)
     if versions := history(location):

@@ -49,12 +49,12 @@ def _opened(config: Config) -> tuple[Monitor, Matrix]:
     if saved is None or config.reference or not saved.held_out_.is_enough:
         # A check that cannot fit is refused before the reference is read.
         monitor.watching(pca, HeldOut.none(principal_axes(pca.model_))).plan_check(matrix)
-        monitor.calibrate(pca, _fitted_data(pca, config.reference or groups[""].attrs["source"]))
+        monitor.calibrate(pca, _training_data(pca, config.reference or groups[""].attrs["source"]))
     monitor.plan_check(matrix)
     return monitor.set_params(alpha=config.alpha or monitor.alpha), matrix
 
 
-def _fitted_data(pca: PCA, location: str) -> Matrix:
+def _training_data(pca: PCA, location: str) -> Matrix:
     """The samples of a model, to calibrate its limits on. Their store may have grown since."""
     lacking = "Calibrating the limits needs the samples that the model was fitted to"
     if not location:
@@ -65,13 +65,13 @@ def _fitted_data(pca: PCA, location: str) -> Matrix:
         raise NotFoundError(f"{lacking}, but {location} is gone. {_NAME_IT}") from error
     fitted = pca.n_samples_ + pca.model_.provenance["empty_samples"]
     steps = np.arange(min(fitted, matrix.shape[0]) * matrix.step_count // matrix.shape[0])
-    if matrix.shape[1] != pca.n_features_in_ or not _gives(pca, matrix.take(steps)):
+    if matrix.shape[1] != pca.n_features_in_ or not _is_training_data(pca, matrix.take(steps)):
         raise DataError(f"{lacking}, but {location} holds others. {_NAME_IT}")
     return matrix.take(steps)
 
 
-def _gives(pca: PCA, matrix: Matrix) -> bool:
-    """Over a model's own samples, T² adds up to the divisor for each component."""
+def _is_training_data(pca: PCA, matrix: Matrix) -> bool:
+    """Whether T² adds up to the divisor for each component, as over a model's own samples."""
     model, divisor = principal_axes(pca.model_), pca.model_.facts["divisor"]
     if divisor != model.n_samples - 1:
         return True  # its sample weights are not saved, so there is nothing to compare

@@ -13,17 +13,7 @@ from pca_dist.matrix.sizing import Plan
 
 def run(config: Config) -> Description:
     with stages.resources(config):
-        return _described(*planned(config, config.estimator()), config.for_each)
-
-
-def planned(config: Config, estimator: Decomposition | ForEach) -> tuple[Matrix, list[Plan]]:
-    """The opened source, and the plans of its fit and its scores. A job that cannot be done is
-    refused here."""
-    data = estimator.prepare(config.source, config.sample_weight)
-    return data, [estimator.plan(data), *([estimator.plan_scores(data)] if config.scores else [])]
-
-
-def _described(data: Matrix, plans: list[Plan], for_each: str | None) -> Description:
+        data, plans = planned(config, config.estimator())
     plan, resources = plans[0], data.resources
     samples, features = data.shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
@@ -41,8 +31,15 @@ def _described(data: Matrix, plans: list[Plan], for_each: str | None) -> Descrip
         "memory": f"up to {format_bytes(peak)} of "
         f"{format_bytes(resources.memory_bytes + resources.held_bytes)}",
     }
-    if for_each is not None:
+    if config.for_each is not None:
         count = data.sample_shape[0]
-        fits = f"each of {count:,} values of {for_each}, with {samples // count:,}"
+        fits = f"each of {count:,} values of {config.for_each}, with {samples // count:,}"
         return Description(f"Plan for {fits} samples by {features:,} features", facts)
     return Description(f"Plan for {samples:,} samples by {features:,} features", facts)
+
+
+def planned(config: Config, estimator: Decomposition | ForEach) -> tuple[Matrix, list[Plan]]:
+    """The opened source, and the plans of its fit and its scores. A job that cannot be done is
+    refused here."""
+    data = estimator.prepare(config.source, config.sample_weight)
+    return data, [estimator.plan(data), *([estimator.plan_scores(data)] if config.scores else [])]

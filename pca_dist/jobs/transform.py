@@ -1,10 +1,9 @@
 """Score new samples with a saved model, and publish the scores."""
 
-from typing import Any
-
 from pca_dist.config import Config
 from pca_dist.description import Description
 from pca_dist.errors import ParameterError
+from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.loading import load
@@ -21,28 +20,25 @@ _ABOUT_NEW_DATA = ("variables", "select", *CIRCUMSTANCES)
 
 
 def run(config: Config, stage: Stage) -> Description:
-    destination = Destination.checked(
-        config.output, config.overwrite, [config.source, config.model]
-    )
+    inputs = [config.source, config.model]
+    destination = Destination.checked(config.output, config.overwrite, inputs)
     with resources(config):
-        estimator, matrix, where = stage("plan", lambda: _opened(config))
-        scores = estimator.score_dataset(matrix).assign_attrs(
-            model=config.model, source=config.source
-        )
+        estimator, matrix, scoring_resources = stage("plan", lambda: _opened(config))
+        scores = estimator.score_dataset(matrix)
+        scores.attrs |= {"model": config.model, "source": config.source}
         with destination.draft() as draft:
-            stage("score", lambda: write_draft(draft, {"": scores}, where))
+            stage("score", lambda: write_draft(draft, {"": scores}, scoring_resources))
             stage("publish", lambda: publish(draft, destination))
     facts = {"source": config.source, "model": str(config.model), "result": destination.location}
     if isinstance(estimator, ForEach):
         count = scores.sizes[estimator.dim]
         each = f"for each of {count:,} values of {estimator.dim}"
         return Description(f"Scores of {matrix.shape[0] // count:,} samples {each}", facts)
-    return Description(
-        f"Scores of {matrix.shape[0]:,} samples on {estimator.n_components_} components", facts
-    )
+    title = f"Scores of {matrix.shape[0]:,} samples on {estimator.n_components_} components"
+    return Description(title, facts)
 
 
-def _opened(config: Config) -> tuple[Any, Matrix, Resources]:
+def _opened(config: Config) -> tuple[Decomposition | ForEach, Matrix, Resources]:
     """The saved estimator, the source as a matrix that matches it, and where to score that."""
     estimator = load(str(config.model))
     estimator = estimator.estimator_ if isinstance(estimator, Monitor) else estimator

@@ -16,24 +16,14 @@ from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth, options
 from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
 from pca_dist.jobs.update.periods import Periods
-from pca_dist.jobs.update.seen import (
-    NO_STEPS,
-    Seen,
-    check_repeats,
-    describe_steps,
-    label_text,
-    refuse,
-    steps_in,
-    weight_digest,
-)
+from pca_dist.jobs.update.seen import NO_STEPS, Seen, check_repeats, refuse, steps_in
 from pca_dist.linalg.arrays import Array
-from pca_dist.matrix.layout import Layout, feature_side
+from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import joined_runs, runs_at
 from pca_dist.preprocess.opening import opened
 from pca_dist.preprocess.parameters import CIRCUMSTANCES
 from pca_dist.sources.dimensions import default_sample_dim, ordered_dim
-from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
 from pca_dist.validation import as_names
@@ -101,13 +91,12 @@ class Batch:
         """Read the last files again, to tell an append to them from a rewrite."""
         periods = Periods.from_rows(self.seen.periods)
         last = periods.in_last_files(self.whole)
-        part = self.whole.take(periods.steps(last))
-        digests = Blanks.of(part, Parts.of(part)).digests
+        digests = Blanks.of(self.whole.take(periods.steps(last))).digests
         return bool((periods.reread(last, digests).values == periods.values).all())
 
 
 def first_batch(config: Config) -> Batch:
-    """All that has been written."""
+    """The batch of all that has been written."""
     pca: PCA = config.estimator()
     parameters = pca.validated()
     whole = opened(config.source, as_names(parameters.variables), parameters).source
@@ -117,10 +106,8 @@ def first_batch(config: Config) -> Batch:
     dim = ordered_dim(dims, whole.labels)
     for variable in whole.fields:
         feature_side(variable, dims)  # refuses dimensions that it lacks
-    source, absent = _stored(whole, dim, 0, parameters.unwritten)
-    matrix = None if source is None else pca.prepare(source)
-    blanks = Blanks.of(matrix, Parts.of(matrix)) if matrix else None
-    if source is None or matrix is None or blanks is None or not blanks.end:
+    source, absent = growth.stored_part(whole, dim, 0, parameters.unwritten)
+    if source is None or not (blanks := Blanks.of(matrix := pca.prepare(source))).end:
         raise DataError(f"No sample of {config.source} has been written yet. Try again later.")
     steps = blanks.end
     if parameters.unwritten != "fill":
@@ -135,7 +122,7 @@ def first_batch(config: Config) -> Batch:
 
 
 def next_batch(earlier: Earlier) -> Batch:
-    """Reads the new samples, and the old ones whose files have changed."""
+    """The batch after a version. Reads the new samples, and old ones whose files have changed."""
     pca, seen, parameters = earlier.pca, earlier.seen, earlier.pca.validated()
     source, absent = _reopened(earlier)
     matrix = pca.match(source, select=parameters.select)
@@ -168,28 +155,29 @@ def next_batch(earlier: Earlier) -> Batch:
         for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
             _refuse_gap(matrix, passed + step, pca)
     gross = np.setdiff1d(steps_in(seen.gross), revised)  # the others may have been corrected
+    # A matrix counts the absent chunks of its whole source, and the model has some already.
+    absent_chunks = max(0, tail.absent_chunks - pca.model_.provenance["absent_chunks"])
     return Batch(
         source,
         whole,
-        _with_new_absent_chunks(tail.take(np.arange(added) + 1), pca) if added else None,
+        replace(tail.take(np.arange(added) + 1), absent_chunks=absent_chunks) if added else None,
         Seen.of(whole, earlier.config, periods).dropping(gross, steps_in(seen.drifted)),
-        absent + tail.step_count - 1 - added,
+        absent + matrix.step_count - whole.step_count,
         revised,
-        _refit_cause(earlier, matrix.take(np.arange(passed)), revised),
+        seen.refit_cause(matrix.take(np.arange(passed)), revised, earlier.config),
     )
 
 
 def _reopened(earlier: Earlier) -> tuple[Source, int]:
-    layout: Layout = earlier.pca.model_.layout
-    parameters = earlier.pca.validated()
+    """The stored part of the model's variables, and how many steps are absent at its end."""
+    layout, parameters = earlier.pca.model_.layout, earlier.pca.validated()
     names = [str(variable.name) for variable in layout.variables if variable.name is not None]
-    whole = opened(
-        earlier.config.source, names or as_names(parameters.variables), parameters
-    ).source
+    variables = names or as_names(parameters.variables)
+    whole = opened(earlier.config.source, variables, parameters).source
     dim = ordered_dim(layout.sample_dims, whole.labels)
     if any(dim not in field.dims for field in whole.fields):
         refuse(f"has no dimension {dim!r}")
-    source, absent = _stored(whole, dim, earlier.seen.steps, parameters.unwritten)
+    source, absent = growth.stored_part(whole, dim, earlier.seen.steps, parameters.unwritten)
     if source is None:
         refuse("has no written samples")
     return source, absent
@@ -203,27 +191,8 @@ def _to_read(matrix: Matrix, suspects: Array) -> tuple[Matrix, Matrix]:
     return both.take(np.arange(len(suspects))), growth.in_memory_if_small(tail)
 
 
-def _with_new_absent_chunks(new: Matrix, pca: PCA) -> Matrix:
-    """A matrix counts the absent chunks of its whole source, and the model has some already."""
-    chunks = max(0, new.absent_chunks - pca.model_.provenance["absent_chunks"])
-    return replace(new, absent_chunks=chunks)
-
-
-def _refit_cause(earlier: Earlier, passed: Matrix, revised: Array) -> str:
-    seen = earlier.seen
-    if late := passed.step_count - seen.steps:
-        return f"{late:,} step(s) have arrived late, before {label_text(seen.last_label)}"
-    if len(revised):
-        return f"values were revised within {describe_steps(passed, revised)}"
-    if not seen.periods:
-        return "the version before kept no digests of its samples, which may have been revised"
-    if weight_digest(passed, earlier.config) != seen.weights:
-        return "the weights were revised"
-    return ""
-
-
 def _warn_of_blank(dim: str, step: int) -> None:
-    """Values lie beyond it, so if it is never written, the job would never get on."""
+    """Warn of a blank step before written ones, which could hold the job up for ever."""
     warnings.warn(
         f"The update waits at {dim} {step} (counted from 0), where a chunk that normally has "
         f"values is blank. {IF_WRITTEN}.",
@@ -233,7 +202,7 @@ def _warn_of_blank(dim: str, step: int) -> None:
 
 
 def _refuse_gap(matrix: Matrix, step: int, pca: PCA) -> NoReturn:
-    """Later stages see only the new samples, and would count from the first of those."""
+    """Name a gap by its place in the source. Later stages would count from the new samples."""
     steps, model = np.array([step]), pca.model_
     values = growth.values_of(matrix.take(steps))
     gaps = np.isnan(values)
@@ -244,12 +213,3 @@ def _refuse_gap(matrix: Matrix, step: int, pca: PCA) -> NoReturn:
         f"The source has {what} at {matrix.describe(matrix.rows_at(steps)[row])}, "
         f"{model.layout.describe(feature)}. Replace it, or make its whole sample NaN."
     )
-
-
-def _stored(source: Source, dim: str, known: int, policy: str) -> tuple[Source | None, int]:
-    """Without the absent chunks at its end, and how many steps those hold."""
-    total = max(field.sizes[dim] for field in source.fields)
-    steps = growth.stored_steps(source, dim, known, policy == "fill")
-    if steps in (0, total):
-        return source if steps else None, total - steps
-    return at_positions(source, {dim: np.arange(steps)}), total - steps

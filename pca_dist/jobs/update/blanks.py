@@ -1,9 +1,8 @@
 """Where stored chunks hold no values. Their unwritten parts read as NaN or as the fill value."""
 
-import operator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from operator import add
 
 import numpy as np
 import scipy.sparse
@@ -52,14 +51,15 @@ class Blanks:
     digests: Array  # (steps,) of the values, which the same pass gives
 
     @classmethod
-    def of(cls, matrix: Matrix, parts: Parts) -> "Blanks":
-        """Survey a matrix in one pass."""
+    def of(cls, matrix: Matrix, parts: Parts | None = None) -> "Blanks":
+        """Survey a matrix in one pass. One that is held in memory needs its source's `parts`."""
+        parts = parts or Parts.of(matrix)
         count, steps = parts.numbers.max() + 1, matrix.step_count
         first, last = np.full(count, np.inf), np.full(count, -1)
         gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
         for run in stretches(matrix, _MOST_FLAGS // (count + 32)):
             stretch = matrix.take(run)
-            written, nans, rows = (by_step(stretch, v) for v in _surveyed(stretch, parts))
+            written, nans, rows = (by_step(stretch, v) for v in _survey_samples(stretch, parts))
             is_empty = nans == matrix.shape[1]
             blank, held = (~written & ~is_empty).any(axis=0), written.any(axis=0)
             first = np.minimum(first, np.where(blank.any(0), run[blank.argmax(0)], np.inf))
@@ -93,27 +93,25 @@ def usual_before(matrix: Matrix, stop: int, parts: Parts) -> Array:
     return np.isfinite(Blanks.of(past, parts).first_blank)
 
 
-def _surveyed(matrix: Matrix, parts: Parts) -> tuple[Array, Array, Array]:
+def _survey_samples(matrix: Matrix, parts: Parts) -> tuple[Array, Array, Array]:
     """A row for each sample: which parts are written, its count of NaN, and its digest."""
     written = np.zeros((matrix.shape[0], parts.numbers.max() + 1), bool)
     nans, digests = np.zeros((matrix.shape[0], 1)), np.zeros((matrix.shape[0], 1), np.uint64)
-    blocks = tiles(replace(matrix, steps=()), 2)
-    for rows, present, held, tile_nans, tile_digests in blocks.reduce(
-        partial(_of_tile, parts=parts), "Looking", operator.add
-    ):
+    blocks, kernel = tiles(replace(matrix, steps=()), 2), partial(_survey_tile, parts=parts)
+    for rows, present, held, tile_nans, tile_digests in blocks.reduce(kernel, "Looking", add):
         written[np.ix_(rows, present)] |= held
         nans[rows, 0] += tile_nans
         digests[rows, 0] += tile_digests
     return written, nans, digests
 
 
-def _of_tile(block: Block, parts: Parts) -> list[tuple[Any, ...]]:
-    """An infinity makes its sample's count of NaN infinite. A sparse tile's zeros are all data."""
+def _survey_tile(block: Block, parts: Parts) -> list[tuple[Array, ...]]:
+    """Survey one tile. An infinity counts as endless NaN, and sparse zeros count as data."""
     values, rows, part_numbers = block.values, numbers(block.rows), parts.numbers[block.columns]
     digests, order = row_digests(values, numbers(block.columns)), np.argsort(part_numbers)
     present, starts = np.unique(part_numbers[order], return_index=True)
     if scipy.sparse.issparse(values):
-        return [(rows, present, True, 0, digests)]
+        return [(rows, present, np.ones(1, bool), np.zeros(1), digests)]
     blank = np.isnan(values)
     nans = np.where(np.isinf(values).any(axis=1), np.inf, np.count_nonzero(blank, axis=1))
     blank |= values == parts.fills[block.columns]

@@ -36,7 +36,7 @@ class Check:
 
 
 def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
-    """New samples are held out of the old model, so they also keep the limits current."""
+    """Check new samples. The old model has not seen them, so they also keep its limits current."""
     pca = earlier.pca
     held_out = earlier.held_out or HeldOut.none(principal_axes(pca.model_))
     if not held_out.is_enough and not len(batch.revised):
@@ -71,23 +71,23 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
     rank, samples = HeldOut.none(principal_axes(pca.model_)).count, pca.n_samples_
     if not 0 < rank < samples - math.ceil(samples / FOLDS):
         return None
-    held_out = held_out_rows(pca, to_fit(pca, config, batch, steps))
+    held_out = held_out_rows(pca, to_fit(pca, config, batch).take(np.arange(steps)))
     return held_out if held_out.is_enough else None
 
 
-def to_fit(pca: PCA, config: Config, batch: Batch, steps: int) -> Matrix:
-    """The batch's first steps, other than the dropped ones, ready to be fitted."""
+def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
+    """All the batch's steps, other than the dropped ones, ready to be fitted."""
     data = pca.prepare(batch.source, config.sample_weight)
-    return batch.without_dropped(data.take(np.arange(batch.seen.steps))).take(np.arange(steps))
+    return batch.without_dropped(data.take(np.arange(batch.seen.steps)))
 
 
 def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOut | None]:
     """Fit all the samples, with the signs of the model `before`. The model has a summary to add
     to, unless the data is too wide for an exact one."""
     pca: PCA = config.estimator()
-    data = to_fit(pca, config, batch, batch.seen.steps).measured()
+    data = to_fit(pca, config, batch).measured()
     narrow = pca.solver != IncrementalSolver.name and data.layout.size <= EXACT_FEATURES
-    if not (narrow and _added(pca, data, None)):
+    if not (narrow and _try_partial_fit(pca, data, None)):
         pca.fit(data)
     if before is not None:
         pca.align_signs(before)
@@ -95,30 +95,32 @@ def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOu
 
 
 def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
-    pca, old, config = copy.copy(earlier.pca), principal_axes(earlier.pca.model_), earlier.config
+    """Add the new samples to a copy of the earlier model, and carry its held-out rows over."""
+    pca, config = copy.copy(earlier.pca), earlier.config
     assert batch.new is not None
     new = batch.without_dropped(batch.new)
-    if SUMMARY not in pca.model_.groups or not _added(pca, new, config.sample_weight):
-        pca.refit(to_fit(pca, config, batch, batch.seen.steps))
+    if SUMMARY not in pca.model_.groups or not _try_partial_fit(pca, new, config.sample_weight):
+        pca.refit(to_fit(pca, config, batch))
     pca.align_signs(earlier.pca)
+    axes = principal_axes(pca.model_)
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
         return pca, None
-    if held_out.lacks_modes_of(principal_axes(pca.model_)):
+    if held_out.lacks_modes_of(axes):
         if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
             return pca, fresh
         if not held_out.count or not checked:
-            return pca, HeldOut.none(principal_axes(pca.model_))
+            return pca, HeldOut.none(axes)
     if checked is not None and checked.normal is not None:
         # The oldest rows go first: a model of fewer samples fitted them less well than this would.
         most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
         held_out = held_out.followed_by(checked.normal, most)
-    return pca, held_out.carried(old, principal_axes(pca.model_))
+    return pca, held_out.carried(principal_axes(earlier.pca.model_), axes)
 
 
-def _added(pca: PCA, samples: Matrix, sample_weight: str | None) -> bool:
-    """False if the summary does not fit in memory, or the rule for k needs all the samples. Any
-    other bad parameter fails again in the fit that follows."""
+def _try_partial_fit(pca: PCA, samples: Matrix, sample_weight: str | None) -> bool:
+    """Add samples to the model, unless its summary does not fit in memory or the rule for k needs
+    all the samples. Any other bad parameter fails again in the fit that follows."""
     with suppress(MemoryLimitError, ParameterError):
         pca.partial_fit(samples, sample_weight=sample_weight)
         return True
@@ -126,7 +128,7 @@ def _added(pca: PCA, samples: Matrix, sample_weight: str | None) -> bool:
 
 
 def angles(old: PCA, new: PCA) -> dict[str, Array]:
-    """In degrees, for each mode of the new model; NaN for those that the old one lacks."""
+    """How far each new mode has turned, in degrees; NaN for those that the old model lacks."""
     before, after = principal_axes(old.model_).components, principal_axes(new.model_).components
     products = after @ before.T
     cosines = {

@@ -4,7 +4,7 @@ The two public functions give the steps that hold one, or None if they have noth
 by. That is also the case if values are missing, which the fit then names.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -56,7 +56,7 @@ def beyond_limits(
         limits = np.append(monitor.t2_limit_ * axes.variances[: held_out.count], monitor.q_limit_)
         # A limit may be mere rounding, and a move that is small beside the data harms no model.
         limits = limits.clip((axes.total_variance or variance) / GROSS)
-    measure = partial(_measured, replace(axes, scaling=scaling), len(limits) - 1, config)
+    measure = partial(_squared_distances, replace(axes, scaling=scaling), len(limits) - 1, config)
 
     def excess(part: Matrix) -> Array:
         part = with_seasons(part, scaling.cycle)
@@ -81,11 +81,11 @@ def apart_from_the_rest(matrix: Matrix, config: Config) -> Array | None:
     if (scaling := _robust_scaling(matrix)) is None:
         return None
     no_axes = Axes(np.zeros((0, matrix.shape[1])), np.zeros(0), scaling, 0, 0)
-    measure = partial(_measured, no_axes, 0, config)
+    measure = partial(_squared_distances, no_axes, 0, config)
     with suppress(DataError):
         counts = np.zeros(len(_OCTAVES) + 1, int)
-        for _, part in _parts(matrix, 1):
-            distances = measure(part)
+        for steps in stretches(matrix, _STRETCH_VALUES):
+            distances = measure(matrix.take(steps))
             octaves = np.searchsorted(_OCTAVES, distances[distances > 0])
             counts += np.bincount(octaves, minlength=len(counts))
         filled = np.flatnonzero(counts)
@@ -97,21 +97,16 @@ def apart_from_the_rest(matrix: Matrix, config: Config) -> Array | None:
     return None
 
 
-def _parts(matrix: Matrix, width: int) -> Iterator[tuple[Array, Matrix]]:
-    for steps in stretches(matrix, _STRETCH_VALUES // width):
-        yield steps, matrix.take(steps)
-
-
 def _steps_over(matrix: Matrix, measure: Measure, limit: float, width: int) -> Array:
-    return np.concatenate(
-        [
-            steps[by_step(part, measure(part).reshape(-1, 1) > limit).any(axis=(0, 2))]
-            for steps, part in _parts(matrix, width)
-        ]
-    )
+    """The steps in which a sample's measure exceeds the limit."""
+    is_over = np.zeros(matrix.step_count, bool)
+    for steps in stretches(matrix, _STRETCH_VALUES // width):
+        part = matrix.take(steps)
+        is_over[steps] = by_step(part, measure(part).reshape(-1, 1) > limit).any(axis=(0, 2))
+    return np.flatnonzero(is_over)
 
 
-def _measured(axes: Axes, count: int, config: Config, matrix: Matrix) -> Array:
+def _squared_distances(axes: Axes, count: int, config: Config, matrix: Matrix) -> Array:
     """(samples, count + 1): the squared scores, then Q. NaN without values or weight."""
     squares = axes.measure(matrix, count)[:, :-1]
     squares[:, :-1] **= 2
@@ -150,9 +145,8 @@ def _robust_scaling(matrix: Matrix) -> Scaling | None:
     steps = np.unique(np.linspace(0, matrix.step_count - 1, _CENTRE_SAMPLES).astype(int))
     positions = {dim: np.array([0]) for dim in matrix.sample_dims}
     positions[matrix.step_dim] = steps
-    few = replace(
-        matrix, source=at_positions(matrix.source, positions), skipped=NO_RUNS, per_sample={}
-    )
+    source = at_positions(matrix.source, positions)
+    few = replace(matrix, source=source, skipped=NO_RUNS, per_sample={})
     few = replace(few, all_features=few.all_features and at_positions(few.all_features, positions))
     values = values_of(few).astype(np.float64)
     values = values[~np.isnan(values).all(axis=1)]

@@ -6,18 +6,23 @@ from pca_dist.linalg.arrays import Array, rows_of
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.lazy import in_memory
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
 _STAGED_SHARE = 0.1
 
 
-def stored_steps(source: Source, dim: str, known: int, fill_is_data: bool) -> int:
-    """How many steps lie before the trailing chunks that are absent. Reads no values.
+def stored_part(source: Source, dim: str, known: int, unwritten: str) -> tuple[Source | None, int]:
+    """The source without the absent chunks at its end, and how many steps those hold.
 
     Chunks across a step may arrive one by one, so it also waits for those that were always there
-    among the first `known` steps, unless `fill_is_data`.
+    among the first `known` steps, unless the fill value is data. Reads no values.
     """
-    return min(_stored_steps(field, dim, known, fill_is_data) for field in source.fields)
+    total = max(field.sizes[dim] for field in source.fields)
+    steps = min(_stored_steps(field, dim, known, unwritten == "fill") for field in source.fields)
+    if steps in (0, total):
+        return source if steps else None, total - steps
+    return at_positions(source, {dim: np.arange(steps)}), total - steps
 
 
 def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int:

@@ -1,8 +1,7 @@
 """Find the dates that a regular record lacks, as when one file of a glob has not arrived."""
 
-from typing import Any
-
 import numpy as np
+import pandas as pd
 
 from pca_dist.jobs.update.seen import are_dates, label_text, step_labels
 from pca_dist.matrix.matrix import Matrix
@@ -15,18 +14,16 @@ _MOST_NAMED = 4
 
 def describe_holes(matrix: Matrix, start: int) -> str:
     """Name the holes before the steps from `start` on, or return "" if there are none."""
-    if not are_dates(labels := step_labels(matrix)):
+    if (labels := step_labels(matrix)) is None or not are_dates(labels):
         return ""
     dates = labels[-_LATEST_STEPS:]
     holes = [at for at in _holes(dates) if len(labels) - len(dates) + at + 1 >= start]
-    named = [
-        f"{label_text(dates[at])} and {label_text(dates[at + 1])}" for at in holes[:_MOST_NAMED]
-    ]
+    named = (" and ".join(map(label_text, dates[at : at + 2])) for at in holes[:_MOST_NAMED])
     more = f", and in {len(holes) - _MOST_NAMED:,} more places" * (len(holes) > _MOST_NAMED)
     return f"the dates between {', between '.join(named)}{more}" if holes else ""
 
 
-def _holes(dates: Any) -> list[int]:
+def _holes(dates: pd.Index) -> list[int]:
     """The positions that a hole follows. Nights, weekends and seasons that the record always
     leaves out are no holes, and an irregular record has none."""
     if len(dates) < 3 or not dates.is_monotonic_increasing:
@@ -42,9 +39,7 @@ def _holes(dates: Any) -> list[int]:
     sampled = set(dates.month) if len(long) else set()
     middles = [(dates[at] + (dates[at + 1] - dates[at]) / 2).month for at in long]
     for at, month in zip(long, middles, strict=True):
-        is_off_season = month not in sampled and (
-            days[at] > _SEASON_DAYS or middles.count(month) > 1
-        )
-        if not is_off_season:
+        is_like_a_season = days[at] > _SEASON_DAYS or middles.count(month) > 1
+        if month in sampled or not is_like_a_season:
             holes.append(int(at))
     return sorted(holes)

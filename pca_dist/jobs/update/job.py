@@ -4,6 +4,7 @@ import json
 import warnings
 from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import xarray as xr
@@ -11,7 +12,6 @@ import xarray as xr
 from pca_dist.config import Config
 from pca_dist.description import of_model
 from pca_dist.description.checks import Outcome
-from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import PCADistError, PCADistWarning, StoreError, TransientError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
@@ -33,7 +33,7 @@ HELD_REPORT = "held.html"
 
 
 def run(config: Config, stage: Stage) -> Outcome:
-    """A run that loses a race starts again from the winner's version."""
+    """Update a model folder. A run that loses a race starts again from the winner's version."""
     folder = Folder.checked(config.output, [config.source])
     with resources(config):
         while True:
@@ -50,53 +50,55 @@ def run(config: Config, stage: Stage) -> Outcome:
 def _attempt(
     config: Config, folder: Folder, latest: Version | None, stage: Stage
 ) -> Outcome | None:
-    """None if another run has published first."""
-    full, earlier, batch = stage("plan", lambda: _planned(config, folder, latest))
-    facts = {"source": full.source, "folder": folder.location} | _waiting(batch)
+    """Run the stages once. None if another run has published first."""
+    config, earlier, batch = stage("plan", partial(_planned, config, folder, latest))
+    facts = {"source": config.source, "folder": folder.location}
+    if batch.waiting:
+        steps = f"the last {batch.waiting:,} step(s), from {batch.seen.steps} (counted from 0)"
+        facts["waiting"] = f"for {steps}, which is not wholly written. {IF_WRITTEN}"
     current = f"Version {latest.number} is" if latest else ""
     if batch.new is None and not batch.refit_cause:
-        stage("publish", lambda: folder.tidy(full.keep))  # completes a run that died at its end
+        stage("publish", lambda: folder.tidy(config.keep))  # completes a run that died at its end
         if batch.waiting:
             return Outcome(f"No new samples are ready. {current} the latest", facts)
         return Outcome(f"No new samples. {current} up to date", facts)
 
     reviewed = Review(batch, None, {}, {})
-    if full.check:
-        reviewed = stage("check", lambda: review(full, earlier, batch))
-    batch, checked = reviewed.batch, reviewed.check
-    checked_samples = checked.result if checked else None
+    if config.check:
+        reviewed = stage("check", lambda: review(config, earlier, batch))
+    batch, facts = reviewed.batch, facts | reviewed.facts
+    check = reviewed.check.result if reviewed.check else None
     if reviewed.held_for:
         state = f"{current} still the latest" if latest else "Nothing is published"
         title = f"The update is held back for {reviewed.held_for}. {state}"
-        held = Outcome(title, facts | reviewed.facts, findings=reviewed.findings)
-        return stage("report", lambda: _with_held_report(held, checked_samples, folder, latest))
+        held = Outcome(title, facts, findings=reviewed.findings)
+        return stage("report", lambda: _with_held_report(held, check, folder, latest))
 
     before = earlier.pca if earlier else None
-    from_start = earlier is None or full.refit or bool(batch.refit_cause)
-    pca, held_out = stage(
-        "decompose",
-        lambda: (
-            folding.extend(earlier, batch, checked)
-            if earlier and not from_start
-            else folding.start(full, batch, before)
-        ),
-    )
-    model = _model(pca, None if full.refit else before, full, batch)
-    draft = stage(
-        "score",
-        lambda: _written(folder, latest, full, model, pca, held_out, batch, checked_samples),
-    )
-    added = 0 if batch.new is None else batch.new.shape[0]
-    changes = _changes(batch)
-    record = _record(model, added, from_start) | changes | reviewed.findings
-    record["options"] = options.kept(full)
-    version = stage("publish", lambda: _published(folder, draft, record, full.keep))
+    from_start = earlier is None or config.refit or bool(batch.refit_cause)
+    if earlier is None or from_start:
+        pca, held_out = stage("decompose", lambda: folding.start(config, batch, before))
+    else:
+        pca, held_out = stage("decompose", lambda: folding.extend(earlier, batch, reviewed.check))
+    model = _model(pca, None if config.refit else before, config, batch)
+
+    def write() -> Version:
+        groups = (Monitor().watching(pca, held_out) if held_out else pca).to_datasets()
+        groups |= {"": model} if check is None else {"": model, CHECK: check}
+        return _sealed_draft(folder, latest, groups, pca, batch, config.scores)
+
+    draft, changes = stage("score", write), _changes(batch)
+    samples, added = int(pca.n_samples_), 0 if batch.new is None else batch.new.shape[0]
+    facts |= {"added": f"{added:,} samples"} | changes
+    record: dict[str, Any] = {"samples": samples, "added": added, "from_start": from_start}
+    if "principal_angle" in model:
+        record["largest_angle"] = float(model["principal_angle"].max())
+        facts["turned"] = f"by at most {record['largest_angle']:.2f}° from the version before"
+    record |= changes | reviewed.findings | {"options": options.kept(config)}
+    version = stage("publish", lambda: _published(folder, draft, record, config.keep))
     if version is None:
         return None
     summary = of_model(model, folder.path(version.result))
-    facts |= reviewed.facts | {"added": f"{added:,} samples"} | changes
-    if "largest_angle" in record:
-        facts["turned"] = f"by at most {record['largest_angle']:.2f}° from the version before"
     title = f"Version {version.number}: {summary.title}"
     return Outcome(title, summary.facts | facts, summary.table, findings=reviewed.findings)
 
@@ -122,7 +124,7 @@ def _planned(
 def _with_held_report(
     held: Outcome, check: xr.Dataset | None, folder: Folder, latest: Version | None
 ) -> Outcome:
-    """A page that cannot be written is only remarked on, since the hold matters more."""
+    """Write the page of a held update. A failure is only remarked on: the hold matters more."""
     from pca_dist.report import write_held_report  # Matplotlib is slow to import
 
     page = folder.path(HELD_REPORT)
@@ -161,33 +163,25 @@ def _model(pca: PCA, before: PCA | None, config: Config, batch: Batch) -> xr.Dat
     return model.assign({name: variable.variable for name, variable in turned.data_vars.items()})
 
 
-def _written(
+def _sealed_draft(
     folder: Folder,
     latest: Version | None,
-    config: Config,
-    model: xr.Dataset,
+    groups: dict[str, xr.Dataset],
     pca: PCA,
-    held_out: HeldOut | None,
     batch: Batch,
-    checked_samples: xr.Dataset | None,
+    with_scores: bool,
 ) -> Version:
-    """A sealed draft of the next version."""
-    groups = (Monitor().watching(pca, held_out) if held_out else pca).to_datasets()
-    if checked_samples is not None:
-        groups[CHECK] = checked_samples
     # A revision outdates the scores that earlier versions hold.
     scored = batch.whole if batch.new is None or len(batch.revised) else batch.new
     where = scored.resources
-    if config.scores:
+    if with_scores:
         scored = batch.without_dropped(scored)
         scores, where = pca.score_dataset(scored), pca.scoring_resources(scored)
-        model = model.merge(scores, compat="override", join="exact")
-    draft, parameters = folder.draft(latest), pca.validated()
+        groups = groups | {"": groups[""].merge(scores, compat="override", join="exact")}
+    draft, variables = folder.draft(latest), as_names(pca.validated().variables)
     try:
-        write_draft(folder.path(draft.result), groups | {"": model}, where)
-        check_not_rewritten(
-            batch.whole.source, as_names(parameters.variables), batch.has_same_values
-        )
+        write_draft(folder.path(draft.result), groups, where)
+        check_not_rewritten(batch.whole.source, variables, batch.has_same_values)
         seal(folder.path(draft.result))
     except BaseException:
         folder.discard(draft)
@@ -207,18 +201,3 @@ def _published(
         with suppress(OSError):  # the version is published, whatever becomes of the page
             remove_file(folder.path(HELD_REPORT))
     return version
-
-
-def _record(model: xr.Dataset, added: int, from_start: bool) -> dict[str, Any]:
-    """What the folder's history keeps of a version."""
-    record = {"samples": int(model.attrs["n_samples"]), "added": added, "from_start": from_start}
-    if "principal_angle" not in model:
-        return record
-    return record | {"largest_angle": float(model["principal_angle"].max())}
-
-
-def _waiting(batch: Batch) -> dict[str, str]:
-    if not batch.waiting:
-        return {}
-    steps = f"the last {batch.waiting:,} step(s), from {batch.seen.steps} (counted from 0)"
-    return {"waiting": f"for {steps}, which is not wholly written. {IF_WRITTEN}"}

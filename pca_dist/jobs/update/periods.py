@@ -6,7 +6,6 @@ sums modulo 2⁶⁴, so that tiles add up to a sample and short periods to a lon
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,8 +32,7 @@ class Periods:
         return cls(stops.astype(np.int64), stamps, values)
 
     def to_rows(self) -> list[list[int]]:
-        columns = self.stops.tolist(), self.stamps.tolist(), self.values.tolist()
-        return [list(row) for row in zip(*columns, strict=True)]
+        return list(np.array([self.stops, self.stamps, self.values], np.uint64).T.tolist())
 
     @property
     def end(self) -> int:
@@ -58,7 +56,7 @@ class Periods:
     def reread(self, chosen: Array, digests: Array) -> "Periods":
         """With the chosen periods' values replaced, given the digest of each of their steps."""
         lengths, values = np.diff(self.stops, prepend=0)[chosen], self.values.copy()
-        values[chosen] = _sums(placed(digests, self.steps(chosen)), np.cumsum(lengths))
+        values[chosen] = _run_sums(placed(digests, self.steps(chosen)), np.cumsum(lengths))
         return Periods(self.stops, self.stamps, values)
 
     def extended(self, matrix: Matrix, digests: Array) -> "Periods":
@@ -70,32 +68,29 @@ class Periods:
         stops = stops[(stops > self.end) | np.isin(stops, self.stops)]
         old, new = stops[stops <= self.end], stops[stops > self.end]
         added = placed(digests, np.arange(self.end, end))
-        totals = np.concatenate(
-            [
-                _totals(self.values, np.searchsorted(self.stops, old) + 1),
-                _totals(added, new - self.end) + self.values.sum(),
-            ]
-        )
+        old_totals = _running_totals(self.values, np.searchsorted(self.stops, old) + 1)
+        totals = np.append(old_totals, _running_totals(added, new - self.end) + self.values.sum())
         stamps = _stamps(matrix, stops)
         values = np.diff(totals, prepend=np.uint64(0))
         return Periods(stops, np.zeros_like(values) if stamps is None else stamps, values)
 
 
-def row_digests(values: Any, columns: Array) -> Array:
+def row_digests(values: Array, columns: Array) -> Array:
     """Digest each row of a tile that holds these features, whatever its dtype or sparsity."""
-    multipliers = _scrambled(columns + 1) | np.uint64(1)
+    multipliers = _hashed(columns + 1) | np.uint64(1)
     if scipy.sparse.issparse(values):
-        return _sums(_bits(values.data) * multipliers[values.indices], values.indptr[1:])
+        terms = _bit_patterns(values.data) * multipliers[values.indices]
+        return _run_sums(terms, values.indptr[1:])
     parts = slabs(len(values), max(1, _SLAB_VALUES // len(columns)))
-    return np.concatenate([_bits(values[rows]) @ multipliers for rows in parts])
+    return np.concatenate([_bit_patterns(values[rows]) @ multipliers for rows in parts])
 
 
 def placed(digests: Array, places: Array) -> Array:
     """Bind digests to their places, so that their sum changes if two of them swap."""
-    return _scrambled(digests + _scrambled(places + 1))
+    return _hashed(digests + _hashed(places + 1))
 
 
-def _bits(values: Array) -> Array:
+def _bit_patterns(values: Array) -> Array:
     plain = np.add(values, 0.0, dtype=np.float64)  # zero and NaN each have several patterns
     plain[np.isnan(plain)] = np.nan
     bits = plain.view(np.uint64)
@@ -103,18 +98,18 @@ def _bits(values: Array) -> Array:
     return bits
 
 
-def _scrambled(numbers: Array) -> Array:
+def _hashed(numbers: Array) -> Array:
     return pd.util.hash_array(numbers.astype(np.uint64).ravel()).reshape(numbers.shape)
 
 
-def _totals(digests: Array, stops: Array) -> Array:
+def _running_totals(digests: Array, stops: Array) -> Array:
     """The sum of the digests before each stop."""
     return np.append(np.uint64(0), np.cumsum(digests))[stops]
 
 
-def _sums(digests: Array, stops: Array) -> Array:
+def _run_sums(digests: Array, stops: Array) -> Array:
     """The sum of each of the consecutive runs that end at these stops."""
-    return np.diff(_totals(digests, stops), prepend=np.uint64(0))
+    return np.diff(_running_totals(digests, stops), prepend=np.uint64(0))
 
 
 def _files(matrix: Matrix) -> list[tuple[Array, Array]]:
@@ -141,5 +136,5 @@ def _stamps(matrix: Matrix, stops: Array) -> Array | None:
     for edges, digests in files:
         first, beyond = np.searchsorted(edges, starts, "right") - 1, np.searchsorted(edges, stops)
         bound = placed(digests, edges[:-1])
-        stamps += _totals(bound, beyond) - _totals(bound, first)
+        stamps += _running_totals(bound, beyond) - _running_totals(bound, first)
     return stamps

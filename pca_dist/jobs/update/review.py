@@ -36,7 +36,10 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
         batch = replace(batch, seen=batch.seen.dropping(gross=dropped))
         check = _checked(earlier, batch)
 
-    facts, gist = _described(check)
+    facts = {"not checked": check.reason} if check and check.reason else {}
+    gist: dict[str, Any] = {}
+    if check is not None and check.result is not None:
+        facts, gist = describe_check(check.result) | facts, findings(check.result)
     if len(errors):
         facts["gross errors"] = f"at {describe_steps(batch.whole, errors)}"
         gist["gross_errors"] = len(errors)
@@ -51,14 +54,6 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
     facts["to accept"] = _IF_HELD.format("accept")
     facts["to drop"] = f"{_IF_HELD.format('drop')}, which leaves out {what}{rest}"
     return Review(batch, check, facts, gist | {"held": True}, " and ".join(causes))
-
-
-def _described(check: folding.Check | None) -> tuple[dict[str, str], dict[str, Any]]:
-    """A check's outcome in words, and as JSON can hold it."""
-    facts = {"not checked": check.reason} if check and check.reason else {}
-    if check is None or check.result is None:
-        return facts, {}
-    return describe_check(check.result) | facts, findings(check.result)
 
 
 def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
@@ -80,7 +75,7 @@ def _gross_steps(
     if earlier is not None:
         steps = _in_refit(earlier, batch) if config.refit else _in_changes(earlier, batch, check)
     if steps is None:
-        data = folding.to_fit(config.estimator(), config, batch, batch.seen.steps)
+        data = folding.to_fit(config.estimator(), config, batch)
         steps = gross.apart_from_the_rest(data, config)
     return NO_STEPS if steps is None else steps
 
@@ -94,9 +89,9 @@ def _in_changes(earlier: Earlier, batch: Batch, check: folding.Check | None) -> 
         parts.append((batch.new_steps, batch.new))
     errors = NO_STEPS
     for steps, matrix in parts:
-        if (among := gross.beyond_limits(matrix, earlier.pca, held_out, earlier.config)) is None:
+        if (over := gross.beyond_limits(matrix, earlier.pca, held_out, earlier.config)) is None:
             return None
-        errors = np.append(errors, steps[among])
+        errors = np.append(errors, steps[over])
     return errors
 
 

@@ -44,7 +44,7 @@ class Seen:
             labels=_label_digest(matrix),
             skipped=int(np.diff(matrix.skipped).sum()),
             last_label=None if labels is None else str(labels[-1]),
-            weights=weight_digest(matrix, config),
+            weights=_weight_digest(matrix, config),
             periods=periods.to_rows(),
         )
 
@@ -60,8 +60,8 @@ class Seen:
     def dropping(self, gross: Array = NO_STEPS, drifted: Array = NO_STEPS) -> "Seen":
         return replace(
             self,
-            gross=_saved(np.union1d(steps_in(self.gross), gross)),
-            drifted=_saved(np.union1d(steps_in(self.drifted), drifted)),
+            gross=first_and_last(runs_at(np.union1d(steps_in(self.gross), gross))),
+            drifted=first_and_last(runs_at(np.union1d(steps_in(self.drifted), drifted))),
         )
 
     def passed_steps(self, matrix: Matrix) -> int:
@@ -88,9 +88,15 @@ class Seen:
             )
         return self.steps
 
-
-def _saved(steps: Array) -> list[list[int]]:
-    return first_and_last(runs_at(steps))
+    def refit_cause(self, passed: Matrix, revised: Array, config: Config) -> str:
+        """Why new samples cannot just be added, given the `passed` steps as they are now."""
+        if late := passed.step_count - self.steps:
+            return f"{late:,} step(s) have arrived late, before {label_text(self.last_label)}"
+        if len(revised):
+            return f"values were revised within {describe_steps(passed, revised)}"
+        if not self.periods:
+            return "the version before kept no digests of its samples, which may have been revised"
+        return "the weights were revised" if _weight_digest(passed, config) != self.weights else ""
 
 
 def steps_in(runs: list[list[int]]) -> Array:
@@ -98,7 +104,7 @@ def steps_in(runs: list[list[int]]) -> Array:
 
 
 def check_repeats(matrix: Matrix, known: int) -> None:
-    """An append that is run twice stores its samples twice, under the same labels."""
+    """Refuse repeated labels, which an append that is run twice leaves behind."""
     dim, labels = matrix.step_dim, step_labels(matrix)
     if labels is None or labels.is_unique:
         return
@@ -114,16 +120,16 @@ def refuse(problem: str) -> NoReturn:
     raise DataError(f"The source was not just appended to or revised: it {problem}. {START_OVER}")
 
 
-def step_labels(matrix: Matrix) -> Any:
+def step_labels(matrix: Matrix) -> pd.Index | None:
     """The index along the dimension that grows, or None."""
     return _indexes(matrix).get(matrix.step_dim)
 
 
-def are_dates(labels: Any) -> bool:
+def are_dates(labels: pd.Index | None) -> bool:
     return isinstance(labels, pd.DatetimeIndex | xr.CFTimeIndex)
 
 
-def label_text(label: Any) -> str:
+def label_text(label: object) -> str:
     return str(label).removesuffix(" 00:00:00")
 
 
@@ -132,14 +138,12 @@ def describe_steps(matrix: Matrix, steps: Array) -> str:
     text = f"{matrix.step_dim} {describe_runs(runs_at(steps))} (counted from 0)"
     if (labels := step_labels(matrix)) is None:
         return text
-    runs = _saved(steps)
-    named = [
-        " to ".join(label_text(labels[at]) for at in sorted(set(r))) for r in runs[:_MOST_NAMED]
-    ]
+    runs = first_and_last(runs_at(steps))
+    named = (" to ".join(map(label_text, labels[np.unique(run)])) for run in runs[:_MOST_NAMED])
     return f"{text}: {', '.join(named)}{', ...' * (len(runs) > _MOST_NAMED)}"
 
 
-def weight_digest(matrix: Matrix, config: Config) -> str:
+def _weight_digest(matrix: Matrix, config: Config) -> str:
     """Digest the variables that weight the matrix. They have no stamps, and are small."""
     digest, labels, weights = hashlib.sha256(), matrix.source.labels, config.method.weights
     names = weights.values() if isinstance(weights, dict) else [weights]
@@ -150,17 +154,16 @@ def weight_digest(matrix: Matrix, config: Config) -> str:
 
 
 def _other_sizes(matrix: Matrix) -> dict[str, int]:
-    dim = matrix.step_dim
-    return {name: size for name, size in matrix.sample_sizes.items() if name != dim}
+    return {dim: size for dim, size in matrix.sample_sizes.items() if dim != matrix.step_dim}
 
 
-def _indexes(matrix: Matrix) -> dict[Any, Any]:
+def _indexes(matrix: Matrix) -> dict[str, pd.Index]:
     indexes = {} if matrix.sample_coords is None else matrix.sample_coords.indexes
     return {dim: indexes[dim] for dim in matrix.sample_dims if dim in indexes}
 
 
 def _label_digest(matrix: Matrix) -> str:
-    """The same whatever width or unit the labels are stored in."""
+    """Digest the samples' labels, whatever width or unit they are stored in."""
     digest = hashlib.sha256()
     for index in _indexes(matrix).values():
         if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
