@@ -41,17 +41,15 @@ def describe_check(check: xr.Dataset) -> dict[str, str]:
         "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; the mean has "
         f"moved by {shift:.2f} standard deviations)",
     }
-    lists = {"contributors": named, "not watched": _trending(check)}
-    return facts | {name: text for name, text in lists.items() if text}
-
-
-def _trending(check: xr.Dataset) -> str:
-    names = json.loads(check.attrs.get("trending", "[]"))
-    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-    return f"{', '.join(names[:_MOST_NAMES])}{more} (trending in the reference)" if names else ""
+    if named:
+        facts["contributors"] = named
+    if names := json.loads(check.attrs.get("trending", "[]")):
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        facts["not watched"] = f"{', '.join(names[:_MOST_NAMES])}{more} (trending in the reference)"
+    return facts
 
 
 def of_check(check: xr.Dataset) -> Description:
-    """Of the output of a monitor job."""
+    """Describe the output of a monitor job."""
     facts = {name: str(check.attrs[name]) for name in ("source", "model")}
     return Description(f"Check of {check['q'].size:,} samples", facts | describe_check(check))

@@ -30,113 +30,110 @@ def details(model: xr.Dataset) -> dict[str, Any]:
         for k, v in model.attrs.items()
         if k not in _USERS_TEXT and str(v)[:1] in ("{", "[")
     }
-    found: dict[str, Any] = model.attrs | nested | {"n_components": model.sizes.get(MODE, 0)}
-    if "layout" in found:
-        found["n_features"] = sum(math.prod(own["shape"]) for own in found["layout"]["variables"])
+    detail: dict[str, Any] = model.attrs | nested | {"n_components": model.sizes.get(MODE, 0)}
+    if "layout" in detail:
+        detail["n_features"] = sum(math.prod(v["shape"]) for v in detail["layout"]["variables"])
     for name, variable in model.data_vars.items():
         if variable.dims == (MODE,):
-            found[str(name)] = _listed(variable)
+            detail[str(name)] = _listed(variable)
     if "suggested_components" in model:
         columns = (model[n] for n in (RULE, "suggested_components", "suggestion_is_minimum"))
-        found["rules"] = {
+        detail["rules"] = {
             rule: {"n_components": count, "is_minimum": is_minimum}
             for rule, count, is_minimum in zip(*map(_listed, columns), strict=True)
         }
     if "dimension_measures" in model:
         bounds = _listed(model["dimension_measures"])
-        found["dimension_measures"] = dict(zip(_listed(model[MEASURE]), bounds, strict=True))
-    return found
+        detail["dimension_measures"] = dict(zip(_listed(model[MEASURE]), bounds, strict=True))
+    return detail
 
 
 def _listed(variable: xr.DataArray) -> Any:
+    """The values as nested lists, with None for NaN."""
     return np.where(variable.isnull(), None, variable.to_numpy().astype(object)).tolist()  # type: ignore[call-overload]
 
 
-def rules_in_words(found: dict[str, Any]) -> dict[str, str]:
+def rules_in_words(detail: dict[str, Any]) -> dict[str, str]:
     def words(n_components: int, is_minimum: bool) -> str:
         if is_minimum:
             return f"at least {n_components}" if n_components else "undecided"
         return str(n_components or "no signal")
 
-    return {rule: words(**verdict) for rule, verdict in found.get("rules", {}).items()}
+    return {rule: words(**verdict) for rule, verdict in detail.get("rules", {}).items()}
 
 
-def measures_in_words(found: dict[str, Any]) -> dict[str, str]:
+def measures_in_words(detail: dict[str, Any]) -> dict[str, str]:
     return {
         _MEASURES[name][0]: " to ".join(dict.fromkeys(map(_MEASURES[name][1].format, bounds)))
-        for name, bounds in found.get("dimension_measures", {}).items()
+        for name, bounds in detail.get("dimension_measures", {}).items()
         if None not in bounds
     }
 
 
 def of_model(model: xr.Dataset, location: str) -> Description:
-    found = details(model)
-    count, passes = found["n_components"], counted(found["passes"], "pass", "es")
+    detail = details(model)
+    count, passes = detail["n_components"], counted(detail["passes"], "pass", "es")
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
     masked = sum(int(mean.isnull().sum()) for mean in means)
-    steps = f", {found['iterations']} iterations" if found.get("iterations", 0) > 1 else ""
-    errors, empty, absent = map(found.get, ("error_estimate", "empty_samples", "absent_chunks"))
+    steps = f", {detail['iterations']} iterations" if detail.get("iterations", 0) > 1 else ""
+    errors, empty, absent = map(detail.get, ("error_estimate", "empty_samples", "absent_chunks"))
+    skipped = detail.get("skipped_samples", [])
+    cut = f" (the table shows the first {_MOST_ROWS} modes)" if count > _MOST_ROWS else ""
     facts = {
-        "source": found["source"],
-        "method": found["method"] != "pca" and found["method"],
-        "solver": f"{' > '.join(found['attempts'])}, {passes}{steps}",
-        "rotation": found["parameters"].get("rotation"),
-        "explained": _explained(model, found),
+        "source": detail["source"],
+        "method": detail["method"] != "pca" and detail["method"],
+        "solver": f"{' > '.join(detail['attempts'])}, {passes}{steps}",
+        "rotation": detail["parameters"].get("rotation"),
+        "explained": "explained_variance_ratio" in detail
+        and f"{explained_share(model, detail):.2%} of the variance{cut}",
         "accuracy": errors and f"every variance within {max(errors):.1e} (estimated)",
-        "sampling": _sampling(found),
-        "rules for k": _joined(rules_in_words(found)),
-        "dimension": _joined(measures_in_words(found)),
+        "sampling": _sampling(detail),
+        "rules for k": _joined(rules_in_words(detail)),
+        "dimension": _joined(measures_in_words(detail)),
         "masked": masked and f"{masked:,} features that are always NaN",
         "left out": empty and f"{empty:,} samples with no values",
-        "unwritten": ", ".join(
-            f"samples {a} to {b}" for a, b in found.get("skipped_samples", [])[:8]
-        ),
+        "unwritten": ", ".join(f"samples {first} to {last}" for first, last in skipped[:8]),
         "absent": absent and f"{absent:,} chunks, read as the fill value",
         "result": location,
     }
-    shape = f"{found['n_samples']:,} samples by {found['n_features']:,} features"
+    shape = f"{detail['n_samples']:,} samples by {detail['n_features']:,} features"
     title = f"{counted(count, 'component')} of {shape}"
-    return Description(title, {name: text for name, text in facts.items() if text}, _table(found))
+    return Description(title, {name: text for name, text in facts.items() if text}, _table(detail))
 
 
 def _joined(words: dict[str, str]) -> str:
     return "; ".join(f"{name} = {text}" for name, text in words.items())
 
 
-def _explained(model: xr.Dataset, found: dict[str, Any]) -> str:
-    if "explained_variance_ratio" not in found:
-        return ""
-    count, share = found["n_components"], sum(found["explained_variance_ratio"])
-    if "scree" in model and found["total_variance"]:
+def explained_share(model: xr.Dataset, detail: dict[str, Any]) -> float:
+    """The share of the total variance that the kept modes explain together."""
+    if "scree" in model and detail["total_variance"]:
         # The variances of oblique modes overlap, so they do not add up to what they explain.
-        share = float(model["scree"][:count].sum()) / found["total_variance"]
-    cut = f" (the table shows the first {_MOST_ROWS} modes)" if count > _MOST_ROWS else ""
-    return f"{share:.2%} of the variance{cut}"
+        return float(model["scree"][: detail["n_components"]].sum() / detail["total_variance"])
+    return float(model["explained_variance_ratio"].sum())
 
 
-def _sampling(found: dict[str, Any]) -> str:
-    if not (sizes := found.get("effective_sample_size")):
+def _sampling(detail: dict[str, Any]) -> str:
+    if not (sizes := detail.get("effective_sample_size")):
         return ""
     size = " to ".join(dict.fromkeys(f"{size:,.0f}" for size in (min(sizes), max(sizes))))
-    if min(sizes) == max(sizes) == found["independent_samples"]:
+    if min(sizes) == max(sizes) == detail["independent_samples"]:
         return f"North's errors take the {size} samples as independent"
     return f"North's errors rest on {size} effective samples"
 
 
-def _table(found: dict[str, Any]) -> list[dict[str, str]]:
-    rotation, ratios = found["parameters"].get("rotation"), found.get("explained_variance_ratio")
+def _table(detail: dict[str, Any]) -> list[dict[str, str]]:
+    rotation, ratios = detail["parameters"].get("rotation"), detail.get("explained_variance_ratio")
     # Sampling errors belong to the principal modes, and say nothing of rotated ones.
-    unrotated = {} if rotation else found
+    unrotated = {} if rotation else detail
     marks = ["no" if close else "yes" for close in unrotated.get("degenerate", [])]
     columns: dict[str, tuple[str, Any]] = {
-        "variance": ("{:.7g}", found.get("explained_variance")),
+        "variance": ("{:.7g}", detail.get("explained_variance")),
         "error": ("{:.7g}", [float(f"{e:.2g}") for e in unrotated.get("sampling_error", [])]),
         "share": ("{:.2%}", ratios),
         "cumulative": ("{:.2%}", ratios and rotation != "promax" and np.cumsum(ratios).tolist()),
         "distinct": ("{}", marks),
     }
-    present = {name: column for name, column in columns.items() if column[1]}
-    return [
-        {"mode": str(mode + 1)} | {n: form.format(own[mode]) for n, (form, own) in present.items()}
-        for mode in range(min(found["n_components"], _MOST_ROWS) if present else 0)
-    ]
+    cells = {name: map(form.format, values) for name, (form, values) in columns.items() if values}
+    rows = zip(range(1, min(detail["n_components"], _MOST_ROWS) + 1), *cells.values(), strict=False)
+    return [dict(zip(["mode", *cells], map(str, row), strict=True)) for row in rows if cells]

@@ -6,7 +6,6 @@ import xarray as xr
 
 from pca_dist.description import fit as single
 from pca_dist.description.text import Description, counted
-from pca_dist.linalg.arrays import safe_divide
 from pca_dist.store.stacking import FOR_EACH, choice_of, unstacked
 
 _MOST_ROWS = 50
@@ -19,12 +18,8 @@ def details(model: xr.Dataset) -> dict[str, Any]:
     shared = {name: fits[0][name] for name in ("source", "parameters", "versions")}
     select = (shared["parameters"]["select"] or {}) | choice_of(model.attrs)
     shared["parameters"] = shared["parameters"] | {"select": select or None}
-    return {
-        "method": FOR_EACH,
-        FOR_EACH: dim,
-        **shared,
-        "fits": dict(zip(labels, fits, strict=True)),
-    }
+    by_label = dict(zip(labels, fits, strict=True))
+    return {"method": FOR_EACH, FOR_EACH: dim, **shared, "fits": by_label}
 
 
 def of_model(model: xr.Dataset, location: str) -> Description:
@@ -49,12 +44,9 @@ def of_model(model: xr.Dataset, location: str) -> Description:
 
 
 def _row(fit: dict[str, Any], part: xr.Dataset) -> dict[str, str]:
-    count, measures = fit["n_components"], single.measures_in_words(fit)
-    share = float(part["explained_variance_ratio"].sum())
-    if "scree" in part:  # the shares of oblique modes overlap
-        share = float(safe_divide(part["scree"].to_numpy()[:count].sum(), fit["total_variance"]))
+    share, measures = single.explained_share(part, fit), single.measures_in_words(fit)
     return {
         "samples": f"{fit['n_samples']:,}",
-        "components": str(count),
+        "components": str(fit["n_components"]),
         "explained": f"{share:.2%}" if share else "",
     } | {name: measures.get(name, "") for name in _MEASURES if "scree" in part}

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 
+Table = list[dict[str, str]]  # rows, each by column heading
+
 
 @dataclass(frozen=True)
 class Description:
     title: str
     facts: dict[str, str]
-    table: list[dict[str, str]] = field(default_factory=list)
+    table: Table = field(default_factory=list)
 
 
 def counted(count: int, noun: str, plural: str = "s") -> str:

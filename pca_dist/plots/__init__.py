@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pca_dist.errors import ParameterError
 
@@ -13,11 +14,22 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from pca_dist.estimators.decomposition import Decomposition
 
-def control_chart(check: xr.Dataset, *, figure: Any = None) -> "Figure":
-    """T² and Q against their limits, beside the features that contribute most to the anomalies.
 
-    `check` is what `Monitor.check` returns, or the output of a monitor job, opened with xarray.
+def control_chart(check: xr.Dataset, *, figure: "Figure | None" = None) -> "Figure":
+    """Draw T² and Q against their limits, beside the features behind the anomalies.
+
+    Parameters
+    ----------
+    check : xarray.Dataset
+        What `Monitor.check` returns, or the output of a monitor job, opened with xarray.
+    figure : matplotlib.figure.Figure, optional
+        Where to draw, in place of a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
     """
     from pca_dist.plots.charts import draw_check
 
@@ -31,12 +43,26 @@ def control_chart(check: xr.Dataset, *, figure: Any = None) -> "Figure":
 
 @dataclass(frozen=True)
 class Plots:
-    """What `estimator.plot` gives. Each method draws on a new pyplot figure unless given one."""
+    """What `estimator.plot` gives. Each method draws on `ax` or `figure`, or on a new one."""
 
-    estimator: Any
+    estimator: "Decomposition"
 
-    def scree(self, modes: int | None = None, *, log: bool | None = None, ax: Any = None) -> "Axes":
-        """The first `modes` variances, with North's errors and the k of each rule."""
+    def scree(
+        self, modes: int | None = None, *, log: bool | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw the leading variances, with North's errors and the k of each rule.
+
+        Parameters
+        ----------
+        modes : int, optional
+            How many to show.
+        log : bool, optional
+            Whether the axis is logarithmic. By default it is if the variances fall steeply.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         from pca_dist.plots.scree import draw_scree
 
         if modes is not None and not (isinstance(modes, Integral) and modes > 0):
@@ -48,11 +74,20 @@ class Plots:
         modes: int | Sequence[int] | None = None,
         *,
         loadings: bool = False,
-        figure: Any = None,
+        figure: "Figure | None" = None,
     ) -> "Figure":
-        """Maps or images for 2-D features, bars for named ones, and else lines.
+        """Draw maps or images for 2-D features, bars for named ones, and else lines.
 
-        `modes` is how many to show, or their numbers. `loadings` shows correlations instead.
+        Parameters
+        ----------
+        modes : int or list of int, optional
+            How many to show, or their numbers from 1.
+        loadings : bool, default False
+            Show each feature's correlation with the scores instead.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
         """
         from pca_dist.plots.components import draw_components
 
@@ -61,29 +96,48 @@ class Plots:
 
     def scores(
         self,
-        X: Any = None,
+        X: object = None,
         modes: Sequence[int] | None = None,
         *,
-        color: Any = None,
-        ax: Any = None,
+        color: ArrayLike | None = None,
+        ax: "Axes | None" = None,
     ) -> "Axes":
-        """The scores of `X`: against time if it has any, and else one mode against another.
+        """Draw scores against time if the samples have any, and else one mode against another.
 
-        `color` has a number or a label for each sample, and asks for the latter kind.
+        Parameters
+        ----------
+        X : source, optional
+            The samples. By default, those at the path that was fitted.
+        modes : list of int, optional
+            Their numbers from 1.
+        color : array-like, optional
+            A number or a label for each sample. It asks for one mode against another.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
         """
         from pca_dist.plots.scores import draw_scores
 
         return draw_scores(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
 
     def biplot(
-        self, X: Any = None, modes: Sequence[int] = (1, 2), *, color: Any = None, ax: Any = None
+        self,
+        X: object = None,
+        modes: Sequence[int] = (1, 2),
+        *,
+        color: ArrayLike | None = None,
+        ax: "Axes | None" = None,
     ) -> "Axes":
-        """The scores of `X` on two modes, with arrows for the features that load most on them."""
+        """Draw the scores on two modes, with arrows for the features that load most on them.
+
+        It takes and returns what `scores` does.
+        """
         from pca_dist.plots.scores import draw_biplot
 
         return draw_biplot(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
 
-    def _scores(self, X: Any) -> xr.DataArray:
+    def _scores(self, X: object) -> xr.DataArray:
         if X is None:
             source = self.estimator.to_dataset().attrs["source"]
             if not source:
@@ -92,5 +146,4 @@ class Plots:
                     "samples to plot, as in plot.scores(X) or plot.biplot(X)."
                 )
             X = self.estimator.match(source, select=self.estimator.validated().select)
-        scores: xr.DataArray = self.estimator.score_dataset(X)["scores"]
-        return scores
+        return self.estimator.score_dataset(X)["scores"]

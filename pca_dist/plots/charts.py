@@ -1,11 +1,11 @@
 """Control charts of T² and Q, the features behind anomalies, and drift by mode."""
 
 import json
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pca_dist.linalg.arrays import Array, slabs
@@ -37,8 +37,9 @@ def draw_check(check: xr.Dataset, figure: Figure | None) -> Figure:
     return figure
 
 
-def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> None:
-    figure = style.sized(figure, 10, 0.5 + 1.8 * len(names))
+def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure | SubFigure) -> None:
+    if isinstance(figure, Figure):  # a subfigure has the size that its parent gives it
+        style.sized(figure, 10, 0.5 + 1.8 * len(names))
     axes = figure.subplots(len(names), sharex=True, squeeze=False)[:, 0]
     labels = {}
     for ax, name in zip(map(style.plain, axes), names, strict=True):
@@ -64,15 +65,15 @@ def draw_distances(samples: xr.Dataset, names: list[str], figure: Any) -> None:
         note = f" (the largest of every {pooled:,} samples)" if pooled > 1 else ""
         ax.set_title(_TITLES[name] + note, loc="left", fontsize=10)
         ax.margins(x=0.01)
-        if pooled == 1 and (own := style.names_along(values, along)) is not None:
+        if pooled == 1 and (texts := style.names_along(values, along)) is not None:
             largest = np.argsort(-np.nan_to_num(y))[:_NAMED_SAMPLES]
-            labels[ax] = [Label(np.array([x[at], y[at]]), own[at]) for at in largest]
+            labels[ax] = [Label(np.array([x[at], y[at]]), texts[at]) for at in largest]
     axes[-1].set_xlabel(label)
     for ax, named in labels.items():
         write_labels(ax, named)
 
 
-def _peaks(values: xr.DataArray, along: object, step: int) -> Array:
+def _peaks(values: xr.DataArray, along: Hashable, step: int) -> Array:
     """The largest of each `step` steps, so that no anomaly is thinned away. Reads slab by slab."""
     length = values.sizes[along]
     slab = step * max(1, _SLAB_VALUES * length // (values.size * step))

@@ -9,7 +9,9 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 from pca_dist.errors import ParameterError
 from pca_dist.plots import style
@@ -31,12 +33,12 @@ def feature_arrays(model: xr.Dataset, name: str) -> list[xr.DataArray]:
     """A variable along the features, one array for each input variable, and named as that is.
     Variables of one value each are gathered as the features of one array."""
     inputs = json.loads(model.attrs.get("layout", "{}")).get("variables", [])
-    stored = [name] if len(inputs) == 1 else [f"{name}_{own['name']}" for own in inputs]
+    stored = [name] if len(inputs) == 1 else [f"{name}_{entry['name']}" for entry in inputs]
     if not stored or stored[0] not in model:
         return []
-    arrays = [model[key].rename(own["name"]) for key, own in zip(stored, inputs, strict=True)]
-    single = [array for array, own in zip(arrays, inputs, strict=True) if not own["dims"]]
-    arrays = [array for array, own in zip(arrays, inputs, strict=True) if own["dims"]]
+    pairs = list(zip(stored, inputs, strict=True))
+    single = [model[key].rename(entry["name"]) for key, entry in pairs if not entry["dims"]]
+    arrays = [model[key].rename(entry["name"]) for key, entry in pairs if entry["dims"]]
     if single:
         gathered = xr.concat(single, "variable", coords="minimal", compat="override").rename(None)
         names = [str(array.name) for array in single]
@@ -51,7 +53,7 @@ def draw_components(
     if not arrays:
         raise ParameterError(f"This model has no {name} along its features. Plot its scores.")
     clusters = range(model.sizes[CLUSTER]) if CLUSTER in arrays[0].dims else [None]
-    columns, height = _arrangement(_slice(arrays[0], 1, clusters[0])[0])
+    columns, height = _arrangement(_panel(arrays[0], 1, clusters[0])[0])
     each = len(arrays) * len(clusters)
     default = min(model.sizes[MODE], max(2, {1: 4, 2: 6, 3: 6, 4: 8}[columns] // each))
     default -= default % columns if each == 1 and default > 4 else 0  # whole rows
@@ -60,52 +62,39 @@ def draw_components(
     cases = cases[:_MOST_PANELS] if modes is None else cases
     across = 4 if len(cases) == 4 and columns == 3 else min(columns, len(cases))
     rows = math.ceil(len(cases) / across)
-    figure = style.sized(
-        figure, _WIDTH * min(1, (across + 0.3) / (columns + 0.3)), rows * height + 0.3
-    )
-    panels = [_slice(*case) for case in cases]
-    meshes, limit = [], 1.0 if name == "loadings" else _limit(panels)
+    width = _WIDTH * min(1, (across + 0.3) / (columns + 0.3))
+    figure = style.sized(figure, width, rows * height + 0.3)
+    panels = [_panel(*case) for case in cases]
+    fields, limit = {}, 1.0 if name == "loadings" else _color_limit(panels)
     reach = 1.08 * max(float(abs(values).max()) for values, _ in panels) or 1.0
-    for index, ((array, mode, cluster), (values, place)) in enumerate(
-        zip(cases, panels, strict=True)
-    ):
+    for index, (array, mode, cluster) in enumerate(cases):
+        values, place = panels[index]
         ax = figure.add_subplot(rows, across, index + 1)
         if values.ndim == 2:
-            meshes.append(_draw_field(ax, values, limit))
+            fields[ax] = _draw_field(ax, values, limit)
             if len(arrays) == 1 and index + across < len(cases):
                 ax.set(xlabel="", xticklabels=[])
             if len(arrays) == 1 and index % across:
                 ax.set(ylabel="", yticklabels=[])
         else:
             _draw_profile(style.plain(ax), values, reach)
-        parts = [
-            style.mode_label(model, mode),
-            cluster is not None and f"cluster {cluster}",
-            len(arrays) > 1 and array.name is not None and style.literal(array.name),
-            *place,
-        ]
-        ax.set_title(", ".join(filter(None, parts)), loc="left", fontsize=10)  # type: ignore[arg-type]
-    if meshes:
-        fields = [mesh.axes for mesh in meshes]
-        bar = figure.colorbar(
-            meshes[0],
-            ax=fields,
-            shrink=0.7,
-            aspect=28,
-            pad=0.02,
-            extend="neither" if name == "loadings" else "both",
-        )
+        title = [style.mode_label(model, mode)] + [f"cluster {cluster}"] * (cluster is not None)
+        if len(arrays) > 1 and array.name is not None:
+            title.append(style.literal(array.name))
+        ax.set_title(", ".join(filter(None, title + place)), loc="left", fontsize=10)
+    if fields:
+        mesh, extend = next(iter(fields.values())), "neither" if name == "loadings" else "both"
+        bar = figure.colorbar(mesh, ax=[*fields], shrink=0.7, aspect=28, pad=0.02, extend=extend)
         bar.set_label("Correlation" if name == "loadings" else "Component", fontsize=style.SMALL)
         bar.ax.tick_params(labelsize=style.SMALL)
     return figure
 
 
-def _slice(array: xr.DataArray, mode: int, cluster: int | None) -> tuple[xr.DataArray, list[str]]:
+def _panel(array: xr.DataArray, mode: int, cluster: int | None) -> tuple[xr.DataArray, list[str]]:
     """At most two dimensions of one mode: of the others, the step where it is strongest."""
     values = array.isel({MODE: mode - 1} | ({} if cluster is None else {CLUSTER: cluster}))
-    values = values.squeeze(
-        [dim for dim in values.dims if values.sizes[dim] == 1][: values.ndim - 1]
-    )
+    flat = [dim for dim in values.dims if values.sizes[dim] == 1]
+    values = values.squeeze(flat[: values.ndim - 1])
     place = []
     while values.ndim > 2:
         short = [dim for dim in values.dims if values.sizes[dim] <= 4]
@@ -134,7 +123,7 @@ def _unwrapped(values: xr.DataArray) -> xr.DataArray:
 def _arrangement(values: xr.DataArray) -> tuple[int, float]:
     """Panels in a row, and the height of a row in inches."""
     if values.ndim == 2:
-        shape = _shape(values)
+        shape = _aspect(values)
         columns = 1 if shape < 0.25 else 2 if shape < 0.7 else 4 if _is_image(values) else 3
         return columns, 0.84 * _WIDTH / columns * shape + 0.42
     if _has_bars(values):
@@ -146,7 +135,7 @@ def _is_image(values: xr.DataArray) -> bool:
     return not any(dim in values.indexes for dim in values.dims)
 
 
-def _shape(values: xr.DataArray) -> float:
+def _aspect(values: xr.DataArray) -> float:
     """Height over width: true to a map's degrees or an image's pixels, unless that is a sliver."""
     height, width = values.shape
     if str(values.dims[0]).lower() in _NORTHWARD and not _is_image(values):
@@ -158,25 +147,24 @@ def _shape(values: xr.DataArray) -> float:
     return float(np.clip(height / (width or 1), 0.13, 1.5))
 
 
-def _limit(panels: list[tuple[xr.DataArray, list[str]]]) -> float:
+def _color_limit(panels: list[tuple[xr.DataArray, list[str]]]) -> float:
     """One symmetric colour range for all, which a few extreme features do not wash out."""
     sizes = [np.abs(np.nan_to_num(values.to_numpy())) for values, _ in panels]
-    return max(float(np.quantile(own, 0.995) or own.max()) for own in sizes) or 1.0
+    return max(float(np.quantile(size, 0.995) or size.max()) for size in sizes) or 1.0
 
 
-def _draw_field(ax: Axes, values: xr.DataArray, limit: float) -> Any:
+def _draw_field(ax: Axes, values: xr.DataArray, limit: float) -> AxesImage | QuadMesh:
     colors = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#b9bec4")
     options: dict[str, Any] = {"cmap": colors, "vmin": -limit, "vmax": limit}
-    ax.set_box_aspect(_shape(values))
+    ax.set_box_aspect(_aspect(values))
     values = values.thin({dim: -(-size // _MOST_PIXELS) for dim, size in values.sizes.items()})
     if _is_image(values):
         ax.set(xticks=[], yticks=[])
         return ax.imshow(values.to_numpy(), aspect="auto", **options)
     (y, y_label), (x, x_label) = (style.positions(values, dim) for dim in values.dims)
     ordered = values.to_numpy()[np.ix_(np.argsort(y), np.argsort(x))]
-    mesh = ax.pcolormesh(
-        np.sort(x), np.sort(y), ordered, shading="nearest", rasterized=True, **options
-    )
+    options |= {"shading": "nearest", "rasterized": True}
+    mesh = ax.pcolormesh(np.sort(x), np.sort(y), ordered, **options)
     for axis, dim, label in zip((ax.yaxis, ax.xaxis), values.dims, (y_label, x_label), strict=True):
         axis.set_label_text(label, fontsize=style.SMALL)
         if (names := style.names_along(values, dim)) is not None and len(names) <= _MOST_BARS:

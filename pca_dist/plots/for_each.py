@@ -1,7 +1,6 @@
 """Pictures that compare the fits for each value of a dimension."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
 from pca_dist.variables.pca import MEASURE
 
@@ -29,44 +29,40 @@ class PlotsForEach:
     model: xr.Dataset
     dim: str
 
-    def dimension(self, *, ax: Any = None) -> Axes:
-        """Two measures of intrinsic dimension by value. A band shows a measure that is only known
-        to lie within bounds."""
+    def dimension(self, *, ax: style.Target = None) -> Axes:
+        """Draw two measures of intrinsic dimension by value. A band shows a measure that is only
+        known to lie within bounds."""
         if "dimension_measures" not in self.model:
             raise ParameterError("Only a PCA measures the intrinsic dimension. Use plot.scree().")
-        on, measures = style.axes_on(ax, 9.6, 4.0), self.model["dimension_measures"]
+        ax, measures = style.axes_on(ax, 9.6, 4.0), self.model["dimension_measures"]
         places, label = style.positions(measures, self.dim)
         for (name, text), color in zip(_MEASURES.items(), style.PALETTE, strict=False):
             low, high = measures.sel({MEASURE: name}).to_numpy().T
-            on.fill_between(places, low, high, color=color, alpha=0.2, linewidth=0)
-            on.plot(places, low, "o-", color=color, markersize=4, label=text)
-        on.set(xlabel=label, ylabel="Intrinsic dimension", ylim=(0, None))
+            ax.fill_between(places, low, high, color=color, alpha=0.2, linewidth=0)
+            ax.plot(places, low, "o-", color=color, markersize=4, label=text)
+        ax.set(xlabel=label, ylabel="Intrinsic dimension", ylim=(0, None))
         if (names := style.names_along(measures, self.dim)) is not None:
-            shown = self._spread()
+            shown = self._shown()
             texts = [style.literal(name) for name in names[shown]]
-            on.set_xticks(places[shown], texts, rotation=30, ha="right")
+            ax.set_xticks(places[shown], texts, rotation=30, ha="right")
         elif places.dtype.kind in "iu":
-            on.xaxis.set_major_locator(MaxNLocator(integer=True))
-        on.legend(**style.BESIDE)
-        return on
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.legend(**style.BESIDE)
+        return ax
 
-    def scree(self, *, ax: Any = None) -> Axes:
-        """The known variances of up to twelve values, evenly spread."""
-        on, shown = style.axes_on(ax, 9.6, 4.0), self._spread()
-        variances, labels = (
-            self.model.get("scree", self.model["explained_variance"]).to_numpy(),
-            self.model.indexes[self.dim],
-        )
+    def scree(self, *, ax: style.Target = None) -> Axes:
+        """Draw the known variances of up to twelve values, evenly spread."""
+        ax, shown = style.axes_on(ax, 9.6, 4.0), self._shown()
+        variances = self.model.get("scree", self.model["explained_variance"]).to_numpy()
         colors = colormaps["viridis"](np.linspace(0, 0.9, len(shown)))
         for at, color in zip(shown, colors, strict=True):
             known = np.where(variances[at] > _LEAST_SHARE * variances[at, 0], variances[at], np.nan)
-            on.loglog(
-                np.arange(len(known)) + 1, known, color=color, label=style.literal(labels[at])
-            )
-        on.set(xlabel="Mode", ylabel="Variance")
-        on.legend(title=style.literal(self.dim), **style.BESIDE)
-        return on
+            label = style.literal(self.model.indexes[self.dim][at])
+            ax.loglog(np.arange(len(known)) + 1, known, color=color, label=label)
+        ax.set(xlabel="Mode", ylabel="Variance")
+        ax.legend(title=style.literal(self.dim), **style.BESIDE)
+        return ax
 
-    def _spread(self) -> Any:
+    def _shown(self) -> Array:
         count = self.model.sizes[self.dim]
         return np.linspace(0, count - 1, min(count, _MOST_LINES)).round().astype(int)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from pca_dist.linalg.arrays import Array
@@ -35,7 +36,7 @@ def write_labels(ax: Axes, labels: list[Label]) -> None:
     for label in labels:
         look: dict[str, Any] = (_STRONG if label.strong else _WEAK) | {"path_effects": outline}
         name = style.literal(label.name)
-        text = ax.annotate(name, label.point, (0, 0), textcoords="offset points", **look)
+        text = ax.annotate(name, tuple(label.point), (0, 0), textcoords="offset points", **look)
         text.set_in_layout(False)
         across, up = (1 if value >= 0 else -1 for value in label.point)
         sides = [(across, 0), (0, up), (-across, 0), (0, -up)]
@@ -44,20 +45,20 @@ def write_labels(ax: Axes, labels: list[Label]) -> None:
             sides.insert(0, (0, up))  # along a steep arrow
         costs = {}
         for side in sides:
-            box = _placed(text, side)
+            box = _move_to(text, side)
             outside = _area(box) - _area(Bbox.intersection(box, ax.bbox))
             near = (other for other in taken if box.overlaps(other))
             costs[side] = outside + sum(_area(Bbox.intersection(box, other)) for other in near)
             if costs[side] < 1:
                 break
-        taken.append(_placed(text, min(costs, key=costs.__getitem__)))
+        taken.append(_move_to(text, min(costs, key=costs.__getitem__)))
 
 
 def _area(box: Bbox | None) -> float:
     return 0.0 if box is None else box.width * box.height
 
 
-def _placed(text: Any, side: tuple[int, int]) -> Any:
+def _move_to(text: Text, side: tuple[int, int]) -> Bbox:
     across, up = side
     ha, va = ("center", "left", "right")[across], ("center", "bottom", "top")[up]
     text.set(position=(3.5 * across, 2.5 * up), ha=ha, va=va)

@@ -1,6 +1,6 @@
 """Scores as series, as a scatter and as a biplot, from a bounded number of samples."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,20 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
 from pca_dist.plots.components import feature_arrays
 from pca_dist.plots.labels import Label, write_labels
+from pca_dist.plots.style import Target
 from pca_dist.sources.coordinates import from_series, positions, time_dim
 from pca_dist.variables import MODE
 from pca_dist.variables.relatives import CLUSTER
 
+Color = ArrayLike | None  # a number or a label for each sample
+Modes = Sequence[int] | None
 MOST_SAMPLES = 20_000
 MOST_STEPS = 5000
 _MOST_NAMES = 60
@@ -25,7 +29,7 @@ _MOST_ARROWS = 14
 _MOST_GROUPS = 20
 
 
-def thinned(scores: xr.DataArray, most: int = MOST_SAMPLES) -> dict[Any, Array]:
+def thinned(scores: xr.DataArray, most: int = MOST_SAMPLES) -> dict[Hashable, Array]:
     """Positions along the sample dimensions that keep at most this many samples. They are drawn at
     random, since a fixed stride would alias a cycle."""
     rng, picks = np.random.default_rng(0), {}
@@ -37,7 +41,7 @@ def thinned(scores: xr.DataArray, most: int = MOST_SAMPLES) -> dict[Any, Array]:
 
 
 def draw_scores(
-    model: xr.Dataset, scores: xr.DataArray, modes: Sequence[int] | None, color: Any, target: Any
+    model: xr.Dataset, scores: xr.DataArray, modes: Modes, color: Color, target: Target
 ) -> Axes:
     if scores.sizes[MODE] > 1 and (color is not None or not time_dim(scores)):
         return draw_scatter(model, scores, modes, color, target)
@@ -66,7 +70,7 @@ def draw_series(model: xr.Dataset, scores: xr.DataArray, figure: Figure) -> Figu
 
 
 def _series(scores: xr.DataArray, modes: list[int], ax: Axes) -> tuple[dict[int, Array], Array]:
-    """Along time or the first dimension, at the first step of any other."""
+    """Each mode's scores along time or the first dimension, at the first step of any other."""
     scores = scores if scores.ndim > 1 else scores.expand_dims("sample")
     along = time_dim(scores) or scores.dims[0]
     others = [dim for dim in scores.dims if dim not in (along, MODE)]
@@ -79,7 +83,7 @@ def _series(scores: xr.DataArray, modes: list[int], ax: Axes) -> tuple[dict[int,
 
 
 def draw_scatter(
-    model: xr.Dataset, scores: xr.DataArray, modes: Sequence[int] | None, color: Any, target: Any
+    model: xr.Dataset, scores: xr.DataArray, modes: Modes, color: Color, target: Target
 ) -> Axes:
     ax, labels = _scatter(model, scores, _pair(modes, scores.sizes[MODE]), color, target)
     write_labels(ax, labels)
@@ -87,7 +91,7 @@ def draw_scatter(
 
 
 def _scatter(
-    model: xr.Dataset, scores: xr.DataArray, pair: list[int], color: Any, target: Any
+    model: xr.Dataset, scores: xr.DataArray, pair: list[int], color: Color, target: Target
 ) -> tuple[Axes, list[Label]]:
     picks, scores = thinned(scores), scores.transpose(..., MODE)
     shown = scores.isel(picks | {MODE: np.subtract(pair, 1)})
@@ -97,9 +101,7 @@ def _scatter(
     for line in (ax.axhline, ax.axvline):
         line(0, color=style.GREY, linewidth=0.6, zorder=0)
     size, alpha = np.clip(9000 / len(points), 2, 20), np.clip(14 / np.sqrt(len(points)), 0.3, 0.9)
-    _draw_points(
-        ax, points[:, 0], points[:, 1], colors, {"s": size, "alpha": alpha, "linewidths": 0}
-    )
+    _draw_points(ax, points, colors, {"s": size, "alpha": alpha, "linewidths": 0})
     ax.set(xlabel=style.mode_label(model, pair[0]), ylabel=style.mode_label(model, pair[1]))
     names = style.names_along(shown, shown.dims[0]) if shown.ndim == 2 else None
     if names is None or len(names) > _MOST_NAMES:
@@ -108,14 +110,14 @@ def _scatter(
     return ax, [Label(point, name) for point, name in zip(points, names, strict=True)]
 
 
-def _pair(modes: Sequence[int] | None, available: int) -> list[int]:
+def _pair(modes: Modes, available: int) -> list[int]:
     pair = style.chosen_modes(modes, available, 2)
     if len(pair) != 2:
         raise ParameterError(f"This plot takes two modes, and was given {pair}. Try modes=(1, 2).")
     return pair
 
 
-def _per_sample(color: Any, scores: xr.DataArray, picks: dict[Any, Array]) -> Array:
+def _per_sample(color: ArrayLike, scores: xr.DataArray, picks: dict[Hashable, Array]) -> Array:
     shape = scores.shape[:-1]
     if isinstance(color, pd.Series) and len(shape) == 1 and color.index.nlevels == 1:
         color = from_series(color, scores.dims[0])
@@ -131,7 +133,8 @@ def _per_sample(color: Any, scores: xr.DataArray, picks: dict[Any, Array]) -> Ar
     return np.asarray(color).reshape(shape)[np.ix_(*(picks[d] for d in scores.dims[:-1]))].ravel()
 
 
-def _draw_points(ax: Axes, x: Array, y: Array, colors: Array | None, look: dict[str, Any]) -> None:
+def _draw_points(ax: Axes, points: Array, colors: Array | None, look: dict[str, Any]) -> None:
+    x, y = points.T
     if colors is None:
         ax.scatter(x, y, color=style.BLUE, **look)
         return
@@ -142,15 +145,13 @@ def _draw_points(ax: Axes, x: Array, y: Array, colors: Array | None, look: dict[
         return
     for code, group in enumerate(groups):
         lap, shade = divmod(code, len(style.PALETTE))
-        own, label = codes == code, style.literal(group)
-        ax.scatter(
-            x[own], y[own], color=style.PALETTE[shade], marker="o^s"[lap], label=label, **look
-        )
+        look |= {"color": style.PALETTE[shade], "marker": "o^s"[lap], "label": style.literal(group)}
+        ax.scatter(x[codes == code], y[codes == code], **look)
     ax.legend(markerscale=np.sqrt(30 / look["s"]), **style.BESIDE)
 
 
 def draw_biplot(
-    model: xr.Dataset, scores: xr.DataArray, modes: Sequence[int], color: Any, target: Any
+    model: xr.Dataset, scores: xr.DataArray, modes: Sequence[int], color: Color, target: Target
 ) -> Axes:
     pair = _pair(modes, scores.sizes[MODE])
     tips, names = _strongest_features(model, pair)
@@ -168,8 +169,8 @@ def draw_biplot(
 
 
 def _strongest_features(model: xr.Dataset, pair: list[int]) -> tuple[Array, list[str]]:
-    """Their weights in the two components, and their names. Of many, the longest in each
-    direction, because the very longest tend to lie on top of each other."""
+    """The strongest features' weights in the two components, and their names. Of many, the longest
+    in each direction, because the very longest tend to lie on top of each other."""
     arrays = feature_arrays(model, "components")
     if not arrays or CLUSTER in arrays[0].dims:
         raise ParameterError("A biplot needs one set of components. Plot this model's scores.")
@@ -181,10 +182,10 @@ def _strongest_features(model: xr.Dataset, pair: list[int]) -> tuple[Array, list
         chosen = chosen[lengths[chosen] >= lengths.max() / 3]
         sectors = (np.arctan2(y, x)[chosen] / (2 * np.pi) * _MOST_ARROWS).round() % _MOST_ARROWS
         chosen = chosen[np.sort(np.unique(sectors, return_index=True)[1])]
-    return np.column_stack([x, y])[chosen], [_name(arrays, feature) for feature in chosen]
+    return np.column_stack([x, y])[chosen], [_feature_name(arrays, feature) for feature in chosen]
 
 
-def _name(arrays: list[xr.DataArray], feature: int) -> str:
+def _feature_name(arrays: list[xr.DataArray], feature: int) -> str:
     for array in arrays:
         if feature < (size := array[0].size):
             break

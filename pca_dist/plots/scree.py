@@ -14,26 +14,29 @@ from pca_dist.plots import style
 from pca_dist.variables import MODE
 
 _MOST_MODES = 60
+_KEPT: dict[str, Any] = {"fmt": "o", "color": style.BLUE, "ms": 5, "capsize": 2, "linewidth": 1}
 _VARIANCES = ("scree", "cluster_variance", "explained_variance")
 
 
-def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: Any) -> Axes:
+def draw_scree(
+    model: xr.Dataset, modes: int | None, log: bool | None, target: style.Target
+) -> Axes:
     known = next((model[name] for name in _VARIANCES if name in model), None)
     if known is None:
         raise ParameterError("This model has no variances for a scree plot. Plot its components.")
-    kept, found = model.sizes[MODE], details(model)
-    near = [own["n_components"] + 2 for own in found.get("rules", {}).values()]
+    kept, detail = model.sizes[MODE], details(model)
+    near = [verdict["n_components"] + 2 for verdict in detail.get("rules", {}).values()]
     usual = min(_MOST_MODES, max(20, kept + 5, *(count for count in near if count <= _MOST_MODES)))
     count = len(style.chosen_modes(modes, known.shape[-1], usual))
-    total = found.get("total_variance") or np.nan
+    total = detail.get("total_variance") or np.nan
     unit, label = (1, "Variance") if np.isnan(total) else (100 / total, "Share of variance (%)")
     values, numbers = unit * known.to_numpy()[..., :count], np.arange(1, count + 1)
     ax = style.axes_on(target, 9.6, 4.0)
     if values.ndim > 1:
-        for cluster, own in enumerate(values):
-            ax.plot(numbers, own, "o-", markersize=4, label=f"cluster {cluster}")
+        for cluster, variances in enumerate(values):
+            ax.plot(numbers, variances, "o-", markersize=4, label=f"cluster {cluster}")
     else:
-        _draw_variances(ax, values, min(kept, count), found, unit)
+        _draw_spectrum(ax, values, min(kept, count), detail, unit)
     positive = values[values > 0]
     if len(positive) and (positive.max() > 60 * positive.min() if log is None else log):
         ax.set_yscale("log", nonpositive="mask")
@@ -45,38 +48,23 @@ def draw_scree(model: xr.Dataset, modes: int | None, log: bool | None, target: A
         ax.set_ylim(bottom=0)
     ax.set(xlabel="Mode", ylabel=label, xlim=(0.4, count + 0.7))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    _draw_rules(ax, found.get("rules", {}), count)
-    ax.legend(
-        handles=[*ax.containers, *(line for line in ax.lines if str(line.get_label())[0] != "_")],
-        **style.BESIDE,
-    )
+    _draw_rules(ax, detail.get("rules", {}), count)
+    labelled = [line for line in ax.lines if str(line.get_label())[0] != "_"]
+    ax.legend(handles=[*ax.containers, *labelled], **style.BESIDE)
     return ax
 
 
-def _draw_variances(ax: Axes, values: Array, kept: int, found: dict[str, Any], unit: float) -> None:
+def _draw_spectrum(ax: Axes, values: Array, kept: int, detail: dict[str, Any], unit: float) -> None:
     numbers = np.arange(1, len(values) + 1)
     ax.plot(numbers, values, color=style.GREY, linewidth=1, zorder=1)
-    errors = unit * np.array(found.get("sampling_error", np.zeros(kept)))[:kept]
-    close = np.array(found.get("degenerate", np.zeros(kept, bool)))[:kept]
+    errors = unit * np.array(detail.get("sampling_error", np.zeros(kept)))[:kept]
+    close = np.array(detail.get("degenerate", np.zeros(kept, bool)))[:kept]
     label = "kept ± North's error" if errors.any() else "kept"
     for which, face, text in ((~close, style.BLUE, label), (close, "white", "kept, not distinct")):
-        if which.any():
-            ax.errorbar(
-                numbers[:kept][which],
-                values[:kept][which],
-                errors[which],
-                fmt="o",
-                color=style.BLUE,
-                markerfacecolor=face,
-                markersize=5,
-                capsize=2,
-                linewidth=1,
-                label=text,
-            )
+        if len(at := np.flatnonzero(which)):
+            ax.errorbar(at + 1, values[at], errors[at], markerfacecolor=face, label=text, **_KEPT)
     if kept < len(values):
-        ax.plot(
-            numbers[kept:], values[kept:], "o", color=style.GREY, markersize=3.5, label="left out"
-        )
+        ax.plot(numbers[kept:], values[kept:], "o", color=style.GREY, ms=3.5, label="left out")
 
 
 def _draw_rules(ax: Axes, rules: dict[str, Any], shown: int) -> None:
@@ -93,6 +81,4 @@ def _draw_rules(ax: Axes, rules: dict[str, Any], shown: int) -> None:
             ax.plot([], [], " ", label=label)
         else:
             color = style.PALETTE[1 + index % 6]
-            ax.axvline(
-                count + 0.5, color=color, linestyle="--", linewidth=1.1, zorder=0, label=label
-            )
+            ax.axvline(count + 0.5, color=color, linestyle="--", lw=1.1, zorder=0, label=label)

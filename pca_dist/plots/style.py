@@ -1,6 +1,6 @@
 """What all pictures share."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import is_time
 from pca_dist.variables.relatives import CLUSTER
 
+Target = Axes | Figure | None  # where to draw; None for a new figure
 BLUE, RED, GREY, INK = "#2166ac", "#b2182b", "#9aa3ad", "#22272e"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#f0e442")
@@ -38,7 +39,7 @@ def sized(figure: Figure | None, width: float, height: float) -> Figure:
     return figure
 
 
-def axes_on(target: Axes | Figure | None, width: float, height: float) -> Axes:
+def axes_on(target: Target, width: float, height: float) -> Axes:
     return plain(target if isinstance(target, Axes) else sized(target, width, height).add_subplot())
 
 
@@ -67,18 +68,15 @@ def chosen_modes(modes: int | Sequence[int] | None, available: int, default: int
     given = modes
     if modes is None or isinstance(modes, int | np.integer):
         modes = range(1, min(available, default if modes is None else modes) + 1)
-    if (
-        np.ndim(modes) != 1
-        or not len(modes)
-        or not all(m in range(1, available + 1) for m in modes)
-    ):
+    known = range(1, available + 1)
+    if np.ndim(modes) != 1 or not len(modes) or not all(mode in known for mode in modes):
         raise ParameterError(
             f"modes={given!r} does not fit the model. Choose among modes 1 to {available}."
         )
     return [int(mode) for mode in modes]
 
 
-def positions(array: xr.DataArray, dim: Any) -> tuple[Array, str]:
+def positions(array: xr.DataArray, dim: Hashable) -> tuple[Array, str]:
     """Where the steps of a dimension lie on an axis, and that axis's label."""
     if dim in array.indexes:
         values, units = array[dim].to_numpy(), array[dim].attrs.get("units")
@@ -91,7 +89,7 @@ def positions(array: xr.DataArray, dim: Any) -> tuple[Array, str]:
     return np.arange(array.sizes[dim]), literal(dim)
 
 
-def names_along(array: xr.DataArray, dim: Any) -> Array | None:
+def names_along(array: xr.DataArray, dim: Hashable) -> Array | None:
     """The labels of a dimension, if they are text."""
     named = dim in array.indexes and isinstance(array.indexes[dim][0], str | tuple)
     return array[dim].to_numpy() if named else None

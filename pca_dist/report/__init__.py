@@ -7,14 +7,8 @@ import xarray as xr
 from pca_dist.description import Description
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.page import GENERATOR, held_page, page
-from pca_dist.sources.locations import (
-    filesystem,
-    is_remote,
-    is_within,
-    normalise,
-    retrying,
-    storage_errors,
-)
+from pca_dist.sources import locations
+from pca_dist.sources.locations import filesystem, is_remote, retrying, storage_errors
 from pca_dist.store.drafts import drafting
 from pca_dist.store.files import write_file
 from pca_dist.store.publishing import members, root_metadata
@@ -29,22 +23,35 @@ def write_report(
     output_html: str | os.PathLike[str],
     overwrite: bool = False,
 ) -> str:
-    """Describe a result, the latest version in a model folder, or the output of `transform` or
-    `monitor`. Reads only that, never the source. Returns where the page is."""
-    location, output = resolve(model_location), normalise(output_html)
+    """Write a self-contained page about a result. Reads only the result, never its source.
+
+    Parameters
+    ----------
+    model_location : str or path
+        A result, a model folder for its latest version, or the output of `transform` or `monitor`.
+    output_html : str or path
+        A path or URL that ends in .html.
+    overwrite : bool, default False
+        Replace an existing file.
+
+    Returns
+    -------
+    str
+        Where the page is.
+    """
+    location, output = resolve(model_location), locations.normalise(output_html)
     model = read_model(location)[""]
     _check_output(output, overwrite, [location, model.attrs.get("source")])
     with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
         samples = open_lazily(location)
         html = page(location, model, samples, _check_in(location, samples))
-    retrying(f"write {output}", lambda: _write(output, html.encode()), is_remote(output))
+    _write(output, html)
     return output
 
 
 def write_held_report(summary: Description, check: xr.Dataset | None, output: str) -> None:
     """Describe an update that was held back, with the check of its samples if there was one."""
-    html = held_page(summary, check)
-    retrying(f"write {output}", lambda: _write(output, html.encode()), is_remote(output))
+    _write(output, held_page(summary, check))
 
 
 def is_report(location: str) -> bool:
@@ -69,7 +76,7 @@ def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> Non
     if not output.lower().endswith((".html", ".htm")):
         raise ParameterError(f"The report is a web page, and {output} is not. End it in .html.")
     for store in filter(None, inputs):
-        if is_within(output, store):
+        if locations.is_within(output, store):
             raise OutputExistsError(f"The report {output} would lie inside {store}. Put it beside.")
     system, path = filesystem(output)
     with storage_errors(f"write {output}", is_remote(output)):
@@ -81,11 +88,14 @@ def _check_output(output: str, overwrite: bool, inputs: list[str | None]) -> Non
             )
 
 
-def _write(output: str, content: bytes) -> None:
-    """Whole or not at all. An object store's upload is that already."""
-    if is_remote(output):
-        write_file(output, content)
-        return
-    with drafting(output) as draft:
-        write_file(draft, content)
-        os.replace(draft, output)
+def _write(output: str, html: str) -> None:
+    """Write the page whole or not at all. An object store's upload is that already."""
+
+    def attempt() -> None:
+        if is_remote(output):
+            return write_file(output, html.encode())
+        with drafting(output) as draft:
+            write_file(draft, html.encode())
+            return os.replace(draft, output)
+
+    retrying(f"write {output}", attempt, is_remote(output))

@@ -4,9 +4,9 @@ import base64
 import io
 import json
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVarTuple
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
+from pca_dist.description.text import Table
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts, components, scores, scree, style
 from pca_dist.plots.for_each import PlotsForEach
@@ -25,6 +26,7 @@ from pca_dist.store.stacking import FOR_EACH, is_stacked, unstacked
 from pca_dist.variables import MODE
 
 GENERATOR = "pca-dist report"
+Given = TypeVarTuple("Given")
 
 _DPI, _CSS_DPI = 170, 96
 # A page has at most seven pictures, so with base64's extra third it stays under 5 MB.
@@ -53,54 +55,46 @@ class Section:
     title: str
     note: str
     pictures: list[Picture]
-    tables: dict[str, Any] = field(default_factory=dict)  # by heading: a mapping, or a list of rows
+    tables: Mapping[str, object] = field(default_factory=dict)  # each a mapping, or a list of rows
 
 
 def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Dataset | None) -> str:
-    found = details(model)
-    if "method" in found:
+    detail = details(model)
+    if "method" in detail:
         summary = of_model(model, location)
         title, table = summary.title, summary.table
         facts = {n: text for n, text in summary.facts.items() if n not in _IN_TABLES}
-        facts["parameters"] = _parameters(found["parameters"])
+        facts["parameters"] = _parameters(detail["parameters"])
     else:
         count = next((samples[name].size for name in ("t2", "q") if name in samples), None)
         title, table = "New samples" if count is None else f"{count:,} new samples", []
-        facts = {name: found[name] for name in ("source", "model") if found.get(name)}
+        facts = {name: detail[name] for name in ("source", "model") if detail.get(name)}
         facts["result"] = location
     if is_stacked(model):
         sections = _for_each(model, table)
     else:
         sections = [
-            _how_many(model, found, table),
+            _variances(model, detail, table),
             _components(model),
             # Each value has its own basis, so one picture of all their scores would mean nothing.
-            None if FOR_EACH in found else _scores(model, samples),
+            None if FOR_EACH in detail else _scores(model, samples),
             _distances(model, samples if check is None else check),
             None if check is None else _drift(check),
         ]
-    return render(
-        "report.html",
-        generator=GENERATOR,
-        name=split(location)[1].removesuffix(".zarr"),
-        title=title,
-        facts=facts,
-        sections=list(filter(None, sections)),
-        versions=", ".join(f"{name} {own}" for name, own in found.get("versions", {}).items()),
-    )
+    versions = ", ".join(f"{name} {number}" for name, number in detail.get("versions", {}).items())
+    return _render(split(location)[1].removesuffix(".zarr"), title, facts, sections, versions)
 
 
 def held_page(summary: Description, check: xr.Dataset | None) -> str:
     sections = [] if check is None else [_distances(xr.Dataset(), check), _drift(check)]
-    return render(
-        "report.html",
-        generator=GENERATOR,
-        name="Held back",
-        title=summary.title,
-        facts=summary.facts,
-        sections=list(filter(None, sections)),
-        versions="",
-    )
+    return _render("Held back", summary.title, summary.facts, sections, "")
+
+
+def _render(
+    name: str, title: str, facts: dict[str, str], sections: list[Section | None], versions: str
+) -> str:
+    text = {"generator": GENERATOR, "name": name, "title": title, "versions": versions}
+    return render("report.html", facts=facts, sections=list(filter(None, sections)), **text)
 
 
 def _parameters(parameters: dict[str, Any]) -> str:
@@ -108,13 +102,13 @@ def _parameters(parameters: dict[str, Any]) -> str:
     return ", ".join(f"{n}={value!r:.200}" for n, value in shown.items() if value or n == "center")
 
 
-def _picture(alt: str, draw: Callable[[Figure], object]) -> Picture:
+def _picture(alt: str, draw: Callable[[*Given, Figure], object], *given: *Given) -> Picture:
     figure = Figure()
     FigureCanvasAgg(figure)
     with warnings.catch_warnings():
         # Names in a script that the font lacks come out as boxes, which is no reason to complain.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        draw(figure)
+        draw(*given, figure)
         kind, dpi = "png", _DPI
         while True:
             figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
@@ -125,30 +119,30 @@ def _picture(alt: str, draw: Callable[[Figure], object]) -> Picture:
     return Picture(alt, kind, data, round(_CSS_DPI * figure.get_figwidth()))
 
 
-def _how_many(model: xr.Dataset, found: dict[str, Any], table: Any) -> Section | None:
+def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Section | None:
     if "explained_variance" not in model:
         return None
     note = "The variance of each mode."
-    if "rules" in found:
+    if "rules" in detail:
         note = (
             "Bars are North's sampling errors. A hollow mode lies within one error of a neighbour, "
             "so the two may be mixed in any way. Each dashed line follows the last mode that a "
             "rule keeps."
         )
-        if any(verdict["is_minimum"] for verdict in found["rules"].values()):
+        if any(verdict["is_minimum"] for verdict in detail["rules"].values()):
             note += " Ask for an open rule by name to settle it."
         if "rotation_matrix" in model:
             note += " The plot shows the modes before rotation."
     tables = {
         "Modes": table,
-        "Rules for k": rules_in_words(found),
-        "Dimension": measures_in_words(found),
+        "Rules for k": rules_in_words(detail),
+        "Dimension": measures_in_words(detail),
     }
-    picture = _picture("Scree plot", lambda on: scree.draw_scree(model, None, None, on))
+    picture = _picture("Scree plot", scree.draw_scree, model, None, None)
     return Section("How many components", note, [picture], tables)
 
 
-def _for_each(model: xr.Dataset, table: Any) -> list[Section | None]:
+def _for_each(model: xr.Dataset, table: Table) -> list[Section | None]:
     """The fits side by side, and the components of the first, the middle and the last."""
     dim, fits = model.attrs[FOR_EACH], unstacked(model)
     plots = PlotsForEach(model, dim)
@@ -158,38 +152,33 @@ def _for_each(model: xr.Dataset, table: Any) -> list[Section | None]:
         note = "The participation ratio counts the equal variances that would be as concentrated."
     sections: list[Section | None] = [Section(f"By {dim}", note, pictures, {"Fits": table})]
     for at in sorted({0, len(fits) // 2, len(fits) - 1}):
-        own = _components(fits[at])
-        sections.append(own and replace(own, title=f"Components of {dim} {model.indexes[dim][at]}"))
+        sections.append(_components(fits[at], f"Components of {dim} {model.indexes[dim][at]}"))
     return sections
 
 
-def _components(model: xr.Dataset) -> Section | None:
+def _components(model: xr.Dataset, title: str = "Components") -> Section | None:
     if not (arrays := components.feature_arrays(model, "components")):
         return None
     note = "The leading patterns, in the units of the prepared data. A mode's sign is arbitrary."
     if any(array.ndim > 2 and array.isnull().any() for array in arrays):
         note += " Masked features are grey."
-    picture = _picture(
-        "Components", lambda on: components.draw_components(model, None, "components", on)
-    )
-    return Section(
-        "Components", note, [picture], {"Correlation with each feature": _loadings(model)}
-    )
+    picture = _picture("Components", components.draw_components, model, None, "components")
+    tables = {"Correlation with each feature": _loadings(model)}
+    return Section(title, note, [picture], tables)
 
 
-def _loadings(model: xr.Dataset) -> list[dict[str, str]]:
-    """Only for a few named features."""
-    arrays, shares = (
-        components.feature_arrays(model, n) for n in ("loadings", "feature_variance_ratio")
-    )
+def _loadings(model: xr.Dataset) -> Table:
+    """A table of the loadings, if the features are few and named."""
+    arrays = components.feature_arrays(model, "loadings")
+    shares = components.feature_arrays(model, "feature_variance_ratio")
     if not _are_named(arrays) or not shares or arrays[0].shape[1] > _MOST_ROWS:
         return []
     names, leading = arrays[0][arrays[0].dims[1]].to_numpy(), arrays[0].to_numpy()[:6]
     return [
         {"feature": str(name)}
-        | {f"mode {mode}": f"{value:.2f}" for mode, value in enumerate(own, 1)}
+        | {f"mode {mode}": f"{value:.2f}" for mode, value in enumerate(correlations, 1)}
         | {"explained": f"{share:.0%}"}
-        for name, own, share in zip(names, leading.T, shares[0].to_numpy(), strict=True)
+        for name, correlations, share in zip(names, leading.T, shares[0].to_numpy(), strict=True)
         if not np.isnan(share)
     ]
 
@@ -206,18 +195,12 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
     count, note = values.size // values.sizes[MODE], "Each sample in the basis of the components."
     color = samples.get("cluster_label")
     if time_dim(values) or values.sizes[MODE] == 1:
-        pictures.append(
-            _picture("Scores in order", lambda on: scores.draw_series(model, values, on))
-        )
+        pictures.append(_picture("Scores in order", scores.draw_series, model, values))
     if values.sizes[MODE] > 1 and _are_named(components.feature_arrays(model, "components")):
         note += " Arrows show the features that weigh most in the first two."
-        pictures.append(
-            _picture("Biplot", lambda on: scores.draw_biplot(model, values, (1, 2), None, on))
-        )
+        pictures.append(_picture("Biplot", scores.draw_biplot, model, values, (1, 2), None))
     elif values.sizes[MODE] > 1 and not pictures:
-        pictures.append(
-            _picture("Scores", lambda on: scores.draw_scatter(model, values, None, color, on))
-        )
+        pictures.append(_picture("Scores", scores.draw_scatter, model, values, None, color))
     if count > (scores.MOST_STEPS if time_dim(values) else scores.MOST_SAMPLES):
         note += f" A random part of the {count:,} samples is drawn."
     return Section("Scores", note, pictures)
@@ -235,12 +218,9 @@ def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
         count = sum(int(flags[part].to_numpy().sum()) for part in steps)
         note += f" {count:,} of {flags.size:,} checked samples exceed a limit (dashed)."
     shares = json.loads(samples.attrs.get("contributors", "{}"))
-    return Section(
-        "Unusual samples",
-        note,
-        [_picture("T² and Q", lambda on: charts.draw_distances(samples, names, on))],
-        {"Main contributors": {name: f"{share:.0%}" for name, share in shares.items()}},
-    )
+    tables = {"Main contributors": {name: f"{share:.0%}" for name, share in shares.items()}}
+    picture = _picture("T² and Q", charts.draw_distances, samples, names)
+    return Section("Unusual samples", note, [picture], tables)
 
 
 def _drift(check: xr.Dataset) -> Section | None:
@@ -249,7 +229,7 @@ def _drift(check: xr.Dataset) -> Section | None:
     parts = ("statistic", "p_value", "effect_size")
     columns = [check[f"drift_{part}"].to_numpy() for part in parts]
     tests = {
-        f"mode {mode + 1}": [own[mode] for own in columns]
+        f"mode {mode + 1}": [column[mode] for column in columns]
         for mode in sorted(np.argsort(columns[1], kind="stable")[:_MOST_ROWS])
     }
     for name, prefix in (("Q", "q"), ("mean", "mean")):
@@ -260,9 +240,5 @@ def _drift(check: xr.Dataset) -> Section | None:
         for name, (a, b, c) in tests.items()
     ]
     note = f"The checked samples show {'' if check['drift'] else 'no '}drift from the reference."
-    return Section(
-        "Drift",
-        note,
-        [_picture("Drift by mode", lambda on: charts.draw_drift(check, on))],
-        {"Tests": rows},
-    )
+    picture = _picture("Drift by mode", charts.draw_drift, check)
+    return Section("Drift", note, [picture], {"Tests": rows})
