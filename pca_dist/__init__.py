@@ -1,7 +1,7 @@
 """Exact PCA of arrays larger than memory."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pca_dist.errors import PCADistError, PCADistWarning
 
@@ -51,7 +51,7 @@ _MODULES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'pca_dist' has no attribute {name!r}")
     return getattr(import_module(f"pca_dist.{_MODULES[name]}"), name)

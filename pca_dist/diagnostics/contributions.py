@@ -3,7 +3,6 @@
 The index T²/limit + Q/limit of Yue and Qin (2001) is a sum of one square for each feature.
 """
 
-import operator
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +14,7 @@ from pca_dist.matrix import scoring
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
 
+Limits = tuple[float, float]  # of T² and of Q
 _SLAB_VALUES = 2**18
 
 
@@ -32,49 +32,32 @@ class _Candidates:
     candidates: list[Array]  # each (3, count): sample, feature, share
     totals: Array
 
-    def __add__(self, other: "_Candidates") -> "_Candidates":
+    def merge(self, other: "_Candidates") -> "_Candidates":
         return _Candidates(self.candidates + other.candidates, self.totals + other.totals)
 
 
 def contributions(
-    matrix: Matrix,
-    measured: Array,
-    anomaly: Array,
-    model: Axes,
-    limits: tuple[float, float],
-    top: int,
+    matrix: Matrix, measured: Array, anomaly: Array, model: Axes, limits: Limits, top: int
 ) -> Contributions:
-    """One pass. `measured` holds each sample's scores, Q and T²."""
-    tiles = scoring.tiles(matrix, top)
-    kernel = partial(
-        _of_tile,
-        anomalies=np.flatnonzero(anomaly),
-        measured=measured[anomaly],
-        model=model,
-        limits=limits,
-        top=top,
-    )
-    merged = tiles.reduce(kernel, "Explaining", operator.add)
+    """Explain each anomaly, in one pass. `measured` holds each sample's scores, Q and T²."""
+    anomalies = np.flatnonzero(anomaly)
+    kernel = partial(_tile_candidates, anomalies, measured[anomaly], model, limits, top)
+    merged = scoring.tiles(matrix, top).reduce(kernel, "Explaining")
     samples, features, shares = np.concatenate(merged.candidates, axis=1)
     order = np.lexsort((features, -shares, samples))
-    firsts = np.searchsorted(samples[order], np.flatnonzero(anomaly))
+    firsts = np.searchsorted(samples[order], anomalies)
     best = order[firsts[:, None] + np.arange(top)]
     return Contributions(features[best].astype(int), shares[best], merged.totals)
 
 
-def _of_tile(
-    block: Block,
-    anomalies: Array,
-    measured: Array,
-    model: Axes,
-    limits: tuple[float, float],
-    top: int,
+def _tile_candidates(
+    anomalies: Array, measured: Array, model: Axes, limits: Limits, top: int, block: Block
 ) -> _Candidates:
     samples, features, scaling = numbers(block.rows), numbers(block.columns), model.scaling
     chosen, count = np.flatnonzero(np.isin(samples, anomalies)), measured.shape[1] - 2
     axes, seasons = model.components[:count, block.columns], block.seasons
     tile, (t2_limit, q_limit) = _Candidates([], np.zeros(len(scaling.mean))), limits
-    for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))) if len(chosen) else ():
+    for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))):
         rows = chosen[slab]
         values = measured[np.searchsorted(anomalies, samples[rows])]
         their_seasons = None if seasons is None else seasons[rows]

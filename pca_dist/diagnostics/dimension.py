@@ -13,8 +13,8 @@ _DECAY_MODES = 100
 
 
 def measures(scree: Scree, kept: int, samples: int, features: int) -> dict[str, Bounds]:
-    """The unknown variances add up to the remainder, and none exceeds the last known one. Each
-    bound is one of two extremes: they are all equal, or as few as can be."""
+    """Bound each measure. The unknown variances add up to the remainder, and none exceeds the last
+    known one. Each bound is one of two extremes: they are all equal, or as few as can be."""
     compression = samples * features / (kept * (samples + features) + features)
     unknown: Bounds = (math.nan, math.nan)
     varies = len(scree.positive) > 0

@@ -92,7 +92,7 @@ class HeldOut:
 
     @property
     def count(self) -> int:
-        """Of components."""
+        """The number of components."""
         return int(self.values.shape[1] - 2)
 
     @property
@@ -113,7 +113,7 @@ class HeldOut:
         return self.substitute is None and self.count < HeldOut.none(model).count
 
     def carried(self, old: Axes, new: Axes) -> "HeldOut":
-        """For a similar model, whose components may have flipped, swapped, mixed or got fewer.
+        """The rows for a similar model, whose modes may have flipped, swapped, mixed or got fewer.
 
         Rows of a substitute stay as they are until it is outgrown. Then none are left, and the
         limits must be calibrated again.
@@ -154,9 +154,8 @@ class HeldOut:
         them. A larger change than that number explains is one of the process, and is not followed.
         """
         squares = np.square(self.unturned).sum(axis=0)
-        before, after = (
-            squares @ safe_divide(1, v[: self.count]) for v in (variances, new.variances)
-        )
+        before = squares @ safe_divide(1, variances[: self.count])
+        after = squares @ safe_divide(1, new.variances[: self.count])
         most = max(new.n_samples / samples, samples / new.n_samples) ** 2
         values = self.values.copy()
         values[:, -1] *= np.clip(safe_divide(after, before, 1), 1 / most, most)
@@ -215,7 +214,7 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
 
 
 def _folds(matrix: Matrix) -> list[Array]:
-    """Of a long record, only a stretch of each fold is needed, and one fit leaves all five out."""
+    """The steps of each fold. Of a long record, one fit leaves out a stretch of all five."""
     folds = np.array_split(np.arange(matrix.step_count), FOLDS)
     length = max(1, MOST_ROWS * matrix.step_count // (FOLDS * matrix.shape[0]))
     middles = [fold[max(0, (len(fold) - length) // 2) :][:length] for fold in folds]

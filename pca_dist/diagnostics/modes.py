@@ -27,21 +27,13 @@ class Modes:
         """Components are `mixing @ principal components`. Null modes stay as they are."""
         if self.turn is None:
             return np.eye(len(self.variances))
-        return (
-            self._deviations(self.principal_variances)
-            * self.turn
-            / self._deviations(self.variances)[:, None]
-        )
+        return _deviations(self.principal_variances) * self.turn / _deviations(self.variances).T
 
     @cached_property
     def unmixing(self) -> Array:
-        """The inverse, formed from the turn because that is well conditioned. Scores are
-        `principal scores @ unmixing`."""
-        return (
-            self._deviations(self.variances)
-            * self._unturn
-            / self._deviations(self.principal_variances)[:, None]
-        )
+        """The inverse of `mixing`, formed from the turn because that is well conditioned. Scores
+        are `principal scores @ unmixing`."""
+        return _deviations(self.variances) * self._unturn / _deviations(self.principal_variances).T
 
     @property
     def correlations(self) -> Array:
@@ -76,6 +68,7 @@ class Modes:
     def _unturn(self) -> Array:
         return np.eye(len(self.variances)) if self.turn is None else np.linalg.inv(self.turn)
 
-    @staticmethod
-    def _deviations(variances: Array) -> Array:
-        return np.sqrt(np.where(variances > 0, variances, 1))
+
+def _deviations(variances: Array) -> Array:
+    """A row of standard deviations, with 1 for a null mode."""
+    return np.sqrt(np.where(variances > 0, variances, 1))[None]

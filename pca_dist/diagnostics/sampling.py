@@ -35,8 +35,8 @@ def degenerate(known: Array, errors: Array) -> Array:
 
 
 def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:
-    """At lag one, of each mode of `scores @ mixing`: along time, or else the last sample dimension.
-    Only pairs of neighbours that both hold values count."""
+    """The lag-one autocorrelation of each mode of `scores @ mixing`, along time or else the last
+    sample dimension. Only pairs of neighbours that both hold values count."""
     along = time_dim(scores) or [str(dim) for dim in scores.dims if dim != MODE][-1]
     length = scores.sizes[along]
     if time_dim(scores) in scores.indexes and not scores.indexes[along].is_monotonic_increasing:
@@ -56,7 +56,7 @@ def autocorrelations(scores: xr.DataArray, mixing: Array) -> Array:
 
 
 def effective_sample_size(samples: float, autocorrelation: Array | None) -> Array:
-    """For the variance of red noise (Bretherton and others, 1999). The better known formula, with
-    r in place of r², is for a mean."""
+    """The effective size for the variance of red noise (Bretherton and others, 1999). The better
+    known formula, with r in place of r², is for a mean."""
     squared = np.square(0 if autocorrelation is None else autocorrelation)
     return (samples * (1 - squared) / (1 + squared)).clip(min(2, samples))

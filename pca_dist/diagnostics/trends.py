@@ -48,15 +48,14 @@ def trending_features(matrix: Matrix, watched: Array) -> Array:
         varies[slab], counts[slab] = np.ptp(values, axis=0) > 0, _moves_one_way(values)
         slopes[slab] = _slope_in_standard_errors(values, steps[present])
     others = varies & ~counts
-    is_isolated = (slopes[others] > _PLAIN_SLOPE).sum() <= max(
-        1, _MOST_TRENDING_SHARE * others.sum()
-    )
+    most = max(1, _MOST_TRENDING_SHARE * others.sum())
+    is_isolated = (slopes[others] > _PLAIN_SLOPE).sum() <= most
     trending = counts | (others & (slopes > _RULING_SLOPE) & is_isolated)
     return np.flatnonzero(trending & (varies & ~trending).any())
 
 
 def _chosen_steps(matrix: Matrix) -> Array:
-    """At uneven intervals, since even ones can make a fast cycle look like a slow trend."""
+    """Draw steps at random, since even intervals can make a fast cycle look like a slow trend."""
     total = matrix.step_count
     count = min(total, _MOST_STEPS, _MOST_VALUES * total // (matrix.shape[0] * matrix.shape[1]))
     return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
@@ -65,14 +64,14 @@ def _chosen_steps(matrix: Matrix) -> Array:
 def _read(matrix: Matrix) -> Array:
     """(steps, features) in memory. The samples of one step are averaged."""
     values = np.empty(matrix.shape)
-    tiles = scoring.tiles(matrix, 1).reduce(_listed, "Finding trends", operator.add)
+    tiles = scoring.tiles(matrix, 1).reduce(_copy_of_tile, "Finding trends", operator.add)
     for rows, columns, tile in tiles:
         values[np.ix_(rows, columns)] = tile
     members = by_step(matrix, values)
     return members[0] if len(members) == 1 else members.mean(axis=0)
 
 
-def _listed(block: Block) -> list[tuple[Array, Array, Array]]:
+def _copy_of_tile(block: Block) -> list[tuple[Array, Array, Array]]:
     return [(numbers(block.rows), numbers(block.columns), to_host(dense(block.values)).copy())]
 
 

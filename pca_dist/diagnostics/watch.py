@@ -57,8 +57,8 @@ class Watch:
 
 
 def _with_constants_magnified(model: Axes, balanced: bool) -> Axes:
-    """Standardising leaves a constant feature in its own units, although any move of it is
-    infinitely many standard deviations."""
+    """Give constant features a tiny scale. Standardising leaves them in their own units, although
+    any move of one is infinitely many standard deviations."""
     scaling = model.scaling
     suspects = np.flatnonzero(scaling.valid & ((scaling.scale == 1) | balanced))
     loadings = model.components[:, suspects][model.variances > 0]

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 from array_api_compat import array_namespace
+from numpy.typing import DTypeLike
 
-# A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
+# A NumPy array. Inside a kernel it may also be CuPy's or a sparse one, which have no types.
 Array: TypeAlias = Any
 # Some samples or features by their numbers: a slice if they follow each other.
 Positions: TypeAlias = slice | Array
@@ -27,7 +28,7 @@ def to_host(array: Array) -> Array:
     return array if namespace(array) is np else array.get()
 
 
-def dense(values: Any) -> Array:
+def dense(values: Array) -> Array:
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
@@ -36,8 +37,8 @@ def cast_like(values: Array, other: Array) -> Array:
     return namespace(other).asarray(values, dtype=other.dtype)
 
 
-def as_dtype(values: Array, dtype: Any, copy: bool = False) -> Array:
-    """`dtype` is NumPy's, wherever the values are."""
+def as_dtype(values: Array, dtype: DTypeLike, copy: bool = False) -> Array:
+    """The values in a NumPy `dtype`, on their own device."""
     xp = namespace(values)
     return xp.astype(values, dtype if xp is np else getattr(xp, np.dtype(dtype).name), copy=copy)
 
@@ -51,7 +52,7 @@ def slabs(length: int, step: int) -> Iterator[slice]:
 
 
 def slab_length(block: Array, on_cpu: int) -> int:
-    """Short slabs suit a processor's cache. A GPU is better off with the whole block at once."""
+    """The rows in a slab: few for a processor's cache, and the whole block for a GPU."""
     return on_cpu if namespace(block) is np else max(1, int(block.shape[0]))
 
 
@@ -60,7 +61,7 @@ def is_scratch(values: Array) -> bool:
     return namespace(values) is not np or bool(values.flags.writeable)
 
 
-def safe_divide(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
+def safe_divide(top: Array | float, bottom: Array | float, otherwise: float = 0.0) -> Array:
     """`top / bottom` on the host, and `otherwise` where `bottom` is zero."""
     zero = bottom == 0
     return np.where(zero, otherwise, top / np.where(zero, 1, bottom))
@@ -94,7 +95,7 @@ def gathered(vectors: Array, active: Array) -> Array:
     return vectors if active.all() else xp.take(vectors, xp.asarray(np.flatnonzero(active)), axis=1)
 
 
-def spread(vectors: Array, active: Array, dtype: Any = np.float64) -> Array:
+def spread(vectors: Array, active: Array, dtype: DTypeLike = np.float64) -> Array:
     """The way back from `gathered`, with zeros in the other columns."""
     xp, vectors = namespace(vectors), as_dtype(vectors, dtype)
     if active.all():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 from pca_dist.linalg.arrays import Array, as_dtype, cast_like, namespace, slabs, to_host
 
@@ -12,7 +13,7 @@ from pca_dist.linalg.arrays import Array, as_dtype, cast_like, namespace, slabs,
 class SparseDeviations:
     """The matrix `sparse - left @ right`, never formed. Only a slab of rows is ever dense."""
 
-    sparse: Any
+    sparse: scipy.sparse.csr_array
     left: Array  # (rows, groups)
     right: Array  # (groups, columns)
 
@@ -65,7 +66,7 @@ def combine(coefficients: Array, deviations: Deviations) -> Array:
 
 
 def column_sums(values: Array, weights: Array | None) -> Array:
-    """Of a dense array, in float64, on the host."""
+    """The weighted sum of each column of a dense array, in float64, on the host."""
     height, width = values.shape
     if namespace(values) is not np:
         return to_host(cast_like(np.ones(height) if weights is None else weights, values) @ values)
@@ -130,15 +131,15 @@ def columns_of(deviations: Deviations, chosen: Array) -> Deviations:
     return xp.take(deviations, xp.asarray(np.flatnonzero(chosen)), axis=1)
 
 
-def shift_and_scale(deviations: Deviations, members: Array, offsets: Array, factor: Array) -> Any:
-    """`(deviations + members @ offsets) * factor`. Dense deviations are overwritten."""
-    if isinstance(deviations, SparseDeviations):
-        sparse = deviations.sparse.copy()
+def shift_and_scale(block: Deviations, members: Array, offsets: Array, factor: Array) -> Deviations:
+    """`(block + members @ offsets) * factor`. A dense block is overwritten."""
+    if isinstance(block, SparseDeviations):
+        sparse = block.sparse.copy()
         sparse.data *= cast_like(factor, sparse)[sparse.indices]
-        right = (deviations.right - offsets) * factor
-        return SparseDeviations(sparse, deviations.left, cast_like(right, sparse))
+        right = (block.right - offsets) * factor
+        return SparseDeviations(sparse, block.left, cast_like(right, sparse))
     if offsets.any():
-        deviations += cast_like(members, deviations) @ cast_like(offsets, deviations)
+        block += cast_like(members, block) @ cast_like(offsets, block)
     if (factor != 1).any():
-        deviations *= cast_like(factor, deviations)
-    return deviations
+        block *= cast_like(factor, block)
+    return block

@@ -11,7 +11,7 @@ from pca_dist.linalg.blas import blas_threads
 
 @dataclass(frozen=True)
 class Eigenpairs:
-    """On the host, in descending order."""
+    """Eigenvalues in descending order with their vectors, on the host."""
 
     values: Array  # (count,)
     vectors: Array  # (count, size)
@@ -30,7 +30,7 @@ class Eigenpairs:
 
 
 def of_symmetric(matrix: Array, count: int) -> Eigenpairs:
-    """By a symmetric eigensolver, whose error is relative to the largest eigenvalue."""
+    """The leading eigenpairs by LAPACK, whose error is relative to the largest eigenvalue."""
     size, values = matrix.shape[0], np.empty(0)
     if namespace(matrix) is np and size > 250 and count < size / 8:
         # SciPy has a BLAS of its own, whose threads would spin on after a small matrix is done.

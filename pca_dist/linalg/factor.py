@@ -4,17 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import (
-    Array,
-    cast_like,
-    gathered,
-    namespace,
-    safe_divide,
-    slab_length,
-    slabs,
-    to_host,
-)
+from pca_dist.linalg import arrays, eigen
+from pca_dist.linalg.arrays import Array, cast_like, gathered, safe_divide, to_host
 from pca_dist.linalg.deviations import Deviations, column_squares
 from pca_dist.linalg.gram import Gram, rounding_errors
 from pca_dist.linalg.orthogonal import triangular_factor
@@ -37,9 +28,9 @@ class Factor:
     def of(cls, deviations: Deviations, tol: float) -> "Factor":
         height, size = deviations.shape
         zeros = np.zeros(size)
-        factor = cls(namespace(deviations).zeros((0, size)), zeros, tol, 0.0, zeros, zeros)
-        step = slab_length(deviations, max(4 * size, SLAB_BYTES // (8 * size)))
-        for rows in slabs(height, step):
+        factor = cls(arrays.namespace(deviations).zeros((0, size)), zeros, tol, 0.0, zeros, zeros)
+        step = arrays.slab_length(deviations, max(4 * size, SLAB_BYTES // (8 * size)))
+        for rows in arrays.slabs(height, step):
             factor = factor.extended(deviations[rows, :])
         return factor
 
@@ -72,7 +63,7 @@ class Factor:
     def _stacked(self, rows: Array) -> "Factor":
         rows = cast_like(rows, self.rows)
         if self.rows.shape[0]:
-            rows = namespace(rows).concat([self.rows, rows])
+            rows = arrays.namespace(rows).concat([self.rows, rows])
         # Some slack, so that the few rows of a mean shift do not cost a factorisation each.
         if rows.shape[0] <= 1.25 * rows.shape[1]:
             return replace(self, rows=rows)

@@ -5,28 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import (
-    EPS32,
-    EPS64,
-    Array,
-    as_dtype,
-    cast_like,
-    gathered,
-    is_single,
-    namespace,
-    safe_divide,
-    slab_length,
-    slabs,
-    to_host,
-)
+from pca_dist.linalg import arrays, eigen
+from pca_dist.linalg.arrays import EPS32, EPS64, Array, cast_like, gathered, safe_divide, to_host
 from pca_dist.linalg.deviations import Deviations, column_squares
 
 SLAB_ROWS = 2048
 
 
 def slab_rows(size: int) -> int:
-    """Enough to outweigh adding up their product, and few enough for sums in float32."""
+    """The rows in a slab: enough to outweigh adding up products, and few enough for float32."""
     return min(max(8 * size, SLAB_ROWS), 4 * SLAB_ROWS)
 
 
@@ -45,13 +32,13 @@ class Gram:
         redone while it is still in memory.
         """
         height, size = deviations.shape
-        step = slab_length(deviations, slab_rows(size))
-        parts = (cls._of_slab(deviations[rows, :], tol) for rows in slabs(height, step))
+        step = arrays.slab_length(deviations, slab_rows(size))
+        parts = (cls._of_slab(deviations[rows, :], tol) for rows in arrays.slabs(height, step))
         return functools.reduce(cls._absorbing, parts)
 
     @classmethod
     def _of_slab(cls, slab: Array, tol: float) -> "Gram":
-        single = is_single(slab)
+        single = arrays.is_single(slab)
         with np.errstate(over="ignore", invalid="ignore"):
             product = slab.T @ slab
         diagonal = _diagonal(product)
@@ -59,7 +46,7 @@ class Gram:
         if single and not _is_sound(safe_divide(np.abs(diagonal - exact), exact), tol):
             slab = slab.astype(np.float64)
             product = slab.T @ slab
-        return cls(as_dtype(product, np.float64), exact, single)
+        return cls(arrays.as_dtype(product, np.float64), exact, single)
 
     def _absorbing(self, other: "Gram") -> "Gram":
         """`merge`, into this one's matrix."""
@@ -68,9 +55,8 @@ class Gram:
         return Gram(matrix, self.squares + other.squares, self.single or other.single)
 
     def merge(self, other: "Gram") -> "Gram":
-        return Gram(
-            self.matrix + other.matrix, self.squares + other.squares, self.single or other.single
-        )
+        single = self.single or other.single
+        return Gram(self.matrix + other.matrix, self.squares + other.squares, single)
 
     def extended(self, rows: Array) -> "Gram":
         """With the scatter of a few more rows."""
@@ -122,7 +108,7 @@ def rounding_errors(pairs: eigen.Eigenpairs, rounding: Array, squares: Array) ->
 
 
 def _diagonal(matrix: Array) -> Array:
-    return np.array(to_host(namespace(matrix).linalg.diagonal(matrix)))
+    return np.array(to_host(arrays.namespace(matrix).linalg.diagonal(matrix)))
 
 
 def _is_sound(errors: Array, tol: float) -> bool:

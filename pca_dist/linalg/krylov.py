@@ -5,16 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import (
-    Array,
-    as_dtype,
-    cast_like,
-    namespace,
-    safe_divide,
-    slabs,
-    to_host,
-)
+from pca_dist.linalg import arrays, eigen
+from pca_dist.linalg.arrays import Array, as_dtype, cast_like, safe_divide, to_host
 from pca_dist.linalg.orthogonal import complete_basis, extend_basis
 
 _NEIGHBOURS = 16
@@ -47,12 +39,12 @@ class Krylov:
         self._block, size = start.shape
         capacity = min(max(capacity, 3 * self._block), size)
         self._rng = rng
-        self._basis = namespace(start).empty((capacity, size))
+        self._basis = arrays.namespace(start).empty((capacity, size))
         self._projected = np.zeros((capacity, capacity))  # C basis[i] = Σ projected[i, j] basis[j]
         self._basis[: self._block, :] = extend_basis(self._basis[:0, :], start, rng)
         # Rows before `done` have been multiplied; those from there to `filled` are next.
         self._done, self._filled = 0, self._block
-        self._carried: Array = None
+        self._carried = np.empty((0, 0))
         self._unit = 0.0
 
     def step(self, multiply: Callable[[Array], Array]) -> Ritz:
@@ -88,7 +80,7 @@ class Krylov:
 
     def _without_carried(self, product: Array, rows: slice) -> Array:
         size = self._basis.shape[1]
-        if self._carried is None:
+        if not len(self._carried):
             self._carried = np.empty((len(self._projected), product.shape[1] - size))
         if product.shape[1] == size:
             return product
@@ -96,9 +88,9 @@ class Krylov:
         return product[:, :size]
 
     def _in_units(self, product: Array) -> Array:
-        """Residuals are squared, which would overflow or vanish for a C far from 1."""
+        """Scale a product, since squared residuals would overflow or vanish for a C far from 1."""
         if not self._unit:
-            xp = namespace(product)
+            xp = arrays.namespace(product)
             largest = max(float(xp.max(product)), -float(xp.min(product)))
             self._unit = 1.0 if 1e-60 < largest < 1e60 or not 0 < largest < np.inf else largest
         return product if self._unit == 1 else product / self._unit
@@ -128,9 +120,8 @@ class Krylov:
         noise = np.square(pairs.vectors @ (projected - projected.T) @ pairs.vectors.T)
         # Noise towards the much stronger directions bends a vector, but hardly moves its value.
         order = np.arange(self._done)
-        nearby = (order > np.minimum(order, self._done - _NEIGHBOURS)[:, None] - 1) & (
-            order <= order[:, None] + _NEIGHBOURS
-        )
+        first = np.minimum(order, self._done - _NEIGHBOURS)[:, None]
+        nearby = (first <= order) & (order <= order[:, None] + _NEIGHBOURS)
         rounding = 4 * np.sqrt(noise.mean(axis=1, where=nearby))
         return Ritz(
             values,
@@ -146,10 +137,9 @@ class Krylov:
         """Shrink the basis to its best vectors, in place."""
         keep = max(self._block, (len(self._projected) - self._block) // 2)
         best = ritz.coefficients[:keep]
-        for columns in slabs(self._basis.shape[1], 8192):
-            self._basis[:keep, columns] = (
-                cast_like(best, self._basis) @ self._basis[: self._done, columns]
-            )
+        turn = cast_like(best, self._basis)
+        for columns in arrays.slabs(self._basis.shape[1], 8192):
+            self._basis[:keep, columns] = turn @ self._basis[: self._done, columns]
         self._carried[:keep] = best @ self._carried[: self._done]
         projected = best @ self._projected[: self._done, : self._done] @ best.T
         self._projected[:] = 0
@@ -165,7 +155,7 @@ def suits_iteration(size: int, count: int) -> bool:
 
 
 def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpairs | None:
-    """Of a large symmetric matrix: `count` eigenpairs with at most this relative residual, and
+    """Find `count` eigenpairs of a large symmetric matrix with at most this relative residual, and
     those after them that are as exact. None if a dense eigensolver would be done by then."""
     size, rng = matrix.shape[0], np.random.default_rng(0)
     width = count + max(24, count // 2)
@@ -173,10 +163,10 @@ def leading_pairs(matrix: Array, count: int, residual: float) -> eigen.Eigenpair
     for _ in range(size // width):
         ritz = krylov.step(lambda vectors: vectors @ matrix)
         # A block sees no more copies of a repeated eigenvalue than it is wide.
-        found = int(np.logical_and.accumulate(ritz.residuals[:width] <= residual).sum())
-        if found >= count:
-            vectors, errors = krylov.vectors(ritz, found), ritz.convergence + ritz.rounding
-            return eigen.Eigenpairs(ritz.values[:found], vectors, errors[:found])
+        converged = int(np.logical_and.accumulate(ritz.residuals[:width] <= residual).sum())
+        if converged >= count:
+            vectors, errors = krylov.vectors(ritz, converged), ritz.convergence + ritz.rounding
+            return eigen.Eigenpairs(ritz.values[:converged], vectors, errors[:converged])
         if ritz.residual_floor[:count].max() > residual >= ritz.residuals[0]:
             break
     return None

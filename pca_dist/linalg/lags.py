@@ -19,12 +19,12 @@ PAIRS_FOR_MODES = 8192
 
 
 def pairs_for_noise(features: int) -> int:
-    """The noise is pooled over the features, so wide data needs few pairs."""
+    """How many pairs measure the noise. It is pooled over the features, so wide data needs few."""
     return max(16, POOLED_VALUES // features)
 
 
 def pairs_to_keep(features: int) -> int:
-    """So many rows cost little beside a scatter matrix, and give a sampling error to a few %."""
+    """How many rows cost little beside a scatter matrix, and give a sampling error to a few %."""
     return int(2**15 / np.sqrt(features))
 
 
@@ -34,12 +34,12 @@ def lag_squares(before: Array, after: Array) -> Array:
 
 
 def autocorrelation(squares: Array) -> Array:
-    """Of each column, given its `lag_squares`."""
+    """The lag-one autocorrelation of each column, given its `lag_squares`."""
     return safe_divide(squares[0] - squares[1], squares[0] + squares[1])
 
 
 def residual_autocorrelation(total: Array, by_mode: Array) -> Array:
-    """Of what is left by 0, 1, ... and all of the modes, pooled over the features.
+    """The autocorrelation of what 0, 1, ... and all of the modes leave, pooled over the features.
 
     `total` (2,) and `by_mode` (2, modes) are the `lag_squares` of the same pairs.
     """

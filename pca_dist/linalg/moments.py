@@ -6,32 +6,20 @@ rows whose scatter is exactly what that local centring left out.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike
 
-from pca_dist.linalg.arrays import (
-    EPS32,
-    EPS64,
-    Array,
-    as_dtype,
-    cast_like,
-    dense,
-    is_scratch,
-    is_single,
-    namespace,
-    safe_divide,
-    to_host,
-)
+from pca_dist.linalg import arrays
+from pca_dist.linalg.arrays import EPS32, EPS64, Array, as_dtype, cast_like, dense, safe_divide
 from pca_dist.linalg.deviations import Deviations, SparseDeviations, column_sums
 
 
 @dataclass(frozen=True)
 class Moments:
-    """All float64 and on the host. Means are relative to `origin`, a typical sample, so that
-    their differences keep every digit when the mean dwarfs the spread."""
+    """Weights and means by group, in float64 on the host. Means are relative to `origin`, a typical
+    sample, so that their differences keep every digit when the mean dwarfs the spread."""
 
     groups: Array  # (groups,) sorted codes
     weights: Array  # (groups,) the number of samples, or their total weight
@@ -85,10 +73,10 @@ class Moments:
 
 def membership(groups: Array, weights: Array) -> Array:
     """(rows, groups): the root of each row's weight, in the column of its group."""
-    return (groups[:, None] == _codes(groups, weights)) * np.sqrt(weights)[:, None]
+    return (groups[:, None] == _present_groups(groups, weights)) * np.sqrt(weights)[:, None]
 
 
-def _codes(groups: Array, weights: Array) -> Array:
+def _present_groups(groups: Array, weights: Array) -> Array:
     """The groups of a block. Rows of weight 0 count for nothing."""
     counted = groups[weights > 0]
     return np.unique(counted) if counted.any() else counted[:1]
@@ -101,7 +89,7 @@ def _unevenness(weights: Array) -> float:
 def centre_with_gaps(values: Array, groups: Array, present: Array) -> tuple[Array, Moments]:
     """Subtract from each feature the mean of its finite values in each group, and put zeros in
     the gaps. `values` is dense and is left as it is, and `present` marks the rows that count."""
-    gaps, codes = ~np.isfinite(values), _codes(groups, present)
+    gaps, codes = ~np.isfinite(values), _present_groups(groups, present)
     origin = values[gaps.argmin(axis=0), np.arange(values.shape[1])].astype(np.float64)
     origin[~np.isfinite(origin)] = 0
     deviations = values - origin  # so that a constant feature has no variance at all
@@ -111,7 +99,7 @@ def centre_with_gaps(values: Array, groups: Array, present: Array) -> tuple[Arra
     means = safe_divide(members.T @ deviations, counts)
     deviations -= members @ means
     deviations[gaps] = 0
-    resolution = EPS32 if is_single(values) else EPS64
+    resolution = EPS32 if arrays.is_single(values) else EPS64
     return deviations, Moments(codes, members.sum(axis=0), origin, means, 0.0, resolution, counts)
 
 
@@ -124,9 +112,9 @@ def centre(
     """
     if scipy.sparse.issparse(values):
         return _centre_sparse(values, groups, weights, dtype)
-    xp, codes = namespace(values), _codes(groups, weights)
-    resolution = EPS32 if is_single(values) else EPS64
-    in_place = is_scratch(values) and values.dtype == as_dtype(values[:1, :1], dtype).dtype
+    xp, codes = arrays.namespace(values), _present_groups(groups, weights)
+    resolution = EPS32 if arrays.is_single(values) else EPS64
+    in_place = arrays.is_scratch(values) and values.dtype == as_dtype(values[:1, :1], dtype).dtype
     totals, shifts = np.empty(len(codes)), np.empty((len(codes), values.shape[1]))
     means = np.empty_like(shifts)
     deviations = values if in_place or len(codes) == 1 else as_dtype(values, dtype, copy=True)
@@ -139,7 +127,7 @@ def centre(
             part -= shift
         else:
             deviations = part = part - shift
-        totals[index], shifts[index] = shares.sum(), to_host(shift)
+        totals[index], shifts[index] = shares.sum(), arrays.to_host(shift)
         means[index] = column_sums(part, shares if (shares != 1).any() else None) / totals[index]
         part -= cast_like(means[index], part)
         if len(codes) > 1:
@@ -151,7 +139,7 @@ def centre(
     return deviations, Moments(codes, totals, origin, means, _unevenness(weights), resolution)
 
 
-def _typical_row(values: Any, weights: Array, dtype: Any) -> Array:
+def _typical_row(values: Array, weights: Array, dtype: DTypeLike) -> Array:
     """The median of three heavy rows, feature by feature.
 
     Subtracting it rounds each value by a share of its own deviation. A row that is an outlier, or
@@ -160,18 +148,18 @@ def _typical_row(values: Any, weights: Array, dtype: Any) -> Array:
     heavy = np.flatnonzero(weights >= weights.max() / 2)
     picks = heavy[[0, len(heavy) // 2, -1]].tolist()
     first, second, third = (as_dtype(dense(values[at : at + 1, :])[0, :], dtype) for at in picks)
-    xp = namespace(first)
+    xp = arrays.namespace(first)
     return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))
 
 
 def _centre_sparse(
-    values: Any, groups: Array, weights: Array, dtype: DTypeLike
+    values: scipy.sparse.csr_array, groups: Array, weights: Array, dtype: DTypeLike
 ) -> tuple[Deviations, Moments]:
     left = membership(groups, weights)
     shares = np.square(left) if (weights != 1).any() else left
     totals = shares.sum(axis=0)
     origin = _typical_row(values, weights, np.float64)
-    resolution = EPS32 if is_single(values) else EPS64
+    resolution = EPS32 if arrays.is_single(values) else EPS64
     # SciPy's own `astype` would copy the indices too.
     parts = values.data.astype(np.float64, copy=False), values.indices, values.indptr
     exact = scipy.sparse.csr_array(parts, values.shape)
@@ -190,6 +178,5 @@ def _centre_sparse(
         values = scipy.sparse.diags_array(np.sqrt(weights)) @ exact
     values = values.astype(dtype, copy=False)
     deviations = SparseDeviations(values, left.astype(dtype), means.astype(dtype))
-    return deviations, Moments(
-        _codes(groups, weights), totals, shift, means, _unevenness(weights), resolution
-    )
+    codes = _present_groups(groups, weights)
+    return deviations, Moments(codes, totals, shift, means, _unevenness(weights), resolution)

@@ -31,7 +31,7 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
 
 
 def _lower_inverse(lower: Array) -> Array:
-    """By halves, in a quarter of the operations of a general inverse. SciPy has a routine for it,
+    """Invert by halves, in a quarter of the operations of a general inverse. SciPy has a routine,
     but brings a second BLAS, whose threads would compete with NumPy's."""
     xp, half = namespace(lower), lower.shape[0] // 2
     if half <= 32 or xp is not np:

@@ -61,8 +61,8 @@ def add_scatter_of_rows(product: Array, vectors: Array, rows: Array) -> None:
         if len(rows) == 1 and namespace(product) is np:
             coefficients = cast_like(np.einsum("ij,j->i", vectors, rows[0]), product)
             row = cast_like(rows[0], product)
-            for own, coefficient in zip(product, coefficients, strict=True):
-                own += coefficient * row  # no temporary of the product's size
+            for target, coefficient in zip(product, coefficients, strict=True):
+                target += coefficient * row  # no temporary of the product's size
         else:
             xp = namespace(product)
             coefficients = as_dtype(xp.asarray(vectors), np.float64) @ xp.asarray(rows.T)

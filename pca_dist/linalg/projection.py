@@ -8,17 +8,8 @@ from typing import Protocol
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import (
-    Array,
-    Positions,
-    dense,
-    gathered,
-    namespace,
-    numbers,
-    slab_length,
-    slabs,
-    to_host,
-)
+from pca_dist.linalg import arrays
+from pca_dist.linalg.arrays import Array, Positions, dense, numbers, slabs, to_host
 from pca_dist.linalg.deviations import column_squares
 from pca_dist.linalg.scaling import Scaling
 
@@ -55,7 +46,7 @@ class LinearTerms:
 
     def on(self, columns: Positions) -> Callable[[Array], Array]:
         axes = self.axes[:, columns].T
-        return lambda slab: to_host(slab @ namespace(slab).asarray(axes))
+        return lambda slab: to_host(slab @ arrays.namespace(slab).asarray(axes))
 
 
 @dataclass(frozen=True)
@@ -69,7 +60,7 @@ class RowTerms:
     takes_gaps: bool = False
 
     def on(self, columns: Positions) -> Callable[[Array], Array]:
-        return lambda slab: self.kernel(gathered(slab, self.active))
+        return lambda slab: self.kernel(arrays.gathered(slab, self.active))
 
     def slab_rows(self, features: int) -> int:
         return min(max(SLAB_BYTES // (6 * features + self.scratch), 32), 4096)
@@ -110,7 +101,7 @@ class Projection:
             return cls(scores, squares, gaps, infinite, first_gap)
         kernel, sums = terms.on(columns), np.zeros((height, 0))
         length = terms.slab_rows(width) if isinstance(terms, RowTerms) else SLAB_BYTES // 8 // width
-        for rows in slabs(height, slab_length(values, max(1, length))):
+        for rows in slabs(height, arrays.slab_length(values, max(1, length))):
             raw = values[rows, :]
             slab = scaling.prepared(raw, None if seasons is None else seasons[rows], columns)
             squares[rows] = column_squares(slab.T)

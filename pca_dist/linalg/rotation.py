@@ -29,15 +29,15 @@ def rotation(loadings: Array, method: str) -> Array:
     live = np.flatnonzero(loadings.any(axis=1))
     turn = np.eye(len(loadings))
     if len(live) > 1:
-        own = loadings if len(live) == len(loadings) else loadings[live]
-        turn[np.ix_(live, live)] = {"varimax": varimax, "promax": promax}[method](own)
+        nonzero = loadings if len(live) == len(loadings) else loadings[live]
+        turn[np.ix_(live, live)] = {"varimax": varimax, "promax": promax}[method](nonzero)
     rotated = turn @ loadings
     order = np.argsort(-np.einsum("ij,ij->i", rotated, rotated), kind="stable")
-    return (turn * np.where(signs(rotated) < 0, -1.0, 1.0)[:, None])[order]
+    return (turn * signs(rotated)[:, None])[order]
 
 
 def varimax(loadings: Array) -> Array:
-    """Orthogonal. Features are scaled to unit length first (Kaiser's normalisation)."""
+    """The orthogonal turn. Features are scaled to unit length first (Kaiser's normalisation)."""
     lengths = np.sqrt(np.einsum("ij,ij->j", loadings, loadings))
     # Scaling up a feature whose loadings are rounding noise would give that noise a full vote.
     voting = lengths > 1e-12 * lengths.max()
@@ -55,7 +55,7 @@ def varimax(loadings: Array) -> Array:
             step /= 4
             continue
         # Barzilai and Borwein's step length. It needs leave to go downhill for a few steps.
-        before, after = (float(np.vdot(here.angles, own.gradient)) for own in (here, there))
+        before, after = (float(np.vdot(here.angles, end.gradient)) for end in (here, there))
         step = step * before / (before - after) if 0 < before > after else 1.0
         step = min(step, np.pi / 4 / (np.abs(there.angles).max() or 1))
         turn, here = trial, there
@@ -96,16 +96,14 @@ class _Slope:
 
 
 def promax(loadings: Array) -> Array:
-    """Oblique: the least-squares fit of the varimax loadings to their own fourth power."""
+    """The oblique turn: the least-squares fit of the varimax loadings to their own fourth power."""
     turn = varimax(loadings)
     # Regressing on the given modes at unit length keeps the normal equations well conditioned.
     lengths = np.sqrt(np.einsum("ij,ij->i", loadings, loadings))[:, None]
     scatter, cross = np.zeros_like(turn), np.zeros_like(turn)
     for features in slabs(loadings.shape[1], _SLAB_FEATURES):
-        unit, rotated = (
-            loadings[:, features] / lengths,
-            turn @ loadings[:, features] / lengths.max(),
-        )
+        unit = loadings[:, features] / lengths
+        rotated = turn @ loadings[:, features] / lengths.max()
         scatter += unit @ unit.T
         cross += unit @ (rotated * np.abs(rotated) ** (_PROMAX_POWER - 1)).T
     turn = (np.linalg.lstsq(scatter, cross)[0] / lengths).T

@@ -2,21 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import (
-    EPS64,
-    Array,
-    as_dtype,
-    cast_like,
-    dense,
-    namespace,
-    safe_divide,
-    spread,
-)
+from pca_dist.linalg import arrays
+from pca_dist.linalg.arrays import EPS64, Array, Positions, as_dtype, cast_like, safe_divide, spread
 from pca_dist.linalg.moments import Moments
 
 # The relative error that sums and merges leave in a mean.
@@ -57,7 +48,7 @@ class Recipe:
     def groups(self) -> int:
         return self.seasons * (1 + self.has_base_period)
 
-    def for_columns(self, columns: Array) -> "Recipe":
+    def for_columns(self, columns: Positions) -> "Recipe":
         baseline = self.baseline
         if baseline is not None:
             along = ("origin", "means", "counts")
@@ -78,9 +69,8 @@ class Scaling:
     @classmethod
     def none(cls, features: int) -> "Scaling":
         """The one that changes nothing."""
-        return cls(
-            np.zeros(features), np.ones(features), np.ones(features), np.ones(features, bool)
-        )
+        ones = np.ones(features)
+        return cls(np.zeros(features), ones, ones.copy(), ones.astype(bool))
 
     @cached_property
     def factor(self) -> Array:
@@ -124,19 +114,19 @@ class Scaling:
         """The way back from `prepared_active`, as a new array."""
         return self.restored(spread(values.copy(), self.active), seasons, centre)
 
-    def centres(self, seasons: Array | None, columns: Array) -> Array:
+    def centres(self, seasons: Array | None, columns: Positions) -> Array:
         """What is subtracted from samples of these seasons: (columns,) or (samples, columns)."""
         if self.cycle is None or seasons is None:
             return self.mean[columns]
         return self.mean[columns] + self.cycle[:, columns][seasons - 1]
 
-    def prepared(self, values: Any, seasons: Array | None, columns: Array) -> Array:
+    def prepared(self, values: Array, seasons: Array | None, columns: Positions) -> Array:
         """A dense float64 copy of these columns of the analysed matrix; 0 at inactive features."""
-        whole = dense(values)
+        whole = arrays.dense(values)
         slab, factor = as_dtype(whole, np.float64, copy=whole is values), self.factor[columns]
         slab -= cast_like(self.centres(seasons, columns), slab)
         if not (active := self.active[columns]).all():
-            xp = namespace(slab)
+            xp = arrays.namespace(slab)
             slab[xp.broadcast_to(xp.asarray(~active), slab.shape)] = 0
         if (factor != 1).any():
             with np.errstate(invalid="ignore"):
@@ -174,8 +164,8 @@ class Statistics:
     def n_means(self) -> int:
         """How many means of these samples were subtracted from each feature."""
         seasons = len(np.unique(seasons_of(self.moments.groups)))
-        are_own = self.recipe.seasons and self.recipe.baseline is None
-        return seasons if are_own else int(self.recipe.center)
+        are_fitted = self.recipe.seasons and self.recipe.baseline is None
+        return seasons if are_fitted else int(self.recipe.center)
 
     @cached_property
     def rank(self) -> int:
@@ -204,14 +194,12 @@ class Statistics:
 def statistics(
     moments: Moments, squares: Array, valid: Array, recipe: Recipe, n_samples: int
 ) -> Statistics:
-    """`squares` are the sums of squares about the group means."""
+    """Apply a recipe to the moments. `squares` are the sums of squares about the group means."""
     weights, total = moments.weights, moments.weights.sum()
     overall = weights @ moments.means / total
-    reference = (
-        _climatology(moments, recipe.baseline, valid)
-        if recipe.seasons
-        else np.zeros_like(moments.means)
-    )
+    reference = np.zeros_like(moments.means)
+    if recipe.seasons:
+        reference = _climatology(moments, recipe.baseline, valid)
     anomalies = moments.means - reference
     drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
     centred = anomalies - drift

@@ -31,7 +31,5 @@ LABELLED_DIMS = (pca.RULE, pca.MEASURE, pca.BOUND, pca.OTHER_MODE)
 
 def fitted_outputs() -> list[str]:
     """The variables that a model may hold."""
-    outputs = OUTPUTS.items()
-    return [
-        n for n, output in outputs if SAMPLES not in output.dims and n not in monitoring.OUTPUTS
-    ]
+    of_models = (name for name in OUTPUTS if name not in monitoring.OUTPUTS)
+    return [name for name in of_models if SAMPLES not in OUTPUTS[name].dims]

@@ -28,7 +28,7 @@ def ascend(
     max_iter: int,
     monotone: bool = True,
 ) -> Ascent:
-    """`step(point, iteration)` gives the objective there and a point that is no worse.
+    """Climb by `step(point, iteration)`, which gives the objective and a point that is no worse.
 
     It stops when such a plain step gains less than `tol`. An extrapolated point is used only if it
     raises the objective, and a small gain there proves nothing, since it may have overshot.
@@ -45,9 +45,8 @@ def ascend(
         gain = value - history[-1] if history else np.inf
         better = gain >= 0
         if not monotone:
-            better = plain or np.linalg.norm(image - point) < (1 + leaping) * np.linalg.norm(
-                moves[-1]
-            )
+            length = np.linalg.norm(image - point)
+            better = plain or length < (1 + leaping) * np.linalg.norm(moves[-1])
             gain = abs(gain)
         if better:
             history.append(value)

@@ -64,7 +64,7 @@ def _climb(
 ) -> Ascent:
     """Bounded quasi-Newton steps in the log uniquenesses. Unlike EM they do not crawl towards a
     uniqueness of zero."""
-    size, history = len(correlation), []
+    history = []
 
     def cost(point: Array) -> tuple[float, Array]:
         uniquenesses = np.exp(point)
@@ -77,14 +77,14 @@ def _climb(
 
     history.append(-cost(start)[0] / 2)
     options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tol, "ftol": 0, "maxcor": 20}
-    bounds = [(np.log(least), 0)] * size
-    found = scipy.optimize.minimize(
+    bounds = [(np.log(least), 0)] * len(correlation)
+    optimum = scipy.optimize.minimize(
         cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options, callback=note
     )
     # Rounding can end the line search first. The gain that is left is the square of the slope.
-    slope = np.abs((found.x - found.jac).clip(np.log(least), 0) - found.x).max()
-    converged = slope <= tol or (found.status != 1 and slope**2 <= tol)
-    return Ascent(found.x, np.array(history), int(found.nit), bool(converged))
+    slope = np.abs((optimum.x - optimum.jac).clip(np.log(least), 0) - optimum.x).max()
+    converged = slope <= tol or (optimum.status != 1 and slope**2 <= tol)
+    return Ascent(optimum.x, np.array(history), int(optimum.nit), bool(converged))
 
 
 def canonical(loadings: Array, uniquenesses: Array) -> Array:

@@ -143,8 +143,8 @@ class GappedModel:
         misses = np.where(seen, cycle - from_neighbours(cycle, seen), 0)
         tried = np.where(seen.sum(axis=0) > 1, seen.sum(axis=0), 0)
         common = np.square(misses).sum() / max(1, tried.sum())
-        own = (np.square(misses).sum(axis=0) + common) / (tried + 1) * student_factor(tried + 1)
-        return np.where(seen, noise / counts.clip(1), np.maximum(own, noise))
+        missed = (np.square(misses).sum(axis=0) + common) / (tried + 1) * student_factor(tried + 1)
+        return np.where(seen, noise / counts.clip(1), np.maximum(missed, noise))
 
 
 def student_factor(freedom: Array) -> Array:

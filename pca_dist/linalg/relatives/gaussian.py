@@ -99,27 +99,30 @@ class Gaussian:
         likelihood = -(distances + log_volume + normaliser) / 2
         return Posterior(scores, covariance, likelihood, residuals, centred, seen)
 
-    def predictive_variance(self, found: Posterior) -> Array:
+    def predictive_variance(self, posterior: Posterior) -> Array:
         """(rows, features): of a value that was not observed."""
         first, second = np.triu_indices(len(self.loadings))
-        pairs = found.covariance[..., first, second] * np.where(first == second, 1, 2)
+        pairs = posterior.covariance[..., first, second] * np.where(first == second, 1, 2)
         variance = pairs @ (self.loadings[first] * self.loadings[second]) + self.noise
-        return np.broadcast_to(variance, found.centred.shape)
+        return np.broadcast_to(variance, posterior.centred.shape)
 
     def expectations(self, values: Array) -> tuple[Array, ...]:
         """Sums over the rows for `improved`, and last the log-likelihood."""
         return self.sums(self.posterior(values))
 
-    def sums(self, found: Posterior) -> tuple[Array, ...]:
+    def sums(self, posterior: Posterior) -> tuple[Array, ...]:
         """The `expectations` of rows whose posterior is at hand."""
         count = len(self.loadings)
-        seen, centred = np.ascontiguousarray(found.seen), found.centred
-        latent = np.column_stack([found.scores, np.ones(len(centred))])
+        seen, centred = np.ascontiguousarray(posterior.seen), posterior.centred
+        latent = np.column_stack([posterior.scores, np.ones(len(centred))])
         first, second = np.triu_indices(count + 1)
         moments = latent[:, first] * latent[:, second]
         inner = np.triu_indices(count)
-        moments[:, second < count] += found.covariance[..., inner[0], inner[1]]
-        squares, likelihood = np.einsum("ij,ij->j", centred, centred), found.log_likelihood.sum()
+        moments[:, second < count] += posterior.covariance[..., inner[0], inner[1]]
+        squares, likelihood = (
+            np.einsum("ij,ij->j", centred, centred),
+            posterior.log_likelihood.sum(),
+        )
         return seen.T @ moments, centred.T @ latent, squares, moments.sum(axis=0), likelihood
 
     def regression(self, sums: tuple[Array, ...], ridge: Array | None) -> tuple[Array, Array]:
@@ -196,9 +199,8 @@ def _posterior_of_terms(
     scores = np.einsum("...kl,...l->...k", covariance, weighted)
     distances = (rest[:, 0] - np.vecdot(scores, weighted)).clip(np.vecdot(scores, scores))
     likelihood = -(distances + log_volume + normaliser - rest[:, 1]) / 2
-    errors = squares - np.vecdot(
-        scores, 2 * plain - np.einsum("...kl,...l->...k", grams[1], scores)
-    )
+    refitted = np.einsum("...kl,...l->...k", grams[1], scores)
+    errors = squares - np.vecdot(scores, 2 * plain - refitted)
     return np.column_stack([scores, likelihood, errors.clip(0)])
 
 

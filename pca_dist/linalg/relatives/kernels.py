@@ -12,14 +12,14 @@ from pca_dist.linalg.arrays import EPS64, Array, cast_like, safe_divide
 from pca_dist.linalg.krylov import leading_pairs
 
 
-def _squares(rows: Array) -> Array:
+def _row_squares(rows: Array) -> Array:
     return np.einsum("ij,ij->i", rows, rows)
 
 
 def median_gamma(rows: Array) -> float:
     """The median heuristic: 1 over the median squared distance between distinct rows."""
     rows = rows[:512] - rows[:512].mean(axis=0)
-    squares = _squares(rows)
+    squares = _row_squares(rows)
     distances = squares + squares[:, None] - 2 * rows @ rows.T
     distances = distances[distances > 1e-12 * squares.max()]
     return float(1 / np.median(distances)) if len(distances) else 1.0
@@ -33,7 +33,7 @@ class Kernel:
     coef0: float = 1
 
     def __call__(self, rows: Array, others: Array) -> Array:
-        left, right = _squares(rows), _squares(others)
+        left, right = _row_squares(rows), _row_squares(others)
         if self.name != "rbf":
             return self._of_products(rows @ others.T, left[:, None], right)
         # Two more columns make the product the whole exponent, and save three sweeps over it.
@@ -42,7 +42,7 @@ class Kernel:
         return np.exp(exponents, out=exponents)
 
     def diagonal(self, rows: Array) -> Array:
-        squares = _squares(rows)
+        squares = _row_squares(rows)
         if self.name == "rbf":
             return np.ones_like(squares)
         return self._of_products(squares.copy(), squares, squares)
@@ -122,23 +122,23 @@ class Embedding:
         """Sums of the coordinates, of their products, and of k(x, x) - 2 mean k(x, landmarks);
         and the `strays` rows that the coordinates describe worst."""
         matrix = self.kernel(rows, cast_like(self.landmarks, rows))
-        found = (matrix @ cast_like(self.coefficients, rows)).astype(np.float64) - self.offset
+        placed = (matrix @ cast_like(self.coefficients, rows)).astype(np.float64) - self.offset
         reach = self.kernel.diagonal(rows) - 2 * matrix.mean(axis=1)
-        worst = Strays.of(rows, reach - _squares(found), strays)
-        return found.sum(axis=0), found.T @ found, float(reach.sum(dtype=np.float64)), worst
+        worst = Strays.of(rows, reach - _row_squares(placed), strays)
+        return placed.sum(axis=0), placed.T @ placed, float(reach.sum(dtype=np.float64)), worst
 
     def completed(
         self, rows: Array, mean_kernel: float, mean: Array, covariance: Array, samples: int
     ) -> Array:
         """The variances, falling, if these few of the `samples` were embedded without loss.
         `mean` and `covariance` are those of every sample's coordinates."""
-        found, means = self(rows), self.kernel(rows, self.landmarks).mean(axis=1)
-        missed = self.kernel(rows, rows) - means - means[:, None] + mean_kernel - found @ found.T
+        placed, means = self(rows), self.kernel(rows, self.landmarks).mean(axis=1)
+        missed = self.kernel(rows, rows) - means - means[:, None] + mean_kernel - placed @ placed.T
         squares, axes = np.linalg.eigh(missed)
         extra = axes * np.sqrt(squares.clip(0))
-        cross, shift = (found - mean).T @ extra / samples, extra.sum(axis=0) / samples
-        own = extra.T @ extra / samples - np.outer(shift, shift)
-        return np.linalg.eigvalsh(np.block([[covariance, cross], [cross.T, own]]))[::-1]
+        cross, shift = (placed - mean).T @ extra / samples, extra.sum(axis=0) / samples
+        added = extra.T @ extra / samples - np.outer(shift, shift)
+        return np.linalg.eigvalsh(np.block([[covariance, cross], [cross.T, added]]))[::-1]
 
     def shortfalls(self, rows: Array, axes: Array, samples: int) -> tuple[Array, float]:
         """The covariance between the axes that the embedding misses, which to first order is
@@ -153,18 +153,18 @@ class Embedding:
         scores = coordinates @ axes.T
         scores *= safe_divide(1, np.linalg.norm(scores, axis=0))
         # A row meets itself once, however many samples there are, but it meets all the others.
-        own = missed.diagonal() / samples
+        of_selves = missed.diagonal() / samples
         missed /= len(rows) - 1
         np.fill_diagonal(missed, 0)
         covariance = scores.T @ (missed @ scores)
         of_pairs = np.abs(covariance.diagonal())
-        np.fill_diagonal(covariance, of_pairs + np.abs(own @ np.square(scores)))
-        np.fill_diagonal(missed, own)
+        np.fill_diagonal(covariance, of_pairs + np.abs(of_selves @ np.square(scores)))
+        np.fill_diagonal(missed, of_selves)
         return covariance, _largest_eigenvalue(missed)
 
 
 def _largest_eigenvalue(matrix: Array) -> float:
-    """Roughly, from a small Krylov space."""
+    """Estimate it roughly, from a small Krylov space."""
     blocks = [np.random.default_rng(0).standard_normal((len(matrix), 4))]
     for _ in range(6):
         blocks.append(np.linalg.qr(matrix @ blocks[-1])[0])

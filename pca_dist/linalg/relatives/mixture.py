@@ -22,7 +22,7 @@ class Mixture:
         """A start from a partition. A cluster that is too small begins as the whole."""
         sizes = np.bincount(labels, minlength=clusters)
         members = (values[labels == c] if sizes[c] > count + 1 else values for c in range(clusters))
-        parts = tuple(Gaussian.near(own, count, floor) for own in members)
+        parts = tuple(Gaussian.near(rows, count, floor) for rows in members)
         return cls((sizes + 1) / (sizes + 1).sum(), parts)
 
     def packed(self, unit: float) -> Array:

@@ -1,12 +1,11 @@
 """Low rank plus sparse: principal component pursuit, and the rank and noise that it shows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, Positions
 from pca_dist.linalg.relatives.regression import GROSS
 
 # With gross errors in more than this share of the entries, pursuit itself may have failed.
@@ -20,7 +19,7 @@ _ROUNDS = 5
 _FAINT = 1e-5
 
 
-def pursue(values: Array, penalty: Array, tol: float = 1e-6) -> Array:
+def pursue(values: Array, penalty: Array | float, tol: float = 1e-6) -> Array:
     """The L that minimises ‖L‖* + ‖penalty (values - L)‖₁, by the inexact augmented Lagrangian
     method (Lin, Chen and Ma, 2010). `penalty` is a number, or one for each entry."""
     if len(values) < values.shape[1]:  # shrinking goes through the short side's Gram matrix
@@ -50,7 +49,7 @@ class Noise:
 
     @classmethod
     def of(cls, residuals: Array, rank: int, floor: float, reach: float) -> "Noise":
-        """By the median of those within `reach` standard deviations. Leaving out one of the least
+        """Take the median residual within `reach` standard deviations. Leaving out one of the least
         for every two parameters makes up for what a fit of that rank absorbs."""
         sizes = np.sort(np.abs(residuals), axis=None)
         freedom = np.prod((1 - rank / np.array(residuals.shape)).clip(0.1))
@@ -76,27 +75,27 @@ class Pursuit:
 
     @classmethod
     def of(
-        cls, values: Array, rank: int | None, center: bool, penalty: float, noisy: Any
+        cls, values: Array, rank: int | None, center: bool, penalty: float, noisy: Positions
     ) -> "Pursuit":
-        """Where errors are many, it is repeated with no penalty on those found so far (after
+        """Run pursuit. If errors are many, repeat it with no penalty on those found so far (after
         Candès, Wakin and Boyd, 2008). Only the `noisy` features tell of the noise."""
-        found, gross = cls._once(values, rank, center, penalty, noisy)
+        best, gross = cls._once(values, rank, center, penalty, noisy)
         typical = np.median(np.abs(values[:, noisy]))
-        if found.noise.spread > typical:
+        if best.noise.spread > typical:
             # It has explained next to nothing, so it may have taken the errors for noise.
             gross = np.abs(values) > 1.5 * typical
         for _ in range(_ROUNDS if gross.mean() > CROWDED else 0):
             again, gross = cls._once(values, rank, center, penalty * ~gross, noisy)
             if again.noise.spread < _FAINT * np.sqrt(again.pairs.values[0] / values.size):
                 return again
-            if again.noise.spread > _PROGRESS * found.noise.spread:
+            if again.noise.spread > _PROGRESS * best.noise.spread:
                 break
-            found = again
-        return found
+            best = again
+        return best
 
     @classmethod
     def _once(
-        cls, values: Array, rank: int | None, center: bool, penalty: Array, noisy: Any
+        cls, values: Array, rank: int | None, center: bool, penalty: Array | float, noisy: Positions
     ) -> tuple["Pursuit", Array]:
         low = pursue(values, penalty)
         mean = low.mean(axis=0) * center

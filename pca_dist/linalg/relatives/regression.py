@@ -32,7 +32,7 @@ def regress(values: Array, axes: Array, noise: float) -> tuple[Array, Array]:
         rows, first = values[stalled], scores[stalled]
         reach = GROSS * np.quantile(np.abs(rows), 0.3, axis=1, keepdims=True)
         second = _descended(rows, axes, noise, _trimmed, np.zeros_like(first), reach)[0]
-        misfits = (np.abs(rows - own @ axes) + GROSS * noise for own in (first, second))
+        misfits = (np.abs(rows - fit @ axes) + GROSS * noise for fit in (first, second))
         before, after = (np.log(misfit).sum(axis=1, keepdims=True) for misfit in misfits)
         scores[stalled] = np.where(after < before, second, first)
     return scores, values - scores @ axes
@@ -57,10 +57,8 @@ def _descended(
         levels[rows] = now = loss(pulls, earlier, mean, noise)
         step = pulls @ axes.T
         scores[rows] += step
-        moving = (
-            np.square(safe_divide(step, _strongest_pull(now, noise))).sum(axis=1)
-            > len(axes) * _SETTLED**2
-        )
+        relative = safe_divide(step, _strongest_pull(now, noise))
+        moving = np.square(relative).sum(axis=1) > len(axes) * _SETTLED**2
         moving |= (now < 0.95 * earlier)[:, 0]
         if not moving.any():
             break
@@ -86,10 +84,10 @@ def _trimmed(residuals: Array, levels: Array, mean: Array, noise: float) -> Arra
 
 
 def _strongest_pull(levels: Array, noise: float) -> Array:
-    """Once the level is down to the noise, this is Huber's. Noise with heavy tails needs that."""
+    """The bound on a pull. At the level of the noise it is Huber's, which heavy tails need."""
     return np.maximum(levels - (FAR - _HUBER) * noise, _HUBER * noise)
 
 
 def _clip(values: Array, bounds: Array) -> None:
-    """In place, and quicker than `np.clip` with a bound for each row."""
+    """Clip in place, quicker than `np.clip` with a bound for each row."""
     np.maximum(np.minimum(values, bounds, out=values), -bounds, out=values)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.arrays import Array, Positions, safe_divide
 from pca_dist.linalg.relatives.gaussian import LOG_2PI
 from pca_dist.linalg.relatives.pursuit import CROWDED
 from pca_dist.linalg.relatives.regression import GROSS
@@ -51,7 +51,7 @@ class _Split:
     residuals: Array  # (rows, noisy features)
 
     @classmethod
-    def of(cls, model: Subspace, values: Array, noisy: Array) -> "_Split":
+    def of(cls, model: Subspace, values: Array, noisy: Positions) -> "_Split":
         scores = model.scores(values)
         return cls(model, scores, (values - scores @ model.axes - model.offset)[:, noisy])
 
@@ -87,7 +87,7 @@ class _Split:
 
 
 def find_subspace(values: Array, rank: int | None, center: bool, penalty: float) -> Subspace:
-    """By pursuit, unless that shows a sign of failure and trimmed PCA describes the data better."""
+    """Run pursuit, and take trimmed PCA instead if pursuit seems to fail and that fits better."""
     values = distinct(values)
     median, spreads = median_spreads(values)
     reach = _CLIP * pooled(spreads)
@@ -157,14 +157,14 @@ def _obstacle(split: _Split, gross: float) -> str:
     most = np.clip(0.5 - len(axes) / short_side / 2 - 1 / np.sqrt(short_side), *_MOST_ERRORS)
     if gross > most:
         return f"in data of this shape only {most:.0%} of gross errors can be told from it"
-    own_axis = np.square(axes).sum(axis=0).max() > OWN_AXIS + 2 * len(axes) / axes.shape[1]
-    if gross > CROWDED and own_axis:
+    has_lone_axis = np.square(axes).sum(axis=0).max() > OWN_AXIS + 2 * len(axes) / axes.shape[1]
+    if gross > CROWDED and has_lone_axis:
         return "one feature has a component to itself, which may hold nothing but its errors"
     return ""
 
 
 def _check_noise(split: _Split, values: Array) -> None:
-    """Errors in nearly half of the entries pass for large noise, but leave it a narrow core."""
+    """Refuse errors in nearly half of the entries, which pass for noise with a narrow core."""
     # Counts and rainfall have a core of their own, made of ties.
     ordered = np.sort(values, axis=0)
     tied = (ordered[len(ordered) // 10 + 1 :] == ordered[: -(len(ordered) // 10 + 1)]).any(axis=0)

@@ -50,35 +50,35 @@ def elastic_net(
     for _ in range(8):
         if not signs.any() or nonzero not in (None, np.count_nonzero(signs)):
             break
-        found, level = _with_signs(gram, target, signs, penalty / 2 if nonzero is None else None)
-        slack = target - found @ gram
-        wrong = (found * signs < 0) | ((signs == 0) & (np.abs(slack) > level * (1 + 1e-9)))
+        solution, level = _with_signs(gram, target, signs, penalty / 2 if nonzero is None else None)
+        slack = target - solution @ gram
+        wrong = (solution * signs < 0) | ((signs == 0) & (np.abs(slack) > level * (1 + 1e-9)))
         if not wrong.any():
-            return found
+            return solution
         signs = np.where(wrong, np.sign(slack) * (signs == 0), signs)
     return _along_path(gram, target, penalty, nonzero)
 
 
 def on_support(gram: Array | None, target: Array, support: Array) -> Array:
-    """With these entries alone, and no penalty. No `gram` is the limit of a large ridge."""
-    found = target * support
+    """Solve for these entries alone, without penalty. No `gram` is the limit of a large ridge."""
+    solution = target * support
     if gram is not None:
-        found[support] = np.linalg.solve(gram[np.ix_(support, support)], target[support])
-    return found
+        solution[support] = np.linalg.solve(gram[np.ix_(support, support)], target[support])
+    return solution
 
 
 def _with_signs(
     gram: Array, target: Array, signs: Array, level: float | None
 ) -> tuple[Array, float]:
-    """Between knots the answer is linear in the level. None asks for the next knot down."""
-    used, found = np.flatnonzero(signs), np.zeros(len(target))
+    """Solve for known signs, which is linear in the level. None asks for the next knot down."""
+    used, solution = np.flatnonzero(signs), np.zeros(len(target))
     rows = gram[used]
     base, slope = np.linalg.solve(rows[:, used], np.column_stack([target[used], signs[used]])).T
     if level is None:
         slack, drift = (target - base @ rows)[signs == 0], (slope @ rows)[signs == 0]
         level = float(safe_divide(np.abs(slack), 1 - np.sign(slack) * drift).max(initial=0))
-    found[used] = base - level * slope
-    return found, level
+    solution[used] = base - level * slope
+    return solution, level
 
 
 def _along_path(gram: Array, target: Array, penalty: float, nonzero: int | None) -> Array:

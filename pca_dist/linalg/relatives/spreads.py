@@ -18,6 +18,6 @@ def median_spreads(values: Array) -> tuple[Array, Array]:
 
 
 def pooled(spreads: Array) -> Array:
-    """A feature without a spread takes the typical one. If none has any, there is no bound."""
+    """Give a feature without a spread the typical one. If none has any, there is no bound."""
     known = spreads > 0
     return np.where(known, spreads, np.median(spreads[known]) if known.any() else np.inf)

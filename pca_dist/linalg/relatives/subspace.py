@@ -1,13 +1,11 @@
 """Robust PCA's model: a subspace that is found on a sample, and refitted row by row."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from pca_dist.linalg.arrays import Array, cast_like, safe_divide
+from pca_dist.linalg.arrays import Array, Positions, cast_like, safe_divide
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives.gaussian import root
 from pca_dist.linalg.relatives.pursuit import CROWDED, Noise, Pursuit
@@ -38,48 +36,43 @@ class Subspace:
         rank: int | None,
         center: bool,
         penalty: float,
-        noisy: Any,
+        noisy: Positions,
     ) -> tuple["Subspace", float]:
-        """By pursuit about the `median`, and regressions that polish it; and the share of gross
+        """Run pursuit about the `median` and polish it by regressions. Also give the share of gross
         errors in the `noisy` features. `penalty` is over 1/√(longer side)."""
         penalty /= np.sqrt(max(values.shape))
-        found = Pursuit.of(values - median, rank, center, penalty, noisy)
-        start = cls(median + found.mean, found.pairs.vectors, found.noise.spread)
-        polished = partial(
-            cls._polished, values=values, center=center, floor=found.floor, noisy=noisy
-        )
+        pursuit = Pursuit.of(values - median, rank, center, penalty, noisy)
+        start = cls(median + pursuit.mean, pursuit.pairs.vectors, pursuit.noise.spread)
+        options = values, rank, center, pursuit.floor, noisy
         # Many errors leave faint axes. They are false if the fit is far better without them.
-        gaps = np.flatnonzero(found.pairs.values[:-1] > _GAP**2 * found.pairs.values[1:])
-        for gap in gaps[:1] if found.noise.gross > CROWDED else ():
-            model, gross = polished(replace(start, axes=start.axes[: gap + 1]), rank=rank)
-            if model.noise <= max(found.floor, start.noise / _GAP):
-                break
-        else:
-            model, gross = polished(start, rank=rank)
-        return model, gross
+        gaps = np.flatnonzero(pursuit.pairs.values[:-1] > _GAP**2 * pursuit.pairs.values[1:])
+        for gap in gaps[:1] if pursuit.noise.gross > CROWDED else ():
+            model, gross = replace(start, axes=start.axes[: gap + 1])._polished(*options)
+            if model.noise <= max(pursuit.floor, start.noise / _GAP):
+                return model, gross
+        return start._polished(*options)
 
     def _polished(
-        self, values: Array, rank: int | None, center: bool, floor: float, noisy: Any
+        self, values: Array, rank: int | None, center: bool, floor: float, noisy: Positions
     ) -> tuple["Subspace", float]:
         """Refitted for as long as its noise falls, and the share of gross errors."""
         model, earlier = self, np.inf
         for _ in range(_POLISHES):
-            scores = model._sound_scores(values, center)
-            model, noise = model._refitted(values, scores, rank, center, floor, noisy)
+            model, noise = model._refitted(values, rank, center, floor, noisy)
             if not floor < model.noise < _PROGRESS * earlier:
                 break
             earlier = model.noise
         return model, noise.gross
 
     def _sound_scores(self, values: Array, center: bool) -> Array:
-        """Where pursuit fails in a feature, it gives that feature an axis of its own, which soaks
-        up its errors. The other axes then explain most of its values far better than the rest."""
+        """The scores without any axis that soaks up one feature's errors, as where pursuit fails
+        in it. The other axes then explain most of its values far better than the rest."""
         model, scores = self, self.scores(values)
 
         def unevenness(feature: int, scores: Array) -> float:
-            own, basis = values[None, :, feature], _basis(scores, center)
-            own = own - center * np.median(own)
-            misfit = np.abs(own - regress(own, basis, self.noise)[0] @ basis)
+            column, basis = values[None, :, feature], _basis(scores, center)
+            column = column - center * np.median(column)
+            misfit = np.abs(column - regress(column, basis, self.noise)[0] @ basis)
             return float(misfit.mean() / max(np.median(misfit), self.noise))
 
         for feature in np.flatnonzero(np.square(self.axes).sum(axis=0) > OWN_AXIS).tolist():
@@ -89,13 +82,14 @@ class Subspace:
                 without = replace(model, axes=others.T @ model.axes)
                 if unevenness(feature, fresh := without.scores(values)) > _SOAKED:
                     model, scores = without, fresh
-        return _shared(scores, self.noise)
+        return _without_lone_directions(scores, self.noise)
 
     def _refitted(
-        self, values: Array, scores: Array, rank: int | None, center: bool, floor: float, noisy: Any
+        self, values: Array, rank: int | None, center: bool, floor: float, noisy: Positions
     ) -> tuple["Subspace", Noise]:
         """Regress each feature on the scores. That undoes pursuit's shrinkage, and mends features
         in which it failed, which later steps of the size of the noise would not."""
+        scores = self._sound_scores(values, center)
         basis, centred = _basis(scores, center), (values - self.offset).T.copy()
         fit = regress(centred, basis, self.noise)[0]
         residuals = (centred - fit @ basis)[noisy]
@@ -157,14 +151,13 @@ def _basis(scores: Array, center: bool) -> Array:
     return np.linalg.qr(np.column_stack([np.ones((len(scores), int(center))), scores]))[0].T
 
 
-def _shared(scores: Array, noise: float) -> Array:
+def _without_lone_directions(scores: Array, noise: float) -> Array:
     """Without the directions that only a few rows have, which soak up those rows' errors."""
     ordinary = np.square(_basis(scores, False)).sum(axis=0) <= OWN_AXIS
     if ordinary.all() or ordinary.sum() < scores.shape[1]:
         return scores
     _, singular, turn = np.linalg.svd(scores[ordinary], full_matrices=False)
     scores = scores @ turn.T
-    least = np.minimum(
-        GROSS * noise * np.sqrt(len(scores)), np.linalg.norm(scores, axis=0) / _SOAKED
-    )
+    lengths = np.linalg.norm(scores, axis=0)
+    least = np.minimum(GROSS * noise * np.sqrt(len(scores)), lengths / _SOAKED)
     return scores[:, singular >= least] if (singular >= least).any() else scores

@@ -43,8 +43,7 @@ class PlainFit:
         centred = values - mean
         size = max(1, int((np.ptp(values, axis=0) > 0).sum()))
         short, long = sorted((max(1, len(values) - center), size))
-        tall = len(values) >= values.shape[1]
-        if tall:
+        if len(values) >= values.shape[1]:
             pairs = eigen.of_symmetric(centred.T @ centred, short)
         else:
             pairs = eigen.of_factor(centred, short, 1e-2, long)
@@ -106,7 +105,7 @@ def trimmed_fit(values: Array, low: Array, suspect: Array, center: bool) -> Plai
     """The PCA of `values` less their gross errors, from a first guess at where these are, and at
     the `low`-rank values that they hide."""
     everything = np.ones(len(values), bool)
-    fit = _without(values, low, suspect, everything, center)
+    fit = _clean_fit(values, low, suspect, everything, center)
     for cut in (_TIGHT, _LOOSE):
         earlier = np.inf, 0
         for _ in range(_MAX_ROUNDS):
@@ -120,15 +119,15 @@ def trimmed_fit(values: Array, low: Array, suspect: Array, center: bool) -> Plai
             # A row with more errors than its fit can outvote may have been mended wrongly.
             sound = 2 * gross.sum(axis=1) < max(1, values.shape[1] - rank)
             sound &= (np.square(scores) <= _LONE_SCORE**2 * fit.variances[:rank]).all(axis=1)
-            fit = _without(values, low, gross, sound, center)
+            fit = _clean_fit(values, low, gross, sound, center)
     # A value that was mended wrongly at first can hold on to an axis of its own.
     untrimmed = PlainFit.of(values, center)
     rank = min(fit.rank(), untrimmed.rank())
     return untrimmed if _PROGRESS * untrimmed.subspace(rank).noise < model.noise else fit
 
 
-def _without(values: Array, low: Array, gross: Array, sound: Array, center: bool) -> PlainFit:
-    """Of the rows that have no error, if they are plenty, and otherwise of the mended rows."""
+def _clean_fit(values: Array, low: Array, gross: Array, sound: Array, center: bool) -> PlainFit:
+    """Fit the rows that have no error, if they are plenty, and otherwise the mended rows."""
     whole = sound & ~gross.any(axis=1)
     if whole.sum() >= max(3 * values.shape[1], len(values) / 8):
         return PlainFit.of(values[whole], center)
