@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from pca_dist.config import Config
 from pca_dist.description import Description
-from pca_dist.jobs import fit, monitor, transform, update
+from pca_dist.jobs import fit, monitor, transform
 from pca_dist.jobs.stages import Stage, directly
+from pca_dist.jobs.update import job as update
 
 JOBS: dict[str, Callable[[Config, Stage], Description]] = {
     "fit": fit.run,

@@ -1,15 +1,17 @@
 """What lets one kernel serve NumPy and CuPy: off the host, it keeps to the array API standard."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import scipy.sparse
 from array_api_compat import array_namespace
 from numpy.typing import DTypeLike
 
-# A NumPy array. Inside a kernel it may also be CuPy's or a sparse one, which have no types.
+# A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
 Array: TypeAlias = Any
+# The values of a block: an Array, or one of SciPy's sparse arrays, which have no types.
+DenseOrSparse: TypeAlias = Any
 # Some samples or features by their numbers: a slice if they follow each other.
 Positions: TypeAlias = slice | Array
 
@@ -25,10 +27,10 @@ def namespace(array: Array) -> Any:
 
 
 def to_host(array: Array) -> Array:
-    return array if namespace(array) is np else array.get()
+    return array if namespace(array) is np else cast(Any, array).get()
 
 
-def dense(values: Array) -> Array:
+def dense(values: DenseOrSparse) -> Array:
     return values.toarray() if scipy.sparse.issparse(values) else values
 
 
@@ -76,7 +78,7 @@ def read_only(values: Array) -> Array:
     return values if namespace(values) is np else values.copy()
 
 
-def rows_of(values: Array, rows: Positions) -> Array:
+def rows_of(values: DenseOrSparse, rows: Positions) -> Array:
     """Some rows, dense and on the host. Of a NumPy array, a slice gives a view."""
     if isinstance(rows, slice) or namespace(values) is np:
         return to_host(dense(values[rows, :]))

@@ -4,7 +4,7 @@ For centred pairs (a, b) it is (‖a + b‖² − ‖a − b‖²) / (‖a + b�
 quadratic forms, so they can be gathered before the directions are known, and batches add up.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class LagScatter:
             folded = rows[:, half:].copy()
             folded[:, :half] += rng.choice([-1.0, 1.0], (half, 1)) * rows[:, :half]
             rows = folded
-        return LagScatter(np.linalg.qr(rows, mode="r") if rows.size else rows, self.ends)
+        return replace(self, rows=np.asarray(np.linalg.qr(rows, mode="r"))) if rows.size else self
 
     def squares(self, factor: Array, components: Array) -> tuple[Array, Array]:
         """The `lag_squares` of all the features times `factor`, and of each component's scores."""

@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, is_scratch, namespace, to_host
+from pca_dist.linalg.arrays import Array, DenseOrSparse, is_scratch, namespace, to_host
 
 
-def find_gaps(values: Array) -> tuple[Array | None, Array, Array, int]:
+def find_gaps(values: DenseOrSparse) -> tuple[Array | None, Array, Array, int]:
     """Where a block has NaN or infinity, as a mask of its stored values, or None if nowhere. Then
     the rows and the columns that have any finite value, and the count of infinite ones."""
     height, width = values.shape
@@ -23,7 +23,7 @@ def find_gaps(values: Array) -> tuple[Array | None, Array, Array, int]:
     return gaps, lost.sum(axis=1) < width, lost.sum(axis=0) < height, infinite
 
 
-def with_zeros(values: Array, gaps: Array | None) -> Array:
+def with_zeros(values: DenseOrSparse, gaps: Array | None) -> DenseOrSparse:
     """The block with zeros in its gaps. It is overwritten if it is scratch memory."""
     if gaps is None:
         return values

@@ -60,7 +60,7 @@ def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:
     if error <= _TWO_ROUND_ERROR and remaining <= allowed:
         basis = rows @ inverse.T
         return (lower @ xp.linalg.cholesky(basis.T @ basis)).T, remaining
-    return (np.linalg.qr(rows, mode="r") if xp is np else xp.linalg.qr(rows)[1]), 0.0
+    return (xp.linalg.qr(rows, mode="r") if xp is np else xp.linalg.qr(rows)[1]), 0.0
 
 
 def orthonormal_rows(rows: Array) -> Array:
@@ -83,7 +83,7 @@ def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
         if removed.sum() < EPS64:
             return rows
         for lost in np.flatnonzero(removed > 1 - 1e-8).tolist():
-            rows[lost, :] = cast_like(rng.standard_normal(rows.shape[1]), rows)
+            rows[lost, :] = cast_like(rng.standard_normal(rows.shape[1:]), rows)
 
 
 def complete_basis(basis: Array, count: int) -> Array:

@@ -16,7 +16,7 @@ _MEAN_ROUNDING = 1e-13
 _NO_WEIGHT = 1e-6
 
 
-def group_codes(seasons: Array, in_base: Array) -> Array:
+def group_codes(seasons: Array, in_base: Array | np.bool) -> Array:
     """Samples are grouped by season (from 1) and by whether they lie in the base period."""
     return 2 * seasons + ~in_base
 
@@ -35,7 +35,7 @@ class Recipe:
     seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
     balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
     has_base_period: bool = False
-    unweighted: Array = ()  # features whose weight was NaN, which is fine if they are masked
+    unweighted: Array | tuple[()] = ()  # features of NaN weight, which must be masked
     baseline: Moments | None = None  # of the base period's samples that are not fitted
 
     @cached_property

@@ -61,7 +61,7 @@ class Blanks:
             stretch = matrix.take(run)
             written, nans, rows = (by_step(stretch, v) for v in _survey_samples(stretch, parts))
             is_empty = nans == matrix.shape[1]
-            blank, held = (~written & ~is_empty).any(axis=0), written.any(axis=0)
+            blank, held = (~written & ~is_empty).any(axis=0), np.any(written, axis=0)
             first = np.minimum(first, np.where(blank.any(0), run[blank.argmax(0)], np.inf))
             last = np.where(held.any(axis=0), run[-1] - held[::-1].argmax(axis=0), last)
             gaps[run] = np.where(is_empty, 0, nans).max(axis=(0, 2))

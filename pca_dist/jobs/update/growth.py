@@ -27,9 +27,8 @@ def stored_part(source: Source, dim: str, known: int, unwritten: str) -> tuple[S
 
 def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int:
     axis = field.dims.index(dim)
-    if field.absent is None:
+    if field.absent is None or (edges := field.edges[axis]) is None:
         return field.shape[axis]
-    edges: Array = field.edges[axis]
     present = ~np.moveaxis(field.absent, axis, 0).reshape(len(edges) - 1, -1)
     whole = present.any(axis=1)
     if whole.any() and not fill_is_data:

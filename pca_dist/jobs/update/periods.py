@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.linalg.arrays import Array, DenseOrSparse, slabs
 from pca_dist.matrix.matrix import Matrix
 
 MOST_PERIODS = 256
@@ -75,7 +75,7 @@ class Periods:
         return Periods(stops, np.zeros_like(values) if stamps is None else stamps, values)
 
 
-def row_digests(values: Array, columns: Array) -> Array:
+def row_digests(values: DenseOrSparse, columns: Array) -> Array:
     """Digest each row of a tile that holds these features, whatever its dtype or sparsity."""
     multipliers = _hashed(columns + 1) | np.uint64(1)
     if scipy.sparse.issparse(values):
