@@ -6,9 +6,10 @@ for Python, for configs, for the command and for Prefect's form.
 
 import difflib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import numpy as np
 import pydantic
@@ -46,17 +47,14 @@ def _distinct(names: list[str] | None) -> list[str] | None:
     return names
 
 
-def _bytes(value: Any) -> int | None:
-    if isinstance(value, str) and not any(character.isdigit() for character in value):
-        raise ValueError("give a size such as '2GiB' or '500 MB'")
-    try:
-        return (
-            None
-            if value is None
-            else parse_bytes(value.item() if isinstance(value, np.generic) else value)
-        )
-    except (AttributeError, OverflowError, ValueError):
-        raise ValueError("give a size such as '2GiB' or '500 MB'") from None
+def _bytes(value: object) -> int | None:
+    if value is None:
+        return None
+    # Dask reads a bare unit as one of it.
+    if not isinstance(value, str) or any(character.isdigit() for character in value):
+        with suppress(AttributeError, OverflowError, ValueError):
+            return parse_bytes(cast(float | str, plain_number(value)))
+    raise ValueError("give a size such as '2GiB' or '500 MB'")
 
 
 def _whole(value: object) -> object:
@@ -94,19 +92,21 @@ def validated_dataclass(declaration: type[T], values: Mapping[str, Any]) -> T:
 def validated(
     model: type[M], values: Mapping[str, Any], section: str = "", misplaced: Iterable[str] = ()
 ) -> M:
-    """`section` is the config key that holds the values; `misplaced` are keys of other sections."""
+    """Validate the values under a config's `section`. `misplaced` are keys of other sections."""
     try:
         return model.model_validate(values)
     except pydantic.ValidationError as error:
         # Pydantic reports once for each member of a union. The first report of a key will do.
-        problems: dict[Any, str] = {}
+        problems: dict[object, str] = {}
         for problem in error.errors():
             explanation = _explain(problem, section, list(model.model_fields), misplaced)
             problems.setdefault(problem["loc"][:1], explanation)
         raise ParameterError(" ".join(problems.values())) from None
 
 
-def _explain(problem: Any, section: str, keys: list[str], misplaced: Iterable[str]) -> str:
+def _explain(
+    problem: Mapping[str, Any], section: str, keys: list[str], misplaced: Iterable[str]
+) -> str:
     if isinstance(cause := problem.get("ctx", {}).get("error"), ParameterError):
         return str(cause)
     name = str(problem["loc"][0])

@@ -1,6 +1,6 @@
 """Decomposition: an estimator that turns samples into scores. Every method is one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -13,48 +13,25 @@ from sklearn.base import TransformerMixin
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.containers import as_configured, with_modes
 from pca_dist.estimators.estimator import Estimator
-from pca_dist.estimators.outputs import beside_result, split_outputs
+from pca_dist.estimators.outputs import beside_result, fitted, split_outputs, times
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
-from pca_dist.linalg.arrays import Array, read_only, safe_divide, to_host
+from pca_dist.linalg.arrays import Array, read_only, to_host
 from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix import scoring
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import (
-    RowMap,
-    Rows,
-    Scorer,
-    map_rows,
-    output_dtype,
-    score,
-    scoring_needs,
-)
+from pca_dist.matrix.scoring import RowMap, Rows, Scorer
 from pca_dist.matrix.sizing import Needs, Plan, plan_for
 from pca_dist.model.format import model_from_dataset
-from pca_dist.model.model import Model, on_all_features
+from pca_dist.model.model import Model, along_features
+from pca_dist.model.provenance import provenance_of
 from pca_dist.model.variables import on_samples
 from pca_dist.plots import Plots
 from pca_dist.preprocess import labelling, seasons
 from pca_dist.preprocess.opening import open_for_fit
 from pca_dist.preprocess.parameters import CIRCUMSTANCES, Preparation
+from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
-from pca_dist.solvers.planner import expected_count
-from pca_dist.variables import OUTPUTS
-
-
-def fitted(name: str, meaning: str = "") -> Any:
-    """A read-only attribute that is this variable or attribute of the result."""
-
-    def value(estimator: "Decomposition") -> Any:
-        model = estimator.model_
-        if name in model.facts:
-            return model.facts[name]
-        if name not in model.arrays:
-            raise AttributeError(
-                f"This {type(estimator).__name__} has no {name.replace('_', ' ')}."
-            )
-        return model.shown(name)[()]
-
-    return property(value, doc=meaning or OUTPUTS[name].description)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -76,9 +53,8 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
 
     def _scorer(self, model: Model[Any]) -> Scorer:
         """How samples become `scores`, and any other values for each sample."""
-        return Scorer.linear(
-            model.scaling, model.arrays["components"], {"scores": model.n_components}
-        )
+        outputs = {"scores": model.n_components}
+        return Scorer.linear(model.scaling, model.arrays["components"], outputs)
 
     def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
         """From scores to prepared samples, along all the features."""
@@ -93,9 +69,13 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
         attempts: Sequence[str],
         passes: int,
     ) -> Model[Self]:
-        """The model of a fit whose arrays lie along only the features that count."""
-        arrays = on_all_features(arrays, scaling)
-        return Model.of(self.method, self, data, scaling, arrays, facts, attempts, passes)
+        """The model of a fit. `arrays` lie along the active features; `facts` hold `n_samples`."""
+        whole = dict(arrays)
+        for name in filter(along_features, arrays):
+            whole[name] = np.zeros((*arrays[name].shape[:-1], len(scaling.active)))
+            whole[name][..., scaling.active] = arrays[name]
+        provenance = provenance_of(data, facts["n_samples"], attempts, passes)
+        return Model(self.method, self, Preprocessor.of(data, scaling), whole, facts, provenance)
 
     def validated(self) -> Self:
         parameters, name = super().validated(), type(self).__name__
@@ -108,7 +88,7 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
     def _preparation(self) -> Preparation:
         return self
 
-    def _open(self, X: object, sample_weight: Any) -> Matrix:
+    def _open(self, X: object, sample_weight: object) -> Matrix:
         if sample_weight is not None and not self.takes_sample_weight:
             raise ParameterError(f"{type(self).__name__} takes no sample_weight. Leave it out.")
         data = open_for_fit(X, self, sample_weight)
@@ -119,18 +99,7 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
     def _plan(self, data: Matrix) -> Plan:
         return plan_for(data, self._needs(data))
 
-    def _fitted_to(self, data: Matrix) -> Self:
-        self.validated()._check(data)
-        return super()._fitted_to(data)
-
-    def plan(self, X: object) -> Plan:
-        self.validated()._check(data := self.prepare(X))
-        return super().plan(data)
-
-    plan.__doc__ = Estimator.plan.__doc__
-
     def _check(self, data: Matrix) -> None:
-        """Refuse what metadata shows that a fit of all the samples at once cannot do."""
         seasons.check_covered(self.base_period, data.base_ends_reached)
         if not data.per_sample.get("weight", np.ones(1)).any():
             raise ParameterError("sample_weight needs a weight that is not zero.")
@@ -145,8 +114,9 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
         return self.validated()._plan_scores(self.prepare(X))
 
     def _plan_scores(self, data: Matrix, fits: int = 1) -> Plan:
-        count = expected_count(data, self._goal())
-        return plan_for(beside_result(data, count, fits), scoring_needs(data.shape[1], count + 2))
+        count = self._goal().expected_count(*data.shape)
+        needs = scoring.scoring_needs(data.shape[1], count + 2)
+        return plan_for(beside_result(data, count, fits), needs)
 
     def fit_transform(self, X: object, y: object = None, **options: Any) -> Any:
         """Fit the model, and score the same samples.
@@ -227,11 +197,9 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
         model = self.model_
         data, modes = labelling.open_scores(scores, model.n_components, self.validated())
         data, size = seasons.with_seasons(data, scaling.cycle), model.layout.size
-        decoder = decoder or self._decoder(model, output_dtype(data))
-        kernel = partial(
-            _decoded, modes=modes, count=model.n_components, decoder=decoder, scaling=scaling
-        )
-        values = map_rows(data, kernel, size, 2 * size, "Reconstructing", equal_blocks=True)
+        decoder = decoder or self._decoder(model, scoring.output_dtype(data))
+        kernel = partial(_decoded, modes, model.n_components, decoder, scaling)
+        values = scoring.map_rows(data, kernel, size, 2 * size, "Reconstructing", equal_blocks=True)
         return labelling.as_data(values, data, model.layout)
 
     def _for_scoring(self, X: object) -> Matrix:
@@ -246,7 +214,7 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
 
     def _outputs(self, data: Matrix) -> dict[str, Rows]:
         scorer = self._scorer(self.model_)
-        return split_outputs(score(data, scorer), scorer.outputs)
+        return split_outputs(scoring.score(data, scorer), scorer.outputs)
 
     def _output(self, data: Matrix, name: str) -> Any:
         """One output: labelled if the data is, and else a plain array."""
@@ -254,16 +222,6 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
         if data.source.xarray_out:
             return on_samples({name: values}, data)[name]
         return values.copy()
-
-    def _like_data(self, X: object, kernel: Callable[[Block], Array], parts: int = 1) -> list[Any]:
-        """`kernel` makes so many arrays like the data, side by side, of slabs of raw samples. Each
-        is returned in the input's own kind of object, with its features in its own order."""
-        data, model = self._for_scoring(X), self.model_
-        size, count = model.layout.size, model.n_components
-        scratch = (6 + 3 * parts) * size + 4 * count**2 * self.takes_gaps
-        values = map_rows(data, kernel, parts * size, scratch, "Scoring")
-        spans = (slice(part * size, (part + 1) * size) for part in range(parts))
-        return [labelling.like_input(values[..., span], data) for span in spans]
 
     @classmethod
     def from_datasets(cls, groups: Mapping[str, xr.Dataset]) -> Self:
@@ -308,52 +266,18 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
         """How many components were kept."""
         return self.model_.n_components
 
-    @property
-    def passes_(self) -> int:
-        """How many times the last fit read its input, rounded up."""
-        return self.model_.provenance["passes"]
-
-    @property
-    def solver_(self) -> str:
-        """The solver that gave the answer."""
-        return self.model_.provenance["solver"]
-
-    @property
-    def mean_(self) -> Array:
-        """What is subtracted from each feature; NaN at masked ones."""
-        return read_only(self.model_.scaling.masked(self.model_.scaling.mean))
-
-    @property
-    def scale_(self) -> Array:
-        """What divides each centred feature; NaN at masked ones."""
-        return read_only(self.model_.scaling.masked(self.model_.scaling.scale))
-
+    passes_ = fitted("passes", "How many times the last fit read its input, rounded up.")
+    solver_ = fitted("solver", "The solver that gave the answer.")
+    mean_ = fitted("mean", "What is subtracted from each feature; NaN at masked ones.")
+    scale_ = fitted("scale", "What divides each centred feature; NaN at masked ones.")
     n_samples_ = fitted("n_samples", "How many samples held values.")
     components_ = fitted("components", "(n_components, n_features); NaN at masked features.")
     explained_variance_ = fitted("explained_variance", "By component, as the method defines it.")
     explained_variance_ratio_ = fitted("explained_variance_ratio")
 
 
-def explained(variances: Array, total: float) -> dict[str, Array]:
-    """The two arrays that every model has."""
-    return {
-        "explained_variance": variances,
-        "explained_variance_ratio": safe_divide(variances, total),
-    }
-
-
-def times(matrix: Array, dtype: DTypeLike = np.float64) -> RowMap:
-    """The function that multiplies rows by this matrix, in that precision."""
-    return partial(_product, matrix=matrix.astype(dtype, copy=False))
-
-
-def _product(rows: Array, matrix: Array) -> Array:
-    product: Array = rows.astype(matrix.dtype, copy=False) @ matrix
-    return product
-
-
-def _decoded(slab: Block, modes: Array, count: int, decoder: RowMap, scaling: Scaling) -> Array:
-    """Modes that the scores lack count as 0."""
+def _decoded(modes: Array, count: int, decoder: RowMap, scaling: Scaling, slab: Block) -> Array:
+    """Turn a slab of scores into data. Modes that they lack count as 0."""
     scores = np.zeros((len(slab.values), count))
     scores[:, modes] = to_host(slab.values)
     return scaling.restored(decoder(scores), slab.seasons)

@@ -1,6 +1,5 @@
 """What the estimators with a likelihood share."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from pca_dist.model.model import Model
 from pca_dist.preprocess.labelling import in_feature_shape, on_features
 
 
-@dataclass(kw_only=True, eq=False, repr=False)
 class Density(Relative):
     """Likelihoods are of the data in its own units, whatever the scaling and the weights."""
 
     def _gaussian(self, model: Model[Any]) -> Gaussian:
-        """Along all the features, with a noise of 0 at those that take no part."""
+        """The model's Gaussian along all the features, with a noise of 0 at inactive ones."""
         raise NotImplementedError
 
     def _scorer(self, model: Model[Any]) -> Scorer:
@@ -36,29 +34,38 @@ class Density(Relative):
         return Scorer(scaling, terms, outputs, terms.finish())
 
     def score_samples(self, X: object) -> Any:
-        """The log-likelihood of each sample; NaN for one that holds no value."""
+        """Measure how likely each sample is under the model.
+
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+
+        Returns
+        -------
+        array or xarray.DataArray of shape (*samples,)
+            The log-likelihoods; NaN for a sample that holds no value.
+        """
         return self._output(self._for_scoring(X), "log_likelihood")
 
     def score(self, X: object, y: object = None) -> float:
-        """The mean log-likelihood."""
-        total, samples = self._total(X)
+        """The mean of `score_samples(X)`. `y` is ignored."""
+        total, samples = self._total_likelihood(X)
         return total / samples
 
     def aic(self, X: object) -> float:
-        """Akaike's information criterion. Lower is better."""
-        return float(2 * self.model_.facts["n_parameters"] - 2 * self._total(X)[0])
+        """Akaike's information criterion of `score_samples(X)`. Lower is better."""
+        return float(2 * self.model_.facts["n_parameters"] - 2 * self._total_likelihood(X)[0])
 
     def bic(self, X: object) -> float:
-        """The Bayesian information criterion. Lower is better."""
-        total, samples = self._total(X)
+        """The Bayesian information criterion of `score_samples(X)`. Lower is better."""
+        total, samples = self._total_likelihood(X)
         return float(np.log(samples) * self.model_.facts["n_parameters"] - 2 * total)
 
-    def _total(self, X: object) -> tuple[float, int]:
+    def _total_likelihood(self, X: object) -> tuple[float, int]:
         data = self._for_scoring(X)
-        values = computed(
-            self._outputs(data)["log_likelihood"], self.scoring_resources(data), "Scoring"
-        )
-        values = values.astype(np.float64)
+        likelihoods = self._outputs(data)["log_likelihood"]
+        values = computed(likelihoods, self.scoring_resources(data), "Scoring").astype(np.float64)
         if not (samples := int(np.isfinite(values).sum())):
             raise DataError("No sample holds a value, so there is no likelihood. Check the data.")
         return float(np.nansum(values)), samples
@@ -66,7 +73,19 @@ class Density(Relative):
     def sample(
         self, n_samples: int = 1, random_state: int | np.random.Generator | None = None
     ) -> Any:
-        """Draws from the model, in memory. With anomalies they have no seasonal cycle."""
+        """Draw samples from the model.
+
+        Parameters
+        ----------
+        n_samples : int, default 1
+        random_state : int or numpy.random.Generator, optional
+            By default, the estimator's.
+
+        Returns
+        -------
+        array or xarray object of shape (n_samples, *features)
+            In memory. With anomalies they have no seasonal cycle.
+        """
         if not isinstance(n_samples, int | np.integer) or n_samples < 1:
             raise ParameterError(f"n_samples={n_samples!r} is not valid: give a count above 0.")
         seed = self.validated().random_state if random_state is None else random_state
@@ -76,15 +95,11 @@ class Density(Relative):
             raise ParameterError(
                 f"random_state={seed!r} is not valid: give a whole number from 0, or a Generator."
             ) from error
-        layout, drawn = (
-            self.model_.layout,
-            self.model_.scaling.restored(self._draw(int(n_samples), rng), None),
-        )
-        return (
-            in_feature_shape(drawn, layout)
-            if layout.coords is None
-            else on_features(drawn, layout, ("sample",))
-        )
+        layout = self.model_.layout
+        drawn = self.model_.scaling.restored(self._draw(int(n_samples), rng), None)
+        if layout.coords is None:
+            return in_feature_shape(drawn, layout)
+        return on_features(drawn, layout, ("sample",))
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         """Prepared samples, along all the features."""

@@ -37,9 +37,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     method: ClassVar[str]  # its name in configs and results
 
-    def _open(self, X: object, sample_weight: Any) -> Matrix:
+    def _open(self, X: object, sample_weight: object) -> Matrix:
         """The first data as a matrix, checked as far as metadata allows."""
         raise NotImplementedError
+
+    def _check(self, data: Matrix) -> None:
+        """Refuse what metadata shows that a fit of all the samples at once cannot do."""
 
     def _plan(self, data: Matrix) -> Plan:
         raise NotImplementedError
@@ -64,7 +67,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """An unfitted copy whose parameters are checked and in their standard forms."""
         return validated_dataclass(type(self), self._parameters())
 
-    def prepare(self, X: object, sample_weight: Any = None) -> Matrix:
+    def prepare(self, X: object, sample_weight: object = None) -> Matrix:
         """Open and check the input without reading its values. `plan`, `fit` and the methods that
         score samples all accept the outcome in place of `X`."""
         parameters = self.validated()
@@ -96,7 +99,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         MemoryLimitError
             If no plan fits in `memory_limit`.
         """
-        return self.validated()._plan(self.prepare(X))
+        parameters, data = self.validated(), self.prepare(X)
+        parameters._check(data)
+        return parameters._plan(data)
 
     def fit(self, X: object, y: object = None, **options: Any) -> Self:
         """Fit the model.
@@ -109,7 +114,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         y : ignored
             For scikit-learn's pipelines.
         **options
-            None is valid. scikit-learn would take a named `sample_weight` for support of it.
+            Refused. A named `sample_weight` would tell scikit-learn that the method takes one.
 
         Returns
         -------
@@ -120,7 +125,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 raise ParameterError(f"{type(self).__name__}.fit takes no {name}. Leave it out.")
         return self._fitted_to(self.prepare(X))
 
-    def match(self, X: object, variables: Any = None, select: Any = None) -> Matrix:
+    def match(
+        self,
+        X: object,
+        variables: str | list[str] | None = None,
+        select: Mapping[str, object] | None = None,
+    ) -> Matrix:
         """Open new data and match it to the model by label, without reading its values.
 
         Parameters
@@ -186,17 +196,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @property
     def model_(self) -> Model[Any]:
         """The fitted state, one immutable value."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
+        return self._stored_model()
 
     @property
     def n_features_in_(self) -> int:
         """How many features a sample has, the masked ones included."""
-        return self.model_.layout.size
+        return self._stored_model().preprocessor.layout.size
+
+    def _stored_model(self) -> Model[Any]:
+        """The model as the fit left it, before `model_` applies any later change of parameters."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._model
 
     def _fitted_to(self, data: Matrix) -> Self:
-        self._model = self.validated()._fit(data.measured())
+        (parameters := self.validated())._check(data)
+        self._model = parameters._fit(data.measured())
         return self
 
     def _parameters(self) -> dict[str, Any]:

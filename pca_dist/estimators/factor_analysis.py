@@ -1,7 +1,6 @@
 """Factor analysis by maximum likelihood."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Self
@@ -9,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 
 from pca_dist.errors import PCADistWarning
-from pca_dist.estimators.decomposition import explained, fitted
 from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.pca.parameters import Rotation
 from pca_dist.estimators.relative import Components, MaxIter
 from pca_dist.linalg.arrays import Array, spread
@@ -20,7 +19,7 @@ from pca_dist.linalg.relatives.factor_em import SPARE_FACTORS, fit_by_em
 from pca_dist.linalg.relatives.gaussian import Gaussian, root
 from pca_dist.linalg.rotation import rotation
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import Scorer
+from pca_dist.matrix.scoring import Finish, Scorer
 from pca_dist.matrix.sizing import Needs
 from pca_dist.model.model import Model
 from pca_dist.solvers.relatives.covariance import Covariance, covariance_needs
@@ -52,9 +51,7 @@ class FactorAnalysis(Density):
 
     noise_variance_ = fitted("uniquenesses")
     factor_correlation_ = fitted("mode_correlation", "The identity, unless the rotation is promax.")
-    chi_square_ = fitted(
-        "chi_square", "Bartlett's statistic for the test that the factors suffice."
-    )
+    chi_square_ = fitted("chi_square", "Bartlett's statistic, to test that the factors suffice.")
     p_value_ = fitted("p_value", "Of that test. A small one calls for more factors.")
     degrees_of_freedom_ = fitted("degrees_of_freedom", "Of that test.")
 
@@ -84,7 +81,7 @@ class FactorAnalysis(Density):
             ascent, loadings, noise = _by_em(covariance, self)
         if not ascent.converged:
             raise unconverged("Factor analysis", self.max_iter, self.tol)
-        facts: dict[str, Any] = {
+        facts: dict[str, float] = {
             "iterations": max(1, ascent.iterations),
             "n_parameters": loading_parameters(size, count) + size,
             "degrees_of_freedom": common_factors.degrees_of_freedom(size, count),
@@ -136,7 +133,7 @@ def _by_em(covariance: Covariance, parameters: FactorAnalysis) -> tuple[Ascent, 
     return fit_by_em(times, start, parameters.min_uniqueness, parameters.tol, parameters.max_iter)
 
 
-def _warn(facts: dict[str, Any], lowest: int, data: Matrix) -> None:
+def _warn(facts: dict[str, float], lowest: int, data: Matrix) -> None:
     if facts["degrees_of_freedom"] < 0:
         message = "There are more parameters than covariances, so the factors are not unique."
     elif facts["heywood_cases"]:
@@ -149,7 +146,7 @@ def _warn(facts: dict[str, Any], lowest: int, data: Matrix) -> None:
     warnings.warn(f"{message} Consider fewer factors.", PCADistWarning, stacklevel=5)
 
 
-def _correlated(terms: Array, squares: Array, finish: Callable[..., Array], turn: Array) -> Array:
+def _correlated(terms: Array, squares: Array, finish: Finish, turn: Array) -> Array:
     columns = finish(terms, squares)
     columns[:, : len(turn)] = columns[:, : len(turn)] @ turn
     return columns

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pca_dist.errors import ConvergenceError, MemoryLimitError, ParameterError
-from pca_dist.estimators.decomposition import explained, fitted
+from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import Relative
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.relatives.kernels import Embedding, Kernel, PreImage, median_gamma
@@ -76,12 +76,10 @@ class KernelPCA(Relative):
         """The landmarks bound the number of components, and the features do not."""
         return Goal(self.n_components, seed=self.random_state, at_most=True)
 
-    def _open(self, X: object, sample_weight: Any) -> Matrix:
+    def _open(self, X: object, sample_weight: object) -> Matrix:
+        data = super()._open(X, sample_weight)
         # Only two kernels ignore a shift, and for them centring saves digits.
-        data, center = (
-            super()._open(X, sample_weight),
-            self.standardize or self.kernel in ("rbf", "linear"),
-        )
+        center = self.standardize or self.kernel in ("rbf", "linear")
         return replace(data, recipe=replace(data.recipe, center=center))
 
     def _needs(self, data: Matrix) -> Needs:
@@ -133,9 +131,8 @@ class KernelPCA(Relative):
 def _embedding(model: Model[KernelPCA]) -> Embedding:
     parameters, arrays = model.parameters, model.arrays
     kernel = Kernel(parameters.kernel, model.facts["gamma"], parameters.degree, parameters.coef0)
-    return Embedding(
-        kernel, model.active("landmarks"), arrays["dual_coefficients"], arrays["score_offset"]
-    )
+    landmarks = model.active("landmarks")
+    return Embedding(kernel, landmarks, arrays["dual_coefficients"], arrays["score_offset"])
 
 
 def _first_budget(samples: int, parameters: KernelPCA) -> Budget:

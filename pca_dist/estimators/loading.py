@@ -26,11 +26,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         Of the class that was fitted, ready to score new data.
     """
     groups = read_model(path)
-    known: dict[str, type[Estimator]] = {
-        **METHODS,
-        Monitor.method: Monitor,
-        ForEach.method: ForEach,
-    }
+    known: dict[str, type[Estimator]] = {**METHODS, Monitor.method: Monitor}
+    known[ForEach.method] = ForEach
     method = groups[""].attrs.get("method")
     if method not in known:
         held = "only scores" if method is None else f"a model of the unknown method {method!r}"

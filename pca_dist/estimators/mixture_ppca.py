@@ -10,14 +10,12 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from pca_dist.errors import ParameterError
-from pca_dist.estimators.decomposition import explained, fitted
 from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import Components, Gain, MaxIter
 from pca_dist.linalg.arrays import Array, read_only, safe_divide, spread
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture
-from pca_dist.matrix.block import Block
-from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.matrix.sizing import Needs
@@ -54,18 +52,16 @@ class MixturePPCA(Density):
     @property
     def means_(self) -> Array:
         """(n_clusters, n_features), in the data's units."""
-        return read_only(
-            self.model_.scaling.restored_active(self.model_.active("cluster_mean"), None)
-        )
+        model = self.model_
+        return read_only(model.scaling.restored_active(model.active("cluster_mean"), None))
 
     def _needs(self, data: Matrix) -> Needs:
         size, width = data.layout.size, self.n_clusters * (self.n_components + 1)
         wanted, least = max(4096, 20 * width), 2 * width
         sample = sample_rows(data, wanted, 6, least)
         resident = size * (4 * sample + (40 + 3 * self.n_init) * width)
-        return needs_in_floats(
-            "em", 2 * size + 6 * width, 2 * size * width, resident, 12, sample * size
-        )
+        row, summary = 2 * size + 6 * width, 2 * size * width
+        return needs_in_floats("em", row, summary, resident, sweeps=12, sample=sample * size)
 
     def _fit(self, data: Matrix) -> Model[Self]:
         rows, count = PreparedRows(data, self._needs(data), self.random_state), self.n_components
@@ -102,19 +98,16 @@ class MixturePPCA(Density):
         return Scorer.of_rows(scaling, kernel, outputs, scratch=6 * clusters * (count + 1))
 
     def predict(self, X: object) -> Any:
-        """Each sample's most probable cluster, from 0; -1 for one that holds no value."""
+        """The most probable cluster of each sample of `X`, from 0; -1 if it holds no value."""
         return self._output(self._for_scoring(X), "cluster_label")
 
     def predict_proba(self, X: object) -> Any:
-        """The probability of each cluster, for each sample."""
+        """The probability of each cluster for each sample of `X`, of shape (*samples, cluster)."""
         return self._output(self._for_scoring(X), "cluster_probability")
 
     def reconstruct(self, X: object) -> Any:
-        """Each sample less its noise, according to its most probable cluster."""
-        model = self.model_
-        denoise = partial(_denoised, model=_mixture(model))
-        scorer = Scorer.of_rows(model.scaling, denoise, {"denoised": model.scaling.n_active})
-        return self._like_data(X, partial(_restored, scorer=scorer, layout=model.layout))[0]
+        """`X` with each sample less its noise, according to its most probable cluster."""
+        return self._split(X, partial(_denoised, model=_mixture(self.model_)), parts=1)[0]
 
     def inverse_transform(self, X: object) -> Any:
         raise ParameterError(
@@ -129,12 +122,11 @@ class MixturePPCA(Density):
 
 
 def _mixture(model: Model[Any]) -> Mixture:
-    """On the active features."""
+    """The model's mixture, on the active features."""
     shapes = model.active("cluster_mean"), model.active("cluster_components")
     variances = model.arrays["cluster_variance"], model.arrays["cluster_noise_variance"]
-    return Mixture(
-        model.arrays["cluster_weight"], tuple(map(Gaussian.of_axes, *shapes, *variances))
-    )
+    parts = tuple(map(Gaussian.of_axes, *shapes, *variances))
+    return Mixture(model.arrays["cluster_weight"], parts)
 
 
 def _starts(sample: Array, parameters: MixturePPCA, floor: float) -> Iterator[Mixture]:
@@ -169,7 +161,3 @@ def _denoised(values: Array, model: Mixture) -> Array:
         members = labels == cluster
         result[members] = scores[cluster].T[members] @ part.loadings + part.mean
     return result
-
-
-def _restored(slab: Block, scorer: Scorer, layout: Layout) -> Array:
-    return scorer.scaling.restored_active(scorer.of_whole_rows(slab, layout), slab.seasons)

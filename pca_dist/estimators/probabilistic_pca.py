@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pca_dist.errors import DataError
-from pca_dist.estimators.decomposition import explained, fitted, times
 from pca_dist.estimators.density import Density, check_room_for_noise, loading_parameters
+from pca_dist.estimators.outputs import explained, fitted, times
 from pca_dist.estimators.relative import Components, Gain, MaxIter
 from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.linalg.relatives.gapped import GappedModel, prior_weights, student_factor
@@ -24,13 +24,8 @@ from pca_dist.matrix.sizing import Needs, Plan
 from pca_dist.model.model import Model
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import plan_components
+from pca_dist.solvers.relatives import prepared
 from pca_dist.solvers.relatives.em import NOISE_FLOOR, maximise
-from pca_dist.solvers.relatives.prepared import (
-    PreparedRows,
-    check_varies,
-    needs_in_floats,
-    sample_rows,
-)
 from pca_dist.solvers.solve import solve
 from pca_dist.solvers.spectrum import Spectrum
 
@@ -59,12 +54,11 @@ class ProbabilisticPCA(Density):
 
     def _needs(self, data: Matrix) -> Needs:
         size, width = data.layout.size, self.n_components + 1
-        sample = sample_rows(data, 8192, 4, 2)
+        sample = prepared.sample_rows(data, 8192, 4, 2)
         cycle = 2 * data.recipe.seasons
         resident = size * (2 * sample + 5 * width**2 + 40 * width + 20 * cycle)
-        return needs_in_floats(
-            "em", 8 * size + 5 * width**2, size * (width**2 + cycle), resident, 8, sample * size
-        )
+        row, summary = 8 * size + 5 * width**2, size * (width**2 + cycle)
+        return prepared.needs_in_floats("em", row, summary, resident, 8, sample * size)
 
     def _fit(self, data: Matrix) -> Model[Self]:
         count = self.n_components
@@ -75,32 +69,30 @@ class ProbabilisticPCA(Density):
         if spectrum is None:
             return self._by_em(data)
         scaling, samples, size = spectrum.scaling, spectrum.n_samples, spectrum.scaling.n_active
-        check_varies(spectrum.variances)
+        prepared.check_varies(spectrum.variances)
         check_room_for_noise(count, size, samples)
         biased = (samples - 1) / samples
         variances, total = biased * spectrum.variances, biased * spectrum.total_variance
         left = (total - variances.sum()) / (size - count)
         noise = max(left, NOISE_FLOOR * total / size)
-        arrays, facts = _described(
-            spectrum.components[:, scaling.active], variances, noise, samples
-        )
+        axes = spectrum.components[:, scaling.active]
+        arrays, facts = _arrays_and_facts(axes, variances, noise, samples)
         return self._model_of(data, scaling, arrays, facts, spectrum.attempts, spectrum.passes)
 
     def _by_em(self, data: Matrix) -> Model[Self]:
         count = self.n_components
-        rows = PreparedRows(data, self._needs(data), self.random_state, gaps=True)
+        rows = prepared.PreparedRows(data, self._needs(data), self.random_state, gaps=True)
         check_room_for_noise(count, rows.size, rows.n_samples)
         floor = NOISE_FLOOR * rows.variances.mean()
         start = GappedModel.near(rows.sample, count, floor, _prepared_cycle(rows.scaling))
         # Neither a prior nor the step for the seasonal means is sure to raise the likelihood.
-        monotone = not (
-            self.anomalies or prior_weights(rows.counts, rows.n_samples, count + 1).any()
-        )
+        has_prior = prior_weights(rows.counts, rows.n_samples, count + 1).any()
+        monotone = not (self.anomalies or has_prior)
         # Away from its maximum the likelihood keeps a slope, which grows with the features.
         tol = self.tol if monotone else self.tol * rows.size
         model, ascent, sums = maximise(rows, [start], count, floor, tol, self.max_iter, monotone)
         axes, variances = model.gaussian.principal()
-        arrays, facts = _described(axes, variances, model.gaussian.noise, rows.n_samples)
+        arrays, facts = _arrays_and_facts(axes, variances, model.gaussian.noise, rows.n_samples)
         arrays["convergence"] = ascent.history
         arrays["imputation_factor"], cycle_variance = model.uncertainty(sums)
         if len(cycle_variance):
@@ -113,51 +105,54 @@ class ProbabilisticPCA(Density):
 
     def _gaussian(self, model: Model[Any]) -> Gaussian:
         arrays, active = model.arrays, model.scaling.active
-        axes, variances, noise = (
-            arrays[n] for n in ("components", "explained_variance", "noise_variance")
-        )
-        return replace(
-            Gaussian.of_axes(np.zeros(len(active)), axes, variances, noise), noise=noise * active
-        )
+        axes, variances = arrays["components"], arrays["explained_variance"]
+        whole = Gaussian.of_axes(np.zeros(len(active)), axes, variances, arrays["noise_variance"])
+        return replace(whole, noise=arrays["noise_variance"] * active)
 
     def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
         return times(self._gaussian(model).loadings)
 
     def impute(self, X: object, return_std: bool = False) -> Any:
-        """The data with each gap at its posterior mean. Masked features stay as they are.
+        """Fill each gap with its posterior mean. Masked features stay as they are.
 
-        With `return_std`, also the standard deviations of their errors, which are 0 where observed.
-        These allow for what the fit's samples leave unknown, so 1.96 of them hold about 95%.
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+        return_std : bool, default False
+            Also return the standard deviations of the errors, which are 0 where observed. They
+            allow for what the fit's samples leave unknown, so 1.96 of them hold about 95%.
+
+        Returns
+        -------
+        array or xarray object, or a pair of them
+            Like the data, and lazy if it is.
         """
-        doubt = self._doubt() if return_std else None
+        fit_error = self._fit_error() if return_std else None
         model, active = self.model_, self.model_.scaling.active
         loadings = self._gaussian(model).loadings[:, active]
         gaussian = Gaussian(np.zeros(active.sum()), loadings, self.noise_variance_)
-        kernel = partial(
-            _imputed, model=gaussian, scaling=model.scaling, layout=model.layout, doubt=doubt
-        )
+        kernel = partial(_imputed, gaussian, model.scaling, model.layout, fit_error)
         parts = self._like_data(X, kernel, 1 + bool(return_std))
         return tuple(parts) if return_std else parts[0]
 
-    def _doubt(self) -> "_Doubt":
+    def _fit_error(self) -> "_FitError":
         model, cycle = self.model_, _prepared_cycle(self.model_.scaling)
         if "imputation_factor" in model.arrays:
             name = "seasonal_cycle_variance"
-            return _Doubt(
-                model.active("imputation_factor"),
-                model.active(name) if name in model.arrays else None,
-            )
+            by_season = model.active(name) if name in model.arrays else None
+            return _FitError(model.active("imputation_factor"), by_season)
         # Every feature had the same values to fit its means and loadings, so one factor serves.
         samples, means = self.n_samples_, max(1, int(np.isfinite(cycle).any(axis=1).sum()))
         size, count = cycle.shape[1], self.n_components_
         if (freedom := samples - means - count) < 1:
             # No sample was left over to measure the noise, so any of the variance may be noise.
-            return _Doubt(self.explained_variance_.sum() / size / self.noise_variance_, None)
+            return _FitError(self.explained_variance_.sum() / size / self.noise_variance_, None)
         absorbed, leverage = samples / freedom, samples / max(freedom - 1, 0.5)
-        return _Doubt(absorbed * leverage * student_factor(freedom * (size - count)), None)
+        return _FitError(absorbed * leverage * student_factor(freedom * (size - count)), None)
 
 
-class _Doubt(NamedTuple):
+class _FitError(NamedTuple):
     """What the estimated parameters add to the variance of a filled value."""
 
     factor: Array  # one, or one for each feature
@@ -171,30 +166,27 @@ def _prepared_cycle(scaling: Scaling) -> Array:
 
 
 def _closed_form(data: Matrix, goal: Goal) -> Spectrum:
-    """The noise is what the components leave, so a small one needs them more exactly."""
+    """The principal components, more exactly if the noise that they leave is small."""
     first = solve(data, goal)
-    explained, doubt = first.variances.sum(), first.errors @ first.variances
-    if doubt <= 1e-4 * max(first.total_variance - explained, NOISE_FLOOR * explained):
+    explained, error = first.variances.sum(), first.errors @ first.variances
+    if error <= 1e-4 * max(first.total_variance - explained, NOISE_FLOOR * explained):
         return first
     second = solve(data, replace(goal, tol=1e-12))
     return replace(second, passes=first.passes + second.passes)
 
 
-def _described(
+def _arrays_and_facts(
     axes: Array, variances: Array, noise: float, samples: int
-) -> tuple[dict[str, Any], ...]:
+) -> tuple[dict[str, Array], dict[str, int]]:
     (count, size), variances = axes.shape, np.maximum(variances, noise)
     arrays = explained(variances, variances.sum() + (size - count) * noise)
     arrays |= {"components": axes, "noise_variance": np.array(noise)}
-    return arrays, {
-        "n_parameters": loading_parameters(size, count) + 1,
-        "iterations": 1,
-        "n_samples": samples,
-    }
+    n_parameters = loading_parameters(size, count) + 1
+    return arrays, {"n_parameters": n_parameters, "iterations": 1, "n_samples": samples}
 
 
 def _imputed(
-    slab: Block, model: Gaussian, scaling: Scaling, layout: Layout, doubt: _Doubt | None
+    model: Gaussian, scaling: Scaling, layout: Layout, fit_error: _FitError | None, slab: Block
 ) -> Array:
     for row, feature in np.argwhere(infinite := np.isinf(slab.values))[:1]:
         sample = f"Sample {numbers(slab.rows)[row]}"
@@ -203,11 +195,11 @@ def _imputed(
     posterior = model.posterior(scaling.prepared_active(slab.values, seasons))
     expected = scaling.restored_active(posterior.scores @ model.loadings, seasons)
     filled = np.where(gaps, expected, slab.values)
-    if doubt is None:
+    if fit_error is None:
         return filled
-    variance = doubt.factor * model.predictive_variance(posterior)
-    if doubt.by_season is not None and seasons is not None:
-        variance += doubt.by_season[seasons - 1]
+    variance = fit_error.factor * model.predictive_variance(posterior)
+    if fit_error.by_season is not None and seasons is not None:
+        variance += fit_error.by_season[seasons - 1]
     spread = scaling.restored_active(np.sqrt(variance), seasons, centre=False)
     # The model knows nothing of a feature that it gave no weight.
     return np.hstack([filled, np.where(gaps, np.where(scaling.active, spread, np.nan), 0)])

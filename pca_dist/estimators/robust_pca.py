@@ -1,20 +1,17 @@
 """Robust PCA: low rank plus sparse (Candès, Li, Ma and Wright, 2011)."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 
 from pca_dist.errors import MemoryLimitError
-from pca_dist.estimators.decomposition import explained, fitted
+from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import MaxIter, Relative
-from pca_dist.linalg.arrays import EPS32, Array
+from pca_dist.linalg.arrays import EPS32
 from pca_dist.linalg.relatives.ascent import unconverged
 from pca_dist.linalg.relatives.separation import find_subspace
 from pca_dist.linalg.relatives.subspace import Subspace
-from pca_dist.matrix.block import Block
-from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.matrix.sizing import Needs
@@ -103,29 +100,26 @@ class RobustPCA(Relative):
         return self._model_of(data, scaling, arrays, facts, ["pursuit"], rows.passes)
 
     def _scorer(self, model: Model[Any]) -> Scorer:
-        return Scorer.of_rows(
-            model.scaling, _subspace(model).scores, {"scores": model.n_components}
-        )
+        outputs = {"scores": model.n_components}
+        return Scorer.of_rows(model.scaling, _subspace(model).scores, outputs)
 
     def decompose(self, X: object) -> tuple[Any, Any]:
-        """`(low_rank, sparse)`, each like the data, and lazy if it is. The mean is part of
-        `low_rank`, and what the two leave is dense noise."""
-        model = self.model_
-        scorer = Scorer.of_rows(
-            model.scaling, _subspace(model).split, {"parts": 2 * model.scaling.n_active}
-        )
-        low_rank, sparse = self._like_data(
-            X, partial(_parts, scorer=scorer, layout=model.layout), 2
-        )
+        """Split data into its low-rank part and its gross errors. They leave only dense noise.
+
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+
+        Returns
+        -------
+        low_rank, sparse
+            Each like the data, and lazy if it is. The mean is part of `low_rank`.
+        """
+        low_rank, sparse = self._split(X, _subspace(self.model_).split, parts=2)
         return low_rank, sparse
 
 
 def _subspace(model: Model[Any]) -> Subspace:
     axes, noise = model.active("components"), float(np.sqrt(model.arrays["noise_variance"]))
     return Subspace(np.zeros(axes.shape[1]), axes, noise)
-
-
-def _parts(slab: Block, scorer: Scorer, layout: Layout) -> Array:
-    low, sparse = np.hsplit(scorer.of_whole_rows(slab, layout), 2)
-    restored = partial(scorer.scaling.restored_active, seasons=slab.seasons)
-    return np.hstack([restored(low), restored(sparse, centre=False)])

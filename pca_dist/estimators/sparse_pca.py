@@ -11,18 +11,12 @@ from numpy.typing import DTypeLike
 from pydantic import BeforeValidator, Field
 
 from pca_dist.errors import ParameterError, PCADistWarning
-from pca_dist.estimators.decomposition import explained, times
+from pca_dist.estimators.outputs import explained, times
 from pca_dist.estimators.relative import Components, MaxIter, Relative
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.orthogonal import signs
+from pca_dist.linalg.relatives import sparse_loadings
 from pca_dist.linalg.relatives.ascent import unconverged
-from pca_dist.linalg.relatives.sparse_loadings import (
-    adjusted_variances,
-    default_penalties,
-    elastic_net,
-    on_support,
-    thresholded,
-)
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap
 from pca_dist.matrix.sizing import Needs
@@ -36,7 +30,7 @@ _MOST_VISITS = 4
 _MOST_FREE_ITERATIONS = 100
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     if isinstance(value, str) and "," in value:
         return value.strip("[] ").split(",")
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
@@ -84,9 +78,8 @@ class SparsePCA(Relative):
         if checked.alpha is not None and checked.n_nonzero is not None:
             raise ParameterError("alpha and n_nonzero both set the sparsity. Give only one.")
         given = checked.n_nonzero or checked.alpha
-        if checked.n_nonzero == [] or (
-            isinstance(given, list) and len(given) != checked.n_components
-        ):
+        is_miscounted = isinstance(given, list) and len(given) != checked.n_components
+        if checked.n_nonzero == [] or is_miscounted:
             raise ParameterError(
                 f"The sparsity is given as {given} for n_components={checked.n_components}. Give "
                 "one value, or one for each component."
@@ -116,7 +109,8 @@ class SparsePCA(Relative):
         flips = signs(components)[:, None]
         components, cross = components * flips + 0.0, cross * flips
         of_scores = cross @ components.T
-        arrays = explained(adjusted_variances(of_scores), covariance.variances.sum()) | {
+        variances = sparse_loadings.adjusted_variances(of_scores)
+        arrays = explained(variances, covariance.variances.sum()) | {
             "components": components,
             "reconstruction_patterns": np.linalg.lstsq(of_scores, cross, rcond=1e-12)[0],
             "convergence": np.array(changes),
@@ -150,26 +144,25 @@ def _alternate(
     # In units of the mean variance, since the lengths of covariances square them once more.
     alphas = np.broadcast_to(parameters.alpha or 0.0, count) / unit
     counts = np.broadcast_to(np.array(parameters.n_nonzero), count).tolist()
-    gram = (
-        None
-        if wide
-        else covariance.matrix / unit + parameters.ridge * np.eye(covariance.scaling.n_active)
-    )
+    gram = None
+    if not wide:
+        gram = covariance.matrix / unit + parameters.ridge * np.eye(covariance.scaling.n_active)
     axes, loadings, components = covariance.axes, np.zeros_like(covariance.axes), covariance.axes
     changes: list[float] = []
     support, visits = None, Counter[bytes]()
     for iteration in range(1, parameters.max_iter + 1):
         targets = covariance.times(axes, stage := f"Iteration {iteration}") / unit
         if _is_automatic(parameters):
-            alphas = default_penalties(targets)
+            alphas = sparse_loadings.default_penalties(targets)
         if support is not None:
-            loadings = np.array(list(map(partial(on_support, gram), targets, support)))
+            rows = map(partial(sparse_loadings.on_support, gram), targets, support)
         elif wide:
-            loadings = np.array(list(map(thresholded, targets, alphas, counts)))
+            rows = map(sparse_loadings.thresholded, targets, alphas, counts)
         else:
-            loadings = np.array(
-                list(map(partial(elastic_net, gram), targets, alphas, counts, loadings))
+            rows = map(
+                partial(sparse_loadings.elastic_net, gram), targets, alphas, counts, loadings
             )
+        loadings = np.array(list(rows))
         lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
         if not lengths.any():
             raise ParameterError(

@@ -51,7 +51,7 @@ class Block:
         return int(2 * self.values.data.nbytes if sparse else self.values.nbytes)
 
 
-def rows_among(rows: Positions, samples: Array) -> Array:
+def rows_in_block(rows: Positions, samples: Array) -> Array:
     """Which of a block's rows are among these ascending samples, counted within the block."""
     if isinstance(rows, slice):
         first, stop = np.searchsorted(samples, [rows.start, rows.stop])

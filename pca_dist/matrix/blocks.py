@@ -11,12 +11,13 @@ from dask.task_spec import TaskRef
 from numpy.typing import DTypeLike
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.matrix import lazy, runner
+from pca_dist.matrix import runner
 from pca_dist.matrix.block import Block
+from pca_dist.matrix.lazy import computed, staged
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_place, uncut
 from pca_dist.matrix.progress import Advance, progress_of
-from pca_dist.matrix.reading import readers_for
+from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
 from pca_dist.matrix.tasks import Kernel, Merge, Tasks, apply, read, unique_name
 from pca_dist.matrix.tree import run_length
@@ -45,7 +46,7 @@ class Blocks:
         plan = needs if isinstance(needs, Plan) else plan_for(matrix, needs)
         matrix = matrix.measured()
         if plan.staged:
-            return cls(lazy.staged(matrix, plan.threads), plan, reads=[1])
+            return cls(staged(matrix, plan.threads), plan, reads=[1])
         return cls(matrix, plan)
 
     @property
@@ -91,12 +92,23 @@ class Blocks:
         else:
             for numbers in self._waves(count):
                 tasks = Tasks(self)
-                kept += self._run(tasks, [tasks.block(number) for number in numbers], advance)
+                kept += tasks.run([tasks.block(number) for number in numbers], advance)
         return replace(self, kept=kept, kept_kernels=len(self.kernels))
 
-    def to_array(self, finish: Kernel, width: int, dtype: DTypeLike) -> da.Array:
-        """A lazy array of shape (*samples, width). The blocks of each row are merged, and
-        `finish` turns the result into an array of shape (rows, width)."""
+    def to_array(
+        self, finish: Kernel, width: int, dtype: DTypeLike, stage: str, lazy: bool = True
+    ) -> Array | da.Array:
+        """An array of shape (*samples, width), lazy if the source is and it may be. The blocks of
+        each row are merged, and `finish` turns the result into an array of shape (rows, width)."""
+        if lazy and self.matrix.source.lazy:
+            return self._lazy_array(finish, width, dtype)
+        if self._is_trivial:
+            shape = (*self.matrix.sample_shape, width)
+            return _shaped(finish, self._only_block(), shape).astype(dtype, copy=False)
+        resources = replace(self.matrix.resources, threads=self.plan.threads)
+        return computed(self._lazy_array(finish, width, dtype), resources, stage)
+
+    def _lazy_array(self, finish: Kernel, width: int, dtype: DTypeLike) -> da.Array:
         tasks, name, across = Tasks(self), unique_name("rows"), self.grid.across
         finishing, chunks = tasks.shared("finish", finish), box_lengths(self.grid.rows)
         for number in range(box_count(self.grid.rows)):
@@ -107,14 +119,6 @@ class Blocks:
         meta = np.empty((0,) * (len(chunks) + 1), dtype)
         return da.Array(tasks.graph(), name, (*chunks, (width,)), meta=meta)
 
-    def to_numpy(self, finish: Kernel, width: int, dtype: DTypeLike, stage: str) -> Array:
-        """The values of `to_array`, in memory."""
-        if self._is_trivial:
-            shape = (*self.matrix.sample_shape, width)
-            return _shaped(finish, self._only_block(), shape).astype(dtype, copy=False)
-        resources = replace(self.matrix.resources, threads=self.plan.threads)
-        return lazy.computed(self.to_array(finish, width, dtype), resources, stage)
-
     @property
     def _is_trivial(self) -> bool:
         """Whether the scheduler can be skipped."""
@@ -124,15 +128,11 @@ class Blocks:
     def _only_block(self) -> Any:
         if self.kept:
             return apply(self.kernels[self.kept_kernels :], self.kept[0])
-        return read(readers_for(self.matrix, self.grid), self.kernels, 0)
+        return read(BlockReader(self.matrix, self.grid), self.kernels, 0)
 
     def _reduced(self, numbers: range, merge: Merge, run: int, advance: Advance | None) -> Any:
         tasks = Tasks(self)
-        return runner.fetch(self._run(tasks, [tasks.tree(numbers, merge, run)], advance)[0])
-
-    def _run(self, tasks: Tasks, keys: list[Any], advance: Advance | None) -> list[Any]:
-        resources, threads = self.matrix.resources, self.plan.threads
-        return runner.run(resources, threads, tasks.graph(), keys, tasks.watched, advance)
+        return runner.fetch(tasks.run([tasks.tree(numbers, merge, run)], advance)[0])
 
     def _count_reads(self, blocks: int) -> None:
         if not self.matrix.source.staged:

@@ -17,9 +17,9 @@ from pca_dist.linalg.missing import find_gaps, with_zeros
 from pca_dist.linalg.moments import Moments, centre, centre_with_gaps, membership
 from pca_dist.linalg.scaling import Recipe, Statistics, statistics
 from pca_dist.linalg.scatter import Diagonal, Scatter
-from pca_dist.matrix.block import Block, rows_among
+from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.gaps import located_gap_error
+from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs
 
@@ -79,13 +79,12 @@ class Centred:
     def of(
         cls, block: Block, dtype: DTypeLike, picks: Array | None = None, gaps: bool = False
     ) -> "Centred":
-        """Overwrites the block if it may. With `gaps`, means are those of the values present."""
-        rows = np.zeros(0, int) if picks is None else rows_among(block.rows, picks)
+        """Centre a block, in place if it may. With `gaps`, by the means of the values present."""
+        rows = np.zeros(0, int) if picks is None else rows_in_block(block.rows, picks)
         picked = (block.part(rows),) if len(rows) else ()
         missing, present, valid, infinite = find_gaps(block.values)
-        finite = len(present) * len(valid) - (
-            0 if missing is None else int(namespace(missing).count_nonzero(missing))
-        )
+        n_missing = 0 if missing is None else int(namespace(missing).count_nonzero(missing))
+        finite = len(present) * len(valid) - n_missing
         weights = block.per_sample.get("weight", 1.0) * present
         if gaps:
             deviations, moments = centre_with_gaps(block.values, block.groups, present)
@@ -109,19 +108,12 @@ class Centred:
         return int(self.deviations.nbytes if stored is None else 2 * stored.data.nbytes)
 
 
-def first_pass(
-    blocks: Blocks,
-    summarise: Callable[..., Summary],
-    shrink: Shrink | None = None,
-    gaps: bool = False,
+def summarise(
+    blocks: Blocks, of: Callable[..., Summary], shrink: Shrink | None = None, gaps: bool = False
 ) -> Summary:
-    """Merge the summaries of row blocks. Raises for infinities, and for gaps unless `gaps`."""
-    summary: Summary = blocks.reduce(
-        summarise, "Summarising", partial(Summary.merge, shrink=shrink)
-    )
-    if summary.infinite or (summary.gaps and not gaps):
-        count, infinite = summary.infinite or summary.gaps, bool(summary.infinite)
-        raise located_gap_error(blocks.matrix, blocks.plan, count, infinite, summary.valid)
+    """Merge the summaries `of` row blocks. Raises for infinities, and for gaps unless `gaps`."""
+    summary: Summary = blocks.reduce(of, "Summarising", partial(Summary.merge, shrink=shrink))
+    check_no_gaps(blocks, 0 if gaps else summary.gaps, summary.infinite, summary.valid)
     return replace(summary, baseline=blocks.matrix.recipe.baseline)
 
 
@@ -131,21 +123,17 @@ def summary_of_slabs(block: Block, slab_rows: int, picks: Array | None, gaps: bo
     return functools.reduce(Summary.merge, (slab.summarised(Diagonal.of) for slab in centred))
 
 
-def baseline_needs(matrix: Matrix) -> Needs:
-    features = matrix.shape[1]
-    means = 16 * features * matrix.recipe.groups
-    return Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
-
-
 def with_baseline(matrix: Matrix) -> Matrix:
     """Read the samples of the base period that lie outside the matrix, if there are any, and add
     their seasonal means to its recipe."""
     if matrix.baseline is None:
         return matrix
-    needs = baseline_needs(matrix)
-    summarise = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
+    features = matrix.shape[1]
+    means = 16 * features * matrix.recipe.groups
+    needs = Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
+    summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
     blocks = Blocks.of(replace(matrix.baseline, resources=matrix.resources), needs)
-    moments, earlier = first_pass(blocks, summarise, gaps=True).moments, matrix.recipe.baseline
+    moments, earlier = summarise(blocks, summary_of, gaps=True).moments, matrix.recipe.baseline
     moments = moments if earlier is None else earlier.merge(moments)[0]
     return replace(matrix, baseline=None, recipe=replace(matrix.recipe, baseline=moments))
 
@@ -159,7 +147,7 @@ def check_size(samples: int, features: int) -> None:
 
 
 def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> Statistics:
-    """What the first pass establishes. `squares` are the sums of squares about the group means."""
+    """The checked statistics of a fit. `squares` are the sums of squares about the group means."""
     check_size(summary.n_samples, int(summary.valid.sum()))
     moments, squares = summary.moments.without_gaps(squares)
     if (weight := moments.weights.sum()) < 1.001:
@@ -186,7 +174,7 @@ def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> Statistic
 
 
 def _check_underflow(moments: Moments, squares: Array, recipe: Recipe) -> None:
-    """Values can differ although their squares vanish."""
+    """Refuse values that differ although their squares vanish."""
     faint = (squares < _LEAST_SQUARES) & (np.abs(moments.means).max(axis=0) < _LEAST_SQUARES**0.5)
     lost = faint & ((squares > 0) | moments.means.any(axis=0)) & (recipe.weights > 0)
     if lost.any() and (recipe.standardize or recipe.balanced or faint.all()):

@@ -9,8 +9,6 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, numbers, to_host
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Plan
 
 GAP_REMEDY = (
     "Only features that are NaN in every sample, and samples that are NaN in every feature, are "
@@ -26,23 +24,21 @@ def gap_error(subject: str, count: int, infinite: bool, place: str) -> DataError
     return DataError(f"{subject} has {count:,} {what} value(s), the first at {place}. {remedy}")
 
 
-def located_gap_error(
-    matrix: Matrix,
-    plan: Plan,
-    count: int,
-    infinite: bool,
-    valid: Array,
-    present: Array | None = None,
-) -> DataError:
-    """Read the data again to find the first offender.
+def check_no_gaps(
+    blocks: Blocks, gaps: int, infinities: int, valid: Array, present: Array | None = None
+) -> None:
+    """Raise if either count is above 0, after reading the data again to find the first offender.
 
     `valid` marks the features that hold any value. Blocks that do not span the features also need
     `present`, which marks such samples.
     """
+    if not (gaps or infinities):
+        return
+    matrix, infinite = blocks.matrix, bool(infinities)
     find = partial(_first_gap, infinite=infinite, valid=valid, present=present)
-    sample, feature = Blocks(matrix.measured(), plan).reduce(find, "Locating the gaps", min)
+    sample, feature = Blocks(matrix, blocks.plan).reduce(find, "Locating the gaps", min)
     place = f"{matrix.describe(sample)}, {matrix.layout.describe(feature)}"
-    return gap_error("The data", count, infinite, place)
+    raise gap_error("The data", infinities or gaps, infinite, place)
 
 
 def _first_gap(

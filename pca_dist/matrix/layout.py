@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,6 +14,8 @@ from pca_dist.sources.coordinates import coords_along
 from pca_dist.sources.dimensions import check_no_members, default_sample_dim
 from pca_dist.sources.source import Field, Source
 
+_KEPT_ATTRS: tuple[str, ...] = ("units", "long_name")
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -23,7 +24,7 @@ class Variable:
     name: str | None
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    attrs: dict[str, Any] = field(default_factory=dict)
+    attrs: dict[str, str] = field(default_factory=dict)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -41,7 +42,7 @@ class Layout:
 
     @classmethod
     def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
-        """Without `sample_dims`, the samples lie along time, or else the first dimension."""
+        """Split the dimensions. By default the samples lie along time, or else the first."""
         if sample_dims is None:
             sample_dims = [default_sample_dim(source.fields[0].sizes, source.labels)]
             for given in source.fields:
@@ -64,19 +65,15 @@ class Layout:
 
     def unflatten(self, values: Array, dims: Sequence[str]) -> list[xr.DataArray]:
         """An array of shape (*dims, features) as one labelled array per variable. Stays lazy."""
-        return [
-            xr.DataArray(
-                values[..., features].reshape((*values.shape[:-1], *variable.shape)),
-                None
-                if self.coords is None
-                else coords_along(self.coords, variable.dims, True).coords,
-                (*dims, *variable.dims),
-                variable.name,
-            )
-            for variable, features in zip(self.variables, self.ranges, strict=True)
-        ]
+        parts = []
+        for variable, features in zip(self.variables, self.ranges, strict=True):
+            part = values[..., features].reshape((*values.shape[:-1], *variable.shape))
+            along = None if self.coords is None else coords_along(self.coords, variable.dims, True)
+            coords = None if along is None else along.coords
+            parts.append(xr.DataArray(part, coords, (*dims, *variable.dims), variable.name))
+        return parts
 
-    def labelled_weights(self, weights: Array) -> Any:
+    def labelled_weights(self, weights: Array) -> object:
         """Flat weights in a form that is matched by label if they are used for another fit."""
         if self.coords is None:
             return weights
@@ -93,7 +90,7 @@ class Layout:
         """A feature as its user would call it: 'pressure', or 'lat 10.0, lon 140.0'."""
         variable, flat = self._locate(feature)
         parts = [str(variable.name)] if len(self.variables) > 1 or not variable.dims else []
-        indexes: Any = {} if self.coords is None else self.coords.indexes
+        indexes = {} if self.coords is None else dict(self.coords.indexes)
         for dim, at in zip(variable.dims, np.unravel_index(flat, variable.shape), strict=True):
             label = indexes[dim][at] if dim in indexes else at
             parts.append(label if isinstance(label, str) else f"{dim} {label!s}")
@@ -111,15 +108,14 @@ def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:
             f"{absent[0]!r} to count samples along. Its dimensions are {', '.join(source.dims)}."
         )
     sizes = {dim: size for dim, size in source.sizes.items() if dim not in sample_dims}
-    attrs: dict[str, Any] = {
-        key: str(source.attrs[key]) for key in ("units", "long_name") if key in source.attrs
-    }
+    attrs = {key: str(source.attrs[key]) for key in _KEPT_ATTRS if key in source.attrs}
     return Variable(source.name, tuple(sizes), tuple(sizes.values()), attrs)
 
 
 def describe_position(flat: int, sizes: dict[str, int], coords: xr.Dataset | None) -> str:
-    parts = []
-    for dim, index in zip(sizes, np.unravel_index(flat, tuple(sizes.values())), strict=True):
-        labelled = coords is not None and dim in coords.indexes
-        parts.append(f"{dim} {index}" + (f" ({coords.indexes[dim][index]})" if labelled else ""))  # type: ignore[union-attr]
-    return ", ".join(parts)
+    """An entry of an array of these sizes by its positions and labels, for a message."""
+    indexes = {} if coords is None else dict(coords.indexes)
+    places = zip(sizes, np.unravel_index(flat, tuple(sizes.values())), strict=True)
+    return ", ".join(
+        f"{dim} {at}" + (f" ({indexes[dim][at]})" if dim in indexes else "") for dim, at in places
+    )

@@ -62,7 +62,7 @@ class Resources:
         return self.threads * (_REMOTE_READERS if remote and not self.workers else 1)
 
     def on_device(self, device: str) -> "Resources":
-        """A plan does not tell a GPU's memory from the host's, so it keeps within the smaller."""
+        """For work there. A plan keeps within the smaller of the GPU's memory and the host's."""
         if device == "cpu" or self.client is not None:
             return replace(self, device=device)
         room = int(_GPU_SHARE * gpu.free_bytes())
@@ -82,13 +82,8 @@ class Resources:
         """For work on values that are in this process's memory, whatever cluster there is."""
         if self.client is None:
             return self
-        return replace(
-            self,
-            threads=_local_threads(),
-            memory_bytes=self.own_memory_bytes,
-            workers=0,
-            client=None,
-        )
+        memory = self.own_memory_bytes
+        return replace(self, threads=_local_threads(), memory_bytes=memory, workers=0, client=None)
 
     @classmethod
     def detect(cls, memory_limit: int | None, local: bool) -> "Resources":
@@ -105,12 +100,12 @@ class Resources:
         held = taken("caller", in_use)
         if memory_limit is None:
             free = MEMORY_LIMIT - in_use
-            own = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
+            here = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
         else:
-            own = memory_limit - held
+            here = memory_limit - held
         client = None if local or _threads_only.get() else _current_client()
         if client is None:
-            return cls(_local_threads(), own, own, held_bytes=held)
+            return cls(_local_threads(), here, here, held_bytes=held)
         workers = wait_for_workers(client)
         budgets = [
             max(_WORKER_SHARE * limit - worker["metrics"].get("memory", 0), _LEAST_SHARE * limit)
@@ -121,12 +116,12 @@ class Resources:
             held = taken("workers", max(worker["metrics"].get("memory", 0) for worker in workers))
             budgets.append(memory_limit - held)
         threads = max(worker["nthreads"] for worker in workers)
-        memory = int(min(budgets, default=own / len(workers)))
-        return cls(threads, memory, own, len(workers), client, held)
+        memory = int(min(budgets, default=here / len(workers)))
+        return cls(threads, memory, here, len(workers), client, held)
 
 
 def return_freed_memory() -> None:
-    """Glibc keeps freed blocks for each thread, and they count towards the process's peak."""
+    """Release the blocks that glibc keeps for each thread: they count towards the peak."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
@@ -143,13 +138,9 @@ def _current_client() -> Client | None:
     return None if client.asynchronous else client
 
 
-def worker_timeout_seconds() -> float:
-    return float(dask.utils.parse_timedelta(dask.config.get("pca_dist.worker_timeout", "30s")))
-
-
 def wait_for_workers(client: Client) -> list[dict[str, Any]]:
     """The cluster's workers. Dask itself would wait for ever when there are none."""
-    timeout = worker_timeout_seconds()
+    timeout = dask.utils.parse_timedelta(dask.config.get("pca_dist.worker_timeout", "30s"))
     deadline, demand = time.monotonic() + timeout, None
     while client.status != "running" or not (workers := client.scheduler_info(-1).get("workers")):
         if client.status == "closed" or time.monotonic() > deadline:

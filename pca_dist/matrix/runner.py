@@ -42,17 +42,14 @@ def run(
     if resources.held_bytes:
         return_freed_memory()
 
-    def finished(key: Any, *_: Any) -> None:
+    def finished(key: Any, *_: object) -> None:
         if advance and key in watched:
             advance(watched[key])
 
     busy = min(threads, len(watched) or threads)
     hooks = [(None, None, None, finished, None)]
     # A pool of our own, because leaving it waits for tasks in flight when another has failed.
-    with (
-        blas_threads(resources.threads // busy),
-        ThreadPoolExecutor(threads) as pool,
-    ):
+    with blas_threads(resources.threads // busy), ThreadPoolExecutor(threads) as pool:
         results = dask.local.get_async(pool.submit, threads, graph, keys, callbacks=hooks)
     return list(results)
 
@@ -85,7 +82,12 @@ def _on_cluster(
             wait_for_workers(client)
         for future in waiting:
             if future.status == "error":
-                _raise(future.exception())
+                if isinstance(error := future.exception(), distributed.KilledWorker):
+                    raise MemoryLimitError(
+                        "One block killed several Dask workers in a row, most likely for lack of "
+                        "memory. Lower memory_limit, or give the workers more."
+                    ) from error
+                raise error
         waiting = [future for future in waiting if future.status != "finished"]
         if advance and (done := [tick for tick in pending if not waiting or tick.done()]):
             advance(sum(map(pending.pop, done)))
@@ -104,14 +106,5 @@ def scheduler_errors() -> Iterator[None]:
         ) from error
 
 
-def _nothing(_: Any) -> None:
+def _nothing(_: object) -> None:
     return None
-
-
-def _raise(error: BaseException) -> None:
-    if isinstance(error, distributed.KilledWorker):
-        raise MemoryLimitError(
-            "One block killed several Dask workers in a row, most likely for lack of memory. "
-            "Lower memory_limit, or give the workers more."
-        ) from error
-    raise error

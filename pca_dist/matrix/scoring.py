@@ -25,10 +25,12 @@ from pca_dist.sources.slices import naming, values_of
 
 # From some rows to one row of values for each.
 RowMap: TypeAlias = Callable[[Array], Array]
+# From the summed terms of some samples, and their squared lengths, to their outputs.
+Finish: TypeAlias = Callable[[Array, Array], Array]
 Rows: TypeAlias = Array | da.Array
 
 
-def _terms_alone(terms: Array, squares: Array) -> Array:
+def _unchanged(terms: Array, squares: Array) -> Array:
     return terms
 
 
@@ -43,15 +45,11 @@ class Scorer:
     scaling: Scaling
     terms: Terms
     outputs: Mapping[str, int]  # the variables of a result, each with its number of columns
-    finish: Callable[[Array, Array], Array] = _terms_alone
+    finish: Finish = _unchanged
 
     @classmethod
     def linear(
-        cls,
-        scaling: Scaling,
-        axes: Array,
-        outputs: Mapping[str, int],
-        finish: Callable[[Array, Array], Array] = _terms_alone,
+        cls, scaling: Scaling, axes: Array, outputs: Mapping[str, int], finish: Finish = _unchanged
     ) -> "Scorer":
         """Project onto `axes`, of shape (count, features). That takes one read on any chunking."""
         return cls(scaling, LinearTerms(axes), outputs, finish)
@@ -62,9 +60,8 @@ class Scorer:
     ) -> "Scorer":
         """Apply a `kernel` that needs whole rows of the features that count, and `scratch` floats
         for each row besides a few copies of it."""
-        return cls(
-            scaling, RowTerms(kernel, scaling.active, sum(outputs.values()), scratch), outputs
-        )
+        terms = RowTerms(kernel, scaling.active, sum(outputs.values()), scratch)
+        return cls(scaling, terms, outputs)
 
     def project(self, block: Block) -> Projection:
         return Projection.of(block.values, block.columns, block.seasons, self.scaling, self.terms)
@@ -84,9 +81,6 @@ class Scorer:
         values = self.finish(projection.terms, projection.squares)
         values[empty] = np.nan
         return values
-
-    def of_whole_rows(self, block: Block, layout: Layout) -> Array:
-        return self.finished(self.project(block), block.rows, layout)
 
 
 def scoring_needs(features: int, width: int, terms: Terms | None = None) -> Needs:
@@ -145,7 +139,7 @@ def score(
         labels=labels,
         dtype=dtype,
     )
-    return _evaluated(blocks.map(project), finish, width, dtype, "Scoring", lazy)
+    return blocks.map(project).to_array(finish, width, dtype, "Scoring", lazy)
 
 
 def map_rows(
@@ -164,29 +158,15 @@ def map_rows(
     plan = plan_for(matrix, needs)
     if equal_blocks:
         grid = Grid(cut(matrix.sample_shape, None, block_lines(8 * width)))
-        plan = min(
-            plan_on(matrix, needs, grid, plan.threads), plan, key=lambda p: p.excess_bytes > 0
-        )
-    return _evaluated(Blocks.of(matrix, plan), finish, width, dtype, stage, lazy=True)
+        equal = plan_on(matrix, needs, grid, plan.threads)
+        plan = equal if equal.excess_bytes <= 0 else plan
+    return Blocks.of(matrix, plan).to_array(finish, width, dtype, stage)
 
 
 def output_dtype(matrix: Matrix) -> type[np.floating]:
     """Float32 stays float32, as in scikit-learn. Everything else gives float64."""
     single = all(field.dtype.kind == "f" and field.dtype.itemsize == 4 for field in matrix.fields)
     return np.float32 if single else np.float64
-
-
-def _evaluated(
-    blocks: Blocks,
-    finish: Callable[..., Array],
-    width: int,
-    dtype: DTypeLike,
-    stage: str,
-    lazy: bool,
-) -> Rows:
-    if lazy and blocks.matrix.source.lazy:
-        return blocks.to_array(finish, width, dtype)
-    return blocks.to_numpy(finish, width, dtype, stage)
 
 
 def _by_slabs(

@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 
 from pca_dist.errors import MemoryLimitError
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.partition import Cuts, Grid, chunk_shape, cut, largest_box, uncut
+from pca_dist.matrix.partition import Grid, chunk_shape, cut, largest_box, uncut
 from pca_dist.matrix.tree import run_length
 
 BLOCK_BYTES = 2**25
@@ -159,7 +159,7 @@ def _shrinking(
 
 
 def _grids(matrix: Matrix, needs: Needs, staged: bool) -> Iterator[Grid]:
-    """From the best size of block down."""
+    """The grids to try, from the best size of block down."""
     resources, by_columns = matrix.resources, needs.blocking == "columns"
     split, spanned = matrix.shape[::-1] if by_columns else matrix.shape
     columns = None
@@ -183,14 +183,12 @@ def _grids(matrix: Matrix, needs: Needs, staged: bool) -> Iterator[Grid]:
         lines = max(lines, *(math.prod(chunk_shape(edges)) for edges in chunks))
     while lines:
         pairs = zip(shapes, chunks, strict=True)
-        cuts: tuple[Cuts, ...] = tuple(
-            cut(shape, None if staged else edges, lines) for shape, edges in pairs
-        )
+        cuts = tuple(cut(shape, None if staged else edges, lines) for shape, edges in pairs)
         yield Grid(uncut(matrix.sample_shape), cuts) if by_columns else Grid(cuts[0], columns)
-        lines = max(map(largest_box, cuts))
-        lines = (
-            int(lines * 0.6) if lines * (line_bytes + needs.per_line) > _LEAST_BLOCK_BYTES else 0
-        )
+        longest = max(map(largest_box, cuts))
+        if longest * (line_bytes + needs.per_line) <= _LEAST_BLOCK_BYTES:
+            return
+        lines = int(0.6 * longest)
 
 
 def plan_on(

@@ -11,10 +11,11 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.blas import blas_threads
+from pca_dist.matrix import runner
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.partition import Cuts, Shape, box_lengths, box_place, uncut
-from pca_dist.matrix.reading import Readers, read_block, readers_for
-from pca_dist.matrix.runner import Graph, Watched
+from pca_dist.matrix.partition import Cuts, Shape, box_lengths, box_place
+from pca_dist.matrix.progress import Advance
+from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.tree import fold
 from pca_dist.sources.source import Field
 
@@ -27,18 +28,17 @@ Merge: TypeAlias = Callable[[Any, Any], Any]
 
 
 class Tasks:
-    """A graph under construction. Each method adds tasks, and returns the key of the last."""
+    """A graph under construction. A method that adds tasks returns the key of the last."""
 
     def __init__(self, blocks: "Blocks") -> None:
-        self._blocks, self._graph = blocks, Graph()
+        self._blocks, self._graph = blocks, runner.Graph()
         self._names = {prefix: unique_name(prefix) for prefix in ("block", "merge")}
-        self.watched: Watched = {}
+        self._watched: runner.Watched = {}
         matrix, grid = blocks.matrix, blocks.grid
         self._at_once = min(grid.count, blocks.plan.threads)
-        self._readers = readers_for(matrix, grid)
-        self._columns = grid.columns or tuple(map(uncut, matrix.feature_shapes))
+        self._reader = BlockReader(matrix, grid)
         self._arrays = {
-            variable: _rechunked(matrix, field, grid.rows, self._columns[variable])
+            variable: _rechunked(matrix, field, grid.rows, self._reader.columns[variable])
             for variable, field in enumerate(matrix.fields)
             if field.is_dask
         }
@@ -57,7 +57,7 @@ class Tasks:
 
     def block(self, number: int) -> Hashable:
         blocks, key = self._blocks, (self._names["block"], number)
-        self.watched[key] = 1
+        self._watched[key] = 1
         if number < len(blocks.kept):
             held = blocks.kept[number]
             held = held if isinstance(held, distributed.Future) else DataNode(None, held)
@@ -73,7 +73,7 @@ class Tasks:
                 return self.block(part[0])
             if len(part) > run or self._arrays or part[0] < len(self._blocks.kept):
                 return None
-            self.watched[key := (self._names["block"], part[0])] = len(part)
+            self._watched[key := (self._names["block"], part[0])] = len(part)
             return self.add(key, _read_run, *self._reading(), part, merge)
 
         def joined(left: Any, right: Any) -> Hashable:
@@ -82,27 +82,29 @@ class Tasks:
 
         return fold(numbers, leaf, joined)
 
-    def graph(self) -> Graph:
+    def graph(self) -> runner.Graph:
         for variable, array in self._arrays.items():
             if keys := self._inputs[variable]:
                 self._graph |= array.__dask_optimize__(array.__dask_graph__(), keys)
         return self._graph
 
+    def run(self, keys: list[Hashable], advance: Advance | None) -> list[Any]:
+        """Compute these keys, on the plan's threads or on the cluster."""
+        resources, threads = self._blocks.matrix.resources, self._blocks.plan.threads
+        return runner.run(resources, threads, self.graph(), keys, self._watched, advance)
+
     def _reading(self) -> tuple[TaskRef, TaskRef]:
-        kernels = self.shared("kernels", self._blocks.kernels)
-        return self.shared("readers", self._readers), kernels
+        return self.shared("reader", self._reader), self.shared("kernels", self._blocks.kernels)
 
     def _chunks(self, number: int) -> Iterable[TaskRef]:
         """What a block needs of the variables that are Dask arrays."""
         if not self._arrays:
             return
-        grid = self._blocks.grid
-        row, columns = grid.boxes(number, self._blocks.matrix.feature_shapes)
-        for variable in (variable for variable in columns if variable in self._arrays):
-            place = box_place(grid.rows, row) + box_place(
-                self._columns[variable], columns[variable]
-            )
-            pairs = sorted(zip(self._readers["axes"][variable], place, strict=True))
+        reader, grid = self._reader, self._reader.grid
+        row, boxes = grid.boxes(number, reader.feature_shapes)
+        for variable in (variable for variable in boxes if variable in self._arrays):
+            place = box_place(grid.rows, row) + box_place(reader.columns[variable], boxes[variable])
+            pairs = sorted(zip(reader.axes[variable], place, strict=True))
             self._inputs[variable].append((self._arrays[variable].name, *(at for _, at in pairs)))
             yield TaskRef(self._inputs[variable][-1])
 
@@ -132,17 +134,17 @@ def apply(kernels: Iterable[Kernel], value: object) -> Any:
     return value
 
 
-def read(readers: Readers, kernels: Iterable[Kernel], number: int, *chunks: Array) -> Any:
-    value = read_block(readers, number, *chunks)
+def read(reader: BlockReader, kernels: Iterable[Kernel], number: int, *chunks: Array) -> Any:
+    value = reader.read(number, *chunks)
     for kernel in kernels:  # not through `apply`, whose caller would keep the raw block alive
         value = kernel(value)
     return value
 
 
-def _read_run(readers: Readers, kernels: Iterable[Kernel], numbers: range, merge: Merge) -> Any:
+def _read_run(reader: BlockReader, kernels: Iterable[Kernel], numbers: range, merge: Merge) -> Any:
     # In a list, since a kernel may give None.
     def leaf(part: range) -> list[Any] | None:
-        return [read(readers, kernels, part[0])] if len(part) == 1 else None
+        return [read(reader, kernels, part[0])] if len(part) == 1 else None
 
     return fold(numbers, leaf, lambda left, right: [merge(*left, *right)])[0]
 

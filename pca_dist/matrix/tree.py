@@ -14,8 +14,8 @@ _LOCAL_TASKS = 1024
 
 def fold(numbers: range, leaf: Callable[[range], T | None], merge: Callable[[T, T], T]) -> T:
     """Halve `numbers` until `leaf` answers for a part, and merge the answers in order."""
-    if (found := leaf(numbers)) is not None:
-        return found
+    if (answer := leaf(numbers)) is not None:
+        return answer
     half = 1 << ((len(numbers) - 1).bit_length() - 1)
     return merge(fold(numbers[:half], leaf, merge), fold(numbers[half:], leaf, merge))
 

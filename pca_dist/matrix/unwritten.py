@@ -78,7 +78,7 @@ def runs_at(positions: Array) -> Array:
 
 
 def joined_runs(first: Array, second: Array) -> Array:
-    """Their union."""
+    """The union of two sets of runs."""
     starts, stops = np.sort(np.concatenate([first, second]), axis=0).T
     apart = np.flatnonzero(starts[1:] > stops[:-1])
     return np.column_stack(
@@ -92,7 +92,7 @@ def in_runs(runs: Array, positions: Array) -> Array:
 
 
 def first_and_last(runs: Array) -> list[list[int]]:
-    """Runs as they are saved."""
+    """The first and the last sample of each run, which is how runs are saved."""
     return list((runs - [0, 1]).tolist())
 
 

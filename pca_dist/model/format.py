@@ -8,10 +8,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import xarray as xr
 
+from pca_dist import variables as registry
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout, Variable
-from pca_dist.model.model import Model, along_features
+from pca_dist.model.model import SCALING_ARRAYS, Model, along_features
 from pca_dist.model.provenance import Provenance, library_versions
 from pca_dist.model.variables import from_variables, to_variables
 from pca_dist.preprocess.opening import recipe_for
@@ -22,19 +23,12 @@ from pca_dist.preprocess.steps import describe_step
 from pca_dist.sources.coordinates import coords_along
 from pca_dist.store import stacking
 from pca_dist.validation import validated_dataclass
-from pca_dist.variables import (
-    FORMAT_VERSION,
-    LABELLED_DIMS,
-    LATEST_FORMAT_VERSION,
-    RESERVED_NAMES,
-    fitted_outputs,
-)
 
 P = TypeVar("P", bound=Preparation)
 
 # Stands in the saved parameters for weights that were given as an array.
 SAVED_WEIGHTS = "the saved weights"
-_SCALING = ("mean", "scale", "weights", "seasonal_cycle")
+_SCALING = (*SCALING_ARRAYS, "weights", "seasonal_cycle")
 # The other attributes of a result are its model's facts.
 _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
 _NO_FACTS |= {"layout", "fitted", "update", "monitor"}
@@ -46,8 +40,7 @@ def model_to_dataset(model: Model[Preparation]) -> xr.Dataset:
         parts = list(map(model_to_dataset, model.parts))
         return stacking.stacked(parts, model.values, model.facts)
     scaling, steps = model.scaling, model.preprocessor.steps
-    arrays = {name: model.shown(name) for name in model.arrays}
-    arrays |= {"mean": scaling.masked(scaling.mean), "scale": scaling.masked(scaling.scale)}
+    arrays = {name: model.shown(name) for name in (*model.arrays, *SCALING_ARRAYS)}
     parameters = {f.name: getattr(model.parameters, f.name) for f in fields(model.parameters)}
     if parameters["weights"] is not None:
         arrays["weights"] = scaling.weights
@@ -63,7 +56,7 @@ def model_to_dataset(model: Model[Preparation]) -> xr.Dataset:
         **model.provenance,
         **model.facts,
         "versions": model.provenance["versions"] or library_versions(),
-        "format_version": LATEST_FORMAT_VERSION if steps else FORMAT_VERSION,
+        "format_version": registry.LATEST_FORMAT_VERSION if steps else registry.FORMAT_VERSION,
         "method": model.method,
         "parameters": parameters,
         "layout": _layout_attribute(model.layout),
@@ -86,8 +79,8 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     parameters = validated_dataclass(declaration, given)
     seasons = 0 if scaling.cycle is None else len(scaling.cycle)
     recipe = recipe_for(parameters, layout, scaling.weights, seasons)
-    arrays = {dim: dataset[dim].to_numpy() for dim in LABELLED_DIMS if dim in dataset.coords}
-    for name in (name for name in fitted_outputs() if name not in _SCALING):
+    arrays = {d: dataset[d].to_numpy() for d in registry.LABELLED_DIMS if d in dataset.coords}
+    for name in (name for name in registry.fitted_outputs() if name not in _SCALING):
         if (values := from_variables(dataset, name, layout)) is not None:
             is_masked = along_features(name) and not scaling.valid.all()
             arrays[name] = np.where(scaling.valid, values, 0) if is_masked else values
@@ -110,15 +103,13 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
 
 def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str, Any]) -> Model[P]:
     """The model of a fit for each of these values of a dimension."""
-    first = parts[0]
-    return replace(
-        first, method=stacking.FOR_EACH, arrays={}, facts=facts, parts=parts, values=values
-    )
+    method = stacking.FOR_EACH
+    return replace(parts[0], method=method, arrays={}, facts=facts, parts=parts, values=values)
 
 
 def _fitted_attribute(model: Model[Preparation]) -> dict[str, list[str]]:
     """The first release reads these lists, and fails on an array that it does not know."""
-    arrays = [name for name in model.arrays if name in RESERVED_NAMES and name in fitted_outputs()]
+    arrays = set(model.arrays).intersection(registry.RESERVED_NAMES, registry.fitted_outputs())
     return {"arrays": sorted(arrays), "facts": sorted(model.facts.keys() - {"n_samples"})}
 
 
@@ -148,10 +139,11 @@ def _scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:
         raise KeyError("mean or scale")
     valid = ~np.isnan(mean)
     weights = np.ones(layout.size) if weights is None else weights
-    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, _own_year(cycle))
+    cycle = _without_padding_days(cycle)
+    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, cycle)
 
 
-def _own_year(cycle: Array | None) -> Array | None:
+def _without_padding_days(cycle: Array | None) -> Array | None:
     """The first release stored a year of 360 days with six unknown days at its end."""
     if cycle is None or len(cycle) != DAYS:
         return cycle

@@ -1,23 +1,24 @@
 """Model: the fitted state of any estimator, as one immutable value."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, TypeVar
 
-import numpy as np
 import xarray as xr
 
 from pca_dist.linalg.arrays import Array, read_only
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout
-from pca_dist.matrix.matrix import Matrix
-from pca_dist.model.provenance import Provenance, provenance_of
+from pca_dist.model.provenance import Provenance
 from pca_dist.preprocess.parameters import Preparation
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.variables import FEATURES, OUTPUTS
 
 P = TypeVar("P", bound=Preparation, covariant=True)
+
+# These variables of a result belong to the model's scaling.
+SCALING_ARRAYS = ("mean", "scale")
 
 
 @dataclass(frozen=True)
@@ -36,22 +37,6 @@ class Model(Generic[P]):
     parts: tuple["Model[P]", ...] = ()  # of a fit for each value of a dimension
     values: xr.Dataset | None = None  # the coordinates along that dimension
 
-    @classmethod
-    def of(
-        cls,
-        method: str,
-        parameters: P,  # type: ignore[misc]
-        data: Matrix,
-        scaling: Scaling,
-        arrays: Mapping[str, Array],
-        facts: Mapping[str, Any],
-        attempts: Sequence[str],
-        passes: int,
-    ) -> Self:
-        """The model of a fit of `data`. `facts` must hold `n_samples`."""
-        provenance = provenance_of(data, facts["n_samples"], attempts, passes)
-        return cls(method, parameters, Preprocessor.of(data, scaling), arrays, facts, provenance)
-
     @property
     def layout(self) -> Layout:
         return self.preprocessor.layout
@@ -66,7 +51,7 @@ class Model(Generic[P]):
 
     def shown(self, name: str) -> Array:
         """An array as users see it: read-only, and NaN at masked features."""
-        values = self.arrays[name]
+        values = getattr(self.scaling, name) if name in SCALING_ARRAYS else self.arrays[name]
         return read_only(self.scaling.masked(values) if along_features(name) else values)
 
     def active(self, name: str) -> Array:
@@ -86,12 +71,3 @@ class Model(Generic[P]):
 
 def along_features(name: str) -> bool:
     return name in OUTPUTS and FEATURES in OUTPUTS[name].dims
-
-
-def on_all_features(arrays: Mapping[str, Array], scaling: Scaling) -> dict[str, Array]:
-    """The way back from `Model.active`, for each of some variables."""
-    spread = dict(arrays)
-    for name in filter(along_features, arrays):
-        spread[name] = np.zeros((*arrays[name].shape[:-1], len(scaling.active)))
-        spread[name][..., scaling.active] = arrays[name]
-    return spread

@@ -13,8 +13,8 @@ from pca_dist.variables import COUNTED_DIMS, FEATURES, OUTPUTS, RESERVED_NAMES
 
 
 def to_variables(arrays: Mapping[str, Array], layout: Layout) -> xr.Dataset:
-    """Those along the features are split by input variable. One that is not registered holds the
-    labels of a dimension."""
+    """Arrays as a dataset, split by input variable if they lie along the features. One that is not
+    registered holds the labels of a dimension."""
     variables, labels = {}, {name: arrays[name] for name in arrays if name not in OUTPUTS}
     for name in (name for name in arrays if name in OUTPUTS):
         output, values = OUTPUTS[name], arrays[name]
@@ -25,14 +25,9 @@ def to_variables(arrays: Mapping[str, Array], layout: Layout) -> xr.Dataset:
         for variable, part in zip(layout.variables, parts, strict=True):
             has_units = output.in_data_units and "units" in variable.attrs
             attrs = output.attrs | ({"units": variable.attrs["units"]} if has_units else {})
-            variables[_stored_name(name, variable, layout)] = xr.Variable(
-                part.dims, part.data, attrs
-            )
-    coords = layout.coords
-    if coords is not None:
-        coords = coords.drop_vars([*variables, *RESERVED_NAMES], errors="ignore")
-    dataset = xr.Dataset(variables, None if coords is None else coords.coords)
-    return _numbered(dataset.assign_coords(labels))
+            stored_name = _stored_name(name, variable, layout)
+            variables[stored_name] = xr.Variable(part.dims, part.data, attrs)
+    return _dataset(variables, layout.coords, labels)
 
 
 def from_variables(dataset: xr.Dataset, name: str, layout: Layout) -> Array | None:
@@ -52,19 +47,20 @@ def from_variables(dataset: xr.Dataset, name: str, layout: Layout) -> Array | No
 
 def on_samples(arrays: Mapping[str, Rows], matrix: Matrix) -> xr.Dataset:
     """Variables whose leading axes are the matrix's samples, on its sample coordinates."""
-    variables = {
-        name: xr.Variable(
-            (*matrix.sample_dims, *OUTPUTS[name].dims[1:]), values, OUTPUTS[name].attrs
-        )
-        for name, values in arrays.items()
-    }
-    coords = matrix.sample_coords
+    variables = {}
+    for name, values in arrays.items():
+        dims = (*matrix.sample_dims, *OUTPUTS[name].dims[1:])
+        variables[name] = xr.Variable(dims, values, OUTPUTS[name].attrs)
+    return _dataset(variables, matrix.sample_coords, {})
+
+
+def _dataset(
+    variables: Mapping[str, xr.Variable], coords: xr.Dataset | None, labels: Mapping[str, Array]
+) -> xr.Dataset:
+    """The variables on the input's coordinates and these labels, with modes numbered from 1."""
     if coords is not None:
         coords = coords.drop_vars([*variables, *RESERVED_NAMES], errors="ignore")
-    return _numbered(xr.Dataset(variables, None if coords is None else coords.coords))
-
-
-def _numbered(dataset: xr.Dataset) -> xr.Dataset:
+    dataset = xr.Dataset(variables, None if coords is None else coords.coords).assign_coords(labels)
     counted = [dim for dim in COUNTED_DIMS if dim in dataset.dims]
     return dataset.assign_coords({dim: np.arange(1, dataset.sizes[dim] + 1) for dim in counted})
 

@@ -37,8 +37,7 @@ def align(
     source = _with_positions(layout, source)
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
-    source = _with_scalar_samples(layout, source)
-    assert source.labels is not None
+    source, labels = _with_scalar_samples(layout, source, source.labels)
     features = {dim: size for v in layout.variables for dim, size in v.sizes.items()}
     for variable, given in zip(layout.variables, source.fields, strict=True):
         if absent := [dim for dim in variable.dims if dim not in given.dims]:
@@ -47,23 +46,21 @@ def align(
                 "Rename its dimensions to those that the model was fitted on."
             )
     sizes = {dim: size for given in source.fields for dim, size in given.sizes.items()}
-    found = {
-        dim: _positions(layout, dim, features[dim], sizes[dim], source.labels) for dim in features
-    }
-    _check_auxiliary(layout, source.labels.isel(found, missing_dims="ignore"))
-    cuts = {dim: np.sort(at) for dim, at in found.items() if len(at) < sizes[dim]}
+    places = {dim: _positions(layout, dim, features[dim], sizes[dim], labels) for dim in features}
+    _check_auxiliary(layout.coords, labels.isel(places, missing_dims="ignore"))
+    cuts = {dim: np.sort(at) for dim, at in places.items() if len(at) < sizes[dim]}
     source = at_positions(source, cuts)
     sample_dims = tuple(dim for dim in source.fields[0].dims if dim not in features)
     if set(sample_dims) == set(layout.sample_dims):
         sample_dims = layout.sample_dims
     pieces = []
     for variable, span, given in zip(layout.variables, layout.ranges, source.fields, strict=True):
-        own = feature_side(given, sample_dims).dims
-        if set(own) != set(variable.dims):
-            raise DataError(f"Variable {given.name!r} has dimensions {own}, not {variable.dims}.")
+        dims = feature_side(given, sample_dims).dims
+        if set(dims) != set(variable.dims):
+            raise DataError(f"Variable {given.name!r} has dimensions {dims}, not {variable.dims}.")
         numbers = np.arange(span.start, span.stop).reshape(variable.shape)
-        numbers = numbers[np.ix_(*(np.argsort(found[dim]) for dim in variable.dims))]
-        pieces.append(np.transpose(numbers, [variable.dims.index(d) for d in own]).reshape(-1))
+        numbers = numbers[np.ix_(*(np.argsort(places[dim]) for dim in variable.dims))]
+        pieces.append(np.transpose(numbers, [variable.dims.index(d) for d in dims]).reshape(-1))
     order = np.concatenate(pieces)
     return source, sample_dims, None if (np.diff(order) > 0).all() else order
 
@@ -82,31 +79,28 @@ def _with_positions(layout: Layout, source: Source) -> Source:
 
 def _positions(layout: Layout, dim: str, size: int, offered: int, labels: xr.Dataset) -> Array:
     assert layout.coords is not None
-    found = np.arange(size)
+    places = np.arange(size)
     if dim in layout.coords.indexes:
         if dim not in labels.indexes:
             raise DataError(
                 f"The new data has no coordinate {dim!r}, so it cannot be matched to the "
                 "model. Add the labels, or pass a plain array to match by position."
             )
-        found = coordinates.positions(layout.coords[dim], labels[dim], "the new data")
+        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data")
     if offered != size and not (dim in layout.cut_dims and dim in layout.coords.indexes):
         raise DataError(
             f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
             "model. Select the model's labels, or regrid the data."
         )
-    return found
+    return places
 
 
-def _check_auxiliary(layout: Layout, labels: xr.Dataset) -> None:
-    """Dimensions without labels of their own are pinned down by the other coordinates."""
-    assert layout.coords is not None
-    for name, ours in layout.coords.coords.items():
+def _check_auxiliary(coords: xr.Dataset, labels: xr.Dataset) -> None:
+    """Compare the coordinates that pin down dimensions without labels of their own."""
+    for name, ours in coords.coords.items():
         # A coordinate that only counts says no more than none.
-        counts = (
-            ours[dim].dtype.kind in "iu" and (np.diff(ours[dim]) == 1).all() for dim in ours.dims
-        )
-        unlabelled = name not in layout.coords.indexes and any(counts)
+        counts = (ours[d].dtype.kind in "iu" and (np.diff(ours[d]) == 1).all() for d in ours.dims)
+        unlabelled = name not in coords.indexes and any(counts)
         if unlabelled and name in labels.coords and not coordinates.agree(ours, labels[name]):
             raise DataError(
                 f"The coordinate {name!r} of the new data differs from the model's. Put the "
@@ -136,12 +130,13 @@ def _align_by_position(
     return source, sample_dims, None
 
 
-def _with_scalar_samples(layout: Layout, source: Source) -> Source:
-    """One time step with a scalar `time` is a series of length one."""
-    assert source.labels is not None
+def _with_scalar_samples(
+    layout: Layout, source: Source, labels: xr.Dataset
+) -> tuple[Source, xr.Dataset]:
+    """Make one time step with a scalar `time` a series of length one."""
     for dim in layout.sample_dims:
-        if dim in source.labels.coords and not source.labels[dim].ndim:
-            labels = source.labels.assign_coords({dim: source.labels[dim].variable.set_dims(dim)})
+        if dim in labels.coords and not labels[dim].ndim:
+            labels = labels.assign_coords({dim: labels[dim].variable.set_dims(dim)})
             fields = tuple(field.with_leading(dim) for field in source.fields)
             source = replace(source, fields=fields, labels=labels)
-    return source
+    return source, labels

@@ -30,9 +30,7 @@ class LogNormalize(Step):
     learned = ("selected",)
 
     total: Annotated[float, described("What each row adds up to.", gt=0, lt=np.inf)] = 1e4
-    selected: Annotated[int | None, described("How many features the fit chose, if not all.")] = (
-        None
-    )
+    selected: Annotated[int | None, described("How many features were chosen, if not all.")] = None
 
     def fit(self, data: Matrix) -> Self:
         return replace(self, selected=None if data.all_features is None else data.shape[1])

@@ -19,12 +19,6 @@ from pca_dist.sources.formats.frames import FrameSource
 from pca_dist.variables import MODE
 
 
-def labelled(values: Rows, matrix: Matrix, dims: tuple[str, ...]) -> xr.DataArray:
-    """An array of shape (*samples, *dims) on the matrix's own sample coordinates."""
-    coords = None if matrix.sample_coords is None else matrix.sample_coords.coords
-    return xr.DataArray(values, coords, (*matrix.sample_dims, *dims))
-
-
 def as_data(values: Rows, matrix: Matrix, layout: Layout) -> Any:
     """(*samples, features) values on the layout's features, with the matrix's sample labels."""
     if not matrix.source.xarray_out:
@@ -41,7 +35,7 @@ def in_feature_shape(values: Rows, layout: Layout) -> Rows:
 
 
 def on_features(
-    values: Rows, layout: Layout, sample_dims: tuple[str, ...], coords: Any = None
+    values: Rows, layout: Layout, sample_dims: tuple[str, ...], coords: xr.Coordinates | None = None
 ) -> xr.DataArray | xr.Dataset:
     """(*samples, features) values as the layout's variable, or as a dataset of them."""
     pairs = zip(layout.unflatten(values, sample_dims), layout.variables, strict=True)
@@ -64,6 +58,14 @@ def like_input(values: Rows, matrix: Matrix) -> Any:
     return arranged.transpose(*fields[0].dims) if source.xarray_out else arranged
 
 
+def checked_modes(labels: xr.DataArray, count: int) -> Array:
+    """The modes that label some scores, which must be distinct and among the model's."""
+    given = np.ravel(labels).tolist()
+    if len(set(given) & set(range(1, count + 1))) < len(given):
+        raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
+    return np.array(given, int)
+
+
 def open_scores(scores: object, count: int, parameters: Preparation) -> tuple[Matrix, Array]:
     """Scores as a matrix, and the mode (from 0) that each of its columns holds."""
     holds_variables = isinstance(scores, xr.Dataset | str) or hasattr(scores, "__fspath__")
@@ -73,10 +75,7 @@ def open_scores(scores: object, count: int, parameters: Preparation) -> tuple[Ma
         if MODE not in field.dims:  # one mode was selected
             field = field.with_leading(MODE)
             source = replace(source, fields=(field,), labels=labels.drop_vars(MODE))
-        given = np.ravel(labels[MODE]).tolist()
-        if len(set(given) & set(modes + 1)) < len(given):
-            raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
-        modes = np.array(given, int) - 1
+        modes = checked_modes(labels[MODE], count) - 1
     mode = MODE if MODE in field.dims else next(reversed(field.dims), None)
     if mode is None or mode in time_dims(field.dims, labels):
         raise DataError(

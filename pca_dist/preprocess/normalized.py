@@ -33,14 +33,12 @@ def log_normalized(
         To pass as `X` to any estimator. The model remembers the step, and then takes raw counts.
     """
     step = validated_dataclass(LogNormalize, {"total": total})
-    parameters = validated_dataclass(
-        Preparation, {"variables": variables, "memory_limit": memory_limit}
-    )
+    options = {"variables": variables, "memory_limit": memory_limit}
+    parameters = validated_dataclass(Preparation, options)
     given = opened(counts, as_names(parameters.variables), parameters)
     if given.steps:
         return Input(given.source, merged_steps(given.steps, [step]), given.measured)
-    source = given.source
-    check_variables(as_names(parameters.variables), source)
+    check_variables(as_names(parameters.variables), source := given.source)
     layout = Layout.of(source, source.fields[0].dims[:1], ())
     factors = step.measure(as_matrix(source, layout, layout.sample_dims, parameters))
     return Input(source, (step,), {step.name: factors})

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -38,7 +38,7 @@ class Input:
 
 
 def opened(data: object, variables: Sequence[str] | None, parameters: Preparation) -> Input:
-    """Any source. Labels that would not fit in memory are refused before they are loaded."""
+    """Open any source. Labels that would not fit in memory are refused before they are loaded."""
     if isinstance(data, Input):
         return data
     with limiting_labels(resources_for(None, parameters).own_memory_bytes):
@@ -61,7 +61,7 @@ def resources_for(source: Source | None, parameters: Preparation) -> Resources:
     return resources.on_device(parameters.device).less(label_bytes(source))
 
 
-def open_for_fit(data: object, parameters: Preparation, sample_weight: Any = None) -> Matrix:
+def open_for_fit(data: object, parameters: Preparation, sample_weight: object = None) -> Matrix:
     """The first data of a model, which defines its features."""
     given = opened(data, as_names(parameters.variables), parameters)
     check_variables(as_names(parameters.variables), given.source)
@@ -72,9 +72,8 @@ def open_for_fit(data: object, parameters: Preparation, sample_weight: Any = Non
     steps = merged_steps(given.steps, parameters.steps or ())
     matrix = with_steps(matrix, steps, replace(given, source=source), positions)
     weights = feature_weights(parameters.weights, layout, selected.labels)
-    recipe = recipe_for(
-        parameters, layout, weights, seasons.season_count(parameters.anomalies, matrix)
-    )
+    n_seasons = seasons.season_count(parameters.anomalies, matrix)
+    recipe = recipe_for(parameters, layout, weights, n_seasons)
     matrix = replace(matrix, recipe=recipe, steps=tuple(step.fit(matrix) for step in steps))
     features = {dim: at for dim, at in positions.items() if dim not in layout.sample_dims}
     return with_groups(matrix, at_positions(source, features), positions, parameters, sample_weight)
@@ -114,7 +113,7 @@ def as_matrix(
 
 
 def merged_steps(of_data: Sequence[Step], of_model: Sequence[Step]) -> tuple[Step, ...]:
-    """A step that both the data and the model ask for is made once."""
+    """The steps to make. One that both the data and the model ask for is made once."""
     if not (of_data and of_model):
         return tuple(of_data or of_model)
     if [step.parameters() for step in of_data] != [step.parameters() for step in of_model]:
@@ -145,7 +144,7 @@ def with_groups(
     all_samples: Source,
     positions: Mapping[str, Array],
     parameters: Preparation,
-    sample_weight: Any,
+    sample_weight: object,
 ) -> Matrix:
     """The matrix with the weight and the season of each sample, as a fit needs them.
 
@@ -172,7 +171,7 @@ def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
 
 
 def _with_base_period(
-    matrix: Matrix, all_samples: Source, positions: Mapping[str, Array], period: Any
+    matrix: Matrix, all_samples: Source, positions: Mapping[str, Array], period: object
 ) -> Matrix:
     """The base period is taken from all the dates, and from the chosen members of an ensemble."""
     dim = matrix.step_dim
@@ -192,16 +191,14 @@ def _with_base_period(
             "With sample_weight or steps, base_period must lie within the selection. Widen select."
         )
     source = at_positions(source, {dim: outside})
-    baseline = Matrix.of(
-        source, matrix.layout, matrix.resources, matrix.sample_dims, order=matrix.order
-    )
-    baseline = replace(baseline, recipe=matrix.recipe)
+    baseline = Matrix.of(source, matrix.layout, matrix.resources, matrix.sample_dims)
+    baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order)
     in_base = seasons.in_period(period, baseline)
     return replace(matrix, baseline=_with_season_groups(baseline, in_base))
 
 
 def check_no_repeats(matrix: Matrix) -> None:
-    """An append that is run twice stores its samples twice, under the same dates.
+    """Refuse samples that are stored twice under the same dates, as by a repeated append.
 
     Dates may also repeat by design, as in a table of several stations. Then the values differ, so
     only a store or file is refused, and only if it has no other labels that tell its samples apart.

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
@@ -41,7 +40,7 @@ class Preprocessor:
         data: object,
         parameters: Preparation,
         variables: Sequence[str] | None = None,
-        select: Mapping[str, Any] | None = None,
+        select: Mapping[str, object] | None = None,
     ) -> Matrix:
         """New data, with its columns matched to the model's features by label. Reads no values."""
         if not isinstance(data, Matrix):
@@ -52,13 +51,11 @@ class Preprocessor:
             raise DataError("This data was matched to a model with other steps. Pass it as it is.")
         resources = opening.resources_for(data.source, parameters)
         matrix = replace(data, resources=resources, made_with=None)
-        return (
-            matrix
-            if data.layout is self.layout
-            else _matched_again(matrix, self.layout, parameters)
-        )
+        if data.layout is self.layout:
+            return matrix
+        return _matched_again(matrix, self.layout, parameters)
 
-    def open_batch(self, data: object, parameters: Preparation, sample_weight: Any) -> Matrix:
+    def open_batch(self, data: object, parameters: Preparation, sample_weight: object) -> Matrix:
         """More samples to fit. They pass the same filters on samples as the first did."""
         layout, positions = self.layout, dict[str, Array]()
         if isinstance(data, Matrix):
@@ -67,10 +64,8 @@ class Preprocessor:
         else:
             given = opening.opened(data, _variable_names(layout, parameters), parameters)
             # The features are matched by label, whichever filter chose them.
-            filters = (parameters.select or {}).items()
-            select = {
-                name: c for name, c in filters if not _is_of_features(name, given.source, layout)
-            }
+            select = dict(parameters.select or {})
+            select = {n: select[n] for n in select if not _is_of_features(n, given.source, layout)}
             matrix, positions = self._matched(given, parameters, None, select)
             all_samples = align(layout, given.source, type(parameters).__name__)[0]
         matrix = replace(matrix, recipe=self.recipe)
@@ -81,12 +76,11 @@ class Preprocessor:
         data: object,
         parameters: Preparation,
         variables: Sequence[str] | None,
-        select: Mapping[str, Any],
+        select: Mapping[str, object],
     ) -> tuple[Matrix, dict[str, Array]]:
         """The matrix, and the positions that were selected from the data."""
-        given = opening.opened(
-            data, variables or _variable_names(self.layout, parameters), parameters
-        )
+        names = variables or _variable_names(self.layout, parameters)
+        given = opening.opened(data, names, parameters)
         opening.check_variables(variables, given.source)
         whole, positions = chosen_positions(given.source, select)
         owner = type(parameters).__name__
@@ -116,7 +110,5 @@ def _matched_again(matrix: Matrix, layout: Layout, parameters: Preparation) -> M
     source, sample_dims, order = align(layout, source, type(parameters).__name__)
     if set(sample_dims) != set(matrix.sample_dims):
         raise DataError("This data was matched to a model of other dimensions. Pass it as it is.")
-    per_sample = {
-        name: v for name, v in matrix.per_sample.items() if name not in ("season", "group")
-    }
+    per_sample = {n: v for n, v in matrix.per_sample.items() if n not in ("season", "group")}
     return replace(matrix, source=source, order=order, layout=layout, per_sample=per_sample)

@@ -61,7 +61,7 @@ def with_seasons(matrix: Matrix, *cycles: Array | None) -> Matrix:
 
 
 def in_period(period: Any, matrix: Matrix) -> Array:
-    """(samples,) bool."""
+    """Whether each sample lies in the period."""
     return _chosen(flattened(dates_of(matrix), matrix.sample_sizes), period)
 
 
@@ -99,9 +99,7 @@ def check_covered(period: Any, reached: tuple[bool, bool]) -> None:
 def dates_of(matrix: Matrix) -> xr.DataArray:
     """The coordinate that dates the samples."""
     coords = {} if matrix.sample_coords is None else matrix.sample_coords.coords
-    dates: dict[Any, xr.DataArray] = {
-        name: coordinate for name, coordinate in coords.items() if is_time(coordinate)
-    }
+    dates: dict[object, xr.DataArray] = {name: c for name, c in coords.items() if is_time(c)}
     for name in ("time", *matrix.sample_dims, *dates):
         if name in dates:
             return dates[name]

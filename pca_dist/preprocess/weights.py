@@ -19,7 +19,7 @@ from pca_dist.sources.formats.labelled import without_quantities
 
 
 def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> Array:
-    """(features,) float64. NaN stays, since it is harmless where the data is masked."""
+    """The float64 weight of each feature. NaN stays: it is harmless where the data is masked."""
     if weights is None:
         return np.ones(layout.size)
     weights = _with_labels(weights, layout.variables[0].sizes, labels)
@@ -46,17 +46,16 @@ def _of_variable(
                 "of the cosine of latitude. Rename or drop that variable, or pass it as an array."
             )
         weights = coslat(variable.dims, layout.coords)
-    return _spread(weights, variable.sizes, labels, "weights")
+    return _broadcast(weights, variable.sizes, labels, "weights")
 
 
 def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
-    """(samples,) float64. A weight counts as that many copies of the sample."""
+    """The float64 weight of each sample, which counts as that many copies of it."""
     weights = _with_labels(weights, sizes, labels)
-    values = (
-        weights if isinstance(weights, str | xr.DataArray) else _checked(weights, "sample_weight")
-    )
+    is_labelled = isinstance(weights, str | xr.DataArray)
+    values = weights if is_labelled else _checked(weights, "sample_weight")
     if not isinstance(values, np.ndarray) or values.shape != (math.prod(sizes.values()),):
-        values = _spread(values, sizes, labels, "sample_weight")
+        values = _broadcast(values, sizes, labels, "sample_weight")
     if np.isnan(values).any():
         raise ParameterError("sample_weight may hold no NaN. Give 0 to leave a sample out.")
     return values
@@ -70,9 +69,8 @@ def _with_labels(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None)
         coords = {dim: axis.to_numpy() for dim, axis in axes if not isinstance(axis, pd.RangeIndex)}
         return xr.DataArray(weights) if named else xr.DataArray(weights.values, coords, [*sizes])
     if isinstance(weights, xr.DataArray):
-        return without_quantities(weights.to_dataset(name="weights"))["weights"].rename(
-            weights.name
-        )
+        plain = without_quantities(weights.to_dataset(name="weights"))
+        return plain["weights"].rename(weights.name)
     if not isinstance(weights, pd.Series):
         return as_xarray(weights)
     dim = next(iter(sizes)) if len(sizes) == 1 else weights.index.name
@@ -87,7 +85,7 @@ def _with_labels(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None)
     return from_series(weights, dim)
 
 
-def _spread(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key: str) -> Array:
+def _broadcast(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key: str) -> Array:
     """Broadcast over these dimensions: by label if the weights have labels, else as NumPy does."""
     by_name = isinstance(weights, str)
     if by_name:
@@ -104,12 +102,9 @@ def _spread(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, key:
     try:
         if not isinstance(weights, xr.DataArray):
             return np.broadcast_to(weights, tuple(sizes.values())).reshape(-1)
-        shared = (
-            []
-            if labels is None
-            else [d for d in sizes if d in weights.indexes and d in labels.indexes]
-        )
-        weights = weights.isel({d: positions(labels[d], weights[d], key) for d in shared})  # type: ignore[index]
+        if labels is not None:
+            shared = [dim for dim in sizes if dim in weights.indexes and dim in labels.indexes]
+            weights = weights.isel({d: positions(labels[d], weights[d], key) for d in shared})
         values = _checked(flattened(weights, sizes), key)
     except ValueError as error:
         if type(error) is not ValueError:
@@ -125,9 +120,9 @@ def _checked(weights: Any, key: str) -> Array:
     problem = ParameterError(f"{key} must be an array of finite numbers, none of them negative.")
     try:
         values = as_numbers(weights)
-        values = values.astype(
-            np.float64, casting="same_kind" if values.dtype.kind == "c" else "unsafe"
-        )
+        if values.dtype.kind == "c":
+            raise problem
+        values = values.astype(np.float64)
     except (TypeError, ValueError):
         raise problem from None
     if np.isinf(values).any() or (values < 0).any():

@@ -8,6 +8,9 @@ from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.first_pass import check_size
 
+# What a variance fraction or a rule is expected to need, until the spectrum says otherwise.
+_FIRST_GUESS = 64
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -29,6 +32,11 @@ class Goal:
     @property
     def rule(self) -> str | None:
         return self.n_components if isinstance(self.n_components, str) else None
+
+    def expected_count(self, samples: int, features: int) -> int:
+        """How many components to plan for."""
+        most = min(samples, features)
+        return most if self.n_components is None else min(most, self.count or _FIRST_GUESS)
 
     def check(self, samples: int, features: int) -> None:
         """Refuse a count that data of this size cannot give."""

@@ -1,6 +1,6 @@
 """The Gram solver: form the whole scatter matrix in one pass, and decompose it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from pca_dist.linalg.eigen import Eigenpairs
@@ -9,22 +9,15 @@ from pca_dist.linalg.krylov import leading_pairs, suits_iteration
 from pca_dist.linalg.scaling import Statistics
 from pca_dist.matrix.sizing import Needs
 from pca_dist.solvers.solver import SECONDS_PER_VALUE, Side, Solver, Unconverged
-from pca_dist.solvers.spectrum import (
-    Spectrum,
-    leading,
-    spectrum_from,
-    with_completion,
-    worst_error,
-)
+from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion, worst_error
 
 # Once a large matrix is tridiagonal, this many eigenvalues cost next to nothing, and they let the
 # rules for k see past the components that are kept.
 _FREE_EIGENVALUES = 64
 
 
-@dataclass(frozen=True)
 class GramSolver(Solver):
-    """The quickest, but it squares the condition number, and may therefore fall short."""
+    """The quickest solver. It squares the condition number, and may therefore fall short."""
 
     name = "gram"
 

@@ -16,13 +16,7 @@ from pca_dist.matrix.gaps import GAP_REMEDY
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rows import RowBlocks, analysed_scatter, directions_from
 from pca_dist.solvers.solver import Side
-from pca_dist.solvers.spectrum import (
-    Spectrum,
-    leading,
-    spectrum_from,
-    with_completion,
-    worst_error,
-)
+from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion, worst_error
 from pca_dist.solvers.tsqr import TsqrSolver
 
 # Up to this width the summary is never truncated.
@@ -39,8 +33,7 @@ class IncrementalSolver(TsqrSolver):
     earlier: Summary | None = None  # of the samples so far
 
     def solve(self, side: Side) -> Spectrum:
-        summary = self.fold_in(side)
-        return spectrum_of(summary, self.matrix.recipe, self.goal)
+        return spectrum_of(self.fold_in(side), self.matrix.recipe, self.goal)
 
     def fold_in(self, side: Side) -> Summary:
         """One pass over the new samples. Returns the summary of those and the earlier ones."""

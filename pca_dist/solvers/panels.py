@@ -13,36 +13,16 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pca_dist.linalg.arrays import (
-    Array,
-    Positions,
-    as_dtype,
-    gathered,
-    numbers,
-    rows_of,
-    spread,
-    to_host,
-)
-from pca_dist.linalg.deviations import (
-    Deviations,
-    column_squares,
-    columns_of,
-    combine,
-    shift_and_scale,
-)
-from pca_dist.linalg.lags import (
-    PAIRS_FOR_MODES,
-    lag_squares,
-    pairs_for_noise,
-    residual_autocorrelation,
-)
+from pca_dist.linalg import arrays, deviations, lags
+from pca_dist.linalg.arrays import Array, Positions, gathered, spread, to_host
+from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
 from pca_dist.linalg.scaling import Recipe, Statistics, statistics
 from pca_dist.linalg.scatter import Diagonal, Scatter
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, statistics_of
-from pca_dist.matrix.gaps import located_gap_error
+from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.persistence import Neighbours, is_series
 from pca_dist.solvers.spectrum import Directions
@@ -61,17 +41,24 @@ class _Panel:
     @classmethod
     def of(cls, block: Centred, recipe: Recipe, copied: Array) -> "_Panel":
         """`copied` marks the supplementary features."""
-        squares, summary, supplementary = column_squares(block.deviations), block.summary, None
+        squares, summary, supplementary = (
+            deviations.column_squares(block.deviations),
+            block.summary,
+            None,
+        )
         if not len(summary.moments.groups):
             return cls(block, squares)
         members, part = block.members(), recipe.for_columns(block.columns)
         local = statistics(summary.moments, squares, summary.valid, part, summary.n_samples)
         if (chosen := copied[block.columns]).any():
-            values, offsets = columns_of(block.deviations, chosen), local.offsets[:, chosen]
-            values = shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
-            supplementary = numbers(block.columns)[chosen], values
+            values, offsets = (
+                deviations.columns_of(block.deviations, chosen),
+                local.offsets[:, chosen],
+            )
+            values = deviations.shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
+            supplementary = arrays.numbers(block.columns)[chosen], values
         factor = np.where(local.varying, local.scaling.factor, 0)
-        values = shift_and_scale(block.deviations, members, local.offsets, factor)
+        values = deviations.shift_and_scale(block.deviations, members, local.offsets, factor)
         return cls(replace(block, deviations=values), squares, supplementary)
 
     def __sizeof__(self) -> int:
@@ -98,7 +85,7 @@ class _SideBySide:
 
 
 class ColumnPanels:
-    """Eigenvectors are the normalised scores, and one more pass turns them into components."""
+    """The passes for XXᵀ, whose eigenvectors are the normalised scores."""
 
     statistics: Statistics
     active: Array  # bool, for each sample: takes part in the eigenproblem
@@ -130,11 +117,7 @@ class ColumnPanels:
             valid[columns] = summary.valid
         infinite = sum(summary.infinite for summary in summaries)
         gaps = samples * int(valid.sum()) - sum(summary.finite for summary in summaries)
-        if count := infinite or gaps:
-            plan = self._blocks.plan
-            raise located_gap_error(
-                self._matrix, plan, count, bool(infinite), valid, merged.present
-            )
+        check_no_gaps(self._blocks, gaps, infinite, valid, merged.present)
         self._goal.check(samples, int(valid.sum()))
         moments = max(summaries, key=lambda summary: summary.n_samples).moments
         origin, squares = np.zeros((2, width))
@@ -156,7 +139,8 @@ class ColumnPanels:
     def multiply(self, vectors: Array, stage: str) -> Array:
         """The product with the analysed scatter matrix."""
         kernel = partial(_product, vectors=spread(vectors, self.active, self._dtype))
-        return as_dtype(gathered(self._blocks.reduce(kernel, stage, add), self.active), np.float64)
+        product = gathered(self._blocks.reduce(kernel, stage, add), self.active)
+        return arrays.as_dtype(product, np.float64)
 
     def directions(self, vectors: Array) -> Directions:
         """One more pass, in which each panel is multiplied by the normalised scores."""
@@ -166,7 +150,7 @@ class ColumnPanels:
         vectors, places = spread(vectors, self.active), np.cumsum(supplementary) - 1
         few = None
         if is_series(matrix, self._goal):
-            few = Neighbours.of(matrix, pairs_for_noise(matrix.shape[1]))
+            few = Neighbours.of(matrix, lags.pairs_for_noise(matrix.shape[1]))
         kernel = partial(_directions, vectors=vectors, neighbours=few)
         for part in self._blocks.reduce(kernel, "Forming components", add):
             components[:, part.columns] = part.components
@@ -179,9 +163,9 @@ class ColumnPanels:
         if few is not None:
             weights = matrix.per_sample.get("weight", 1.0) * self.active
             scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
-            by_mode = lag_squares(*few.paired(scores[few.samples]))
-            directions["noise_memory"] = residual_autocorrelation(lagged, by_mode)
-            many = Neighbours.of(matrix, PAIRS_FOR_MODES)
+            by_mode = lags.lag_squares(*few.paired(scores[few.samples]))
+            directions["noise_memory"] = lags.residual_autocorrelation(lagged, by_mode)
+            many = Neighbours.of(matrix, lags.PAIRS_FOR_MODES)
             unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
             directions["mode_memory"] = many.autocorrelations(unweighted)
         return directions
@@ -206,10 +190,10 @@ def _directions(
     features, products = np.zeros(0, int), vectors[:, :0]
     if panel.supplementary is not None:
         features, values = panel.supplementary
-        products = to_host(combine(vectors, values))
+        products = to_host(deviations.combine(vectors, values))
     if neighbours is not None:
-        rows = rows_of(block.deviations, neighbours.samples).astype(np.float64)
+        rows = arrays.rows_of(block.deviations, neighbours.samples).astype(np.float64)
         rows[block.weights[neighbours.samples] == 0] = np.nan
-        lagged = lag_squares(*neighbours.paired(rows)).sum(axis=1)
-    components = to_host(combine(vectors, block.deviations))
+        lagged = lags.lag_squares(*neighbours.paired(rows)).sum(axis=1)
+    components = to_host(deviations.combine(vectors, block.deviations))
     return [_PanelDirections(block.columns, components, features, products, lagged)]

@@ -19,14 +19,6 @@ SolverKind: TypeAlias = Callable[[Matrix, Goal, int, bool, bool], Solver]
 SOLVERS: dict[str, type[Solver]] = {
     kind.name: kind for kind in (GramSolver, TsqrSolver, RandomizedSolver, IncrementalSolver)
 }
-# What a variance fraction or a rule is expected to need, until the spectrum says otherwise.
-FIRST_GUESS = 64
-
-
-def expected_count(matrix: Matrix, goal: Goal) -> int:
-    """How many components to plan for."""
-    most = min(matrix.shape)
-    return min(most, most if goal.n_components is None else goal.count or FIRST_GUESS)
 
 
 def choose_solver(
@@ -37,7 +29,7 @@ def choose_solver(
     float64: bool = False,
 ) -> tuple[Solver, Plan]:
     """The quickest of these kinds that fits, with its plan. By default, those the goal allows."""
-    count = count or expected_count(matrix, goal)
+    count = count or goal.expected_count(*matrix.shape)
     preferences: list[Sequence[SolverKind]] = [(GramSolver, RandomizedSolver), (TsqrSolver,)]
     if kinds or goal.solver != "auto":
         preferences = [kinds or (SOLVERS[goal.solver],)]

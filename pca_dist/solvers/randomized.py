@@ -32,7 +32,7 @@ _FLOAT32_SQUARES = (1e-24, 1e30)
 
 @dataclass(frozen=True)
 class RandomizedSolver(Solver):
-    """It needs no matrix of the spanned side, so it suits data that is large both ways."""
+    """Block Krylov iteration. It forms no Gram matrix, so it suits data that is large both ways."""
 
     name = "randomized"
 
@@ -94,14 +94,12 @@ class RandomizedSolver(Solver):
             if finished or hopeless.any() or krylov.exhausted or step == MAX_STEPS:
                 break
             if step > 1 and _steps_left(ritz, done, self.width, goal.tol) > self.patience:
-                return Unconverged(np.inf, slow=True)
+                return Unconverged(np.inf, successor=self._gram_solver())
         pairs = replace(pairs.first(done), vectors=krylov.vectors(ritz, done))
         if finished and needed is not None:
             return pairs
-        warm, stalled = (
-            spread(pairs.vectors[:, : side.active.sum()], side.active),
-            step == MAX_STEPS,
-        )
+        warm = spread(pairs.vectors[:, : side.active.sum()], side.active)
+        stalled = step == MAX_STEPS
         return Unconverged(float(pairs.errors.max()), finished, not stalled, stalled, vectors=warm)
 
     def variants(self) -> Iterator[Self]:
@@ -114,25 +112,20 @@ class RandomizedSolver(Solver):
 
     def planned(self, plan: Plan) -> Self:
         """If all the blocks are kept, and a Gram matrix fits beside them, it may take over."""
-        gram, blocks = self.gram_solver(), plan.grid.count
+        gram, blocks = self._gram_solver(), plan.grid.count
         if self.goal.solver != "auto" or plan.kept < blocks:
             return self
-        if (
-            plan_on(
-                self.matrix, gram.needs(), plan.grid, plan.threads, plan.staged, blocks
-            ).excess_bytes
-            > 0
-        ):
+        beside = plan_on(self.matrix, gram.needs(), plan.grid, plan.threads, plan.staged, blocks)
+        if beside.excess_bytes > 0:
             return self
         in_memory = replace(plan, reads=0, staged=False)
         steps = self.sweeps + (not self.by_rows)
         return replace(self, patience=steps * gram.seconds(in_memory) / self.seconds(in_memory))
 
-    def gram_solver(self) -> GramSolver:
+    def _gram_solver(self) -> GramSolver:
         """The solver that can go on from this one's blocks."""
-        return _GramOfKeptBlocks(
-            self.matrix, self.goal, self.count, self.by_rows, self.dtype == np.float64
-        )
+        float64 = self.dtype == np.float64
+        return _GramOfKeptBlocks(self.matrix, self.goal, self.count, self.by_rows, float64)
 
     @property
     def gains_by_float32(self) -> bool:
@@ -141,12 +134,9 @@ class RandomizedSolver(Solver):
     @property
     def picked_pairs(self) -> int:
         """The products score every sample anyway, so it copies only enough for the noise."""
-        usual = super().picked_pairs
-        return (
-            min(usual, pairs_for_noise(self.matrix.shape[1]))
-            if self.patience == math.inf
-            else usual
-        )
+        if self.patience < math.inf:  # a Gram matrix may take over
+            return super().picked_pairs
+        return min(super().picked_pairs, pairs_for_noise(self.matrix.shape[1]))
 
     @property
     def sweeps(self) -> int:
@@ -183,15 +173,13 @@ class RandomizedSolver(Solver):
 
 
 class _GramOfKeptBlocks(GramSolver):
-    """It works in whatever precision the blocks were kept in."""
+    """A Gram solver that works in whatever precision the blocks were kept in."""
 
-    @property
-    def gains_by_float32(self) -> bool:
-        return True
+    gains_by_float32 = True
 
 
 def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
-    """By the Chebyshev bound. Early Ritz values overstate the gap, so this errs on the low side."""
+    """The steps still needed, by the Chebyshev bound. Too few at first, as the gap looks wider."""
     ratio = safe_divide(ritz.values[count - 1], ritz.values[:width][-1], np.inf)
     excess = np.log(max(1.0, min(1.0, ritz.convergence[:count].max()) / tol))
     return float(safe_divide(excess, 2 * np.arccosh(2 * ratio - 1), np.inf))
@@ -200,7 +188,7 @@ def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
 def _from_subsample(
     start: Array, multiply: Callable[[Array], Array], capacity: int, rng: np.random.Generator
 ) -> Array | None:
-    """A few steps on a sample of the blocks cost less than one on all, and save two or three."""
+    """A start from some of the blocks, which costs less than a step and saves two or three."""
     krylov = Krylov(start.astype(np.float64), capacity, rng)
     # The range of the values is not known yet. If they overflow, the true steps find out.
     with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
@@ -227,7 +215,5 @@ def _start(sketch: Sketch, random: Array, active: Array, skewed: bool) -> Array:
 
 def _suits_float32(statistics: Statistics) -> bool:
     low, high = _FLOAT32_SQUARES
-    sums = (
-        squares[statistics.varying] for squares in (statistics.unscaled_squares, statistics.squares)
-    )
+    sums = statistics.unscaled_squares[statistics.varying], statistics.squares[statistics.varying]
     return all(low < squares.min() and squares.sum() < high for squares in sums)

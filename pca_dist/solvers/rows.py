@@ -8,18 +8,8 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pca_dist.linalg.arrays import (
-    Array,
-    as_dtype,
-    cast_like,
-    gathered,
-    namespace,
-    numbers,
-    rows_of,
-    safe_divide,
-    spread,
-    to_host,
-)
+from pca_dist.linalg import arrays
+from pca_dist.linalg.arrays import Array, cast_like, gathered, numbers, spread, to_host
 from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
@@ -27,16 +17,10 @@ from pca_dist.linalg.lags import PAIRS_FOR_MODES, autocorrelation, residual_auto
 from pca_dist.linalg.product import add_scatter_of_rows, scatter_times, scores_and_product
 from pca_dist.linalg.scaling import Statistics
 from pca_dist.linalg.scatter import Scatter
-from pca_dist.matrix.block import rows_among
+from pca_dist.matrix import first_pass
+from pca_dist.matrix.block import rows_in_block
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import (
-    Centred,
-    ScatterOf,
-    Shrink,
-    Summary,
-    first_pass,
-    statistics_of,
-)
+from pca_dist.matrix.first_pass import Centred, ScatterOf, Shrink, Summary
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.persistence import Neighbours
 from pca_dist.solvers.spectrum import Directions
@@ -49,7 +33,7 @@ _SUBSAMPLED_FEATURES = 2**15
 
 
 class RowBlocks:
-    """Eigenvectors are the components themselves. `scatter` is the first pass."""
+    """The passes for XᵀX, whose eigenvectors are the components. `scatter` is the first."""
 
     statistics: Statistics
     active: Array  # bool, for each feature: takes part in the eigenproblem
@@ -66,8 +50,8 @@ class RowBlocks:
         self, scatter_of: ScatterOf, shrink: Shrink | None = None, earlier: Summary | None = None
     ) -> Summary:
         """The first pass. The means of `earlier` batches help to centre neighbouring samples."""
-        summarise = partial(Centred.summarised, scatter_of=scatter_of, shrink=shrink)
-        summary = first_pass(self._blocks, summarise, shrink)
+        summary_of = partial(Centred.summarised, scatter_of=scatter_of, shrink=shrink)
+        summary = first_pass.summarise(self._blocks, summary_of, shrink)
         if self._picked is None:
             return summary
         parts = ((numbers(block.rows), block.values) for block in summary.picked)
@@ -80,7 +64,7 @@ class RowBlocks:
         summary = self._summary = self.summarise(scatter_of)
         scatter = cast(S, summary.scatter)
         self._goal.check(summary.n_samples, int(summary.valid.sum()))
-        self.statistics = statistics_of(summary, scatter.squares, self._matrix.recipe)
+        self.statistics = first_pass.statistics_of(summary, scatter.squares, self._matrix.recipe)
         self.active = self.statistics.varying
         return analysed_scatter(scatter, self.statistics)
 
@@ -119,16 +103,15 @@ class RowBlocks:
         carried = [to_host(gathered(whole, statistics.recipe.supplementary))]
         if self._scored is not None:
             carried.append(self._scored.assembled(scores, count).T)
-        product = as_dtype(gathered(whole, self.active), np.float64)
+        product = arrays.as_dtype(gathered(whole, self.active), np.float64)
         if scaled:
             product *= factor
         if not (extra := np.hstack(carried)).size:
             return product
-        product = namespace(product).concat([product, cast_like(extra, product)], axis=1)
-        return product
+        return arrays.namespace(product).concat([product, cast_like(extra, product)], axis=1)
 
     def directions(self, vectors: Array) -> Directions:
-        """From eigenvectors of the scatter, or from Ritz vectors with what `multiply` appends."""
+        """The directions of eigenvectors, or of Ritz vectors with what `multiply` appends."""
         if isinstance(self._summary.scatter, Gram | Factor):
             return directions_from(self._summary, self.statistics, vectors)
         ends = np.cumsum([self.active.sum(), self.statistics.recipe.supplementary.sum()])
@@ -141,14 +124,14 @@ class RowBlocks:
 
 
 def analysed_scatter(scatter: S, statistics: Statistics) -> S:
-    """From the scatter about the group means. Masks, scales and weights cost no pass."""
+    """The analysed matrix's scatter, from that about the group means. It costs no pass."""
     if statistics.offsets.any():
         scatter = scatter.extended(statistics.offset_rows)
     return scatter.restricted(statistics.varying, statistics.scaling.factor)
 
 
 def directions_from(summary: Summary, statistics: Statistics, vectors: Array) -> Directions:
-    """From eigenvectors of a summary that holds the whole scatter."""
+    """The directions of the eigenvectors of a summary that holds the whole scatter."""
     assert isinstance(summary.scatter, Gram | Factor)
     components, products = spread(vectors, statistics.varying), np.empty((len(vectors), 0))
     if (supplementary := statistics.recipe.supplementary).any():
@@ -186,12 +169,12 @@ def _product(
     moments = block.summary.moments
     between = statistics.rows_for(moments)
     add_scatter_of_rows(product, vectors, between)
-    if scored is None or not len(rows := rows_among(block.rows, scored)):
+    if scored is None or not len(rows := rows_in_block(block.rows, scored)):
         return product, []
     # The block was centred on its own means, and its rows were weighted.
     shifts = between @ to_host(vectors).T / np.sqrt(moments.weights)[:, None]
-    scores = rows_of(scores, rows) + block.members()[rows] @ shifts
-    scores = safe_divide(scores, np.sqrt(block.weights[rows, None]), np.nan)
+    scores = arrays.rows_of(scores, rows) + block.members()[rows] @ shifts
+    scores = arrays.safe_divide(scores, np.sqrt(block.weights[rows, None]), np.nan)
     return product, [(numbers(block.rows)[rows], scores)]
 
 

@@ -12,8 +12,8 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Plan, whole_passes
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.incremental import IncrementalSolver
-from pca_dist.solvers.planner import FIRST_GUESS, SOLVERS, choose_solver
-from pca_dist.solvers.randomized import MAX_STEPS, RandomizedSolver
+from pca_dist.solvers.planner import SOLVERS, choose_solver
+from pca_dist.solvers.randomized import MAX_STEPS
 from pca_dist.solvers.solver import Solver, Unconverged
 from pca_dist.solvers.spectrum import Spectrum
 from pca_dist.solvers.tsqr import TsqrSolver
@@ -34,12 +34,8 @@ def solve(matrix: Matrix, goal: Goal) -> Spectrum:
         side = solver.side(blocks)
         attempts.append(solver.description)
         outcome = solver.solve(side)
-        if (
-            isinstance(solver, RandomizedSolver)
-            and isinstance(outcome, Unconverged)
-            and outcome.slow
-        ):
-            solver = solver.gram_solver()
+        if isinstance(outcome, Unconverged) and outcome.successor is not None:
+            solver = outcome.successor
             attempts.append(solver.description)
             outcome = solver.solve(side)
         reads += sum(blocks.reads)
@@ -54,9 +50,8 @@ def solve(matrix: Matrix, goal: Goal) -> Spectrum:
 
 def add_samples(matrix: Matrix, goal: Goal, earlier: Summary | None) -> tuple[Summary, int]:
     """Merge a batch into a summary. Returns that, and the passes that it took."""
-    matrix, features = with_baseline(matrix), matrix.shape[1]
-    most = min(features, matrix.shape[0] + (earlier.n_samples if earlier else 0))
-    count = min(most, most if goal.n_components is None else goal.count or FIRST_GUESS)
+    matrix, (samples, features) = with_baseline(matrix), matrix.shape
+    count = goal.expected_count(samples + (earlier.n_samples if earlier else 0), features)
     solver, plan = choose_solver(matrix, goal, [partial(IncrementalSolver, earlier=earlier)], count)
     assert isinstance(solver, IncrementalSolver)
     blocks = Blocks.of(matrix, plan)

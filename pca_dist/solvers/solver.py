@@ -43,7 +43,7 @@ class Unconverged:
     needs_more: bool = False  # accurate, but too few components for the goal
     needs_float64: bool = False  # whether that is likely to be enough
     stalled: bool = False
-    slow: bool = False  # converging, but a Gram matrix would be quicker
+    successor: "Solver | None" = None  # one that would be quicker on the same blocks
     vectors: Array | None = None  # a warm start, along the whole spanned side
 
 
@@ -173,8 +173,8 @@ class Solver:
 
     @property
     def on_gpu(self) -> bool:
-        """There, all is float64: data-centre cards do it at full speed, and no product is silently
-        made in reduced precision."""
+        """Whether the products run on a GPU. There all is float64: data-centre cards do it at full
+        speed, and no product is silently made in reduced precision."""
         matrix = self.matrix
         return (matrix.resources.device == "cuda" or matrix.is_on_gpu) and not matrix.is_sparse
 

@@ -51,13 +51,6 @@ class Spectrum:
             return self.scree
         return self.completion(self.scree)
 
-    def flipped(self, flips: Array) -> "Spectrum":
-        """With each component multiplied by its sign."""
-        components = self.components * flips[:, None] + 0.0  # adding 0 turns -0 into 0
-        return replace(
-            self, components=components, supplementary=self.supplementary * flips[:, None]
-        )
-
     def first(self, count: int) -> "Spectrum":
         """With only the leading components."""
         memory = self.autocorrelations
@@ -115,7 +108,7 @@ def spectrum_from(
     goal: Goal,
     directions_of: Callable[[Array], Directions],
 ) -> Spectrum:
-    """Components beyond the rank have variance 0, and complete the others to an orthonormal set."""
+    """The spectrum of these eigenpairs. Components beyond the rank have variance 0."""
     values, supplementary = pairs.resolved(), statistics.recipe.supplementary
     # An iteration hands over just the pairs that its rule chose, too few to ask the rule again.
     chosen = goal.rule is not None and len(values) < statistics.rank
@@ -132,20 +125,20 @@ def spectrum_from(
     padding, memory = (0, count - len(pairs.values)), directions.get("mode_memory")
     components = _completed(directions["components"], count, statistics)
     lengths = np.sqrt(pairs.values)[:, None] * np.sqrt(statistics.unscaled_squares[supplementary])
-    spectrum = Spectrum(
+    correlations = np.pad(safe_divide(directions["supplementary"], lengths), (padding, (0, 0)))
+    flips, noise = signs(components)[:, None], directions.get("noise_memory")
+    components = components * flips + 0.0  # adding 0 turns -0 into 0
+    return Spectrum(
         components,
         np.pad(pairs.values, padding) / statistics.divisor,
         np.pad(pairs.errors, padding),
-        np.pad(safe_divide(directions["supplementary"], lengths), (padding, (0, 0))),
+        correlations * flips,
         statistics.scaling,
         statistics.n_samples,
         statistics.divisor,
-        _scree(values, statistics),
+        replace(_scree(values, statistics), components=components, noise_memory=noise),
         None if memory is None else np.pad(memory, padding),
-    ).flipped(signs(components))
-    noise = directions.get("noise_memory")
-    scree = replace(spectrum.scree, components=spectrum.components, noise_memory=noise)
-    return replace(spectrum, scree=scree)
+    )
 
 
 def with_completion(
@@ -174,7 +167,7 @@ def _scree(values: Array, statistics: Statistics) -> Scree:
 
 
 def _completed(components: Array, count: int, statistics: Statistics) -> Array:
-    """Constant features keep loading 0 until no other direction is left."""
+    """Extend to `count` orthonormal rows. Constant features are used only when no other is left."""
     if len(components) == count:
         return components
     varying, valid, parts = statistics.varying, statistics.scaling.valid, [components]

@@ -1,6 +1,6 @@
 """The TSQR solver: merge triangular factors along a tree, and take the SVD of the last."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from pca_dist.linalg.factor import SLAB_BYTES, Factor
@@ -9,9 +9,8 @@ from pca_dist.solvers.solver import Side, Solver
 from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion
 
 
-@dataclass(frozen=True)
 class TsqrSolver(Solver):
-    """As exact as an SVD of the whole matrix."""
+    """The solver that is as exact as an SVD of the whole matrix."""
 
     name = "tsqr"
 

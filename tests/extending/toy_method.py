@@ -5,7 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pca_dist.estimators.decomposition import Decomposition, explained
+from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.estimators.outputs import explained
 from pca_dist.estimators.relative import Components
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs

@@ -14,7 +14,7 @@ import zarr
 
 from pca_dist import PCA, PCADistWarning, load
 from pca_dist.jobs.update.holes import describe_holes
-from pca_dist.matrix import tasks
+from pca_dist.matrix.reading import BlockReader
 from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.store.results import history, resolve
 from tests.oracles import assert_exact, decaying, write_array, write_field
@@ -161,7 +161,7 @@ def test_a_folder_without_digests_is_refitted_once(paths):
 def test_a_glob_rereads_one_old_sample_and_finds_a_revised_file(tmp_path, monkeypatch):
     folder, field, counts = tmp_path / "model", daily(VALUES[:120].copy()), []
     update(folder, source := write_months(tmp_path, field, [1, 2, 3]), K3, check=False)
-    read_block = tasks.read_block
+    read_block = BlockReader.read
 
     def counted(*arguments):
         counts.append(len((block := read_block(*arguments)).values))
@@ -169,7 +169,7 @@ def test_a_glob_rereads_one_old_sample_and_finds_a_revised_file(tmp_path, monkey
 
     write_months(tmp_path, field, [4])
     with monkeypatch.context() as patch:
-        patch.setattr(tasks, "read_block", counted)
+        patch.setattr(BlockReader, "read", counted)
         update(folder, source)
     assert max(counts) == 30 + 1
     field[40:45] += 1

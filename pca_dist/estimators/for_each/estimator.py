@@ -1,6 +1,6 @@
 """`ForEach`: fit and apply one model for each value of a dimension."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -22,6 +22,7 @@ from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess import seasons
+from pca_dist.preprocess.labelling import checked_modes
 from pca_dist.preprocess.parameters import Preparation
 from pca_dist.sources.coordinates import positions
 from pca_dist.sources.formats import open_source
@@ -53,7 +54,7 @@ class ForEach(Estimator):
     estimator: Annotated[Any, described("The method to fit to each value: a PCA or any relative.")]
     dim: Annotated[str, described("The dimension whose values are fitted one by one.")]
 
-    def fit(self, X: object, y: object = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:  # type: ignore[override]
         """Fit every value.
 
         Parameters
@@ -71,7 +72,9 @@ class ForEach(Estimator):
         """
         return self._fitted_to(self.prepare(X, sample_weight))
 
-    def fit_transform(self, X: object, y: object = None, sample_weight: Any = None) -> xr.DataArray:
+    def fit_transform(
+        self, X: object, y: object = None, sample_weight: object = None
+    ) -> xr.DataArray:
         """Fit every value, and score the same samples. The parameters are those of `fit`."""
         data = self.prepare(X, sample_weight)
         return self.fit(data).transform(data)
@@ -157,7 +160,7 @@ class ForEach(Estimator):
         estimator: Decomposition = self.estimator
         return estimator
 
-    def _open(self, X: object, sample_weight: Any) -> Matrix:
+    def _open(self, X: object, sample_weight: object) -> Matrix:
         self._slices = Slices.of(self.estimator, self.dim, X, sample_weight)
         return self._slices.matrix
 
@@ -168,16 +171,10 @@ class ForEach(Estimator):
         return _slices_of(data).fit()
 
     def _match(self, X: object, chosen: Preparation) -> Matrix:
-        model, dim, parameters = (
-            self.model_,
-            str(self._values.name),
-            self.validated()._preparation(),
-        )
+        model, dim = self.model_, str(self._values.name)
+        parameters, variables = self.validated()._preparation(), as_names(chosen.variables)
         layout = replace(model.layout, sample_dims=(dim, *model.layout.sample_dims))
-        preprocessor, variables = (
-            replace(model.preprocessor, layout=layout),
-            as_names(chosen.variables),
-        )
+        preprocessor = replace(model.preprocessor, layout=layout)
         data = preprocessor.open(X, parameters, variables, chosen.select)
         try:
             self._matching(data.source)
@@ -191,9 +188,8 @@ class ForEach(Estimator):
         dims = (dim, *(other for other in data.sample_dims if other != dim))
         if dims == data.sample_dims:
             return data
-        ordered = Matrix.of(
-            data.source, layout, data.resources, dims, parameters.unwritten, data.order
-        )
+        policy = parameters.unwritten
+        ordered = Matrix.of(data.source, layout, data.resources, dims, policy, data.order)
         return replace(ordered, steps=data.steps)
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
@@ -206,12 +202,10 @@ class ForEach(Estimator):
         return [self.model_.parts[position] for position in positions_among(self._values, source)]
 
     def _paired(self, scores: xr.DataArray) -> list[tuple[Decomposition, xr.DataArray]]:
-        dim, count = self._values.name, self._mode_count
+        dim = self._values.name
         if not isinstance(scores, xr.DataArray) or not {dim, MODE} <= set(scores.coords):
             raise DataError(f"The scores need the coordinates {dim!r} and 'mode' from transform.")
-        given = np.ravel(scores[MODE]).tolist()
-        if len(set(given) & set(range(1, count + 1))) < len(given):
-            raise DataError(f"The scores have modes {given}, and the model 1 to {count}.")
+        checked_modes(scores[MODE], self._mode_count)
         bare = scores.drop_vars([name for name in scores.coords if scores[name].dims == (dim,)])
         bare = bare if MODE in bare.dims else bare.expand_dims(MODE, -1)
         fits = map(_estimator_of, self._matching(open_source(scores)))
@@ -227,7 +221,7 @@ class ForEach(Estimator):
         return each
 
     @property
-    def estimators_(self) -> Mapping[Any, Decomposition]:
+    def estimators_(self) -> Mapping[Hashable, Decomposition]:
         """The fitted estimator of each value, by its label."""
         return _ByLabel(self._values, list(map(_estimator_of, self.model_.parts)))
 
@@ -257,13 +251,13 @@ class ForEach(Estimator):
 
 
 @dataclass(frozen=True, eq=False)
-class _ByLabel(Mapping[Any, Decomposition]):
+class _ByLabel(Mapping[Hashable, Decomposition]):
     """Looks labels up as new data is matched, so 0.1 finds the float32 label nearest to it."""
 
     labels: xr.DataArray
     estimators: list[Decomposition]
 
-    def __getitem__(self, label: Any) -> Decomposition:
+    def __getitem__(self, label: Hashable) -> Decomposition:
         index, dim = self.labels.to_index(), self.labels.name
         if label in index and isinstance(place := index.get_loc(label), int | np.integer):
             return self.estimators[place]
@@ -275,7 +269,7 @@ class _ByLabel(Mapping[Any, Decomposition]):
         except DataError:
             raise KeyError(label) from None
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Hashable]:
         yield from self.labels.to_index()
 
     def __len__(self) -> int:

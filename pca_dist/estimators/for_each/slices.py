@@ -40,13 +40,15 @@ class Slices:
     estimator: Decomposition  # validated, and with no selection along `dim`
     dim: str
     source: Source  # at the chosen values, but before any other selection
-    sample_weight: Any
+    sample_weight: object
     values: xr.Dataset  # the coordinates along `dim`
     facts: dict[str, Any]  # how they were chosen
     matrix: Matrix  # of all the values: `dim` is its first sample dimension
 
     @classmethod
-    def of(cls, estimator: Decomposition, dim: str, data: object, sample_weight: Any) -> "Slices":
+    def of(
+        cls, estimator: Decomposition, dim: str, data: object, sample_weight: object
+    ) -> "Slices":
         whole = opened(data, as_names(estimator.variables), estimator).source
         choices, along = estimator.select or {}, values_of(whole, dim).coords
         choice = {name: choices[name] for name in choices if name in along}
@@ -73,7 +75,7 @@ class Slices:
         return self.values.sizes[self.dim]
 
     def plan(self) -> Plan:
-        """That of one fit, with the reads and the memory of them all."""
+        """The plan of one fit, with the reads and the memory of them all."""
         group = max(self._chunk_groups, key=len)
         batches = self._batches(group, self._expected_bytes)
         held = self._expected_bytes + self._staged_bytes(batches[0])
@@ -82,7 +84,7 @@ class Slices:
         return replace(plan, reads=reads, memory_bytes=plan.memory_bytes + held)
 
     def fit(self) -> Model[Any]:
-        """Only each fit's arrays are kept: its summary of the samples may be far larger."""
+        """Fit each value, and keep only its arrays: its summary may be far larger."""
         fits: list[Model[Any]] = []
         passes = 0
         for group in self._chunk_groups:
@@ -156,10 +158,8 @@ class Slices:
         return self._affordable(max(sizes)) if fits else self._expected_bytes
 
     def _affordable(self, bytes_each: int) -> int:
-        needed, free = (
-            _RESULT_COPIES * self.count * bytes_each,
-            self.matrix.resources.own_memory_bytes,
-        )
+        needed = _RESULT_COPIES * self.count * bytes_each
+        free = self.matrix.resources.own_memory_bytes
         if needed > free:
             raise MemoryLimitError(
                 f"The {self.count} fits need {format_bytes(needed)} for their result, and only "

@@ -4,7 +4,6 @@ import json
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -84,11 +83,7 @@ class CheckPlan:
 
 
 def check_dataset(
-    findings: SampleFindings,
-    shares: Array,
-    drift: Drift,
-    watch: Watch,
-    matrix: Matrix,
+    findings: SampleFindings, shares: Array, drift: Drift, watch: Watch, matrix: Matrix
 ) -> xr.Dataset:
     """What `Monitor.check` returns. `shares` are each feature's, summed over the anomalies."""
     layout = matrix.layout
@@ -108,7 +103,7 @@ def check_dataset(
 
 
 def _main_contributors(shares: Array, layout: Layout, count: int) -> dict[str, float]:
-    """By name, the largest first. Features of one name add up."""
+    """The largest shares by their features' names. Features of one name add up."""
     named: Counter[str] = Counter()
     for feature in np.argsort(-np.nan_to_num(shares), kind="stable")[:count]:
         if shares[feature] > 0:
@@ -122,6 +117,6 @@ def _drift_variables(drift: Drift, alpha: float) -> dict[str, Array]:
         "p_value": drift.p_values,
         "effect_size": drift.effect_sizes,
     }
-    tests: dict[str, Any] = {"drift": slice(-2), "q_drift": -2, "mean_drift": -1}
+    tests: dict[str, slice | int] = {"drift": slice(-2), "q_drift": -2, "mean_drift": -1}
     named = {f"{t}_{kind}": values[at] for t, at in tests.items() for kind, values in kinds.items()}
     return named | {"drift": np.array((drift.p_values < alpha).any())}

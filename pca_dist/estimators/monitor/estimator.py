@@ -63,15 +63,11 @@ class Monitor(Estimator):
             )
         return super().validated()
 
-    def prepare(self, X: object, sample_weight: Any = None) -> Matrix:
+    def prepare(self, X: object, sample_weight: object = None) -> Matrix:
         return self.validated()._preparation().prepare(X, sample_weight)
 
     def _preparation(self) -> PCA:
-        return (
-            PCA(0.9).validated()
-            if self.estimator is None
-            else cast(PCA, self.estimator).validated()
-        )
+        return (PCA(0.9) if self.estimator is None else cast(PCA, self.estimator)).validated()
 
     def _plan(self, data: Matrix) -> Plan:
         return self._preparation().plan(data)
@@ -167,18 +163,8 @@ class Monitor(Estimator):
         return dataset, as_series(part, values)[-MOST_ROWS:].copy()
 
     def measure(self, X: object) -> Array:
-        """Measure samples as the limits do.
-
-        Parameters
-        ----------
-        X : source
-            Raw data.
-
-        Returns
-        -------
-        array of shape (samples, components + 2)
-            In memory: the scores, neither whitened nor rotated, then `q` and `t2`.
-        """
+        """Measure samples as the limits do: their scores, neither whitened nor rotated, then `q`
+        and `t2`, side by side in memory."""
         return self._watch.model.measure(self._with_seasons(X), self.held_out_.count)
 
     def feature_label(self, feature: int) -> str:
@@ -193,13 +179,13 @@ class Monitor(Estimator):
     @property
     def estimator_(self) -> PCA:
         """The fitted PCA."""
-        super().model_  # noqa: B018 - raises unless it is fitted
+        self._stored_model()  # raises unless it is fitted
         return self._pca
 
     @property
     def held_out_(self) -> HeldOut:
         """The measurements that the limits and the drift tests rest on."""
-        held_out: HeldOut = super().model_.groups[HELD_OUT]
+        held_out: HeldOut = self._stored_model().groups[HELD_OUT]
         return held_out
 
     @property
@@ -225,7 +211,7 @@ class Monitor(Estimator):
     @property
     def model_(self) -> Model[Any]:
         """The PCA's model, with the held-out rows and the monitor's present parameters."""
-        model, parameters = super().model_, self.validated()._parameters()
+        model, parameters = self._stored_model(), self.validated()._parameters()
         del parameters["estimator"]
         return replace(model, facts={**model.facts, "monitor": json.dumps(parameters)})
 

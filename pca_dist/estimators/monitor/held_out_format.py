@@ -29,15 +29,12 @@ def held_out_to_dataset(held_out: HeldOut) -> xr.Dataset:
     variables |= {name: (dims, getattr(model, name)) for name, dims in _AXES.items()}
     variables |= {name: (dims, getattr(model.scaling, name)) for name, dims in scaling.items()}
     variables |= {_SUBSTITUTE_ROWS: rows, "trending": (("left_out",), held_out.trending)}
-    return xr.Dataset(
-        variables, attrs={name: np.asarray(getattr(model, name)).item() for name in _FACTS}
-    )
+    attrs = {name: np.asarray(getattr(model, name)).item() for name in _FACTS}
+    return xr.Dataset(variables, attrs=attrs)
 
 
 def held_out_from(dataset: xr.Dataset) -> HeldOut:
-    arrays: dict[str, Any] = {
-        str(name): variable.to_numpy() for name, variable in dataset.data_vars.items()
-    }
+    arrays: dict[str, Any] = {str(name): dataset[name].to_numpy() for name in dataset.data_vars}
     if _UNTURNED not in arrays:
         return HeldOut.from_turned(arrays[_ROWS])
     if _ROWS in arrays:
@@ -47,6 +44,5 @@ def held_out_from(dataset: xr.Dataset) -> HeldOut:
         **{name: arrays[name] for name in _AXES},
         **{name: dataset.attrs[name] for name in _FACTS},
     )
-    return HeldOut(
-        arrays[_SUBSTITUTE_ROWS], arrays[_UNTURNED], Substitute(model, arrays["trending"])
-    )
+    substitute = Substitute(model, arrays["trending"])
+    return HeldOut(arrays[_SUBSTITUTE_ROWS], arrays[_UNTURNED], substitute)

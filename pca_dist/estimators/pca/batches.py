@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pca_dist.errors import ParameterError
+from pca_dist.estimators.pca.findings import model_of
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.first_pass import Summary
 from pca_dist.matrix.matrix import Matrix
@@ -32,7 +33,7 @@ class Batches:
     preprocessor: Preprocessor  # whose scaling is not known yet
     summary: Summary
     provenance: Provenance
-    along_time: bool
+    along_time: bool = False
     base_ends_reached: tuple[bool, bool] = (True, True)
 
     @classmethod
@@ -45,9 +46,7 @@ class Batches:
                 f"{SUMMARY_FEATURES} features. Fit with solver='incremental', or use partial_fit "
                 "from the first batch."
             )
-        return cls(
-            model.parameters, model.preprocessor, model.groups[SUMMARY], model.provenance, False
-        )
+        return cls(model.parameters, model.preprocessor, model.groups[SUMMARY], model.provenance)
 
     @cached_property
     def model(self) -> Model["PCA"]:
@@ -55,9 +54,9 @@ class Batches:
         seasons.check_covered(parameters.base_period, self.base_ends_reached)
         spectrum = components_of_summary(self.summary, recipe, parameters._goal())
         preprocessor = replace(self.preprocessor, scaling=spectrum.scaling)
-        return parameters._model_from(spectrum, preprocessor, self.provenance, self.along_time)
+        return model_of(parameters, spectrum, preprocessor, self.provenance, self.along_time)
 
-    def next_batch(self, X: object, parameters: "PCA", sample_weight: Any) -> Matrix:
+    def next_batch(self, X: object, parameters: "PCA", sample_weight: object) -> Matrix:
         """Open more samples, matched to the earlier ones."""
         self._check_unchanged(parameters)
         known, recipe = self.preprocessor, self.preprocessor.recipe
@@ -69,9 +68,8 @@ class Batches:
         earlier = self.parameters
         changed = [n for n in _FIXED_BY_SUMMARY if getattr(parameters, n) != getattr(earlier, n)]
         now, before = parameters.weights, earlier.weights
-        if now is not before and not (
-            isinstance(now, str) and isinstance(before, str) and now == before
-        ):
+        same_name = isinstance(now, str) and isinstance(before, str) and now == before
+        if now is not before and not same_name:
             changed.append("weights")
         if changed:
             raise ParameterError(
@@ -81,19 +79,14 @@ class Batches:
 
 def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batches:
     """One pass over a batch, which joins the earlier ones."""
-    summary, passes = add_samples(
-        data, first_goal(parameters._goal()), earlier.summary if earlier else None
-    )
+    goal = first_goal(parameters._goal())
+    summary, passes = add_samples(data, goal, earlier.summary if earlier else None)
     before = earlier.summary.n_samples if earlier else 0
     provenance = provenance_of(data, summary.n_samples - before, ["incremental float64"], passes)
-    reached = data.base_ends_reached
+    start, end = data.base_ends_reached
     if earlier is not None:
         provenance = after(earlier.provenance, before, provenance)
-        reached = (
-            reached[0] or earlier.base_ends_reached[0],
-            reached[1] or earlier.base_ends_reached[1],
-        )
+        start, end = start or earlier.base_ends_reached[0], end or earlier.base_ends_reached[1]
     preprocessor = Preprocessor.of(data, Scaling.none(data.shape[1]))
-    return Batches(
-        parameters, preprocessor, summary, provenance, data.time_dim is not None, reached
-    )
+    along_time = data.time_dim is not None
+    return Batches(parameters, preprocessor, summary, provenance, along_time, (start, end))

@@ -8,21 +8,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from pca_dist.diagnostics import sampling
 from pca_dist.errors import NothingSelectedError, ParameterError
 from pca_dist.estimators.containers import as_configured
-from pca_dist.estimators.decomposition import Decomposition, fitted, times
+from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.estimators.outputs import fitted, times
 from pca_dist.estimators.pca import findings, parameters
 from pca_dist.estimators.pca.batches import Batches, with_batch
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.linalg.rotation import rotation
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap, Scorer, output_dtype, score
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset
 from pca_dist.model.model import Model
-from pca_dist.model.provenance import Provenance, provenance_of
+from pca_dist.model.provenance import provenance_of
 from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples, to_variables
 from pca_dist.preprocess import seasons
@@ -30,7 +29,6 @@ from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank import rules
 from pca_dist.solvers.rank.search import plan_components, principal_components
-from pca_dist.solvers.spectrum import Spectrum
 from pca_dist.variables import MODE
 
 
@@ -60,7 +58,7 @@ class PCA(Decomposition):
     rotation: parameters.Rotation = None
     effective_samples: parameters.EffectiveSamples = None
 
-    def fit(self, X: object, y: object = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:  # type: ignore[override]
         """Fit the components.
 
         Parameters
@@ -79,18 +77,14 @@ class PCA(Decomposition):
         """
         return self._fitted_to(self.prepare(X, sample_weight))
 
-    def partial_fit(self, X: object, y: object = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
         """Add a batch of samples. The model equals one fit of all the samples so far.
 
         Parameters
         ----------
-        X : source
-            Anything that `fit` takes. Later batches are matched to the first by label, and each
-            passes the filters on samples in `select`.
-        y : ignored
-            For scikit-learn's pipelines.
-        sample_weight : array or str, optional
-            As for `fit`.
+        X, y, sample_weight
+            As for `fit`. Later batches are matched to the first by label, and each passes the
+            filters on samples in `select`.
 
         Returns
         -------
@@ -134,10 +128,8 @@ class PCA(Decomposition):
         if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
             return super().inverse_transform(X)
         model, white = self.model_, self.match(X)
-        outputs = {"scores": model.n_components}
-        values = score(
-            white, Scorer.linear(unit_scaling(model), model.arrays["components"], outputs)
-        )
+        axes, outputs = model.arrays["components"], {"scores": model.n_components}
+        values = score(white, Scorer.linear(unit_scaling(model), axes, outputs))
         labelled = on_samples({"scores": values}, white)["scores"]
         return super().inverse_transform(labelled if white.source.xarray_out else values)
 
@@ -218,8 +210,8 @@ class PCA(Decomposition):
         spectrum = principal_components(data, replace(self._goal(), warm=warm))
         passes = spectrum.passes + (self.effective_samples == "auto")
         provenance = provenance_of(data, spectrum.n_samples, spectrum.attempts, passes)
-        preprocessor = Preprocessor.of(data, spectrum.scaling)
-        model = self._model_from(spectrum, preprocessor, provenance, data.time_dim is not None)
+        preprocessor, along_time = Preprocessor.of(data, spectrum.scaling), bool(data.time_dim)
+        model = findings.model_of(self, spectrum, preprocessor, provenance, along_time)
         if self.effective_samples != "auto":
             return model
         values = score(seasons.with_seasons(data, model.scaling.cycle), scorer_of(model))
@@ -230,26 +222,6 @@ class PCA(Decomposition):
         """Fit again, with an iteration starting from the present components."""
         self._model = self.validated()._fit(data, findings.principal_axes(self.model_).components)
         return self
-
-    def _model_from(
-        self,
-        spectrum: Spectrum,
-        preprocessor: Preprocessor,
-        provenance: Provenance,
-        along_time: bool,
-    ) -> Model["PCA"]:
-        turn, memory = None, spectrum.autocorrelations if along_time else None
-        if self.rotation:
-            turn = rotation(
-                np.sqrt(spectrum.variances)[:, None] * spectrum.components, self.rotation
-            )
-        samples = self.effective_samples
-        if not isinstance(samples, float):
-            samples = sampling.effective_sample_size(spectrum.scree.samples, memory)
-        arrays = findings.Findings(spectrum, preprocessor.recipe, turn, self.n_components, samples)
-        groups = {} if spectrum.summary is None else {SUMMARY: spectrum.summary}
-        facts = findings.facts_of(spectrum)
-        return Model(self.method, self, preprocessor, arrays, facts, provenance, groups)
 
     def _scorer(self, model: Model["PCA"]) -> Scorer:
         return scorer_of(model)
@@ -296,31 +268,21 @@ class PCA(Decomposition):
     @property
     def model_(self) -> Model["PCA"]:
         """The fitted state. As in scikit-learn, its whitening follows the present parameters."""
-        state = super().model_
+        state = self._stored_model()
         model: Model[PCA] = state.model if isinstance(state, Batches) else state
-        if (self.whiten, self.whiten_ridge) == (
-            model.parameters.whiten,
-            model.parameters.whiten_ridge,
-        ):
+        given = model.parameters
+        if (self.whiten, self.whiten_ridge) == (given.whiten, given.whiten_ridge):
             return model
         now = self.validated()
         ridge = now.whiten_ridge if now.whiten else 0.0
-        return replace(
-            model, parameters=replace(model.parameters, whiten=now.whiten, whiten_ridge=ridge)
-        )
-
-    @property
-    def n_features_in_(self) -> int:
-        """How many features a sample has, the masked ones included."""
-        return super().model_.preprocessor.layout.size
+        return replace(model, parameters=replace(given, whiten=now.whiten, whiten_ridge=ridge))
 
     @property
     def n_samples_(self) -> int:
         """How many samples held values."""
-        state = super().model_
-        return int(
-            state.summary.n_samples if isinstance(state, Batches) else state.facts["n_samples"]
-        )
+        if isinstance(state := self._stored_model(), Batches):
+            return state.summary.n_samples
+        return int(state.facts["n_samples"])
 
     @property
     def noise_variance_(self) -> float:

@@ -6,7 +6,7 @@ The diagnostics are worked out when they are first asked for, so a fit pays noth
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,12 +14,19 @@ from pca_dist.diagnostics import dimension, sampling
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.modes import Modes
 from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.rotation import rotation
 from pca_dist.linalg.scaling import Recipe
 from pca_dist.model.model import Model
+from pca_dist.model.provenance import Provenance
+from pca_dist.model.summary import SUMMARY
+from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.rank import rules
 from pca_dist.solvers.rank.scree import Scree
 from pca_dist.solvers.spectrum import Spectrum
 from pca_dist.variables.pca import BOUND, MEASURE, OTHER_MODE, RULE
+
+if TYPE_CHECKING:
+    from pca_dist.estimators.pca import PCA
 
 _Maker: TypeAlias = Callable[["Findings"], dict[str, Array]]
 
@@ -86,10 +93,8 @@ class Findings(Mapping[str, Array]):
         return {"scree": self._scree.variances}
 
     def _sampling_errors(self) -> dict[str, Array]:
-        count = len(self.spectrum.variances)
-        return sampling.sampling_errors(
-            self._scree.variances, np.full(count, self.effective_samples)
-        )
+        sizes = np.full(len(self.spectrum.variances), self.effective_samples)
+        return sampling.sampling_errors(self._scree.variances, sizes)
 
     def _loadings(self) -> dict[str, Array]:
         spectrum, modes, supplementary = self.spectrum, self._modes, self.recipe.supplementary
@@ -112,10 +117,8 @@ class Findings(Mapping[str, Array]):
         return {RULE: names, "suggested_components": counts, "suggestion_is_minimum": are_minima}
 
     def _dimension(self) -> dict[str, Array]:
-        spectrum, features = self.spectrum, int(self.spectrum.scaling.valid.sum())
-        measures = dimension.measures(
-            self._scree, len(spectrum.variances), spectrum.n_samples, features
-        )
+        count, features = len(self.spectrum.variances), int(self.spectrum.scaling.valid.sum())
+        measures = dimension.measures(self._scree, count, self.spectrum.n_samples, features)
         return {
             "dimension_measures": np.array(list(measures.values()), float),
             MEASURE: np.array(list(measures), object),
@@ -141,10 +144,18 @@ _OF_ROTATION: dict[str, _Maker] = dict.fromkeys(
 )
 
 
-def facts_of(spectrum: Spectrum) -> dict[str, Any]:
-    """The attributes of a PCA's result."""
-    scree = spectrum.scree
-    return {
+def model_of(
+    pca: "PCA", spectrum: Spectrum, prepared: Preprocessor, provenance: Provenance, along_time: bool
+) -> Model["PCA"]:
+    """The model of a spectrum, rotated as the validated `pca` asks."""
+    scree, turn, samples = spectrum.scree, None, pca.effective_samples
+    if pca.rotation:
+        turn = rotation(np.sqrt(spectrum.variances)[:, None] * spectrum.components, pca.rotation)
+    if not isinstance(samples, float):
+        memory = spectrum.autocorrelations if along_time else None
+        samples = sampling.effective_sample_size(scree.samples, memory)
+    arrays = Findings(spectrum, prepared.recipe, turn, pca.n_components, samples)
+    facts = {
         "n_samples": spectrum.n_samples,
         "divisor": spectrum.divisor,
         "total_variance": spectrum.total_variance,
@@ -152,6 +163,8 @@ def facts_of(spectrum: Spectrum) -> dict[str, Any]:
         "independent_samples": scree.samples,
         "means": scree.means,
     }
+    groups = {} if spectrum.summary is None else {SUMMARY: spectrum.summary}
+    return Model(pca.method, pca, prepared, arrays, facts, provenance, groups)
 
 
 def modes_of(model: Model[Any]) -> Modes:

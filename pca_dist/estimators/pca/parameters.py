@@ -10,7 +10,7 @@ from pca_dist.solvers.rank import rules
 from pca_dist.validation import AnyCase, described, lower_case, plain_number
 
 
-def _component_count(value: Any) -> int | float | None:
+def _component_count(value: object) -> int | float | None:
     value = lower_case(plain_number(value))
     if isinstance(value, str) and value not in ("all", "none"):
         with suppress(ValueError):
@@ -21,16 +21,16 @@ def _component_count(value: Any) -> int | float | None:
     if type(value) is float and 0 < value < 1:
         return value
     # 1.0 could mean one component or all of the variance.
-    if (type(value) is int and value >= 1) or (
-        type(value) is float and value > 1 and not value % 1
-    ):
+    if type(value) is float and value > 1 and value.is_integer():
         return int(value)
+    if type(value) is int and value >= 1:
+        return value
     raise ValueError(
         "give a count of at least 1, a variance fraction between 0 and 1, or None for all"
     )
 
 
-def _count_or_rule(value: Any) -> int | float | str | None:
+def _count_or_rule(value: object) -> int | float | str | None:
     if isinstance(value, str) and (name := rules.standard_name(value)):
         return name
     try:
@@ -52,7 +52,7 @@ def _effective_samples(value: Any) -> float | str | None:
     raise ValueError("give a number above 1, 'auto' to measure it, or None")
 
 
-def _whitening(value: Any) -> Any:
+def _whitening(value: object) -> object:
     value = lower_case(plain_number(value))
     return True if value == "pca" else value
 

@@ -37,13 +37,12 @@ def whitening_of(model: Model["PCA"]) -> Array:
     """What multiplies each score. Null components score 0, so no rounding is scaled up."""
     if not model.parameters.whiten:
         return np.ones(model.n_components)
-    return safe_divide(
-        1, np.sqrt(model.arrays["explained_variance"] + model.parameters.whiten_ridge)
-    )
+    variances = model.arrays["explained_variance"] + model.parameters.whiten_ridge
+    return safe_divide(1, np.sqrt(variances))
 
 
 def unit_scaling(model: Model["PCA"]) -> Scaling:
-    """That of data which needs no centring or scaling, as after ZCA."""
+    """The scaling of data which needs no centring or scaling, as after ZCA."""
     return replace(Scaling.none(model.layout.size), valid=model.scaling.valid)
 
 

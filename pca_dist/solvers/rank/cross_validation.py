@@ -14,7 +14,7 @@ import numpy as np
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, numbers, slabs
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.matrix.block import Block, rows_among
+from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import tiles
 from pca_dist.solvers.goal import Goal
@@ -93,8 +93,8 @@ class _Fold:
         return scores
 
     def errors(self, block: Block, scores: Array) -> Array:
-        """With 0, 1, 2, ... components. Leaving an entry out of a least-squares fit divides its
-        residual by one less its leverage, so nothing is refitted."""
+        """The squared errors with 0, 1, 2, ... components. Leaving an entry out of a least-squares
+        fit divides its residual by one less its leverage, so nothing is refitted."""
         axes = self.components[:, block.columns]
         errors = np.zeros((len(self.held), len(axes) + 1))
         for places, residuals in self._prepared(block):
@@ -105,14 +105,13 @@ class _Fold:
                 unspanned -= np.square(axis)
                 squares = np.square(residuals) @ unspanned.clip(1e-12) ** -2
                 # An entry that a component has to itself cannot be predicted, so nothing is gained.
-                blind = unspanned.min() < 1e-12
-                errors[places, mode + 1] = (
-                    np.maximum(squares, errors[places, mode]) if blind else squares
-                )
+                if unspanned.min() < 1e-12:
+                    squares = np.maximum(squares, errors[places, mode])
+                errors[places, mode + 1] = squares
         return errors
 
     def _prepared(self, block: Block) -> Iterator[tuple[Array, Array]]:
-        rows = rows_among(block.rows, self.held)
+        rows = rows_in_block(block.rows, self.held)
         for slab in slabs(len(rows), max(1, _SLAB_VALUES // block.values.shape[1])):
             part = block.part(rows[slab])
             values = self.scaling.prepared(part.values, part.seasons, part.columns)

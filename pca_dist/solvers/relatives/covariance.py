@@ -34,9 +34,8 @@ def covariance_needs(data: Matrix, count: int, whole: bool = False) -> Needs:
     if size <= min(EXACT_FEATURES, max(4 * samples, 256)):
         with suppress(MemoryLimitError):
             return plan_for(data, matrix).needs
-    return needs_in_floats(
-        "products", 4 * size, (2 * count + 8) * size, 50 * (count + 2) * size, 50
-    )
+    summary, resident = (2 * count + 8) * size, 50 * (count + 2) * size
+    return needs_in_floats("products", 4 * size, summary, resident, sweeps=50)
 
 
 def _gram_solver(data: Matrix) -> GramSolver:
@@ -44,8 +43,7 @@ def _gram_solver(data: Matrix) -> GramSolver:
 
 
 class Covariance:
-    """With divisor n - 1, on the active features. `axes` are the principal ones that the goal asks
-    for."""
+    """The covariance of the active features, with divisor n - 1, and its principal `axes`."""
 
     def __init__(self, data: Matrix, needs: Needs, goal: Goal) -> None:
         self.matrix: Array = None

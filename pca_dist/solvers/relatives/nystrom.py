@@ -1,6 +1,6 @@
 """Kernel PCA of every sample in the directions of some landmarks, and what that misses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -123,9 +123,8 @@ def _approximated(
     dtype: DTypeLike,
 ) -> KernelFit:
     samples, added = rows.n_samples, len(landmarks) - budget.landmarks
-    basis, mean_kernel, _ = _basis(
-        kernel, landmarks, budget.directions and budget.directions + added
-    )
+    rank = budget.directions and budget.directions + added
+    basis, mean_kernel, _ = _basis(kernel, landmarks, rank)
     # Large coefficients would magnify float32's rounding of the kernel.
     single = kernel.name == "rbf" and np.abs(basis.coefficients).max() < 10
     embed = partial(basis.expectations, strays=budget.strays)
@@ -147,9 +146,7 @@ def _approximated(
     accurate &= _padded(_turns(missed, pairs.values), size) <= _MOST_TURN
     accurate |= np.maximum(fuller, rival) <= floor
     n_accurate = int(np.logical_and.accumulate(accurate).sum())
-    return KernelFit(
-        basis, fit.mean, fit.axes, fit.variances, fit.total, errors, n_accurate, strays
-    )
+    return replace(fit, errors=errors, n_accurate=n_accurate, strays=strays)
 
 
 def _turns(missed: Array, variances: Array) -> Array:

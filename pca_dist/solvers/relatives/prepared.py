@@ -13,15 +13,10 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.linalg.relatives.spreads import distinct, median_spreads, pooled
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.matrix.block import Block, rows_among
+from pca_dist.matrix import first_pass
+from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import (
-    Summary,
-    first_pass,
-    statistics_of,
-    summary_of_slabs,
-    with_baseline,
-)
+from pca_dist.matrix.first_pass import Summary, statistics_of, summary_of_slabs, with_baseline
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs, plan_for
 from pca_dist.matrix.unwritten import joined_runs, runs_at
@@ -71,19 +66,19 @@ class PreparedRows:
         self._blocks = Blocks.of(with_baseline(data), plan).keep()
         count = int(needs.sample // (8 * data.shape[1]))
         picks = np.sort(np.random.default_rng(seed).choice(data.shape[0], count, replace=False))
-        summarise = partial(summary_of_slabs, slab_rows=self._slab_rows, picks=picks, gaps=gaps)
-        summary = first_pass(self._blocks, summarise, gaps=gaps)
+        summary_of = partial(summary_of_slabs, slab_rows=self._slab_rows, picks=picks, gaps=gaps)
+        summary = first_pass.summarise(self._blocks, summary_of, gaps=gaps)
         self.n_samples, self.gaps = summary.n_samples, summary.gaps
-        picked = self._drawn(summary, count, seed)
+        picked = self._sample_blocks(summary, count, seed)
         counts = summary.moments.counts
-        summary = self._tamed(summary, picked) if robust else summary
+        summary = self._without_outliers(summary, picked) if robust else summary
         assert summary.scatter is not None
         statistics = statistics_of(summary, summary.scatter.squares, data.recipe)
         self.scaling, active = statistics.scaling, statistics.scaling.active
         self.size = self.scaling.n_active
-        self.counts = (
-            np.full(self.size, self.n_samples) if counts is None else counts.sum(0)[active]
-        )
+        self.counts = np.full(self.size, self.n_samples)
+        if counts is not None:
+            self.counts = counts.sum(axis=0)[active]
         self.variances = statistics.squares[active] / statistics.divisor
         check_varies(self.variances)
         self._has_holes = bool(self.gaps) or self.n_samples < data.shape[0]
@@ -96,14 +91,8 @@ class PreparedRows:
 
     def total(self, kernel: Callable[..., Sums], stage: str, dtype: DTypeLike = np.float64) -> Sums:
         """One pass: the sums of what `kernel` returns for slabs of the analysed matrix."""
-        prepare = partial(
-            _prepared,
-            scaling=self.scaling,
-            dtype=dtype,
-            holes=self._has_holes,
-            grouped=self._grouped,
-        )
-        summed = partial(_summed, prepare=prepare, kernel=kernel, slab_rows=self._slab_rows)
+        options = (self.scaling, dtype, self._has_holes, self._grouped)
+        summed = partial(_summed, kernel, partial(_prepared, *options), self._slab_rows)
         return self._blocks.reduce(summed, stage, _added)
 
     def sample_total(self, kernel: Callable[..., Sums]) -> Sums:
@@ -112,7 +101,7 @@ class PreparedRows:
         starts = range(self._slab_rows, len(self.sample), self._slab_rows)
         return functools.reduce(_added, map(kernel, *(np.split(c, starts) for c in columns)))
 
-    def _drawn(self, summary: Summary, count: int, seed: int | None) -> list[Block]:
+    def _sample_blocks(self, summary: Summary, count: int, seed: int | None) -> list[Block]:
         """The sample. If empty rows were drawn, two more passes draw from the others."""
         count = min(count, self.n_samples)
         if sum(int(_holds_values(part).sum()) for part in summary.picked) == count:
@@ -124,22 +113,22 @@ class PreparedRows:
         picks += skipped[np.searchsorted(starts - skipped[:-1], picks, side="right")]
         return self._blocks.reduce(partial(_picked, picks=picks), "Sampling", operator.add)
 
-    def _tamed(self, summary: Summary, picked: list[Block]) -> Summary:
+    def _without_outliers(self, summary: Summary, picked: list[Block]) -> Summary:
+        """The summary without wild values, for the features whose spread they inflate."""
         assert summary.scatter is not None
         values = np.concatenate([part.values for part in picked], dtype=np.float64)
         (median, spreads), moments = median_spreads(distinct(values)), summary.moments
         spreads = pooled(spreads)
         with np.errstate(over="ignore", invalid="ignore"):
             between = moments.weights @ np.square(moments.origin + moments.means - median)
-            tame = (
-                np.sqrt((summary.scatter.squares + between) / self.n_samples) <= _INFLATED * spreads
-            )
-        if tame[summary.valid].all():
+            deviations = np.sqrt((summary.scatter.squares + between) / self.n_samples)
+            is_clean = deviations <= _INFLATED * spreads
+        if is_clean[summary.valid].all():
             return summary
-        reach = np.where(tame, np.inf, _WILD * spreads)
+        reach = np.where(is_clean, np.inf, _WILD * spreads)
         within = partial(_summary_within, centre=median, reach=reach, slab_rows=self._slab_rows)
-        tamed = self._blocks.reduce(within, "Scaling")
-        return replace(summary, moments=tamed.moments, scatter=tamed.scatter)
+        trimmed = self._blocks.reduce(within, "Scaling")
+        return replace(summary, moments=trimmed.moments, scatter=trimmed.scatter)
 
     def _shuffled(self, picked: list[Block], seed: int | None) -> tuple[Array, Array]:
         """The prepared rows in random order, and their groups."""
@@ -166,7 +155,7 @@ def _empty_runs(block: Block, slab_rows: int) -> Array:
 
 
 def _picked(block: Block, picks: Array) -> list[Block]:
-    return [block.part(rows)] if len(rows := rows_among(block.rows, picks)) else []
+    return [block.part(rows)] if len(rows := rows_in_block(block.rows, picks)) else []
 
 
 def _summary_within(block: Block, centre: Array, reach: Array, slab_rows: int) -> Summary:
@@ -177,7 +166,7 @@ def _summary_within(block: Block, centre: Array, reach: Array, slab_rows: int) -
     return functools.reduce(Summary.merge, map(of, block.slabs(slab_rows)))
 
 
-def _prepared(slab: Block, scaling: Scaling, dtype: DTypeLike, holes: bool, grouped: bool) -> Sums:
+def _prepared(scaling: Scaling, dtype: DTypeLike, holes: bool, grouped: bool, slab: Block) -> Sums:
     """A kernel's arguments, for the rows that hold values."""
     values = scaling.prepared_active(slab.values, slab.seasons).astype(dtype, copy=False)
     columns = (values, slab.groups)[: 1 + grouped]
@@ -187,7 +176,7 @@ def _prepared(slab: Block, scaling: Scaling, dtype: DTypeLike, holes: bool, grou
 
 
 def _summed(
-    block: Block, prepare: Callable[[Block], Sums], kernel: Callable[..., Sums], slab_rows: int
+    kernel: Callable[..., Sums], prepare: Callable[[Block], Sums], slab_rows: int, block: Block
 ) -> Sums:
     slabs = map(prepare, block.slabs(slab_rows))
     return functools.reduce(_added, (kernel(*slab) for slab in slabs if len(slab[0])), ())
