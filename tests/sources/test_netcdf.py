@@ -53,6 +53,20 @@ def test_a_file_for_each_time_step_makes_one_series(tmp_path):
     xr.testing.assert_allclose(pca.transform(tmp_path / "*.nc"), PCA(2).fit_transform(field))
 
 
+@pytest.mark.parametrize("folder", ["run[1]", "run?", "run*"])
+@pytest.mark.parametrize("pattern", ["*/*.nc", "**/[01].nc"])
+def test_a_folder_named_like_a_pattern_holds_a_glob(tmp_path, monkeypatch, folder, pattern):
+    field = climate_field()
+    for name, values in ((folder, field), ("run1", climate_field(seed=1))):
+        (tmp_path / name / "sst").mkdir(parents=True)
+        for half in range(2):
+            values[24 * half : 24 * (half + 1)].to_netcdf(tmp_path / name / f"sst/{half}.nc")
+    assert_exact(PCA(2).fit(tmp_path / folder / pattern), field)
+    assert_exact(PCA(2).fit(tmp_path / "run[12]" / pattern), climate_field(seed=1))
+    monkeypatch.chdir(tmp_path / folder)
+    assert_exact(PCA(2).fit(pattern), field)
+
+
 def test_files_by_variable_and_year_are_each_unpacked_their_own_way(tmp_path):
     fields = {"sst": climate_field(), "air": climate_field(seed=1).rename("air")}
     for name, field in fields.items():

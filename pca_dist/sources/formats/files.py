@@ -13,7 +13,7 @@ from zarr.storage import ZipStore
 from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.sources.formats import hdf5, zarr_stores
 from pca_dist.sources.formats.netcdf import open_netcdf
-from pca_dist.sources.locations import filesystem, is_remote, retrying, zarr_store
+from pca_dist.sources.locations import filesystem, is_remote, parents, retrying, zarr_store
 from pca_dist.sources.source import Source
 from pca_dist.sources.stamps import file_stamp
 
@@ -52,9 +52,15 @@ def _open(location: str, variables: Sequence[str] | None) -> Source:
     archive, inner = split_archive(location)
     if inner and os.path.isfile(archive):
         return _open_zip(archive, inner, variables)
-    if matches := sorted(glob.glob(location, recursive=True)):
+    if matches := _matching_files(location):
         return open_netcdf(matches, variables)
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
+
+
+def _matching_files(pattern: str) -> list[str]:
+    """Expand a glob. The folders at its start that exist are taken literally, like `run[1]`."""
+    folder = next(filter(os.path.isdir, parents(pattern)), "")
+    return sorted(glob.glob(glob.escape(folder) + pattern.removeprefix(folder), recursive=True))
 
 
 def split_archive(path: str, separator: str = os.sep) -> tuple[str, str]:
