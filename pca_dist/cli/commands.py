@@ -4,12 +4,16 @@ import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pca_dist import __version__
 from pca_dist.cli import options as o
+
+if TYPE_CHECKING:
+    from pca_dist.config import Config
+    from pca_dist.description import Description
 
 HELD_BACK = 3  # an exit code
 
@@ -36,133 +40,54 @@ def _main(
     """Exact PCA of arrays larger than memory."""
 
 
-def _method_options(
-    n_components: o.Components = None,
-    name: o.Method = None,
-    variables: o.Variables = None,
-    sample_dims: o.SampleDims = None,
-    select: o.Select = None,
-    solver: o.Solver = None,
-    tol: o.Tolerance = None,
-    center: o.Center = None,
-    standardize: o.Standardize = None,
-    whiten: o.Whiten = None,
-    rotation: o.Rotation = None,
-    weights: o.Weights = None,
-    balance_variables: o.Balance = None,
-    sample_weight: o.SampleWeight = None,
-    anomalies: o.Anomalies = None,
-    base_period: o.BasePeriod = None,
-    steps: o.Steps = None,
-    unwritten: o.Unwritten = None,
-    memory_limit: o.MemoryLimit = None,
-    device: o.Device = None,
-    others: o.Others = None,
-    cluster: o.Cluster = "threads",
-) -> None:
-    """Only a signature: the options of every subcommand that fits."""
+def _command(*parameters: inspect.Parameter) -> Callable[[Callable[..., None]], object]:
+    """Register a subcommand with these arguments and options, which Typer reads as a signature."""
+
+    def register(function: Callable[..., None]) -> object:
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {given.name: given.annotation for given in parameters}
+        return app.command()(function)
+
+    return register
 
 
-def _with_method_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer reads a signature, so spell out `**options` in it."""
-    *own, _ = inspect.signature(command).parameters.values()
-    shared = inspect.signature(_method_options).parameters.values()
-    ordered = sorted(
-        [*shared, *own], key=lambda parameter: parameter.default is not parameter.empty
-    )
-    command.__signature__ = inspect.Signature(ordered)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in ordered}
-    return command
-
-
-@app.command()
-@_with_method_options
-def fit(
-    source: o.Source,
-    output: o.Output,
-    for_each: o.ForEach = None,
-    scores: o.Scores = True,
-    overwrite: o.Overwrite = False,
-    **options: Any,
-) -> None:
+@_command(o.SOURCE, o.OUTPUT, *o.FITTING, o.FOR_EACH, o.SCORES, o.OVERWRITE)
+def fit(**options: object) -> None:
     """Fit a model, and write its components, variances and scores."""
-    _run_job("fit", locals())
+    _run_job("fit", options)
 
 
-@app.command()
-@_with_method_options
-def plan(source: o.Source, for_each: o.ForEach = None, **options: Any) -> None:
+@_command(o.SOURCE, *o.FITTING, o.FOR_EACH)
+def plan(**options: object) -> None:
     """Show the solver, passes and memory of a fit, from metadata alone."""
     from pca_dist.cli.display import show, watching
-    from pca_dist.config import make_config
     from pca_dist.jobs import plan
 
-    given = options | {"source": source, "for_each": for_each, "output": "-"}
     with watching():
-        summary = plan.run(make_config(o.config_values("fit", given)))
+        summary = plan.run(o.config_of("fit", options | {"output": "-"}))
     show(summary)
 
 
-@app.command()
-@_with_method_options
-def update(
-    model_folder: o.Folder,
-    source: o.Source,
-    scores: o.KeptScores = None,
-    check: o.Check = None,
-    alpha: o.Alpha = None,
-    if_held: o.IfHeld = None,
-    hold_on_drift: o.Hold = False,
-    keep: o.Keep = None,
-    refit: o.Refit = False,
-    for_each: o.RefusedForEach = None,
-    **options: Any,
-) -> None:
+@_command(o.FOLDER, o.SOURCE, *o.FITTING, *o.UPDATING)
+def update(model_folder: str, **options: object) -> None:
     """Fold in the samples that the latest version has not seen. The first call fits."""
-    own = dict(locals())
-    _run_job("update", {"output": own.pop("model_folder")} | own)
+    _run_job("update", options | {"output": model_folder})
 
 
-@app.command()
-def monitor(
-    model: o.Model,
-    source: o.Source,
-    output: o.Output,
-    alpha: o.Alpha = None,
-    reference: o.Reference = None,
-    variables: o.Variables = None,
-    select: o.Select = None,
-    unwritten: o.Unwritten = None,
-    memory_limit: o.MemoryLimit = None,
-    cluster: o.Cluster = "threads",
-    overwrite: o.Overwrite = False,
-) -> None:
+@_command(o.MODEL, o.SOURCE, o.OUTPUT, o.ALPHA, o.REFERENCE, *o.READING, o.CLUSTER, o.OVERWRITE)
+def monitor(**options: object) -> None:
     """Find the anomalies among new samples, and test them for drift."""
-    _run_job("monitor", locals())
+    _run_job("monitor", options)
 
 
-@app.command()
-def transform(
-    model: o.Model,
-    source: o.Source,
-    output: o.Output,
-    variables: o.Variables = None,
-    select: o.Select = None,
-    unwritten: o.Unwritten = None,
-    memory_limit: o.MemoryLimit = None,
-    device: o.Device = None,
-    cluster: o.Cluster = "threads",
-    overwrite: o.Overwrite = False,
-) -> None:
+@_command(o.MODEL, o.SOURCE, o.OUTPUT, *o.READING, o.DEVICE, o.CLUSTER, o.OVERWRITE)
+def transform(**options: object) -> None:
     """Score new samples with a model, matching them to it by label."""
-    _run_job("transform", locals())
+    _run_job("transform", options)
 
 
-@app.command()
-def info(
-    model: o.Model,
-    as_json: Annotated[bool, typer.Option("--json", help="Print every detail, as JSON.")] = False,
-) -> None:
+@_command(o.MODEL, o.AS_JSON)
+def info(model: str, as_json: bool) -> None:
     """Describe a result, the output of monitor, or a model folder and its history."""
     from pca_dist.cli.display import show
     from pca_dist.jobs.info import described
@@ -174,12 +99,8 @@ def info(
         show(*words)
 
 
-@app.command()
-def report(
-    model: o.Model,
-    output: Annotated[str, typer.Argument(help="The HTML file to write.")],
-    overwrite: o.Overwrite = False,
-) -> None:
+@_command(o.MODEL, o.PAGE, o.OVERWRITE)
+def report(model: str, output: str, overwrite: bool) -> None:
     """Write one self-contained HTML page about a result."""
     from pca_dist.cli.display import printable
     from pca_dist.report import write_report
@@ -215,19 +136,16 @@ def demo() -> None:
     _run_flow(prepare_demo(Path("pca-demo")))
 
 
-def _run_job(job: str, arguments: dict[str, Any]) -> None:
-    """`arguments` are a subcommand's own, with any `**options` under that name."""
+def _run_job(job: str, options: dict[str, object]) -> None:
     from pca_dist.cli.display import watching
-    from pca_dist.config import make_config
     from pca_dist.jobs import run_job
 
-    options = arguments.pop("options", {}) | arguments
     with watching():
-        summary = run_job(make_config(o.config_values(job, options)))
+        summary = run_job(o.config_of(job, options))
     _conclude(summary)
 
 
-def _run_flow(config: Any) -> None:
+def _run_flow(config: "Config") -> None:
     from pca_dist.cli.display import watching, without_tracebacks
     from pca_dist.flows import run_flow
 
@@ -236,7 +154,7 @@ def _run_flow(config: Any) -> None:
     _conclude(summary)
 
 
-def _conclude(summary: Any) -> None:
+def _conclude(summary: "Description") -> None:
     """Show a job's summary, and let a scheduler tell a held update from one that is done."""
     from pca_dist.cli.display import show
 

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 
 
 def printable(text: str) -> str:
+    """Escape the control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def show(*summaries: "Description") -> None:
+    """Print summaries, with a blank line between them."""
     console = Console(markup=False, highlight=False, emoji=False)
     for number, summary in enumerate(summaries):
         console.line(min(number, 1))
@@ -45,7 +47,7 @@ def _show(summary: "Description", console: Console) -> None:
 
 @contextmanager
 def watching() -> Iterator[None]:
-    """A bar for the current pass, if on a terminal, and warnings as plain lines."""
+    """Show a bar for the current pass, if on a terminal, and warnings as plain lines."""
     from pca_dist.matrix.progress import reporting_to
 
     columns = (
@@ -71,14 +73,14 @@ def watching() -> Iterator[None]:
                 yield
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"pca-dist: warning: {printable(str(message))}", file=sys.stderr)
 
 
 @contextmanager
 def without_tracebacks() -> Iterator[None]:
-    """Prefect logs a traceback for each failed task and flow. For bad input, the command's one
-    message says it all; the server still gets the full record."""
+    """Hide the traceback that Prefect logs for each task and flow that fails on bad input. The
+    command's one message says it all, and the server still gets the full record."""
 
     def is_news(record: logging.LogRecord) -> bool:
         error = record.exc_info[1] if record.exc_info else None

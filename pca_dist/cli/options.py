@@ -1,156 +1,124 @@
-"""Options that several subcommands share. They stay text, which the config then validates."""
+"""The subcommands' arguments and options. They stay text, which the config then validates.
 
-from typing import Annotated, Any
+Each is a parameter of a function, which is how Typer takes them, and is named after its config key.
+"""
+
+from inspect import Parameter
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from pca_dist.errors import ParameterError
 
+if TYPE_CHECKING:
+    from pca_dist.config import Config
 
-def _text(*flags: str, help: str, metavar: str) -> Any:
-    return Option(*flags, help=help, metavar=metavar, show_default=False)
+
+def _argument(name: str, help: str) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=Annotated[str, Argument(help=help)])
 
 
-Source = Annotated[str, Argument(help="Zarr, NetCDF (or a quoted glob), .npy or AnnData.")]
-Output = Annotated[str, Argument(help="Where the result goes: a path or URL of a Zarr store.")]
-Model = Annotated[str, Argument(help="The result of a fit, or a model folder.")]
-Folder = Annotated[str, Argument(help="The model folder: a path or URL. The first call makes it.")]
+def _option(
+    flags: str, kind: object, default: object = None, key: str = "", **settings: Any
+) -> Parameter:
+    """An option with these flags, apart by spaces. Its key is by default the last one's name."""
+    key = key or flags.split()[-1].partition("/")[0].strip("-").replace("-", "_")
+    annotation = Annotated[kind, Option(*flags.split(), **settings)]  # type: ignore[valid-type]
+    return Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
-Components = Annotated[
-    str | None,
+
+def _text(flags: str, metavar: str, help: str, key: str = "") -> Parameter:
+    return _option(flags, str | None, key=key, help=help, metavar=metavar)
+
+
+def _repeated(flags: str, metavar: str, help: str, key: str = "") -> Parameter:
+    return _option(flags, list[str] | None, key=key, help=f"{help} Repeatable.", metavar=metavar)
+
+
+def _switch(name: str, help: str, default: bool | None = None) -> Parameter:
+    return _option(f"--{name}/--no-{name}", bool | None, default, help=help)
+
+
+def _flag(flag: str, help: str) -> Parameter:
+    return _option(flag, bool, False, help=help)
+
+
+SOURCE = _argument("source", "Zarr, NetCDF (or a quoted glob), .npy or AnnData.")
+OUTPUT = _argument("output", "Where the result goes: a path or URL of a Zarr store.")
+MODEL = _argument("model", "The result of a fit, or a model folder.")
+FOLDER = _argument("model_folder", "The model folder: a path or URL. The first call makes it.")
+
+VARIABLES = _repeated("--variable --layer", "NAME", "A variable or AnnData layer.", "variables")
+SELECT = _repeated("--select", "NAME=CHOICE", "As in time=1990..2020 or level=500,850.")
+UNWRITTEN = _text("--unwritten", "POLICY", "Absent chunks that may be lost: error, fill or skip.")
+MEMORY_LIMIT = _text("--memory-limit", "SIZE", "Peak memory of each process, as in 2GiB.")
+DEVICE = _text("--device", "NAME", "cpu or cuda.")
+CLUSTER = _option(
+    "--cluster", str, "threads", help="threads, local, or a scheduler's address.", metavar="WHERE"
+)
+FOR_EACH = _text("--for-each", "DIM", "One fit for each value of this dimension.")
+SCORES = _switch("scores", "Also write scores, t2 and q.", default=True)
+OVERWRITE = _flag("--overwrite", "Replace an earlier result.")
+ALPHA = _text("--alpha", "RATE", "The rate of false alarms. Default: 0.01.")
+REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.")
+AS_JSON = _option("--json", bool, False, "as_json", help="Print every detail, as JSON.")
+PAGE = _argument("output", "The HTML file to write.")
+
+READING = (VARIABLES, SELECT, UNWRITTEN, MEMORY_LIMIT)
+FITTING = (
     _text(
-        "-k",
-        "--n-components",
-        help="A count, a variance fraction, or a rule: elbow, kaiser, parallel, "
+        "-k --n-components",
+        "K",
+        "A count, a variance fraction, or a rule: elbow, kaiser, parallel, "
         "marchenko-pastur, aic, bic, cv, error:5% or rmse:0.2. Default: all.",
-        metavar="K",
     ),
-]
-Variables = Annotated[
-    list[str] | None,
-    _text("--variable", "--layer", help="A variable or AnnData layer. Repeatable.", metavar="NAME"),
-]
-SampleDims = Annotated[
-    list[str] | None,
-    _text(
-        "--sample-dim",
-        help="Counts samples. Default: time, or the first. Repeatable.",
-        metavar="DIM",
-    ),
-]
-Select = Annotated[
-    list[str] | None,
-    _text(
-        "--select",
-        help="As in time=1990..2020 or level=500,850. Repeatable.",
-        metavar="NAME=CHOICE",
-    ),
-]
-ForEach = Annotated[
-    str | None, _text("--for-each", help="One fit for each value of this dimension.", metavar="DIM")
-]
-# Accepted only so that the job can say why it is refused, and what to do instead.
-RefusedForEach = Annotated[str | None, Option("--for-each", hidden=True)]
-Method = Annotated[
-    str | None, _text("--method", help="The estimator. Default: pca.", metavar="NAME")
-]
-Rotation = Annotated[str | None, _text("--rotation", help="varimax or promax.", metavar="NAME")]
-Others = Annotated[
-    list[str] | None,
-    _text("--set", help="Any other parameter of the method. Repeatable.", metavar="KEY=VALUE"),
-]
-Solver = Annotated[
-    str | None,
-    _text("--solver", help="auto, gram, tsqr, randomized or incremental.", metavar="NAME"),
-]
-Tolerance = Annotated[
-    str | None,
-    _text("--tol", help="Relative error allowed in a variance. Default: 1e-6.", metavar="TOL"),
-]
-Center = Annotated[
-    bool | None, Option("--center/--no-center", help="Subtract each feature's mean.")
-]
-Standardize = Annotated[
-    bool | None, Option("--standardize/--no-standardize", help="Scale features to unit variance.")
-]
-Whiten = Annotated[
-    bool | None, Option("--whiten/--no-whiten", help="Scale scores to unit variance.")
-]
-Balance = Annotated[
-    bool | None,
-    Option("--balance-variables/--no-balance-variables", help="Give each variable equal variance."),
-]
-Weights = Annotated[
-    str | None,
-    _text("--weights", help="coslat, or a variable that weights the features.", metavar="NAME"),
-]
-SampleWeight = Annotated[
-    str | None,
-    _text("--sample-weight", help="A variable that weights the samples.", metavar="NAME"),
-]
-Anomalies = Annotated[
-    str | None, _text("--anomalies", help="Remove the cycle by month or dayofyear.", metavar="STEP")
-]
-BasePeriod = Annotated[
-    str | None, _text("--base-period", help="Dates that define the cycle.", metavar="START..STOP")
-]
-Steps = Annotated[
-    list[str] | None,
-    _text("--step", help="A change to the values, such as counts. Repeatable.", metavar="NAME"),
-]
-Unwritten = Annotated[
-    str | None,
-    _text(
-        "--unwritten", help="Absent chunks that may be lost: error, fill or skip.", metavar="POLICY"
-    ),
-]
-MemoryLimit = Annotated[
-    str | None,
-    _text("--memory-limit", help="Peak memory of each process, as in 2GiB.", metavar="SIZE"),
-]
-Device = Annotated[str | None, _text("--device", help="cpu or cuda.", metavar="NAME")]
-Cluster = Annotated[str, Option(help="threads, local, or a scheduler's address.", metavar="WHERE")]
-Scores = Annotated[bool, Option("--scores/--no-scores", help="Also write scores, t2 and q.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
-KeptScores = Annotated[
-    bool | None, Option("--scores/--no-scores", help="Also write scores, t2 and q of new samples.")
-]
-Check = Annotated[
-    bool | None, Option("--check/--no-check", help="Check new samples against the old model first.")
-]
-Alpha = Annotated[
-    str | None, _text("--alpha", help="The rate of false alarms. Default: 0.01.", metavar="RATE")
-]
-IfHeld = Annotated[
-    str | None,
+    _text("--method", "NAME", "The estimator. Default: pca.", "name"),
+    VARIABLES,
+    _repeated("--sample-dim", "DIM", "Counts samples. Default: time, or the first.", "sample_dims"),
+    SELECT,
+    _text("--solver", "NAME", "auto, gram, tsqr, randomized or incremental."),
+    _text("--tol", "TOL", "Relative error allowed in a variance. Default: 1e-6."),
+    _switch("center", "Subtract each feature's mean."),
+    _switch("standardize", "Scale features to unit variance."),
+    _switch("whiten", "Scale scores to unit variance."),
+    _text("--rotation", "NAME", "varimax or promax."),
+    _text("--weights", "NAME", "coslat, or a variable that weights the features."),
+    _switch("balance-variables", "Give each variable equal variance."),
+    _text("--sample-weight", "NAME", "A variable that weights the samples."),
+    _text("--anomalies", "STEP", "Remove the cycle by month or dayofyear."),
+    _text("--base-period", "START..STOP", "Dates that define the cycle."),
+    _repeated("--step", "NAME", "A change to the values, such as counts.", "steps"),
+    UNWRITTEN,
+    MEMORY_LIMIT,
+    DEVICE,
+    _repeated("--set", "KEY=VALUE", "Any other parameter of the method.", "others"),
+    CLUSTER,
+)
+UPDATING = (
+    _switch("scores", "Also write scores, t2 and q of new samples."),
+    _switch("check", "Check new samples against the old model first."),
+    ALPHA,
     _text(
         "--if-held",
-        help="Samples that hold the update back: wait (and exit 3), accept or drop. Default: wait.",
-        metavar="POLICY",
+        "POLICY",
+        "Samples that hold the update back: wait (and exit 3), accept or drop. Default: wait.",
     ),
-]
-Hold = Annotated[bool, Option("--hold-on-drift", help="Publish nothing if there is drift.")]
-Keep = Annotated[
-    str | None, _text("--keep", help="Delete all but the last N versions.", metavar="N")
-]
-Refit = Annotated[
-    bool,
-    Option(
-        "--refit",
-        help="Start over: fit all the samples again, with the folder's options unless given.",
+    _flag("--hold-on-drift", "Publish nothing if there is drift."),
+    _text("--keep", "N", "Delete all but the last N versions."),
+    _flag(
+        "--refit", "Start over: fit all the samples again, with the folder's options unless given."
     ),
-]
-Reference = Annotated[
-    str | None, _text("--reference", help="The model's own data, to calibrate on.", metavar="PATH")
-]
+    # Accepted only so that the job can say why it is refused, and what to do instead.
+    _option("--for-each", str | None, hidden=True),
+)
 
 # "none" takes these back, as a refit needs, since it inherits all that is not given.
 _REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select", "steps")
 
 
-def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
-    """A subcommand's arguments, which are named after config keys, laid out as a config."""
-    from pca_dist.config import Config, parameter_names
+def config_of(job: str, options: dict[str, Any]) -> "Config":
+    """Make a config from a subcommand's arguments."""
+    from pca_dist.config import Config, make_config, parameter_names
     from pca_dist.config.text import NULLS
 
     given = {name: value for name, value in options.items() if value not in (None, [], ())}
@@ -170,8 +138,8 @@ def config_values(job: str, options: dict[str, Any]) -> dict[str, Any]:
     known = parameter_names((given | others).get("name"))
     method = {name: others.pop(name) for name in known if name in others}
     given |= others
-    own = {name: given.pop(name) for name in Config.model_fields if name in given}
-    return own | {"job": job, "method": given | method}
+    job_keys = {name: given.pop(name) for name in Config.model_fields if name in given}
+    return make_config(job_keys | {"job": job, "method": given | method})
 
 
 def _pair(text: str, option: str, example: str) -> tuple[str, str]:
@@ -181,7 +149,7 @@ def _pair(text: str, option: str, example: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-def _choice(text: str) -> tuple[str, Any]:
+def _choice(text: str) -> tuple[str, object]:
     name, choice = _pair(text, "--select", "time=1990..2020")
     labels = [label.strip() for label in choice.split(",")]
     return name, {"labels": labels} if len(labels) > 1 else labels[0]

@@ -38,12 +38,12 @@ class _Strict(pydantic.BaseModel):
 class LocalWorkers(_Strict):
     """A LocalCluster of a chosen size."""
 
-    workers: Annotated[int | None, Field(ge=1, le=1024, description="How many processes.")] = None
-    threads: Annotated[int | None, Field(ge=1, le=1024, description="Threads in each.")] = None
-    memory: Annotated[Size, Field(description="The memory limit of each.")] = None
+    workers: int | None = Field(None, ge=1, le=1024, description="How many processes.")
+    threads: int | None = Field(None, ge=1, le=1024, description="Threads in each.")
+    memory: Size = Field(None, description="The memory limit of each.")
 
 
-def _cluster(value: Any) -> Any:
+def _cluster(value: object) -> object:
     if isinstance(value, Mapping):
         return validated(LocalWorkers, value, section="cluster")
     if not isinstance(value, str):
@@ -69,12 +69,12 @@ _METHOD_MODELS = {name: _method_model(estimator) for name, estimator in METHODS.
 
 
 def parameter_names(method: str | None) -> list[str]:
-    """Of a method, by default PCA; none of one that is not known."""
+    """List the parameters of a method, by default PCA. One that is not known has none."""
     model = _METHOD_MODELS.get((method or "pca").strip().lower())
     return list(model.model_fields) if model else []
 
 
-def _method(value: Any) -> Any:
+def _method(value: object) -> object:
     value = {"name": value} if isinstance(value, str) else {} if value is None else value
     if not isinstance(value, Mapping):
         return value
@@ -91,69 +91,60 @@ if TYPE_CHECKING:
 else:
     Method = functools.reduce(operator.or_, _METHOD_MODELS.values())
 
+Job = Literal["fit", "update", "transform", "monitor"]
 Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise)]
 
 
 class Config(_Strict):
     """One job."""
 
-    job: Annotated[
-        Literal["fit", "update", "transform", "monitor"],
-        AnyCase,
-        Field(description="What to do."),
-    ] = "fit"
-    source: Annotated[Location, Field(description="The data: a path or a URL.")]
-    output: Annotated[Location, Field(description="Where the result, or the model folder, goes.")]
-    model: Annotated[
-        Location | None, Field(description="For transform and monitor: a result or a folder.")
-    ] = None
-    method: Annotated[
-        Method, BeforeValidator(_method), Field(description="The estimator and its parameters.")
-    ] = Field(default_factory=_METHOD_MODELS["pca"])
-    for_each: Annotated[
-        str | None, Field(description="For fit: a dimension whose values each get their own fit.")
-    ] = None
-    sample_weight: Annotated[
-        str | None, Field(description="The variable of the source that weights the samples.")
-    ] = None
-    scores: Annotated[bool, Field(description="Also write scores, t2 and q.")] = True
-    overwrite: Annotated[bool, Field(description="Replace an earlier result.")] = False
-    cluster: Annotated[
-        str | LocalWorkers,
-        BeforeValidator(_cluster),
-        Field(description="threads, local, a scheduler's address, or the size of a LocalCluster."),
-    ] = "local"
+    job: Annotated[Job, AnyCase] = Field("fit", description="What to do.")
+    source: Location = Field(description="The data: a path or a URL.")
+    output: Location = Field(description="Where the result, or the model folder, goes.")
+    model: Location | None = Field(
+        None, description="For transform and monitor: a result or a folder."
+    )
+    method: Annotated[Method, BeforeValidator(_method)] = Field(
+        default_factory=_METHOD_MODELS["pca"], description="The estimator and its parameters."
+    )
+    for_each: str | None = Field(
+        None, description="For fit: a dimension whose values each get their own fit."
+    )
+    sample_weight: str | None = Field(
+        None, description="The variable of the source that weights the samples."
+    )
+    scores: bool = Field(True, description="Also write scores, t2 and q.")
+    overwrite: bool = Field(False, description="Replace an earlier result.")
+    cluster: Annotated[str | LocalWorkers, BeforeValidator(_cluster)] = Field(
+        "local", description="threads, local, a scheduler's address, or the size of a LocalCluster."
+    )
 
-    check: Annotated[
-        bool, Field(description="For update: check new samples against the old model first.")
-    ] = True
-    alpha: Annotated[
-        Annotated[float, Field(gt=0, lt=1)] | None,
-        Field(description="The rate of false alarms. By default the model's, or else 0.01."),
-    ] = None
-    if_held: Annotated[
-        Literal["wait", "accept", "drop"],
-        AnyCase,
-        Field(description="For update: what to do with samples that would hold it back."),
-    ] = "wait"
-    hold_on_drift: Annotated[
-        bool, Field(description="For update: publish nothing if the new samples show drift.")
-    ] = False
-    keep: Annotated[
-        Annotated[int, Field(ge=1)] | None,
-        Field(description="For update: delete all but so many of the latest versions."),
-    ] = None
-    refit: Annotated[bool, Field(description="For update: fit all the samples again.")] = False
-    reference: Annotated[
-        Location | None, Field(description="For monitor: the model's own data, if it has moved.")
-    ] = None
-    schedule: Annotated[
-        Schedule | None, BeforeValidator(as_schedule), Field(description="When serve runs the job.")
-    ] = None
+    check: bool = Field(
+        True, description="For update: check new samples against the old model first."
+    )
+    alpha: Annotated[float, Field(gt=0, lt=1)] | None = Field(
+        None, description="The rate of false alarms. By default the model's, or else 0.01."
+    )
+    if_held: Annotated[Literal["wait", "accept", "drop"], AnyCase] = Field(
+        "wait", description="For update: what to do with samples that would hold it back."
+    )
+    hold_on_drift: bool = Field(
+        False, description="For update: publish nothing if the new samples show drift."
+    )
+    keep: int | None = Field(
+        None, ge=1, description="For update: delete all but so many of the latest versions."
+    )
+    refit: bool = Field(False, description="For update: fit all the samples again.")
+    reference: Location | None = Field(
+        None, description="For monitor: the model's own data, if it has moved."
+    )
+    schedule: Annotated[Schedule | None, BeforeValidator(as_schedule)] = Field(
+        None, description="When serve runs the job."
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _holds_no_secret(cls, values: Any) -> Any:
+    def _holds_no_secret(cls, values: object) -> object:
         screen_for_secrets(values)
         return values
 
@@ -191,17 +182,37 @@ class Config(_Strict):
         return estimator if self.for_each is None else ForEach(estimator, self.for_each)
 
     def changed_parameters(self) -> dict[str, Any]:
-        """Those of `method` that differ from their defaults."""
+        """Return the parameters of `method` that differ from their defaults."""
         return dict(self.method.model_dump(exclude_defaults=True))
 
 
 def make_config(values: Mapping[str, Any]) -> Config:
-    """A config from a mapping. Relative paths start at the working directory."""
+    """Validate the keys of one job.
+
+    Parameters
+    ----------
+    values : mapping
+        The keys, as in a YAML config. Relative paths start at the working directory.
+
+    Returns
+    -------
+    Config
+    """
     return validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:
-    """A config from a YAML file. Relative paths start at the config's folder."""
+    """Read and validate a config.
+
+    Parameters
+    ----------
+    path : str or path
+        A YAML file. Relative paths in it start at its folder.
+
+    Returns
+    -------
+    Config
+    """
     file = Path(normalise(path))
     values = read_yaml(file)
     paths = {

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 import pydantic
 from dask.utils import parse_timedelta
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from pca_dist.validation import validated
 
+_Seconds = Annotated[float, Field(ge=1, le=1e9)]
 _CRON_ALIASES = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
 # The range and the words of each field, as Prefect reads them. The last two are optional.
 _CRON_FIELDS = (
@@ -43,7 +44,7 @@ def _is_cron_field(field: str, allowed: tuple[int, int, str]) -> bool:
     )
 
 
-def _seconds(value: Any) -> Any:
+def _seconds(value: object) -> object:
     try:
         return parse_timedelta(value.strip()) if isinstance(value, str) else value
     except (IndexError, KeyError, ValueError):
@@ -62,20 +63,18 @@ class Schedule(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(extra="forbid", hide_input_in_errors=True)
 
-    cron: Annotated[
-        str | None, pydantic.AfterValidator(_cron), Field(description="Such as '0 3 * * *'.")
-    ] = None
-    interval: Annotated[
-        Annotated[float, Field(ge=1, le=1e9)] | None,
-        BeforeValidator(_seconds),
-        Field(description="Such as '6h', or in seconds."),
-    ] = None
-    timezone: Annotated[
-        str, pydantic.AfterValidator(_zone), Field(description="Such as 'Europe/Oslo'.")
-    ] = "UTC"
+    cron: Annotated[str | None, AfterValidator(_cron)] = Field(
+        None, description="Such as '0 3 * * *'."
+    )
+    interval: Annotated[_Seconds | None, BeforeValidator(_seconds)] = Field(
+        None, description="Such as '6h', or in seconds."
+    )
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(
+        "UTC", description="Such as 'Europe/Oslo'."
+    )
 
 
-def as_schedule(value: Any) -> Any:
+def as_schedule(value: object) -> object:
     """Validate the value of the key `schedule`. Text alone is a cron expression."""
     value = {"cron": value} if isinstance(value, str) else value
     if not isinstance(value, Mapping):

@@ -12,10 +12,11 @@ from pca_dist.sources.locations import normalise, storage_errors
 
 MAX_CONFIG_BYTES = 2**20
 NULLS = ("", "~", "null", "none")
+_PLAIN_TAGS = [f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")]
 _KEYS_BEFORE = re.compile(r"^[^:]*=")
 
 
-def screen_for_secrets(value: Any) -> None:
+def screen_for_secrets(value: object) -> None:
     """Refuse a URL with a secret anywhere in these keys, values or arguments, without repeating
     it. This comes before all other validation, whose messages quote what they refuse."""
     if isinstance(value, str) and "://" in value:
@@ -45,7 +46,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
 
 
 def _problem(error: Exception) -> str:
-    """YAML's own message quotes the line, which may hold a secret."""
+    """Describe a YAML error without quoting its line, which may hold a secret."""
     if not isinstance(error, yaml.MarkedYAMLError):
         return " ".join(str(error).split())
     marks = (mark for mark in (error.context_mark, error.problem_mark) if mark)
@@ -64,12 +65,8 @@ class _TextLoader(yaml.BaseLoader):
             _refuse("aliases are not supported; quote a value that starts with *", alias)
         return super().compose_node(parent, index)
 
-    def construct_object(self, node: Any, deep: bool = False) -> Any:
-        if node.tag not in (
-            self.DEFAULT_SCALAR_TAG,
-            self.DEFAULT_SEQUENCE_TAG,
-            self.DEFAULT_MAPPING_TAG,
-        ):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> object:
+        if node.tag not in _PLAIN_TAGS:
             _refuse("tags are not supported", node)
         if isinstance(node, yaml.ScalarNode) and not node.style and node.value.lower() in NULLS:
             return None
