@@ -22,7 +22,7 @@ _CONNECTION_LOGS = ("distributed.client", "distributed.batched")
 def connected(
     cluster: str, workers: int | None = None, threads: int | None = None, memory: int | None = None
 ) -> Iterator[None]:
-    """`cluster` is "threads", "local" (sized by the other arguments) or a scheduler's address."""
+    """Run on "threads", "local" (sized by the other arguments) or a scheduler's address."""
     with ExitStack() as stack:
         if cluster == "threads":
             stack.enter_context(on_threads())
@@ -46,8 +46,8 @@ def connected(
 
 @contextmanager
 def _without_connection_logs() -> Iterator[None]:
-    """A client that loses its scheduler logs tracebacks of its tries to reconnect. The job's own
-    error says the same in one line."""
+    """Hide the tracebacks that a client logs as it tries to reconnect to a lost scheduler. The
+    job's own error says the same in one line."""
 
     def is_shown(record: logging.LogRecord) -> bool:
         return not record.exc_info and "reconnect" not in record.getMessage()

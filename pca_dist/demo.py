@@ -16,7 +16,7 @@ _TITLE = "pca-dist demo: three planted patterns, noise and an island"
 
 
 def planted_field(days: int = 3650) -> xr.Dataset:
-    """Lazy. Its leading variances are `PLANTED_VARIANCES`, plus a little from the noise."""
+    """Make a lazy field whose leading variances are `PLANTED_VARIANCES`, plus a little noise."""
     latitude = xr.DataArray(np.linspace(-59, 59, 60), dims="lat", attrs={"units": "degrees_north"})
     longitude = xr.DataArray(
         np.linspace(1.5, 358.5, 120), dims="lon", attrs={"units": "degrees_east"}

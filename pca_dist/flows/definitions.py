@@ -1,21 +1,23 @@
 """One flow for each kind of job."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
 from prefect import flow, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.context import refresh_global_settings_context
 from prefect.events import emit_event
+from prefect.schedules import Cron, Interval, Schedule
 
 from pca_dist.config import Config
 from pca_dist.description import Description
 from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
-from pca_dist.flows.schedules import schedules
 from pca_dist.flows.server import check_server
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
@@ -59,10 +61,35 @@ FLOWS = {"fit": fit, "update": update, "transform": transform, "monitor": monito
 
 
 def run_flow(config: Config) -> Description:
-    """Run a config's flow, on the server in PREFECT_API_URL or else on an embedded one."""
+    """Run a config's flow, on the server in PREFECT_API_URL or else on an embedded one.
+
+    Parameters
+    ----------
+    config : Config
+        From `read_config` or `make_config`.
+
+    Returns
+    -------
+    Description
+        The job's summary, with its `title`, `facts` and `table`.
+    """
     schedules(config)  # so that a trial run finds a schedule that serve would refuse
     check_server()
     return FLOWS[config.job](config)
+
+
+def schedules(config: Config) -> list[Schedule]:
+    """Put a config's schedule in Prefect's terms. With none, a person or automation starts it."""
+    if (when := config.schedule) is None:
+        return []
+    if when.cron is None:
+        return [Interval(timedelta(seconds=when.interval or 0), timezone=when.timezone)]
+    try:
+        return [Cron(when.cron, timezone=when.timezone)]
+    except ValueError:
+        raise ParameterError(
+            f"Prefect cannot read schedule.cron={when.cron!r}. Write it as in '0 3 * * *'."
+        ) from None
 
 
 def _run(job: str, config: Config) -> Description:
@@ -79,7 +106,7 @@ def _run(job: str, config: Config) -> Description:
 
 
 def _events(config: Config, findings: dict[str, Any]) -> list[str]:
-    """An automation may answer drift with a refit, so a held refit must not start another."""
+    """Name the events to emit. Drift may start a refit, so a held refit must not emit it."""
     held = bool(findings.get("held"))
     alarm = bool(findings.get("drift")) or (held and not config.refit)
     return [DRIFT_EVENT] * alarm + [HELD_EVENT] * held
@@ -111,5 +138,5 @@ def _as_task(name: str, step: Callable[[], T]) -> T:
     return as_task(stage)()
 
 
-def _failed_transiently(task: Any, task_run: Any, state: Any) -> bool:
+def _failed_transiently(task: object, task_run: object, state: State[Any]) -> bool:
     return isinstance(state.data, BaseException) and is_transient(state.data)

@@ -13,15 +13,20 @@ from prefect.types.entrypoint import EntrypointType
 
 from pca_dist.config import read_config
 from pca_dist.errors import ParameterError
-from pca_dist.flows.definitions import FLOWS
-from pca_dist.flows.schedules import schedules
+from pca_dist.flows.definitions import FLOWS, schedules
 from pca_dist.flows.server import check_server
 
 Paths = Sequence[str | os.PathLike[str]]
 
 
 def serve(paths: Paths) -> None:
-    """Run the configs on their schedules until this process is stopped."""
+    """Run the configs on their schedules until this process is stopped.
+
+    Parameters
+    ----------
+    paths : sequence of str or path
+        YAML configs. Each file's stem names its deployment.
+    """
     deployments = _deployments(paths)
     check_server(required=True)
     # Each job plans for the whole cluster and its memory, so they take turns.
@@ -29,7 +34,22 @@ def serve(paths: Paths) -> None:
 
 
 def deploy(paths: Paths, work_pool: str, image: str | None = None) -> list[str]:
-    """Hand the configs to a work pool whose workers have pca-dist. Returns the names given."""
+    """Hand the configs to a work pool whose workers have pca-dist.
+
+    Parameters
+    ----------
+    paths : sequence of str or path
+        As for `serve`.
+    work_pool : str
+        The name of an existing pool.
+    image : str, optional
+        The image, for a pool that runs containers.
+
+    Returns
+    -------
+    list of str
+        The deployments' full names.
+    """
     variables = {"image": image} if image else {}
     deployments = _deployments(paths, work_pool_name=work_pool, job_variables=variables)
     check_server(required=True)
@@ -46,13 +66,13 @@ def deploy(paths: Paths, work_pool: str, image: str | None = None) -> list[str]:
 
 
 def _deployments(paths: Paths, **placement: Any) -> list[RunnerDeployment]:
-    found: dict[str, Any] = {}
+    by_name: dict[str, Any] = {}
     for path in paths:
         config, name = read_config(path), Path(path).stem
-        if name in found:
+        if name in by_name:
             raise ParameterError(f"Two configs are named {name!r}, which names their deployment.")
         try:
-            found[name] = FLOWS[config.job].to_deployment(
+            by_name[name] = FLOWS[config.job].to_deployment(
                 name,
                 schedules=schedules(config),
                 # Only the keys that were given, since an update takes the rest from its folder.
@@ -63,4 +83,4 @@ def _deployments(paths: Paths, **placement: Any) -> list[RunnerDeployment]:
             )
         except (ValueError, prefect.exceptions.InvalidNameError) as error:
             raise ParameterError(f"{path} cannot be scheduled: {error}") from None
-    return list(found.values())
+    return list(by_name.values())

@@ -22,7 +22,7 @@ def _host(url: str) -> str:
 
 
 def check_server(required: bool = False) -> None:
-    """Prefect's own failure to connect is a long traceback."""
+    """Raise a short error if the server cannot be used. Prefect's own is a long traceback."""
     url = get_current_settings().api.url
     if url is None and required:
         raise ParameterError(

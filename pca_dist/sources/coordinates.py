@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import cftime
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import EPS32, Array
@@ -61,6 +61,7 @@ def full_turn(coordinate: xr.DataArray) -> float | None:
 
 
 def is_time(coordinate: xr.DataArray) -> bool:
+    """Whether a coordinate holds dates, of any calendar."""
     if coordinate.dtype != object or not coordinate.size:
         return coordinate.dtype.kind == "M"
     return isinstance(coordinate.to_numpy().flat[0], cftime.datetime)
@@ -81,17 +82,17 @@ def rounding(coordinate: xr.DataArray) -> float:
     return float(min(2 * EPS32 * largest, spacing.min(initial=np.inf) / 4))
 
 
-def as_text(labels: Any) -> Array:
-    """As a result holds labels that are neither numbers nor dates. NetCDF's text comes as bytes."""
+def as_text(labels: ArrayLike) -> Array:
+    """Turn labels into text, as a result holds the unusual ones. NetCDF's text comes as bytes."""
 
-    def text(label: Any) -> str:
+    def text(label: object) -> str:
         return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
 
     return np.asarray(np.frompyfunc(text, 1, 1)(np.asarray(labels, object)), object)
 
 
 def from_series(values: pd.Series, dim: Hashable) -> xr.DataArray:
-    """An index that only counts gives no labels."""
+    """Turn a Series into a DataArray. An index that only counts gives no labels."""
     numbered = values.index.equals(pd.RangeIndex(len(values)))
     coords = None if numbered else {dim: values.index.to_numpy()}
     return xr.DataArray(values.to_numpy(), coords, (dim,))
@@ -127,31 +128,31 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
     name = wanted.name
     ours, theirs = _comparable(ours, theirs)
     if not (theirs.is_unique and ours.is_unique):
-        found = np.flatnonzero(theirs.isin(ours))
-        if theirs[found].equals(ours):
-            return found
-        if not (ours.is_unique and theirs[found].is_unique):
+        places = np.flatnonzero(theirs.isin(ours))
+        if theirs[places].equals(ours):
+            return places
+        if not (ours.is_unique and theirs[places].is_unique):
             raise DataError(
                 f"The labels of {name!r} repeat, and {subject} has them in another order or "
                 "number, so they cannot be matched. Make the labels unique."
             )
-        return found[positions(wanted, offered[found], subject)]
-    found = theirs.get_indexer(ours)
+        return places[positions(wanted, offered[places], subject)]
+    places = theirs.get_indexer(ours)
     kinds = {wanted.dtype.kind, offered.dtype.kind}
     inexact = "f" in kinds or full_turn(wanted) is not None
-    if (found < 0).any() and len(theirs) and kinds <= set("iuf") and inexact:
-        found = np.where(found < 0, _nearest(wanted, offered), found)
-    if (found < 0).any() or len(np.unique(found)) < len(found):
-        absent = ours[found < 0] if (found < 0).any() else ours[pd.Index(found).duplicated()]
+    if (places < 0).any() and len(theirs) and kinds <= set("iuf") and inexact:
+        places = np.where(places < 0, _nearest(wanted, offered), places)
+    if (places < 0).any() or len(np.unique(places)) < len(places):
+        absent = ours[places < 0] if (places < 0).any() else ours[pd.Index(places).duplicated()]
         raise DataError(
             f"The coordinate {name!r} of {subject} lacks {len(absent)} of the {len(ours)} labels "
             f"needed, first {absent[0]}. Put it on the same grid or give it the same names."
         )
-    return found
+    return places
 
 
 def _comparable(ours: pd.Index, theirs: pd.Index) -> tuple[pd.Index, pd.Index]:
-    """A saved model holds unusual labels as text, so beside text they count as that."""
+    """Make two indexes alike. A saved model holds unusual labels as text, so they match text."""
     if ours.nlevels == theirs.nlevels > 1:
         levels = [
             _comparable(ours.get_level_values(level), theirs.get_level_values(level))
@@ -170,8 +171,8 @@ def _nearest(wanted: xr.DataArray, offered: xr.DataArray) -> Array:
         ours, theirs = (ours + 2 * tolerance) % turn, (theirs + 2 * tolerance) % turn
     values, first = np.unique(theirs, return_index=True)
     tolerance = min(tolerance, rounding(offered))
-    found = pd.Index(values).get_indexer(ours, method="nearest", tolerance=tolerance)
-    return np.where(found < 0, -1, first[found])
+    places = pd.Index(values).get_indexer(ours, method="nearest", tolerance=tolerance)
+    return np.where(places < 0, -1, first[places])
 
 
 def agree(ours: xr.DataArray, theirs: xr.DataArray) -> bool:

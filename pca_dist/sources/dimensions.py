@@ -40,7 +40,7 @@ def ordered_dim(sample_dims: Sequence[str], labels: Labels) -> str:
 
 
 def default_sample_dim(sizes: Mapping[str, int], labels: Labels) -> str:
-    """Time, or else the first dimension. Raises if the labels leave that in doubt."""
+    """Choose time, or else the first dimension. Raises if the labels leave that in doubt."""
     if not sizes:
         raise ParameterError("The data is a single number. Pass samples by features.")
     first, times = next(iter(sizes)), time_dims(sizes, labels)
@@ -59,7 +59,7 @@ def default_sample_dim(sizes: Mapping[str, int], labels: Labels) -> str:
 
 
 def check_no_members(features: Mapping[str, int], sample_dim: str, labels: Labels) -> None:
-    """An ensemble's members may be meant as further samples, or as features."""
+    """Refuse an ensemble's members among the features: they may be meant as further samples."""
     for dim, size in features.items():
         if size > 1 and _holds_members(dim, labels):
             raise ParameterError(
@@ -80,7 +80,7 @@ def _doubt(cause: str, one: Sequence[str], other: Sequence[str]) -> ParameterErr
 def _along(dim: str, labels: Labels) -> dict[str, xr.Variable]:
     """The coordinates that lie along this dimension alone."""
     coords = {} if labels is None else labels.coords.variables
-    return {str(name): own for name, own in coords.items() if own.dims == (dim,)}
+    return {str(name): coord for name, coord in coords.items() if coord.dims == (dim,)}
 
 
 def _holds_dates(coordinate: xr.Variable) -> bool:
@@ -92,7 +92,7 @@ def _holds_dates(coordinate: xr.Variable) -> bool:
 
 
 def _is_marked_as_time(coordinate: xr.Variable) -> bool:
-    """By the CF conventions, which also mark dates that were left as numbers."""
+    """Whether CF attributes mark this as time, as they also do for dates left as numbers."""
     attrs = {key: str(value) for key, value in coordinate.attrs.items()}
     if coordinate.dtype.kind == "m":  # a forecast's lead time
         return False

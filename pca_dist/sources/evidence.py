@@ -1,7 +1,5 @@
 """Whether a store's fill value is an ordinary value of some features, going by their samples."""
 
-from typing import Any
-
 import numpy as np
 
 from pca_dist.linalg.arrays import Array
@@ -16,7 +14,7 @@ _NEARLY_BLANK = 0.1  # of the other values that the fullest sample has
 class FillEvidence:
     """Counts, for each feature, how the samples that it is given lie about the fill value."""
 
-    def __init__(self, fill: Any) -> None:
+    def __init__(self, fill: float) -> None:
         self._fill, self._samples = fill, 0
         self._hits: Array = 0
         self._low: Array = np.nan

@@ -42,7 +42,7 @@ def admit_labels(dim: str, count: int, bytes_each: int) -> None:
 
 
 def admit_coordinates(variables: Mapping[Hashable, xr.Variable]) -> None:
-    """`admit_labels` for those of some lazy, undecoded variables that label a dimension."""
+    """Raise unless those of some lazy, undecoded variables that label a dimension fit."""
     for dim, variable in variables.items():
         if variable.dims != (dim,):
             continue

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import unquote
 
 import fsspec
@@ -19,14 +19,7 @@ from zarr.abc.buffer import Buffer
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
-from pca_dist.errors import (
-    NotFoundError,
-    ParameterError,
-    PCADistError,
-    StoreError,
-    TransientError,
-    require,
-)
+from pca_dist import errors
 from pca_dist.sources.urls import refuse_secrets
 
 T = TypeVar("T")
@@ -51,7 +44,7 @@ def is_remote(location: str) -> bool:
 def normalise(location: str | os.PathLike[str], base: Path | None = None) -> str:
     """An absolute path, which means the same on every worker, or a URL free of secrets."""
     if not isinstance(location, str | os.PathLike):
-        raise ParameterError(f"A {type(location).__name__} is not a path or a URL.")
+        raise errors.ParameterError(f"A {type(location).__name__} is not a path or a URL.")
     text = os.fspath(location)
     if file_url := _FILE_URL.match(text):
         text = _path_of_file_url(text[file_url.end() :])
@@ -59,7 +52,7 @@ def normalise(location: str | os.PathLike[str], base: Path | None = None) -> str
         refuse_secrets(text)
         return text.rstrip("/")
     if (mangled := _MANGLED_URL.match(text)) and mangled[1] in fsspec.available_protocols():
-        raise ParameterError(
+        raise errors.ParameterError(
             f"A path starts with {mangled[0]}, like a URL that has lost a slash. Start it with "
             f"{mangled[1]}://, and give it as a string: pathlib.Path cannot hold a URL."
         )
@@ -67,7 +60,7 @@ def normalise(location: str | os.PathLike[str], base: Path | None = None) -> str
 
 
 def _path_of_file_url(path: str) -> str:
-    """`path` is what follows `file://`. Its escapes are decoded, unless a file has that name."""
+    """Turn what follows `file://` into a path. Escapes are decoded, unless a file is so named."""
     path = re.sub("^localhost(?=/)", "", path)
     if os.path.splitdrive(path.removeprefix("/"))[0].endswith(":"):
         path = path.removeprefix("/")
@@ -126,16 +119,16 @@ def _without_alias(url: str) -> tuple[str, str]:
     return _SCHEME_ALIASES.get(scheme, scheme), rest
 
 
-def filesystem(location: str) -> tuple[Any, str]:
+def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The fsspec file system of a location, and the path within it."""
     if not is_remote(location):
         return fsspec.filesystem("file"), location
     if location.startswith(("s3://", "s3a://")):
-        require("s3fs", "s3", "Reading or writing S3")
+        errors.require("s3fs", "s3", "Reading or writing S3")
     try:
         system, path = fsspec.url_to_fs(location, **_UNCACHED)
     except (ImportError, ValueError) as error:
-        raise StoreError(f"Cannot open {location}: {error}") from error
+        raise errors.StoreError(f"Cannot open {location}: {error}") from error
     return system, path
 
 
@@ -149,7 +142,7 @@ class _StoreWithoutLinks(LocalStore):
 
 
 def zarr_store(location: str, read_only: bool = True) -> Store:
-    """Never delete through a remote store: it takes a key for a glob pattern."""
+    """Open a location for Zarr. Never delete through a remote store: keys are globs to it."""
     if not is_remote(location):
         return (LocalStore if read_only else _StoreWithoutLinks)(location, read_only=read_only)
     filesystem(location)  # names a missing extra
@@ -179,8 +172,8 @@ def is_denied(error: BaseException | None) -> bool:
 
 def is_transient(error: BaseException, remote: bool = False) -> bool:
     """Whether trying again could help."""
-    if isinstance(error, PCADistError):
-        return isinstance(error, TransientError)
+    if isinstance(error, errors.PCADistError):
+        return isinstance(error, errors.TransientError)
     if isinstance(error, _LASTING) or "Credentials" in type(error).__name__ or is_denied(error):
         return False
     if isinstance(error, ConnectionError | TimeoutError):
@@ -197,28 +190,35 @@ def storage_errors(action: str, remote: bool = False) -> Iterator[None]:
     """Give a failure of storage, or of a file format's library, our type and a subject."""
     try:
         yield
-    except (PCADistError, MemoryError):
+    except (errors.PCADistError, MemoryError):
         raise
     except Exception as error:
         message = f"Could not {action}: {str(error).rstrip('.') or type(error).__name__}."
         if is_transient(error, remote):
-            raise TransientError(f"{message} Check the connection and try again.") from error
+            raise errors.TransientError(f"{message} Check the connection and try again.") from error
         if remote and is_denied(error):
-            raise StoreError(
+            raise errors.StoreError(
                 f"{message} Access was denied: check the credentials and their permissions."
             ) from error
         if isinstance(error, FileNotFoundError):
-            raise NotFoundError(f"{message} Check the path.") from error
-        raise StoreError(f"{message} Check the path, the permissions and the data.") from error
+            raise errors.NotFoundError(f"{message} Check the path.") from error
+        raise errors.StoreError(
+            f"{message} Check the path, the permissions and the data."
+        ) from error
 
 
 def retrying(action: str, call: Callable[[], T], remote: bool = False) -> T:
-    """`call()`, under `storage_errors`, tried again after a transient fault."""
+    """Run `call` under `storage_errors`, and again after a transient fault."""
     for delay in RETRY_DELAYS_SECONDS:
         try:
             with storage_errors(action, remote):
                 return call()
-        except TransientError:
+        except errors.TransientError:
             time.sleep(delay)
     with storage_errors(action, remote):
         return call()
+
+
+def retrying_at(verb: str, location: str, call: Callable[[str], T]) -> T:
+    """Run `call(location)` as `retrying` does. An error says "Could not <verb> <location>"."""
+    return retrying(f"{verb} {location}", lambda: call(location), is_remote(location))

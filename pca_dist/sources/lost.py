@@ -9,14 +9,13 @@ A *tile* is the features of one chunk, and its *column* is its chunks along the 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.evidence import FillEvidence
-from pca_dist.sources.readers import Region
+from pca_dist.sources.readers import Axes, Reader, Region, chunks_holding, picked, with_item
 
 _UNJUDGED, _LOST, _ORDINARY_IN_TILES, _ORDINARY = range(4)
 # Reading stops as soon as the fill value is seen to be ordinary, and at the latest after so much.
@@ -31,7 +30,7 @@ class LostChunkGuard:
     """A reader that refuses lost chunks, once `watch` has told it which axes count samples."""
 
     def __init__(
-        self, reader: Any, edges: tuple[Array, ...], absent: Array, fill: Any, subject: str
+        self, reader: Reader, edges: tuple[Array, ...], absent: Array, fill: float, subject: str
     ) -> None:
         self._reader, self._edges, self._absent = reader, edges, absent
         self._fill, self._subject = fill, subject
@@ -47,22 +46,19 @@ class LostChunkGuard:
         self._feature_axes = tuple(a for a in range(len(counts)) if a not in sample_axes)
         whole = self._absent.all(axis=self._feature_axes, keepdims=True)
         self._whole = np.broadcast_to(whole, counts) if whole.any() else None
-        self._verdicts = np.full((*counts[:axis], 1, *counts[axis + 1 :]), _UNJUDGED, np.int8)
+        self._verdicts = np.full(with_item(counts, axis, 1), _UNJUDGED, np.int8)
         self._axis = axis
 
     def __getitem__(self, region: Region) -> Array:
         if self._axis is not None:
-            box = tuple(
-                slice(np.searchsorted(ends, at.start, "right") - 1, np.searchsorted(ends, at.stop))
-                for ends, at in zip(self._edges, region, strict=True)
-            )
+            box = tuple(map(chunks_holding, region, self._edges))
             corner = [along.start for along in box]
             for chunk in (np.argwhere(self._absent[box] & ~self.excused[box]) + corner).tolist():
                 self._check(tuple(chunk), self._axis)
         return self._reader[region]
 
     def _check(self, chunk: tuple[int, ...], axis: int) -> None:
-        tile = _moved(chunk, axis, 0)
+        tile = with_item(chunk, axis, 0)
         if self._verdicts[tile] == _UNJUDGED:
             self._verdicts[tile] = self._judge(tile, axis)
         is_whole = self._whole is not None and self._whole[chunk]
@@ -79,7 +75,7 @@ class LostChunkGuard:
 
     def _judge(self, tile: tuple[int, ...], axis: int) -> int:
         """The verdict on the absent chunks of a column. It does not depend on who asks first."""
-        column = _moved(tile, axis, slice(None))
+        column: tuple[int | slice, ...] = with_item(tile, axis, slice(None))
         absent = self._absent[column]
         whole = np.zeros_like(absent) if self._whole is None else self._whole[column]
         if absent.all():  # land, or a border: nothing else was ever stored there
@@ -96,7 +92,7 @@ class LostChunkGuard:
             return _ORDINARY_IN_TILES if in_doubt else _ORDINARY
         tiles = np.flatnonzero(absent & ~whole)[:3].tolist()
         is_border = not evidence.is_foreign and any(
-            self._reaches_neighbours(_moved(tile, axis, at), axis, witnesses[0]) for at in tiles
+            self._reaches_neighbours(with_item(tile, axis, at), axis, witnesses[0]) for at in tiles
         )
         return _ORDINARY_IN_TILES if is_border else _LOST
 
@@ -104,7 +100,7 @@ class LostChunkGuard:
         """These chunks of a column, each as samples by features, until enough have been read."""
         values_read = 0
         for number in numbers:
-            values = self._reader[self._region(_moved(tile, axis, number))]
+            values = self._reader[self._region(with_item(tile, axis, number))]
             yield np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
             values_read += values.size
             if values_read > _MOST_VALUES:
@@ -120,7 +116,7 @@ class LostChunkGuard:
         stored = np.argwhere(~self._absent[across]) + [along.start or 0 for along in across]
         nearest = np.argsort(np.abs(stored - chunk).sum(axis=1), kind="stable")[:_NEIGHBOURS]
         return any(
-            self._blank_sides(neighbour) - self._blank_sides(_moved(neighbour, axis, usual))
+            self._blank_sides(neighbour) - self._blank_sides(with_item(neighbour, axis, usual))
             for neighbour in map(tuple, stored[nearest].tolist())
         )
 
@@ -139,12 +135,12 @@ class Suspects:
     """The way from a field, which may be a part of a stored array, to that array's guard."""
 
     guard: LostChunkGuard
-    axes: tuple[int | None, ...]  # for each dimension of the field, the array's axis
+    axes: Axes  # for each dimension of the field, the array's axis
     chunks: tuple[Array, ...]  # for each axis of the array, which of its chunks the field has
 
     @classmethod
     def of(cls, guard: LostChunkGuard) -> "Suspects":
-        """For a field that is the whole array."""
+        """Make the way from a field that is the whole array."""
         counts = guard.excused.shape
         return cls(guard, tuple(range(len(counts))), tuple(map(np.arange, counts)))
 
@@ -166,15 +162,9 @@ class Suspects:
         chunks = (numbers[by_axis.get(a, slice(None))] for a, numbers in enumerate(self.chunks))
         return replace(self, chunks=tuple(chunks))
 
-    def with_leading(self) -> "Suspects":
-        return replace(self, axes=(None, *self.axes))
-
-    def squeezed(self, axis: int) -> "Suspects":
-        return replace(self, axes=self.axes[:axis] + self.axes[axis + 1 :])
-
-
-def _moved(chunk: tuple[int, ...], axis: int, position: Any) -> tuple[Any, ...]:
-    return (*chunk[:axis], position, *chunk[axis + 1 :])
+    def arranged(self, axes: Axes) -> "Suspects":
+        """With dimensions of length one added to the field, or dropped from it."""
+        return replace(self, axes=picked(self.axes, axes, None))
 
 
 def _nearest_stored(absent: Array) -> list[int]:

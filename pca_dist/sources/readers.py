@@ -1,18 +1,21 @@
 """Readers that wrap other readers. A reader returns an array when indexed with a Region."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from pca_dist.linalg.arrays import Array
 
+T = TypeVar("T")
 Region: TypeAlias = tuple[slice, ...]
 # Where a dimension's chunks begin and end, or None if it can be cut anywhere at no cost.
 Edges: TypeAlias = Array | None
+# For each dimension, the axis that it comes from, or None for a new one of length one.
+Axes: TypeAlias = tuple[int | None, ...]
 
 # How many unwanted values a Window may hold at once, besides one chunk.
 SPARE_VALUES = 2**20
@@ -25,13 +28,32 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class Leading:
-    """With one more dimension in front, of length one."""
+class Arranged:
+    """A reader with its axes `arranged`."""
 
     reader: Reader
+    ndim: int  # the reader's
+    axes: Axes
 
     def __getitem__(self, region: Region) -> Array:
-        return self.reader[region[1:]][None]
+        parts = dict(zip(self.axes, region, strict=True))
+        inner = tuple(parts.get(axis, slice(0, 1)) for axis in range(self.ndim))
+        return arranged(self.reader[inner], self.axes)
+
+
+def arranged(values: Array, axes: Axes) -> Array:
+    """A view with these axes, in this order. Those that are left out must have length one."""
+    kept = [axis for axis in axes if axis is not None]
+    if len(kept) < values.ndim:
+        values = values[tuple(slice(None) if axis in kept else 0 for axis in range(values.ndim))]
+    if kept != sorted(kept):
+        values = values.transpose(np.searchsorted(sorted(kept), kept).tolist())
+    return values[tuple(None if axis is None else slice(None) for axis in axes)]
+
+
+def picked(by_axis: Sequence[T], axes: Axes, new: T) -> tuple[T, ...]:
+    """Arrange what is kept for each axis, such as its name or length. A new axis gets `new`."""
+    return tuple(new if axis is None else by_axis[axis] for axis in axes)
 
 
 @dataclass(frozen=True)
@@ -44,15 +66,10 @@ class Joined:
 
     def __getitem__(self, region: Region) -> Array:
         wanted, parts = region[self.axis], []
-        for number in range(
-            np.searchsorted(self.ends, wanted.start, "right") - 1,
-            np.searchsorted(self.ends, wanted.stop),
-        ):
+        for number in range(len(self.readers))[chunks_holding(wanted, self.ends)]:
             start, stop = self.ends[number : number + 2].tolist()
-            own = slice(max(wanted.start, start) - start, min(wanted.stop, stop) - start)
-            parts.append(
-                self.readers[number][(*region[: self.axis], own, *region[self.axis + 1 :])]
-            )
+            part = slice(max(wanted.start, start) - start, min(wanted.stop, stop) - start)
+            parts.append(self.readers[number][with_item(region, self.axis, part)])
         return join(parts, self.axis)
 
 
@@ -68,14 +85,14 @@ class Window:
     def __getitem__(self, region: Region) -> Array:
         return self._read([pick[part] for pick, part in zip(self.picks, region, strict=True)])
 
-    def _read(self, picks: list[Array]) -> Array:
-        """Reads the box around the picks, after halving it until that wastes little."""
+    def _read(self, picks: Sequence[Array]) -> Array:
+        """Read the box around the picks, after halving it until that wastes little."""
         box = tuple(slice(int(pick[0]), int(pick[-1]) + 1) for pick in picks)
         unwanted = math.prod(part.stop - part.start for part in box) - math.prod(map(len, picks))
         wasteful = unwanted * self.density > SPARE_VALUES
         for axis, pick in enumerate(picks):
             if cut := _cut(pick, self.edges[axis], wasteful):
-                halves = [[*picks[:axis], h, *picks[axis + 1 :]] for h in np.split(pick, [cut])]
+                halves = [with_item(picks, axis, half) for half in np.split(pick, [cut])]
                 return join([self._read(half) for half in halves], axis)
         values = self.reader[box]
         for axis, pick in enumerate(picks):
@@ -85,30 +102,21 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Rearranged:
-    """Any positions along each axis, in any order, with the axes in any order too."""
+class Shuffled:
+    """As `Window`, for positions in any order, which may repeat."""
 
     reader: Reader
     picks: list[Array]
-    axes: tuple[int | None, ...]  # for each dimension, the reader's axis; None for a new one
-    edges: tuple[Edges, ...]  # the reader's
+    edges: tuple[Edges, ...]
 
     def __getitem__(self, region: Region) -> Array:
-        parts = dict(zip(self.axes, region, strict=True))
-        picks = [pick[parts.get(axis, slice(None))] for axis, pick in enumerate(self.picks)]
+        picks = [pick[part] for pick, part in zip(self.picks, region, strict=True)]
         ascending = [np.unique(pick) for pick in picks]
         values = Window(self.reader, ascending, self.edges, 1.0)[(slice(None),) * len(picks)]
         for axis, pick in enumerate(picks):
             if not np.array_equal(pick, ascending[axis]):
                 values = values.take(np.searchsorted(ascending[axis], pick), axis)
-        return arranged(values, self.axes)
-
-
-def arranged(values: Array, axes: tuple[int | None, ...]) -> Array:
-    """With these axes, in this order. The others, and a new one for each None, have length one."""
-    kept = [axis for axis in axes if axis is not None]
-    shape = [1 if axis is None else values.shape[axis] for axis in axes]
-    return np.moveaxis(values, kept, range(len(kept))).reshape(shape)
+        return values
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,16 @@ def applied(steps: Iterable[Callable[[Array], Array]], values: Array) -> Array:
     return values
 
 
+def chunks_holding(part: slice, edges: Array) -> slice:
+    """The numbers of the chunks that a range of positions lies in."""
+    return slice(np.searchsorted(edges, part.start, "right") - 1, np.searchsorted(edges, part.stop))
+
+
+def with_item(by_axis: Sequence[T], axis: int, item: T) -> tuple[T, ...]:
+    """A copy with another item for one axis."""
+    return (*by_axis[:axis], item, *by_axis[axis + 1 :])
+
+
 def _cut(pick: Array, edges: Edges, wasteful: bool) -> int:
     """Where to cut, or 0: always around a chunk that is not needed, and never through one."""
     if edges is None:
@@ -137,7 +155,7 @@ def _cut(pick: Array, edges: Edges, wasteful: bool) -> int:
     return int(places[len(places) // 2]) + 1 if len(places) else 0
 
 
-def join(parts: list[Any], axis: int) -> Any:
+def join(parts: list[Array], axis: int) -> Array:
     """Concatenate dense or sparse arrays. Any sparse part makes the whole sparse."""
     if len(parts) == 1:
         return parts[0]

@@ -18,7 +18,7 @@ POSITIONS = {"long_name": "position in the source"}
 _FORMS = "Write a range as 'low..high' or {start: low, stop: high}, and labels as {labels: [...]}"
 
 
-def plain_form(choice: Any) -> Any:
+def plain_form(choice: object) -> Any:
     """A choice as JSON can hold it: a label, a list, {start, stop} or {labels}."""
     if isinstance(choice, str) and ".." in choice:
         start, _, stop = choice.partition("..")
@@ -30,11 +30,11 @@ def plain_form(choice: Any) -> Any:
     if isinstance(choice, Mapping):
         if set(choice) != {"labels"} and not set(choice) <= {"start", "stop"}:
             raise ValueError(f"{dict(choice)} is neither a range nor labels. {_FORMS}")
-        return {key: _plain(value) for key, value in choice.items()}
-    return _plain(choice)
+        return {key: _json_value(value) for key, value in choice.items()}
+    return _json_value(choice)
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, datetime.date) or hasattr(value, "calendar"):
@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if np.ndim(value) == 1:
-        return [_plain(item) for item in (value if isinstance(value, list) else np.asarray(value))]
+        return list(map(_json_value, value if isinstance(value, list) else np.asarray(value)))
     raise ValueError(f"{value!r} is not a label, a list or a range. {_FORMS}")
 
 
@@ -90,27 +90,26 @@ def chosen_positions(source: Source, choices: Mapping[str, Any]) -> tuple[Source
 
 
 def at_positions(source: Source, positions: dict[str, Array]) -> Source:
+    """The part of a source at these ascending positions along the named dimensions."""
     if not positions:
         return source
     fields = tuple(field.selected(positions) for field in source.fields)
-    if source.labels is None:
-        return replace(source, fields=fields)
-    return replace(
-        source, fields=fields, labels=source.labels.isel(positions, missing_dims="ignore")
-    )
+    labels = source.labels
+    kept = None if labels is None else labels.isel(positions, missing_dims="ignore")
+    return replace(source, fields=fields, labels=kept)
 
 
 def chosen(coordinate: xr.DataArray, choice: Any) -> Array:
     """Which labels of a one-dimensional coordinate a choice, in plain form, covers."""
     try:
         if isinstance(choice, list) and len(choice) == 2 and coordinate.dtype.kind in "iufM":
-            return _pair(coordinate, choice)
+            return _range_of_pair(coordinate, choice)
         if isinstance(choice, list) and len(choice) == 2 and is_time(coordinate):
             return _between(coordinate, *choice)
         if isinstance(choice, dict) and "labels" not in choice:
             return _between(coordinate, choice.get("start"), choice.get("stop"))
         labels = choice["labels"] if isinstance(choice, dict) else choice
-        return _among(coordinate, labels if isinstance(labels, list) else [labels])
+        return _at_labels(coordinate, labels if isinstance(labels, list) else [labels])
     except ParameterError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -119,8 +118,8 @@ def chosen(coordinate: xr.DataArray, choice: Any) -> Array:
         ) from error
 
 
-def _pair(coordinate: xr.DataArray, pair: list[Any]) -> Array:
-    """Two values mean a range, unless they could as well mean two labels."""
+def _range_of_pair(coordinate: xr.DataArray, pair: list[Any]) -> Array:
+    """Take two values for a range. Raises if they could as well mean two labels."""
     span = _between(coordinate, *pair)
     continuous = is_time(coordinate) or any(
         degrees_per_unit(coordinate, a) for a in ("latitude", "longitude")
@@ -133,7 +132,7 @@ def _pair(coordinate: xr.DataArray, pair: list[Any]) -> Array:
 
 
 def _between(coordinate: xr.DataArray, start: Any, stop: Any) -> Array:
-    """Both ends included; a year or a month stands for all of it."""
+    """Mark the labels in a range, with both ends. A year or a month stands for all of it."""
     values, mask = coordinate.to_numpy(), np.zeros(coordinate.size, bool)
     if coordinate.dtype.kind not in "iuf":
         order = np.argsort(values, kind="stable") if is_time(coordinate) else np.arange(len(mask))
@@ -152,7 +151,7 @@ def _between(coordinate: xr.DataArray, start: Any, stop: Any) -> Array:
 
 
 def _check_radians(coordinate: xr.DataArray, *ends: float) -> None:
-    """A range in degrees would take all of a coordinate in radians, and look like a success."""
+    """Refuse a range in degrees of a coordinate in radians, which would take all of it."""
     for axis, most in (("latitude", 1.6), ("longitude", 6.3)):
         in_radians = (degrees_per_unit(coordinate, axis) or 1) > 1
         if in_radians and any(most < abs(end) < np.inf for end in ends):
@@ -162,7 +161,7 @@ def _check_radians(coordinate: xr.DataArray, *ends: float) -> None:
             )
 
 
-def _among(coordinate: xr.DataArray, labels: list[Any]) -> Array:
+def _at_labels(coordinate: xr.DataArray, labels: list[Any]) -> Array:
     if coordinate.dtype.kind == "b":
         truth = {"true": True, "false": False}
         return np.isin(coordinate, [truth[str(label).lower()] for label in labels])

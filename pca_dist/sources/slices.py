@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -12,9 +11,8 @@ from pca_dist.errors import DataError, ParameterError, PCADistError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources import coordinates
 from pca_dist.sources.coordinates import coords_along
-from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.selection import POSITIONS, at_positions
-from pca_dist.sources.source import Field, Source
+from pca_dist.sources.source import Source
 
 
 def values_of(source: Source, dim: str) -> xr.Dataset:
@@ -25,15 +23,16 @@ def values_of(source: Source, dim: str) -> xr.Dataset:
                 f"{'The data' if field.name is None else repr(field.name)} has no dimension "
                 f"{dim!r} to fit each value of. Its dimensions are {', '.join(field.dims)}."
             )
-    found = xr.Dataset() if source.labels is None else coords_along(source.labels, {dim}, False)
+    values = xr.Dataset() if source.labels is None else coords_along(source.labels, {dim}, False)
     if not _is_labelled(source, dim):
-        found = found.assign_coords({dim: (dim, np.arange(source.fields[0].sizes[dim]), POSITIONS)})
-    if not (index := found.indexes[dim]).is_unique:
+        positions = np.arange(source.fields[0].sizes[dim])
+        values = values.assign_coords({dim: (dim, positions, POSITIONS)})
+    if not (index := values.indexes[dim]).is_unique:
         raise DataError(
             f"The label {index[index.duplicated()][0]} of {dim!r} repeats, so it cannot name one "
             "fit. Make the labels unique."
         )
-    return found
+    return values
 
 
 def positions_among(fitted: xr.DataArray, source: Source) -> Array:
@@ -64,13 +63,13 @@ def at_value(source: Source, dim: str, position: int) -> Source:
     one = at_positions(source, {dim: np.array([position])})
     labels = one.labels
     if labels is not None:
-        own = [name for name, coordinate in labels.coords.items() if coordinate.dims == (dim,)]
-        labels = labels.drop_vars(own).isel({dim: 0}, missing_dims="ignore")
-    return replace(one, fields=tuple(_squeezed(f, dim) for f in one.fields), labels=labels)
+        along = [name for name, coordinate in labels.coords.items() if coordinate.dims == (dim,)]
+        labels = labels.drop_vars(along).isel({dim: 0}, missing_dims="ignore")
+    return replace(one, fields=tuple(f.without(dim) for f in one.fields), labels=labels)
 
 
 @contextmanager
-def naming(dim: str, label: Any) -> Iterator[None]:
+def naming(dim: str, label: object) -> Iterator[None]:
     """Within this, an error says which value it is about."""
     try:
         yield
@@ -80,33 +79,3 @@ def naming(dim: str, label: Any) -> Iterator[None]:
 
 def _is_labelled(source: Source, dim: str) -> bool:
     return source.labels is not None and dim in source.labels.indexes
-
-
-@dataclass(frozen=True)
-class _Squeezed:
-    """A reader without one of its dimensions, which has length one."""
-
-    reader: Reader
-    axis: int
-
-    def __getitem__(self, region: Region) -> Array:
-        values = self.reader[(*region[: self.axis], slice(0, 1), *region[self.axis :])]
-        return values.squeeze(self.axis)
-
-
-def _squeezed(field: Field, dim: str) -> Field:
-    axis = field.dims.index(dim)
-
-    def without(items: tuple[Any, ...]) -> tuple[Any, ...]:
-        return items[:axis] + items[axis + 1 :]
-
-    return replace(
-        field,
-        dims=without(field.dims),
-        shape=without(field.shape),
-        edges=without(field.edges),
-        values=field.values.squeeze(axis) if field.is_dask else _Squeezed(field.values, axis),
-        absent=None if field.absent is None else field.absent.squeeze(axis),
-        suspects=field.suspects and field.suspects.squeezed(axis),
-        stamps=field.stamps and field.stamps.squeezed(axis),
-    )

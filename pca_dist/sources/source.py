@@ -1,6 +1,7 @@
 """One input variable as the rest of the package sees it, whatever its format."""
 
 import math
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,8 +11,17 @@ import xarray as xr
 
 from pca_dist.errors import DataError, DataTypeError
 from pca_dist.linalg.arrays import Array, namespace
-from pca_dist.sources.lost import Suspects
-from pca_dist.sources.readers import SPARE_VALUES, Edges, Leading, Window
+from pca_dist.sources.lost import LostChunkGuard, Suspects
+from pca_dist.sources.readers import (
+    SPARE_VALUES,
+    Arranged,
+    Axes,
+    Edges,
+    Reader,
+    Window,
+    arranged,
+    picked,
+)
 from pca_dist.sources.stamps import Stamps
 
 MAX_CHUNKS = 5_000_000
@@ -19,14 +29,14 @@ MAX_CHUNKS = 5_000_000
 
 @dataclass(frozen=True)
 class Field:
-    """Building one reads no values."""
+    """One variable: its layout, and a way to read it. Building one reads no values."""
 
     name: str | None
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     edges: tuple[Edges, ...]
-    values: Any  # a Dask array, or anything that returns an array when indexed with a Region
+    values: Any  # a Dask array or a Reader
     attrs: dict[str, Any] = field(default_factory=dict)
     density: float | None = None  # the share of entries stored, if sparse
     fill: float = math.nan  # what a part that was never written reads as
@@ -48,13 +58,28 @@ class Field:
                 "Convert it, or choose a numeric variable."
             )
 
+    @classmethod
+    def of(
+        cls,
+        array: Array,
+        name: str | None,
+        dims: Iterable[Hashable],
+        values: Reader,
+        chunks: Iterable[int | None] | None = None,
+        **rest: Any,
+    ) -> "Field":
+        """Describe an array. `chunks` are the lengths of its stored chunks, where it has any."""
+        pairs = zip(array.shape, chunks or [None] * len(array.shape), strict=True)
+        edges = tuple(None if n is None else regular_edges(size, n) for size, n in pairs)
+        return cls(name, tuple(map(str, dims)), array.shape, array.dtype, edges, values, **rest)
+
     @property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.dims, self.shape, strict=True))
 
     @property
     def chunk_values(self) -> int:
-        """The most that are decoded at once."""
+        """The most values that are decoded at once."""
         lengths = (int(np.diff(edges).max(initial=1)) for edges in self.edges if edges is not None)
         return max(self.stored_chunk, math.prod(lengths))
 
@@ -67,19 +92,33 @@ class Field:
         held = self.values._meta if self.is_dask else getattr(self.values, "array", None)
         return namespace(held) is not np
 
+    def with_absent_chunks(self, absent: Array, fill: float, subject: str) -> "Field":
+        """Note which chunks are absent. If they read as a number, guard against lost ones."""
+        noted = replace(self, fill=float(fill), absent=absent if absent.any() else None)
+        if noted.absent is None or np.isnan(fill):
+            return noted
+        guard = LostChunkGuard(self.values, self.edges, absent, self.dtype.type(fill), subject)
+        return replace(noted, values=guard, suspects=Suspects.of(guard))
+
     def with_leading(self, dim: str) -> "Field":
-        """With one more dimension, of length one."""
-        values = self.values[None] if self.is_dask else Leading(self.values)
-        absent = None if self.absent is None else self.absent[None]
+        """With one more dimension in front, of length one."""
+        return self._arranged((None, *range(len(self.dims))), dim)
+
+    def without(self, dim: str) -> "Field":
+        """Without a dimension of length one."""
+        return self._arranged(tuple(a for a, name in enumerate(self.dims) if name != dim), dim)
+
+    def _arranged(self, axes: Axes, new_dim: str) -> "Field":
+        values, ndim = self.values, len(self.dims)
         return replace(
             self,
-            dims=(dim, *self.dims),
-            shape=(1, *self.shape),
-            edges=(np.array([0, 1]), *self.edges),
-            values=values,
-            absent=absent,
-            suspects=self.suspects and self.suspects.with_leading(),
-            stamps=self.stamps and self.stamps.with_leading(),
+            dims=picked(self.dims, axes, new_dim),
+            shape=picked(self.shape, axes, 1),
+            edges=picked(self.edges, axes, np.array([0, 1])),
+            values=arranged(values, axes) if self.is_dask else Arranged(values, ndim, axes),
+            absent=None if self.absent is None else arranged(self.absent, axes),
+            suspects=self.suspects and self.suspects.arranged(axes),
+            stamps=self.stamps and self.stamps.arranged(axes),
         )
 
     def selected(self, positions: dict[str, Array]) -> "Field":
@@ -109,7 +148,7 @@ class Field:
         return replace(
             self,
             shape=tuple(map(len, picks)),
-            edges=tuple(None if own is None else np.unique(own) for own in ends),
+            edges=tuple(None if along is None else np.unique(along) for along in ends),
             values=Window(values, picks, self.edges, self.density or 1.0),
             stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
             absent=absent,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.readers import Axes, arranged, picked, with_item
 
 ABSENT = 0  # the stamp of a file that the store lacks
 _MIXER = 0x9E3779B97F4A7C15  # odd, so that different times have different products
@@ -15,19 +16,10 @@ _MIXER = 0x9E3779B97F4A7C15  # odd, so that different times have different produ
 
 @dataclass(frozen=True)
 class Stamps:
-    """One stamp for each of the files that tile a field.
+    """One stamp for each of the files that tile a field."""
 
-    Attributes
-    ----------
-    edges
-        For each dimension of the field, where the stored files begin and end.
-    values
-        uint64, one for each file on that grid: a digest of its size and of its time of
-        modification or ETag, or `ABSENT`.
-    """
-
-    edges: tuple[Array, ...]
-    values: Array
+    edges: tuple[Array, ...]  # for each dimension, where the files begin and end
+    values: Array  # uint64, on that grid: `stamp_of` each file, or `ABSENT`
 
     @classmethod
     def single(cls, shape: tuple[int, ...], stamp: int) -> "Stamps":
@@ -39,9 +31,8 @@ class Stamps:
     def joined(cls, parts: Sequence["Stamps"], axis: int) -> "Stamps":
         """The stamps of fields that follow each other along an axis, and are alike otherwise."""
         lengths = np.concatenate([np.diff(part.edges[axis]) for part in parts])
-        edges = list(parts[0].edges)
-        edges[axis] = np.append(0, np.cumsum(lengths))
-        return cls(tuple(edges), np.concatenate([part.values for part in parts], axis))
+        edges = with_item(parts[0].edges, axis, np.append(0, np.cumsum(lengths)))
+        return cls(edges, np.concatenate([part.values for part in parts], axis))
 
     def selected(self, picks: Sequence[Array]) -> "Stamps":
         """The files that hold these ascending positions along each dimension."""
@@ -49,13 +40,9 @@ class Stamps:
         values = self.values[np.ix_(*(np.diff(along) > 0 for along in ends))]
         return Stamps(tuple(map(np.unique, ends)), values)
 
-    def with_leading(self) -> "Stamps":
-        """With one more dimension in front, of length one."""
-        return Stamps((np.array([0, 1]), *self.edges), self.values[None])
-
-    def squeezed(self, axis: int) -> "Stamps":
-        """Without a dimension of length one."""
-        return Stamps(self.edges[:axis] + self.edges[axis + 1 :], self.values.squeeze(axis))
+    def arranged(self, axes: Axes) -> "Stamps":
+        """With dimensions of length one added or dropped."""
+        return Stamps(picked(self.edges, axes, np.array([0, 1])), arranged(self.values, axes))
 
 
 def stamp_of(size: int, version: int | str | bytes) -> int:

@@ -38,7 +38,7 @@ _FACTOR = re.compile(r"(/?)\s*(?:([^\W\d]+|%)\s*(?:\*\*|\^)?\s*([-+]?\d+)?|(\d[\
 _TYPOGRAPHY = str.maketrans({"°": "deg", "²": "2", "³": "3", "¹": "1", "⁻": "-", "_": None})
 
 
-def powers(units: Any) -> dict[str, int]:
+def powers(units: object) -> dict[str, int]:
     """The power of each symbol: both 'm/s' and 'meter second**-1' give {'m': 1, 's': -1}."""
     text = str(units).lower().translate(_TYPOGRAPHY).replace(" per ", "/")
     text = re.sub(r"\b(deg|degrees?) +(?=[a-z])", r"\1", text)
@@ -53,7 +53,7 @@ def powers(units: Any) -> dict[str, int]:
     return {symbol: power for symbol, power in total.items() if symbol and power}
 
 
-def in_other_units(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> bool:
+def in_other_units(first: Mapping[Any, object], second: Mapping[Any, object]) -> bool:
     """Whether two sets of attributes both state units, and not the same ones."""
     stated = [str(attrs.get("units", "")).strip() for attrs in (first, second)]
     if any(units.lower() in ("", "unknown") for units in stated):

@@ -8,20 +8,17 @@ of them is used on results.
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+
+from fsspec import AbstractFileSystem
 
 from pca_dist.sources.locations import filesystem, is_remote, join, split
+from pca_dist.sources.requests import concurrently, list_tree
 
 ROOT = "zarr.json"
 # Marks the files of an interrupted move as ours, so that the next run may clear them.
 INCOMPLETE = ".pca-dist-incomplete"
-REQUESTS = 16
 _CLUTTER = {".DS_Store", "Thumbs.db", "desktop.ini", ""}
-# These list a whole tree in one go, and raise if that fails.
-_FLAT_LISTINGS = ("s3://", "s3a://", "gs://", "gcs://")
 _SHARING_DELAYS_SECONDS = (0.05, 0.2, 1.0, 3.0)
 
 
@@ -41,19 +38,12 @@ def files_below(location: str) -> list[str]:
     """Every file below a URL, by its relative name."""
     system, root = filesystem(location)
     try:
-        keys = system.find(root) if location.startswith(_FLAT_LISTINGS) else _walk(system, root)
+        keys = [file["name"] for file in list_tree(system, root)]
     except FileNotFoundError:
         if entries(location):
             raise  # a subfolder has failed
         return []
     return [key.removeprefix(f"{root}/") for key in keys if key.startswith(f"{root}/")]
-
-
-def _walk(system: Any, folder: str) -> list[str]:
-    listing = system.ls(folder, detail=True)
-    keys = [entry["name"] for entry in listing if entry["type"] != "directory"]
-    folders = {entry["name"].rstrip("/") for entry in listing if entry["type"] == "directory"}
-    return keys + [key for inner in folders - {folder} for key in _walk(system, inner)]
 
 
 def read_file(location: str) -> bytes | None:
@@ -78,7 +68,7 @@ def remove_file(location: str) -> None:
     _remove_key(*filesystem(location))
 
 
-def _remove_key(system: Any, path: str) -> None:
+def _remove_key(system: AbstractFileSystem, path: str) -> None:
     with suppress(FileNotFoundError):
         system.rm_file(path)
 
@@ -95,7 +85,7 @@ def remove(location: str) -> None:
         system, path = filesystem(location)  # once, for all the threads
         write_file(join(location, INCOMPLETE), b"")
         for batch in ([ROOT], names - {ROOT, INCOMPLETE}, [INCOMPLETE]):
-            for_each(lambda name: _remove_key(system, f"{path}/{name}"), batch)
+            concurrently(lambda name: _remove_key(system, f"{path}/{name}"), batch)
 
 
 def copy_result(source: str, target: str) -> None:
@@ -104,7 +94,7 @@ def copy_result(source: str, target: str) -> None:
     names = set(files_below(source)) - {ROOT, INCOMPLETE}
     write_file(join(target, INCOMPLETE), b"")
     for batch in (names, [ROOT]):
-        for_each(lambda name: system.cp_file(f"{origin}/{name}", f"{goal}/{name}"), batch)
+        concurrently(lambda name: system.cp_file(f"{origin}/{name}", f"{goal}/{name}"), batch)
     remove_file(join(target, INCOMPLETE))
 
 
@@ -118,9 +108,3 @@ def rename(source: str, target: str) -> None:
             return os.replace(source, target)
         time.sleep(delay)
     return os.replace(source, target)
-
-
-def for_each(action: Callable[[str], object], names: Iterable[str]) -> None:
-    """Run many requests at once. After a failure no more start, and all in flight have ended."""
-    with ThreadPoolExecutor(REQUESTS) as pool:
-        list(pool.map(action, names))

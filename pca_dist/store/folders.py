@@ -15,7 +15,6 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,9 +22,10 @@ from functools import partial
 from typing import Any
 
 from pca_dist.errors import OutputExistsError, StoreError
-from pca_dist.sources.locations import is_remote, join, retrying
+from pca_dist.sources.locations import is_remote, join, retrying_at
+from pca_dist.sources.requests import concurrently
 from pca_dist.store.drafts import clear_abandoned
-from pca_dist.store.files import REQUESTS, entries, read_file, remove, remove_file
+from pca_dist.store.files import entries, read_file, remove, remove_file
 from pca_dist.store.publishing import IDENTITY, MARKER, apart_from, is_model_folder
 from pca_dist.store.records import PARTIAL, PARTIAL_FILES, flush_tree, write_record
 
@@ -36,6 +36,8 @@ _CLAIMS = "versions"
 
 @dataclass(frozen=True)
 class Version:
+    """One numbered result in a model folder."""
+
     number: int
     result: str  # its name within the folder
     facts: dict[str, Any]
@@ -51,10 +53,11 @@ class Folder:
 
     @classmethod
     def checked(cls, output: str | os.PathLike[str], inputs: Iterable[str | None]) -> "Folder":
-        """For writing: a model folder, or a place with nothing at it."""
+        """Open a folder for writing. It must be a model folder, or a place with nothing at it."""
         folder = cls(apart_from(output, inputs))
         # Listed first, since another run may be creating the folder just now.
-        held = [name for name in folder._names() if not name.startswith(PARTIAL)]
+        names = retrying_at("list", folder.location, entries)
+        held = [name for name in names if not name.startswith(PARTIAL)]
         if held and not folder.exists():
             raise OutputExistsError(
                 f"{folder.location} is not a model folder: it holds {min(held)!r}. Choose a new "
@@ -66,7 +69,7 @@ class Folder:
         return is_model_folder(self.location)
 
     def latest(self) -> Version | None:
-        """The pointer lags behind the claims if a run died between writing the two."""
+        """Find the newest version. The pointer lags behind the claims if a run died between."""
         newest = self._version(POINTER)
         while later := self._version(_claim(1 + (newest.number if newest else 0))):
             newest = later
@@ -74,17 +77,16 @@ class Folder:
 
     def history(self) -> list[Version]:
         latest = self.latest()
-        with ThreadPoolExecutor(REQUESTS) as pool:
-            claims = map(_claim, range(1, 1 + (latest.number if latest else 0)))
-            return [version for version in pool.map(self._version, claims) if version]
+        claims = map(_claim, range(1, 1 + (latest.number if latest else 0)))
+        return [version for version in concurrently(self._version, claims) if version]
 
     def path(self, name: str) -> str:
         return join(self.location, name)
 
     def draft(self, after: Version | None) -> Version:
         """A candidate for the next version, whose result is still to be written."""
-        self._create(MARKER, IDENTITY)
-        if self._create(MARKER, IDENTITY):
+        self._write(MARKER, IDENTITY)
+        if self._write(MARKER, IDENTITY):
             raise StoreError(
                 f"The storage at {self.location} ignores create-if-absent (If-None-Match), so two "
                 "runs could overwrite each other. Use a disk, or an object store that supports it."
@@ -93,7 +95,7 @@ class Folder:
         return Version(number, f"{number:06}-{uuid.uuid4().hex[:8]}.zarr", {})
 
     def discard(self, draft: Version) -> None:
-        """Only for a draft that was never offered to `claim`, or that lost."""
+        """Delete a draft. It must be one that was never offered to `claim`, or that lost."""
         with suppress(Exception):  # a later run clears what is left
             remove(self.path(draft.result))
 
@@ -101,10 +103,9 @@ class Folder:
         """Publish a sealed draft. None if another run has taken its number."""
         now = datetime.now(UTC).isoformat(timespec="seconds")
         version = Version(draft.number, draft.result, {"published": now} | facts)
-        if not self._remote:
-            result = self.path(draft.result)
-            retrying(f"write {result}", lambda: flush_tree(result))
-        if self._create(_claim(draft.number), version.record):
+        if not is_remote(self.location):
+            retrying_at("write", self.path(draft.result), flush_tree)
+        if self._write(_claim(draft.number), version.record):
             return version
         # The claim may be our own, from a request whose answer was lost.
         winner = self._version(_claim(draft.number))
@@ -115,8 +116,8 @@ class Folder:
         # Until it is seen to hold, since a slow run may write an older pointer over a newer one.
         while (latest := self.latest()) != self._version(POINTER) and latest:
             self._write(POINTER, latest.record, exclusive=False)
-        names = self._names()
-        numbers = {name: int(found[1]) for name in names if (found := _RESULT.fullmatch(name))}
+        names = retrying_at("list", self.location, entries)
+        numbers = {name: int(match[1]) for name in names if (match := _RESULT.fullmatch(name))}
         rivals = Counter(numbers.values())
         for name, number in numbers.items():
             if latest is None or number > latest.number:
@@ -129,40 +130,26 @@ class Folder:
                     for page in (n for n in names if n != name and n.startswith(name[:-5])):
                         remove_file(self.path(page))
                     remove(self.path(name))
-        if not self._remote:
+        if not is_remote(self.location):
             for folder in (self.location, self.path(_CLAIMS)):
                 clear_abandoned(folder, PARTIAL_FILES)
 
-    @property
-    def _remote(self) -> bool:
-        return is_remote(self.location)
-
-    def _names(self) -> set[str]:
-        return retrying(f"list {self.location}", lambda: entries(self.location), self._remote)
-
-    def _read(self, name: str) -> bytes | None:
-        read = partial(read_file, self.path(name))
-        return retrying(f"read {self.path(name)}", read, self._remote)
-
     def _version(self, name: str) -> Version | None:
-        if (text := self._read(name)) is None:
+        if (text := retrying_at("read", self.path(name), read_file)) is None:
             return None
         with suppress(AttributeError, KeyError, TypeError, ValueError):
             facts = json.loads(text)
             number, result = facts.pop("version"), facts.pop("result")
-            if (found := _RESULT.fullmatch(result)) and int(found[1]) == number:
+            if (match := _RESULT.fullmatch(result)) and int(match[1]) == number:
                 return Version(int(number), result, facts)
         if name == POINTER:
             return None  # the claims say the same
         raise StoreError(f"{self.path(name)} is damaged. Restore it, or start a new model folder.")
 
-    def _create(self, name: str, contents: dict[str, Any]) -> bool:
-        return self._write(name, contents, exclusive=True)
-
-    def _write(self, name: str, contents: dict[str, Any], exclusive: bool) -> bool:
-        """All at once or not at all. False if `exclusive` and the file is there."""
-        write = partial(write_record, self.path(name), json.dumps(contents).encode(), exclusive)
-        return retrying(f"write {self.path(name)}", write, self._remote)
+    def _write(self, name: str, contents: dict[str, Any], exclusive: bool = True) -> bool:
+        """Write a record, all at once. False if `exclusive` and the file is there."""
+        write = partial(write_record, contents=json.dumps(contents).encode(), exclusive=exclusive)
+        return retrying_at("write", self.path(name), write)
 
 
 def _claim(number: int) -> str:

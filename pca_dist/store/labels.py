@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Container, Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,14 +39,14 @@ def with_stored_names(dataset: xr.Dataset, groups: Iterable[str] = ()) -> xr.Dat
 
 
 def with_plain_labels(dataset: xr.Dataset, but: Container[str] = ()) -> xr.Dataset:
-    """The dataset with each coordinate, but for those named, made `plain`."""
+    """The dataset with each coordinate, but for those named, as `plain_labels`."""
     coords = dataset.coords.variables
-    return dataset.assign_coords({name: plain(coords[name]) for name in coords if name not in but})
+    return dataset.assign_coords({n: plain_labels(coords[n]) for n in coords if n not in but})
 
 
 def with_original_names(dataset: xr.Dataset) -> xr.Dataset:
     names = json.loads(dataset.attrs.pop("original_names", "{}"))
-    return dataset.rename({own: name for own, name in names.items() if own in dataset.variables})
+    return dataset.rename({old: new for old, new in names.items() if old in dataset.variables})
 
 
 def with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
@@ -57,14 +56,14 @@ def with_multi_indexes(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
-    """For the variables that cannot go by their own. Some disks do not tell letter cases apart."""
-    own = [name for name in map(str, dataset.variables) if name not in RESERVED_NAMES]
+    """Name the variables whose names cannot be stored. Some disks ignore letter case."""
+    given = [name for name in map(str, dataset.variables) if name not in RESERVED_NAMES]
     taken, changed = {"zarr.json", *groups, *RESERVED_NAMES.intersection(dataset.variables)}, {}
-    for name in own:
+    for name in given:
         stored = _NOT_IN_A_NAME.sub("_", name)
         if name in dataset.coords and name not in dataset.dims:
             stored = _NOT_IN_A_LIST.sub("_", stored)
-        while stored.casefold() in taken or (stored != name and stored in {*own, *dataset.dims}):
+        while stored.casefold() in taken or (stored != name and stored in {*given, *dataset.dims}):
             stored += "_"
         taken.add(stored.casefold())
         if stored != name:
@@ -72,7 +71,7 @@ def _stored_names(dataset: xr.Dataset, groups: Iterable[str]) -> dict[str, str]:
     return changed
 
 
-def plain(coordinate: xr.Variable) -> xr.Variable:
+def plain_labels(coordinate: xr.Variable) -> xr.Variable:
     """A coordinate as numbers, times or text, with the attributes that JSON can hold."""
     values = coordinate.to_numpy()
     timed = values.size and hasattr(values.flat[0], "calendar")
@@ -82,6 +81,6 @@ def plain(coordinate: xr.Variable) -> xr.Variable:
     return xr.Variable(coordinate.dims, values, attrs)
 
 
-def _is_storable(key: str, value: Any) -> bool:
+def _is_storable(key: str, value: object) -> bool:
     # Bounds are not carried over, so a reference to them would dangle.
     return key not in ("bounds", "climatology") and np.asarray(value).dtype.kind in "biufU"

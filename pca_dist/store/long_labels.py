@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.linalg.arrays import Array, slabs
-from pca_dist.store.labels import plain
+from pca_dist.store.labels import plain_labels
 
 PIECE_LABELS = 2**18
 _UNITS = {
@@ -35,8 +35,8 @@ class LongLabels:
 
     @classmethod
     def of(cls, coordinate: xr.Variable) -> "LongLabels":
-        units = list(_UNITS)
-        for _, values in _pieces(coordinate) if _head(coordinate).dtype.kind in "mM" else ():
+        units, is_time = list(_UNITS), plain_labels(coordinate[:1]).dtype.kind in "mM"
+        for _, values in _pieces(coordinate) if is_time else ():
             known = values[~np.isnat(values)]
             while len(units) > 1 and (_in_unit(known, units[0]) != known).any():
                 del units[0]
@@ -44,7 +44,7 @@ class LongLabels:
 
     def placeholder(self) -> xr.Variable:
         """A lazy stand-in, from which xarray writes the array's metadata and no values."""
-        head = _head(self.coordinate)
+        head = plain_labels(self.coordinate[:1])
         values, attrs = self._encoded(head.to_numpy())
         dtype = np.dtypes.StringDType() if values.dtype.kind == "O" else values.dtype
         chunks = (_piece_rows(self.coordinate), *self.coordinate.shape[1:])
@@ -83,15 +83,11 @@ def with_placeholders(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, LongLa
 
 def _pieces(coordinate: xr.Variable) -> Iterator[tuple[slice, Array]]:
     for rows in slabs(coordinate.shape[0], _piece_rows(coordinate)):
-        yield rows, plain(coordinate[rows]).to_numpy()
+        yield rows, plain_labels(coordinate[rows]).to_numpy()
 
 
 def _piece_rows(coordinate: xr.Variable) -> int:
     return max(1, PIECE_LABELS // math.prod(coordinate.shape[1:]))
-
-
-def _head(coordinate: xr.Variable) -> xr.Variable:
-    return plain(coordinate[:1])
 
 
 def _in_unit(times: Array, unit: str) -> Array:

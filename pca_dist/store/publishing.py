@@ -14,21 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pca_dist.errors import OutputExistsError, StoreError
-from pca_dist.sources.locations import (
-    filesystem,
-    is_denied,
-    is_remote,
-    is_within,
-    join,
-    normalise,
-    parents,
-    resolved,
-    retrying,
-    split,
-    storage_errors,
-)
+from pca_dist.sources import locations
+from pca_dist.sources.locations import is_remote, is_within, join, parents, resolved, split
 from pca_dist.store.drafts import beside, drafting
-from pca_dist.store.drafts import draft_beside as draft_beside
 from pca_dist.store.files import INCOMPLETE, ROOT, copy_result, entries, read_file, remove, rename
 from pca_dist.store.turns import taking_turns
 
@@ -36,15 +24,13 @@ MARKER, IDENTITY = "folder.json", {"software": "pca-dist", "kind": "model folder
 
 
 def _read_json(location: str, name: str) -> Any:
-    """None if there is no such file, or it is no JSON."""
+    """Read a JSON file in a folder. None if there is no such file, or it is no JSON."""
 
-    def read() -> Any:
-        try:
-            return json.loads(read_file(join(location, name)) or b"")
-        except ValueError:
-            return None
+    def read(folder: str) -> Any:
+        with suppress(ValueError):
+            return json.loads(read_file(join(folder, name)) or b"")
 
-    return retrying(f"read {location}", read, is_remote(location))
+    return locations.retrying_at("read", location, read)
 
 
 def is_model_folder(location: str) -> bool:
@@ -71,7 +57,7 @@ def last_good(location: str) -> str:
 
 def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> str:
     """The location of an output, which must have no file in common with an input."""
-    location = resolved(normalise(output))
+    location = resolved(locations.normalise(output))
     for source in map(_whole_store, filter(None, inputs)):
         if is_within(location, source) or is_within(source, location):
             raise OutputExistsError(
@@ -95,13 +81,15 @@ def _folder_around(location: str) -> str | None:
                 return parent
         except StoreError as error:
             # Access may be granted to the output's own prefix alone.
-            if not is_denied(error.__cause__):
+            if not locations.is_denied(error.__cause__):
                 raise
     return None
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where a result is to be published."""
+
     location: str
     overwrite: bool
 
@@ -109,7 +97,7 @@ class Destination:
     def checked(
         cls, output: str | os.PathLike[str], overwrite: bool, inputs: Iterable[str | None] = ()
     ) -> "Destination":
-        """Refuses at once, before any work, a place that publishing would refuse."""
+        """Refuse at once, before any work, a place that publishing would refuse."""
         destination = cls(apart_from(output, inputs), overwrite)
         if destination._foreign_files():
             # They may be those of a result that another run is just moving.
@@ -125,14 +113,14 @@ class Destination:
         """A fresh location to write to. Whatever is left there afterwards is deleted."""
         with drafting(self.location) as draft:
             if not is_remote(draft):
-                with storage_errors(f"write to {split(draft)[0]}"):
+                with locations.storage_errors(f"write to {split(draft)[0]}"):
                     os.makedirs(draft)
             yield draft
 
     def publish(self, draft: str) -> None:
         """Move a sealed draft in, after any other run that is doing the same."""
         previous, remote = beside(self.location, "previous"), is_remote(self.location)
-        with storage_errors(f"publish {self.location}", remote), self._turn() as confirm:
+        with locations.storage_errors(f"publish {self.location}", remote), self._turn() as confirm:
             self._refuse_foreign_files()
             self._refuse_result("holds the result of another run, which finished before this one")
             self._restore(previous)
@@ -166,9 +154,7 @@ class Destination:
             _move(previous, self.location)
 
     def _foreign_files(self) -> set[str]:
-        held = retrying(
-            f"list {self.location}", lambda: entries(self.location), is_remote(self.location)
-        )
+        held = locations.retrying_at("list", self.location, entries)
         if (root := root_metadata(self.location)) is not None:
             return held - {ROOT, INCOMPLETE, *members(root)}
         return set() if INCOMPLETE in held else held
@@ -191,7 +177,7 @@ class Destination:
 def _whole_store(location: str) -> str:
     """The outermost Zarr group around an input, since writing inside it would change that store."""
     location = resolved(location)
-    system, _ = filesystem(location)
+    system, _ = locations.filesystem(location)
     for parent in parents(location):
         if not any(system.isfile(join(parent, name)) for name in (ROOT, ".zgroup")):
             break

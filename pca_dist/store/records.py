@@ -5,8 +5,9 @@ import os
 import re
 
 from pca_dist.sources.locations import filesystem, http_status, is_remote, join, split
+from pca_dist.sources.requests import concurrently
 from pca_dist.store import owners
-from pca_dist.store.files import for_each, remove_file, rename, write_file
+from pca_dist.store.files import remove_file, rename, write_file
 from pca_dist.store.turns import taking_turns
 
 # Starts the name of whatever lies beside a record only while it is written.
@@ -19,18 +20,17 @@ _CANNOT_FLUSH = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EBADF}
 def write_record(location: str, contents: bytes, exclusive: bool) -> bool:
     """Write the file. False if `exclusive` and it is there: of racing runs, one gets True."""
     try:
-        (_upload if is_remote(location) else _write_on_disk)(location, contents, exclusive)
+        if is_remote(location):
+            system, path = filesystem(location)
+            system.pipe_file(path, contents, mode="create" if exclusive else "overwrite")
+        else:
+            _write_on_disk(location, contents, exclusive)
     except OSError as error:
         # s3fs raises FileExistsError only if the reply names the condition. MinIO's does not.
         if isinstance(error, FileExistsError) or http_status(error) == _PRECONDITION_FAILED:
             return False
         raise
     return True
-
-
-def _upload(location: str, contents: bytes, exclusive: bool) -> None:
-    system, path = filesystem(location)
-    system.pipe_file(path, contents, mode="create" if exclusive else "overwrite")
 
 
 def _write_on_disk(path: str, contents: bytes, exclusive: bool) -> None:
@@ -48,7 +48,7 @@ def _write_on_disk(path: str, contents: bytes, exclusive: bool) -> None:
 
 
 def _name_if_free(partial: str, path: str) -> None:
-    """A link fails if its name is taken, and unlike a new file it is never seen half written."""
+    """Name a file by a link, which fails if the name is taken and is never seen half written."""
     try:
         os.link(partial, path)
     except FileExistsError:
@@ -64,7 +64,7 @@ def _name_if_free(partial: str, path: str) -> None:
 def flush_tree(root: str) -> None:
     """Bring a folder to the disk, so that no record names what a power cut has lost."""
     paths = [os.path.join(at, name) for at, _, files in os.walk(root) for name in ("", *files)]
-    for_each(_flush, [*paths, split(root)[0]])
+    concurrently(_flush, [*paths, split(root)[0]])
 
 
 def _flush(path: str) -> None:

@@ -4,32 +4,31 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import xarray as xr
 import zarr
+from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.errors import ZarrUserWarning
 
 from pca_dist.errors import NotFoundError, OutputExistsError, StoreError
+from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.lazy import store_arrays
 from pca_dist.matrix.resources import Resources
 from pca_dist.sources.formats.zarr_reader import StrictStore, ZarrReader
 from pca_dist.sources.locations import filesystem, is_remote, normalise, retrying, zarr_store
+from pca_dist.sources.readers import Region
+from pca_dist.store import labels
 from pca_dist.store.files import remove
 from pca_dist.store.folders import Folder, Version
-from pca_dist.store.labels import (
-    with_multi_indexes,
-    with_original_names,
-    with_plain_labels,
-    with_stored_names,
-)
 from pca_dist.store.long_labels import with_placeholders
 from pca_dist.store.publishing import Destination, last_good, members, root_metadata
 from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
+
+T = TypeVar("T")
 
 # The group in which a version keeps the check of its new samples. It is no part of the model.
 CHECK = "check"
@@ -61,12 +60,12 @@ def write_draft(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resou
     """Write the root dataset (under "") and each group, computing the root's lazy variables in one
     pass. It is not yet a result."""
     dataset, groups = datasets[""], {name: datasets[name] for name in datasets if name}
-    dataset, long_labels = with_placeholders(with_stored_names(dataset, [*groups, CHECK]))
-    dataset = _in_regular_chunks(with_plain_labels(dataset, but=long_labels))
-    groups = {name: with_plain_labels(with_stored_names(group)) for name, group in groups.items()}
+    dataset, long_labels = with_placeholders(labels.with_stored_names(dataset, [*groups, CHECK]))
+    dataset = _in_regular_chunks(labels.with_plain_labels(dataset, but=long_labels))
+    groups = {n: labels.with_plain_labels(labels.with_stored_names(g)) for n, g in groups.items()}
     lazy = [str(name) for name, variable in dataset.data_vars.items() if variable.chunks]
 
-    def write_eager() -> dict[str, zarr.Array[Any]]:
+    def write_eager() -> dict[str, "_Writer"]:
         remove(draft)  # what an earlier try has left. Zarr's own "w" takes keys for patterns
         store = zarr_store(draft, read_only=False)
         for group, contents in {"": dataset, **groups}.items():
@@ -80,20 +79,18 @@ def write_draft(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resou
                 zarr_format=3,
                 write_empty_chunks=True,
             )
-        unwritten = [*lazy, *long_labels]
-        return {name: _for_writing(zarr.open_array(store, path=name)) for name in unwritten}
+        return {name: _Writer(store, name, is_remote(draft)) for name in (*lazy, *long_labels)}
 
-    with _quiet():
-        targets = retrying(f"write {draft}", write_eager, is_remote(draft))
-    for name, labels in long_labels.items():
-        labels.write(_Writer(targets[name], is_remote(draft)))
+    writers = _writing(draft, write_eager)
+    for name, coordinate in long_labels.items():
+        coordinate.write(writers[name])
     if lazy:
-        writers = [_Writer(targets[name], is_remote(draft)) for name in lazy]
-        store_arrays([dataset[name].data for name in lazy], writers, resources, "Scoring")
-    for target in map(targets.__getitem__, lazy):
-        if ZarrReader(target).absent.any():
+        arrays = [dataset[name].data for name in lazy]
+        store_arrays(arrays, [writers[name] for name in lazy], resources, "Scoring")
+    for name in lazy:
+        if ZarrReader(writers[name].array).absent.any():
             raise StoreError(
-                f"The workers' chunks of {target.path!r} did not arrive at {draft}. Write to "
+                f"The workers' chunks of {name!r} did not arrive at {draft}. Write to "
                 "storage that every worker shares, or leave the scores out."
             )
 
@@ -108,12 +105,28 @@ def seal(draft: str) -> None:
         root.attrs.update({"software": "pca-dist", "format_version": version})
         zarr.consolidate_metadata(store)
 
-    with _quiet():
-        retrying(f"write {draft}", write, is_remote(draft))
+    _writing(draft, write)
+
+
+def _writing(draft: str, write: Callable[[], T]) -> T:
+    # Zarr warns that its own consolidated metadata is not yet in the specification.
+    with warnings.catch_warnings(action="ignore", category=ZarrUserWarning):
+        return retrying(f"write {draft}", write, is_remote(draft))
 
 
 def resolve(location: str | os.PathLike[str]) -> str:
-    """Where the result lies: for a model folder, its latest version."""
+    """Find where a result lies, so that other programs can open it.
+
+    Parameters
+    ----------
+    location : str or path
+        A result or a model folder.
+
+    Returns
+    -------
+    str
+        The result's path or URL: for a model folder, that of its latest version.
+    """
     location = last_good(normalise(location))
     if root_metadata(location) or not (folder := Folder(location)).exists():
         return location
@@ -128,7 +141,7 @@ def history(location: str | os.PathLike[str]) -> list[Version]:
 
 
 def read_model(location: str | os.PathLike[str]) -> dict[str, xr.Dataset]:
-    """`read_result` without the variables and labels along the samples, which may be large."""
+    """Read a result without the variables and labels along the samples, which may be large."""
     by_sample = tuple(name for name, output in OUTPUTS.items() if SAMPLES in output.dims)
     return read_result(location, by_sample)
 
@@ -171,7 +184,7 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             f"{location} has format version {version}, and this pca-dist reads up to "
             f"{LATEST_FORMAT_VERSION}. Upgrade pca-dist."
         )
-    groups = ["", *(name for name, own in members(root).items() if own["node_type"] == "group")]
+    groups = ["", *(name for name, node in members(root).items() if node["node_type"] == "group")]
     groups = [group for group in groups if group != CHECK]
 
     def read(group: str) -> xr.Dataset:
@@ -184,7 +197,7 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
             decode_timedelta=TIMEDELTAS,
             drop_variables=[] if group else _with_their_coordinates(root, without),
         )
-        return with_multi_indexes(with_original_names(dataset.load().drop_encoding()))
+        return labels.with_multi_indexes(labels.with_original_names(dataset.load().drop_encoding()))
 
     action = f"read the result {location}, which may be damaged"
     return {group: retrying(action, partial(read, group), is_remote(location)) for group in groups}
@@ -209,18 +222,18 @@ def _with_their_coordinates(root: dict[str, Any], names: tuple[str, ...]) -> lis
 
 
 class _Writer:
-    def __init__(self, array: zarr.Array[Any], remote: bool) -> None:
-        self._array, self._remote = array, remote
+    """Fills an array of a draft. Every chunk is written, so that a missing one is known to be
+    damage."""
 
-    def __setitem__(self, region: Any, values: Any) -> None:
-        action = f"write {self._array.store_path}"
-        retrying(action, lambda: self._array.__setitem__(region, values), self._remote)
+    def __init__(self, store: Store, name: str, remote: bool) -> None:
+        opened: zarr.Array[Any] = zarr.open_array(store, path=name)
+        config: Any = {"write_empty_chunks": True}
+        self.array = zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config))
+        self._remote = remote
 
-
-def _for_writing(array: zarr.Array[Any]) -> zarr.Array[Any]:
-    """Every chunk is written, so that a missing one is known to be damage."""
-    config: Any = {"write_empty_chunks": True}
-    return zarr.Array(zarr.AsyncArray(array.metadata, array.store_path, config))
+    def __setitem__(self, region: slice | Region, values: Array) -> None:
+        action = f"write {self.array.store_path}"
+        retrying(action, lambda: self.array.__setitem__(region, values), self._remote)
 
 
 def _encoding(dataset: xr.Dataset, name: Hashable) -> dict[str, Any]:
@@ -238,11 +251,3 @@ def _in_regular_chunks(dataset: xr.Dataset) -> xr.Dataset:
     for dim in [dim for dim in chunks if dim != MODE][:1]:
         chunks[dim] *= max(1, _CHUNK_BYTES // (8 * math.prod(chunks.values())))
     return dataset.assign(lazy.chunk(chunks).variables)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    with warnings.catch_warnings():
-        # Zarr warns that its own consolidated metadata is not yet in the specification.
-        warnings.simplefilter("ignore", ZarrUserWarning)
-        yield

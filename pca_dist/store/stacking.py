@@ -40,7 +40,7 @@ def facts(dim: str, choice: Mapping[str, Any], length: int) -> dict[str, Any]:
 
 
 def stacked(fits: Sequence[xr.Dataset], values: xr.Dataset, facts: Mapping[str, Any]) -> xr.Dataset:
-    """`values` holds the coordinates of the new dimension."""
+    """Join the fits' datasets along a new dimension, whose coordinates are `values`."""
     dim, first = facts[FOR_EACH], fits[0].attrs
     shared = {name: v for name, v in first.items() if all(f.attrs.get(name) == v for f in fits)}
     if shared.pop("method") != "pca":
@@ -79,7 +79,7 @@ def facts_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def method_of(attrs: Mapping[str, Any]) -> str:
-    """That of each fit."""
+    """The method that each fit used."""
     return str(attrs.get(_METHOD, "pca"))
 
 
@@ -99,7 +99,7 @@ def values_of(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def unstacked(dataset: xr.Dataset) -> list[xr.Dataset]:
-    """Each fit as an estimator of its own would give it. They are views."""
+    """Split a stacked result into each fit's dataset. They are views."""
     attrs = dataset.attrs
     dim, records = attrs[FOR_EACH], json.loads(attrs["fits"])
     shared = {

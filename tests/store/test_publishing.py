@@ -17,7 +17,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pca_dist import PCA, PCADistError, load
 from pca_dist.errors import OutputExistsError, TransientError
 from pca_dist.matrix.resources import Resources
-from pca_dist.store import drafts, files, owners, publishing, records, results, turns
+from pca_dist.store import drafts, files, labels, owners, publishing, records, results, turns
 from pca_dist.store.publishing import Destination
 from tests.oracles import assert_exact, decaying, write_array
 from tests.updating import K3, append, update
@@ -265,13 +265,13 @@ def test_a_turn_on_another_machine_lasts_as_long_as_its_heartbeat(tmp_path, monk
 
 @pytest.mark.slow
 def test_a_reader_never_mixes_the_groups_of_two_results(tmp_path, monkeypatch):
-    output, restore = tmp_path / "m.zarr", results.with_multi_indexes
+    output, restore = tmp_path / "m.zarr", labels.with_multi_indexes
     PCA(3).fit(VALUES[:20]).save(output)
 
     def overtaken(dataset):
-        monkeypatch.setattr(results, "with_multi_indexes", restore)
+        monkeypatch.setattr(labels, "with_multi_indexes", restore)
         PCA(3).fit(VALUES[:40]).save(output, overwrite=True)
         return restore(dataset)
 
-    monkeypatch.setattr(results, "with_multi_indexes", overtaken)
+    monkeypatch.setattr(labels, "with_multi_indexes", overtaken)
     assert_exact(load(output), VALUES[:40])

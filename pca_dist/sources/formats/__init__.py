@@ -6,20 +6,26 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
-from pca_dist.errors import PCADistWarning
-from pca_dist.sources.formats import anndata, files, objects, opened, unmasked, zarr_stores
-from pca_dist.sources.formats.labelled import from_xarray
+from pca_dist.errors import DataError, DataTypeError, PCADistWarning
+from pca_dist.sources.formats import anndata, files, opened, unmasked, zarr_stores
+from pca_dist.sources.formats.arrays import array_field, type_names
+from pca_dist.sources.formats.choice import data_variables
+from pca_dist.sources.formats.foreign import as_xarray
+from pca_dist.sources.formats.frames import from_frame, is_frame
+from pca_dist.sources.formats.labelled import from_xarray, joined
 from pca_dist.sources.locations import normalise
 from pca_dist.sources.source import Source
 from pca_dist.variables import RESERVED_NAMES
 
 
-def open_input(data: Any, variables: Sequence[str] | None = None) -> Source:
-    """`open_source` for data to analyse, whose dimensions will lie beside a result's variables."""
+def open_input(data: object, variables: Sequence[str] | None = None) -> Source:
+    """Open data to analyse, renaming any dimension that has the name of a result's variable."""
     source = open_source(data, variables)
     dims = {dim for field in source.fields for dim in field.dims}
     names = {dim: f"input_{dim}" for dim in sorted(dims & RESERVED_NAMES)}
@@ -40,7 +46,7 @@ def open_input(data: Any, variables: Sequence[str] | None = None) -> Source:
 
 
 def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
-    """Reads metadata and coordinates, but none of the variables' values."""
+    """Open a path or an object. This reads metadata and coordinates, but no values."""
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
@@ -50,6 +56,50 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
     if isinstance(data, xr.DataArray | xr.Dataset):
         data = unmasked.with_real_zeros(data)
         return opened.with_absences(from_xarray(data, variables), data)
-    if hasattr(data, "obs_names") and hasattr(data, "layers"):
+    if anndata.is_collection(data) or (hasattr(data, "obs_names") and hasattr(data, "layers")):
         return anndata.from_memory(data, variables)
-    return opened.with_absences(objects.from_array(data, variables), data)
+    if isinstance(converted := as_xarray(data), xr.DataArray):
+        return opened.with_absences(from_xarray(converted, variables), data)
+    if is_frame(data):
+        return from_frame(data, variables)
+    if isinstance(data, np.ndarray) and data.dtype.names and data.ndim == 1:
+        return from_frame(pd.DataFrame({name: data[name] for name in data.dtype.names}), variables)
+    if ("polars", "Series") in type_names(data) and hasattr(data.dtype, "fields"):
+        return from_frame(data.struct.unnest(), variables)
+    if ("polars", "LazyFrame") in type_names(data):
+        raise DataTypeError("A polars LazyFrame cannot be read in pieces. Pass frame.collect().")
+    if isinstance(data, list | tuple) and data:
+        return _from_list(data, variables)
+    return _from_plain(data)
+
+
+def _from_list(items: Sequence[Any], variables: Sequence[str] | None) -> Source:
+    """Open a list. Labelled arrays in it are variables, and anything else is a sample."""
+    if isinstance(items[0], str | os.PathLike):
+        raise DataTypeError(
+            "A list of text is no source. For several files give a glob, as in '*.nc'."
+        )
+    if all(isinstance(item, pd.Series) or hasattr(item, "_asdict") for item in items):
+        rows = [item if isinstance(item, pd.Series) else item._asdict() for item in items]
+        return from_frame(pd.DataFrame(rows), variables)
+    if not isinstance(as_xarray(items[0]), xr.DataArray | xr.Dataset):
+        return _from_plain(items)
+    arrays = [as_xarray(item) for item in items]
+    if others := [item for item in arrays if not isinstance(item, xr.DataArray | xr.Dataset)]:
+        raise DataError(
+            f"The list mixes labelled arrays with a {type(others[0]).__name__}, which cannot be "
+            "matched to them. Make each item a DataArray."
+        )
+    dataset = joined([unmasked.with_real_zeros(array) for array in arrays])
+    source = from_xarray(dataset, variables or data_variables(dataset) or None)
+    return opened.with_absences(source, dataset)
+
+
+def _from_plain(data: object) -> Source:
+    if isinstance(data, pd.Series):
+        raise DataError(
+            "Expected samples by features, but a Series has one dimension. Reshape your data: "
+            "series.to_frame() for one feature, series.to_frame().T for one sample."
+        )
+    field = array_field(data)
+    return opened.with_absences(Source((field,), lazy=field.is_dask), data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,13 @@ from pca_dist.sources.formats.arrays import array_field, density_of, protected, 
 from pca_dist.sources.formats.choice import choose
 from pca_dist.sources.formats.compressed import Compressed
 from pca_dist.sources.label_memory import OBJECT_BYTES, admit_labels
-from pca_dist.sources.readers import Region
+from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.source import Field, Source
 
 DIMS = ("obs", "var")
+# The names of the cells or genes, and their columns: None unless flags or categorical.
+Frame: TypeAlias = tuple[Array, dict[str, Array | None]]
+_COLLECTIONS = {("anndata", "AnnCollection"), ("anndata", "AnnCollectionView")}
 # Of a collection, to learn its type and density.
 _PROBED_CELLS = 256
 
@@ -33,37 +36,43 @@ def open_anndata(
     root: Any,
     variables: Sequence[str] | None,
     dense_field: Callable[[Any, str], Field],
-    vector_reader: Callable[[Any], Any],
+    vector_reader: Callable[[Any], Reader],
 ) -> Source:
-    """The variables are `X` (the default), `raw` and the names of the layers."""
+    """Open stored AnnData. Its variables are `X` (the default), `raw` and the layers."""
     raw = "raw." if "raw.X" in root else "raw/"
-    own = {name: path for name, path in (("X", "X"), ("raw", f"{raw}X")) if path in root}
-    chosen = _chosen(variables, list(own), list(root.get("layers", ())))
-    fields = tuple(
-        _matrix(root[own.get(key, key)], name, dense_field, vector_reader)
-        for name, key in chosen.items()
-    )
+    main = {name: path for name, path in (("X", "X"), ("raw", f"{raw}X")) if path in root}
+    chosen = _chosen(variables, list(main), list(root.get("layers", ())))
+
+    def field(name: str, node: Any) -> Field:
+        encoding = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
+        if encoding not in ("csr_matrix", "csc_matrix"):
+            return replace(dense_field(node, name), dims=DIMS, attrs={})
+        height, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
+        pointers = vector_reader(node["indptr"])[(slice(0, node["indptr"].shape[0]),)]
+        entries = vector_reader(node["data"]), vector_reader(node["indices"])
+        reader = Compressed(*entries, pointers, (height, width), by_rows=encoding == "csr_matrix")
+        return reader.field(name, DIMS, node["data"].dtype)
+
+    fields = tuple(field(name, root[main.get(key, key)]) for name, key in chosen.items())
     admit_labels("obs", fields[0].shape[0], OBJECT_BYTES)
     frames = _frame(root["obs"]), _frame(root[f"{raw}var" if "raw" in chosen.values() else "var"])
     return Source(fields, labels(frames))
 
 
-def is_collection(cells: Any) -> bool:
-    """An `AnnCollection`, or a part of one."""
-    return bool(
-        type_names(cells) & {("anndata", "AnnCollection"), ("anndata", "AnnCollectionView")}
-    )
+def is_collection(cells: object) -> bool:
+    """Whether this is an `AnnCollection`, or a part of one."""
+    return not type_names(cells).isdisjoint(_COLLECTIONS)
 
 
 def from_memory(cells: Any, variables: Sequence[str] | None) -> Source:
-    """An `anndata.AnnData` object, which may be backed or lazy, or a collection of them."""
+    """Open an `AnnData` object, which may be backed or lazy, or a collection of them."""
     if is_collection(cells):
         return _from_collection(cells, variables)
-    own = {"X": cells.X, "raw": None if cells.raw is None else cells.raw.X}
-    own = {name: matrix for name, matrix in own.items() if matrix is not None}
-    chosen = _chosen(variables, list(own), [name for name in cells.layers if name])
+    main = {"X": cells.X, "raw": None if cells.raw is None else cells.raw.X}
+    main = {name: matrix for name, matrix in main.items() if matrix is not None}
+    chosen = _chosen(variables, list(main), [name for name in cells.layers if name])
     fields = tuple(
-        replace(array_field(own[key] if key in own else _layer(cells, key)), name=name, dims=DIMS)
+        replace(array_field(main[key] if key in main else _layer(cells, key)), name=name, dims=DIMS)
         for name, key in chosen.items()
     )
     genes = cells.raw.var if "raw" in chosen.values() else cells.var
@@ -96,56 +105,56 @@ class _CollectionReader:
     key: str
     sparse: bool  # its members may differ in that
 
-    def rows(self, rows: slice) -> Any:
+    def rows(self, rows: slice) -> Array:
         part = self.cells[rows]
         return protected(part.X if self.key == "X" else _layer(part, self.key))
 
-    def __getitem__(self, region: Region) -> Any:
+    def __getitem__(self, region: Region) -> Array:
         values = self.rows(region[0])
         return (scipy.sparse.csr_array(values) if self.sparse else dense(values))[:, region[1]]
 
 
-def _chosen(variables: Sequence[str] | None, own: list[str], layers: list[str]) -> dict[str, str]:
+def _chosen(variables: Sequence[str] | None, main: list[str], layers: list[str]) -> dict[str, str]:
     """For each variable to analyse, its key: "X", "raw" or "layers/<name>".
 
-    `own` is which of the first two exist. Where a layer is called like one of them, only
+    `main` is which of the first two exist. Where a layer is called like one of them, only
     "adata.X" and "layers.X" say which is meant.
     """
-    keys = {name: name for name in own} | {name: f"layers/{name}" for name in layers}
-    clashes = set(own) & set(layers)
-    if variables is None and "X" in own:
+    keys = {name: name for name in main} | {name: f"layers/{name}" for name in layers}
+    clashes = set(main) & set(layers)
+    if variables is None and "X" in main:
         variables = ["adata.X" if "X" in clashes else "X"]
     if unclear := sorted(clashes.intersection(variables or ())):
         raise ParameterError(
             f"{unclear[0]!r} could mean adata.{unclear[0]} or the layer of that name. Write "
             f"'adata.{unclear[0]}' or 'layers.{unclear[0]}'."
         )
-    spelt_out = {f"adata.{n}": n for n in own} | {f"layers.{n}": f"layers/{n}" for n in layers}
+    spelt_out = {f"adata.{n}": n for n in main} | {f"layers.{n}": f"layers/{n}" for n in layers}
     names = choose(variables, list(keys), [*keys, *spelt_out])
     chosen = {name: (spelt_out | keys)[name] for name in names}
     if "raw" in chosen.values() and len(chosen) > 1:
-        raise ParameterError("The layer 'raw' has its own genes. Analyse it on its own.")
+        raise ParameterError("The layer 'raw' has its own genes. Analyse it on its main.")
     return chosen
 
 
-def labels(frames: Sequence[tuple[Array, dict[str, Any]]]) -> xr.Dataset:
-    """Columns are variables and not coordinates: `select` can use them, and results omit them.
+def labels(frames: Sequence[Frame]) -> xr.Dataset:
+    """Make the labels. Columns are no coordinates: `select` can use them, and results omit them.
 
-    A column that was not read is None. A name that both frames have gets "obs." or "var." in front.
+    A name that both frames have gets "obs." or "var." in front.
     """
     names = {dim: index for dim, (index, _) in zip(DIMS, frames, strict=True)}
     shared = frames[0][1].keys() & frames[1][1].keys()
     columns = {
         f"{dim}.{name}" if name in shared else str(name): (dim, np.asarray(values))
-        for dim, (_, own) in zip(DIMS, frames, strict=True)
-        for name, values in own.items()
+        for dim, (_, table) in zip(DIMS, frames, strict=True)
+        for name, values in table.items()
         if name not in DIMS and values is not None
     }
     return xr.Dataset(columns, names)
 
 
-def _columns_of(frame: Any) -> tuple[Array, dict[str, Array | None]]:
-    """As `_frame`, for a data frame in memory or a lazy one."""
+def _columns_of(frame: Any) -> Frame:
+    """Read a data frame that is in memory, or a lazy one."""
     frame = frame if isinstance(frame, pd.DataFrame) else frame.to_memory()
     columns = dict.fromkeys(frame.columns)
     for name, column in frame.select_dtypes(["bool", "category"]).items():
@@ -154,35 +163,14 @@ def _columns_of(frame: Any) -> tuple[Array, dict[str, Array | None]]:
     return frame.index.to_numpy(object), columns
 
 
-def _flags(values: Any, missing: Any) -> Array:
-    """A missing flag is neither true nor false, so a column that has one is text."""
+def _flags(values: Array, missing: Array) -> Array:
+    """Make a column of flags. If some are missing, and so neither true nor false, it is text."""
     values = np.asarray(values, bool)
     return np.where(missing, "", np.where(values, "true", "false")) if missing.any() else values
 
 
-def _matrix(
-    node: Any,
-    name: str,
-    dense_field: Callable[[Any, str], Field],
-    vector_reader: Callable[[Any], Any],
-) -> Field:
-    encoding = node.attrs.get("encoding-type") or f"{node.attrs.get('h5sparse_format')}_matrix"
-    if encoding not in ("csr_matrix", "csc_matrix"):
-        return replace(dense_field(node, name), dims=DIMS, attrs={})
-    height, width = map(int, node.attrs.get("shape", node.attrs.get("h5sparse_shape")))
-    pointers = vector_reader(node["indptr"])[(slice(0, node["indptr"].shape[0]),)]
-    reader = Compressed(
-        vector_reader(node["data"]),
-        vector_reader(node["indices"]),
-        pointers,
-        (height, width),
-        by_rows=encoding == "csr_matrix",
-    )
-    return reader.field(name, DIMS, node["data"].dtype)
-
-
-def _frame(frame: Any) -> tuple[Array, dict[str, Array | None]]:
-    """The names of the cells or genes, and their columns: None unless flags or categorical."""
+def _frame(frame: Any) -> Frame:
+    """Read a stored data frame."""
     if hasattr(frame, "dtype"):  # before version 0.7, an array of records
         frame = frame[:]
         index, names = frame[frame.dtype.names[0]], frame.dtype.names[1:]

@@ -15,8 +15,8 @@ from pca_dist.errors import DataError, DataTypeError
 from pca_dist.linalg.arrays import Array, namespace, read_only
 from pca_dist.sources.formats.compressed import Compressed, as_float
 from pca_dist.sources.formats.packing import ATTRIBUTES, Packing, unpacked, with_default_fill
-from pca_dist.sources.readers import Edges, Region
-from pca_dist.sources.source import Field, check_chunk_count, dask_edges, regular_edges
+from pca_dist.sources.readers import Region
+from pca_dist.sources.source import Field, check_chunk_count, dask_edges
 from pca_dist.sources.units import without_units
 
 # Types that NumPy converts without losing a label or a mask, by library and class.
@@ -50,7 +50,7 @@ _ACCEPTED = (
 )
 
 
-def type_names(data: Any) -> set[tuple[str, str]]:
+def type_names(data: object) -> set[tuple[str, str]]:
     """The library and name of an object's class and of its bases, which needs no import."""
     return {(base.__module__.partition(".")[0], base.__name__) for base in type(data).__mro__}
 
@@ -67,12 +67,12 @@ def plain_dims(shape: tuple[int, ...]) -> tuple[str, ...]:
     return "sample", *(f"feature_{axis}" for axis in range(1, len(shape)))
 
 
-def is_sparse(values: Any) -> bool:
-    """A SciPy sparse array, or one of the `sparse` package whose absent entries are zeros."""
+def is_sparse(values: Array) -> bool:
+    """Whether this is SciPy's sparse array, or the `sparse` package's with zeros left out."""
     return bool(scipy.sparse.issparse(values) or (_is_pydata(values) and values.fill_value == 0))
 
 
-def _is_pydata(values: Any) -> bool:
+def _is_pydata(values: object) -> bool:
     return ("sparse", "SparseArray") in type_names(values)
 
 
@@ -94,7 +94,7 @@ def protected(values: Array) -> Array:
 
 
 def array_field(data: Any) -> Field:
-    """Raises for a type that is not known to be free of labels and masks."""
+    """Describe an array. Raises for a type that is not known to be free of labels and masks."""
     data, attrs = without_units(data)
     if isinstance(data, da.Array):
         return dask_field(data, None, plain_dims(data.shape), attrs)
@@ -113,12 +113,10 @@ def array_field(data: Any) -> Field:
 def memory_field(
     array: Array, name: str | None, dims: tuple[str, ...], attrs: dict[str, Any]
 ) -> Field:
-    """For a NumPy or CuPy array, or one of the `sparse` package."""
+    """Describe a NumPy or CuPy array, or one of the `sparse` package."""
     if _is_pydata(array):
         array = array.asformat("coo")
-    edges: tuple[Edges, ...] = (None,) * array.ndim
-    reader = ArrayReader(array)
-    return Field(name, dims, array.shape, array.dtype, edges, reader, attrs, density_of(array))
+    return Field.of(array, name, dims, ArrayReader(array), attrs=attrs, density=density_of(array))
 
 
 def dask_field(
@@ -138,7 +136,7 @@ def dask_field(
     return Field(name, dims, array.shape, array.dtype, dask_edges(array), array, attrs, density)
 
 
-def density_of(values: Any) -> float | None:
+def density_of(values: Array) -> float | None:
     """The share of the entries that are stored, or None if the array is dense."""
     return values.nnz / max(1, math.prod(values.shape)) if is_sparse(values) else None
 
@@ -155,19 +153,17 @@ def _compressed_field(data: Any) -> Field:
 
 def _stored_field(array: Any) -> Field:
     """An open HDF5 or Zarr array, read in pieces. It may be a packed NetCDF variable."""
-    dims = plain_dims(array.shape)
-    edges = tuple(map(regular_edges, array.shape, array.chunks or ())) or (None,) * len(dims)
     attrs = {key: array.attrs[key] for key in ATTRIBUTES if key in array.attrs}
     if "_Netcdf4Coordinates" in array.attrs:
         attrs = with_default_fill(attrs, array.dtype)
-    stored = Field(None, dims, array.shape, array.dtype, edges, array)
+    stored = Field.of(array, None, plain_dims(array.shape), array, array.chunks)
     return unpacked(stored, Packing.of(attrs, array.dtype))
 
 
-def as_numbers(data: Any) -> Array:
+def as_numbers(data: object) -> Array:
     """A NumPy array in memory, with NaN where `data` is masked or null."""
     try:
-        array = np.asarray(_plain(without_units(data)[0]))
+        array = np.asarray(_convertible(without_units(data)[0]))
         if array.dtype == object:
             array = np.where(pd.isna(array), np.nan, array).astype(np.float64)
     except DataTypeError:
@@ -179,11 +175,11 @@ def as_numbers(data: Any) -> Array:
     return array
 
 
-def _plain(data: Any) -> Any:
+def _convertible(data: Any) -> Any:
     """What `numpy.asarray` converts without loss. It would drop the masks within a list."""
     if isinstance(data, list | tuple):
         scalars = all(issubclass(kind, _SCALARS) for kind in set(map(type, data)))
-        return data if scalars else [_plain(item) for item in data]
+        return data if scalars else [_convertible(item) for item in data]
     if isinstance(data, da.Array):
         data = data.compute()
     names = type_names(data)

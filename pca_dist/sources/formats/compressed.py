@@ -9,7 +9,7 @@ import scipy.sparse
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.lost import LostChunkGuard, Suspects
-from pca_dist.sources.readers import Region, join
+from pca_dist.sources.readers import Reader, Region, join
 from pca_dist.sources.source import Field
 
 _ENTRIES_PER_READ = 2**22
@@ -17,13 +17,15 @@ _ENTRIES_PER_READ = 2**22
 
 @dataclass(frozen=True)
 class Compressed:
-    data: Any
-    indices: Any
+    """A sparse matrix, compressed by rows or by columns."""
+
+    data: Reader
+    indices: Reader
     pointers: Array
     shape: tuple[int, int]
     by_rows: bool
 
-    def field(self, name: str | None, dims: tuple[str, ...], dtype: Any) -> Field:
+    def field(self, name: str | None, dims: tuple[str, ...], dtype: np.dtype[Any]) -> Field:
         # A cut along the other axis has to scan every entry, as if that axis were one chunk.
         edges = (None, np.array([0, self.shape[1]])), (np.array([0, self.shape[0]]), None)
         density = int(self.pointers[-1]) / max(1, self.shape[0] * self.shape[1])
@@ -32,7 +34,7 @@ class Compressed:
             return replace(field, suspects=replace(Suspects.of(self.data), axes=(None, None)))
         return field
 
-    def __getitem__(self, region: Region) -> Any:
+    def __getitem__(self, region: Region) -> scipy.sparse.csr_array:
         major, minor = region if self.by_rows else region[::-1]
         length = self.shape[self.by_rows]
         start, parts = major.start, []
@@ -47,7 +49,7 @@ class Compressed:
         matrix = join(parts, axis=0)
         return matrix if self.by_rows else matrix.T.tocsr()
 
-    def _lines(self, start: int, stop: int, length: int) -> Any:
+    def _lines(self, start: int, stop: int, length: int) -> scipy.sparse.csr_array:
         pointers = self.pointers[start : stop + 1]
         if (pointers[1:] < pointers[:-1]).any():
             raise StoreError("The sparse matrix has pointers that go backwards. Write it again.")
@@ -61,5 +63,5 @@ class Compressed:
 
 
 def as_float(entries: Array) -> Array:
-    """In the narrowest dtype that holds them exactly and that SciPy's kernels take."""
+    """Cast to the narrowest dtype that holds them exactly and that SciPy's kernels take."""
     return entries.astype(np.result_type(entries.dtype, np.float32), copy=False)

@@ -13,7 +13,7 @@ from zarr.storage import ZipStore
 from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.sources.formats import hdf5, zarr_stores
 from pca_dist.sources.formats.netcdf import open_netcdf
-from pca_dist.sources.locations import filesystem, is_remote, parents, retrying, zarr_store
+from pca_dist.sources.locations import filesystem, is_remote, parents, retrying_at, zarr_store
 from pca_dist.sources.source import Source
 from pca_dist.sources.stamps import file_stamp
 
@@ -31,7 +31,7 @@ FILE_FORMATS = [
 
 
 def open_location(location: str, variables: Sequence[str] | None) -> Source:
-    source = retrying(f"open {location}", lambda: _open(location, variables), is_remote(location))
+    source = retrying_at("open", location, lambda at: _open(at, variables))
     return replace(source, location=location, lazy=True, xarray_out=True)
 
 
@@ -75,7 +75,7 @@ def _is_matrix_market(location: str) -> bool:
 
 
 def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
-    """An array is opened from its group, if it has one, since the group holds its coordinates."""
+    """Open a store. An array is opened from its group, which holds its coordinates."""
     parent, name = (posixpath if is_remote(location) else os.path).split(location)
     system, path = filesystem(parent)
     if any(system.isfile(f"{path}/{marker}") for marker in _ZARR_MARKERS[:2] if path.strip("/")):

@@ -50,18 +50,18 @@ class FrameSource(Source):
         return pd.DataFrame(values, index, columns)
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     """Whether this is a table of named columns that `from_frame` takes."""
     return isinstance(data, pd.DataFrame) or bool(type_names(data) & _COLUMNAR) or _is_dask(data)
 
 
-def _is_dask(data: Any) -> bool:
+def _is_dask(data: object) -> bool:
     # Importing dask.dataframe needs pyarrow.
     return hasattr(data, "to_dask_array") and hasattr(data, "columns")
 
 
 def from_frame(frame: Any, variables: Sequence[str] | None) -> FrameSource:
-    """Rows are samples, and `variables` chooses among the columns."""
+    """Open a table. Rows are samples, and `variables` chooses among the columns."""
     if isinstance(frame, pd.DataFrame):
         return _from_pandas(frame, variables)
     return _from_dask(frame, variables) if _is_dask(frame) else _from_columnar(frame, variables)
@@ -82,7 +82,7 @@ def _from_pandas(whole: pd.DataFrame, variables: Sequence[str] | None) -> FrameS
 
 
 def _from_dask(whole: Any, variables: Sequence[str] | None) -> FrameSource:
-    """Computes the partitions once, for their lengths. The index is not read."""
+    """Open a Dask frame. Its partitions are computed for their lengths, and its index never."""
     frame = _with_columns(whole, variables)
     labels = xr.Dataset(coords={"feature": _numeric_names(frame)})
     single = all(dtype == np.float32 for dtype in frame.dtypes)
@@ -113,12 +113,12 @@ def _from_columnar(native: Any, variables: Sequence[str] | None) -> FrameSource:
     return FrameSource((array_field(values),), labels, library=library, columns=columns)
 
 
-def _is_numeric(dtype: Any, column: Any) -> bool:
+def _is_numeric(dtype: nw.dtypes.DType, column: nw.Series[Any]) -> bool:
     untyped = dtype == nw.Unknown and column.null_count() == len(column)
     return bool(dtype.is_numeric() or dtype == nw.Boolean or untyped)
 
 
-def _with_columns(frame: Any, variables: Sequence[str] | None) -> Any:
+def _with_columns(frame: pd.DataFrame, variables: Sequence[str] | None) -> pd.DataFrame:
     if variables is None:
         return frame
     names = pd.Index(list(map(str, frame.columns)))
@@ -128,7 +128,7 @@ def _with_columns(frame: Any, variables: Sequence[str] | None) -> Any:
     return frame.iloc[:, list(names.get_indexer_for(chosen))]
 
 
-def _numeric_names(frame: Any) -> Array:
+def _numeric_names(frame: pd.DataFrame) -> Array:
     """The labels of the columns, which must all hold numbers."""
     _refuse_text([name for name, dtype in frame.dtypes.items() if dtype.kind not in "biufc"])
     return _flat_names(frame.columns)
@@ -140,7 +140,7 @@ def _flat_names(columns: pd.Index) -> Array:
     return columns.to_numpy()
 
 
-def _refuse_text(columns: list[Any]) -> None:
+def _refuse_text(columns: Sequence[object]) -> None:
     if columns:
         raise DataTypeError(
             f"The columns {columns[:10]} hold text, categories or dates, not numbers. Drop them, "

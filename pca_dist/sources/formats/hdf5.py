@@ -1,7 +1,7 @@
 """Single-cell HDF5 files: AnnData's .h5ad, and the count matrices of 10x Genomics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,13 @@ from pca_dist.errors import StoreError, require
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats import anndata
 from pca_dist.sources.formats.choice import choose
-from pca_dist.sources.formats.chunked import with_absent_chunks
 from pca_dist.sources.formats.compressed import Compressed
 from pca_dist.sources.readers import Region
 from pca_dist.sources.selection import at_positions
-from pca_dist.sources.source import Field, Source, regular_edges
+from pca_dist.sources.source import Field, Source
 
 SUFFIXES = (".h5ad", ".h5")
+_10X_LABELS = ("barcodes", "features/name")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,6 @@ class _Reader:
 
     path: str
     key: str
-
-    @classmethod
-    def of(cls, node: Any) -> "_Reader":
-        return cls(node.file.filename, node.name)
 
     def __getitem__(self, region: Region) -> Array:
         with _file(self.path) as file:
@@ -40,11 +36,9 @@ def _file(path: str) -> Any:
 
 
 def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> Source | None:
-    return _open_cells(path, variables) if path.lower().endswith(SUFFIXES) else None
-
-
-def _open_cells(path: str, variables: Sequence[str] | None) -> Source | None:
-    """None for another kind of .h5 file, which may be NetCDF."""
+    """Open a file of cells. None for another kind of .h5 file, which may be NetCDF."""
+    if not path.lower().endswith(SUFFIXES):
+        return None
     with _file(path) as file:
         if anndata.is_anndata(file):
             return anndata.open_anndata(file, variables, _dense_field, _vector_reader)
@@ -56,16 +50,15 @@ def _open_cells(path: str, variables: Sequence[str] | None) -> Source | None:
 
 
 def _dense_field(node: Any, name: str) -> Field:
-    edges = tuple(map(regular_edges, node.shape, node.chunks)) if node.chunks else (None, None)
-    field = Field(name, anndata.DIMS, node.shape, node.dtype, edges, _Reader.of(node))
+    field = Field.of(node, name, anndata.DIMS, _Reader(node.file.filename, node.name), node.chunks)
     if not node.chunks or not (absent := _absent_chunks(node)).any():
         return field
     subject = f"{node.name} in {node.file.filename}"
-    return with_absent_chunks(replace(field, fill=float(node.fillvalue)), absent, subject)
+    return field.with_absent_chunks(absent, node.fillvalue, subject)
 
 
 def _absent_chunks(node: Any) -> Array:
-    """HDF5 too stores no chunk that was never written, and reads it as the fill value."""
+    """Mark the chunks that were never written. HDF5, like Zarr, reads them as the fill value."""
     counts = -(-np.array(node.shape) // node.chunks)
     absent = np.full(counts, node.id.get_num_chunks() < counts.prod())
 
@@ -78,17 +71,17 @@ def _absent_chunks(node: Any) -> Array:
 
 
 def _vector_reader(node: Any) -> _Reader:
-    """HDF5 stores every chunk that is written, even one of zeros, so none may be absent."""
+    """Open an array of a sparse matrix. HDF5 stores chunks of zeros, so none may be absent."""
     if node.chunks and (absent := _absent_chunks(node)).any():
         raise StoreError(
             f"Chunk {absent.argmax()} of {node.name} in {node.file.filename} was never written. "
             "Finish writing the file."
         )
-    return _Reader.of(node)
+    return _Reader(node.file.filename, node.name)
 
 
 def _from_10x(matrix: Any, variables: Sequence[str] | None) -> Source:
-    """Genes by cells, compressed by column, is cells by genes, compressed by row.
+    """Open a 10x matrix: genes by cells, compressed by column, is cells by genes, by row.
 
     Only the genes are read, since the antibody and guide counts beside them have other scales.
     """
@@ -96,12 +89,9 @@ def _from_10x(matrix: Any, variables: Sequence[str] | None) -> Source:
     genes, cells = map(int, matrix["shape"][:])
     data, indices = _vector_reader(matrix["data"]), _vector_reader(matrix["indices"])
     reader = Compressed(data, indices, matrix["indptr"][:], (cells, genes), by_rows=True)
-    frames = [
-        (anndata.text(matrix[key]), dict[str, Any]()) for key in ("barcodes", "features/name")
-    ]
-    source = Source(
-        (reader.field(name, anndata.DIMS, matrix["data"].dtype),), anndata.labels(frames)
-    )
+    frames: list[anndata.Frame] = [(anndata.text(matrix[key]), {}) for key in _10X_LABELS]
+    field = reader.field(name, anndata.DIMS, matrix["data"].dtype)
+    source = Source((field,), anndata.labels(frames))
     is_gene = anndata.text(matrix["features/feature_type"]) == "Gene Expression"
     mixed = is_gene.any() and not is_gene.all()
     return at_positions(source, {anndata.DIMS[1]: np.flatnonzero(is_gene)} if mixed else {})

@@ -15,7 +15,7 @@ from pca_dist.sources.formats.choice import choose, data_variables
 from pca_dist.sources.formats.conventions import decode_dataset
 from pca_dist.sources.formats.packing import MARKERS, SCALING
 from pca_dist.sources.readers import Region
-from pca_dist.sources.source import Field, Source, regular_edges
+from pca_dist.sources.source import Field, Source
 from pca_dist.sources.units import without_units
 
 _OTHER_GRID = (
@@ -25,7 +25,7 @@ _OTHER_GRID = (
 
 
 def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None) -> Source:
-    """A DataArray is the one variable, whatever it is called."""
+    """Open an xarray object. A DataArray is the one variable, whatever it is called."""
     if isinstance(data, xr.DataArray):
         name = None if data.name is None else str(data.name)
         fields, labels = [_field(name, data.variable)], data.coords.to_dataset()
@@ -60,7 +60,7 @@ def _name(array: xr.DataArray, place: int) -> str:
 
 
 def _merged(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:
-    """Shared dimensions are matched by label, and nothing is padded or dropped."""
+    """Merge two datasets by their labels, with nothing padded or dropped."""
     for dim in set(first.dims) & set(second.dims):
         try:
             if first.sizes[dim] != second.sizes[dim]:
@@ -101,7 +101,7 @@ def without_quantities(dataset: xr.Dataset) -> xr.Dataset:
     if not plain:
         return dataset
     # Built anew, since an index of quantities cannot be replaced piece by piece.
-    variables = {name: own.to_base_variable() for name, own in dataset.variables.items()} | plain
+    variables = {name: v.to_base_variable() for name, v in dataset.variables.items()} | plain
     return xr.Dataset(variables).set_coords(list(dataset.coords))
 
 
@@ -122,13 +122,8 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     if ("sparse", "SparseArray") in type_names(variable._data):
         return memory_field(variable.data, name, dims, attrs)
     stored = variable.encoding.get("preferred_chunks", {})
-    edges = tuple(
-        regular_edges(size, stored[dim]) if isinstance(stored.get(dim), int) else None
-        for dim, size in zip(dims, variable.shape, strict=True)
-    )
-    return Field(
-        name, dims, variable.shape, variable.dtype, edges, _VariableReader(variable), attrs
-    )
+    chunks = [stored[dim] if isinstance(stored.get(dim), int) else None for dim in dims]
+    return Field.of(variable, name, dims, _VariableReader(variable), chunks, attrs=attrs)
 
 
 def _decoded(variable: xr.Variable) -> xr.Variable:

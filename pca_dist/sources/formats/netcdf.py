@@ -1,9 +1,9 @@
 """NetCDF files as a Source: one, or several that continue each other along one dimension."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import xarray as xr
@@ -15,20 +15,15 @@ from pca_dist.sources.formats import series
 from pca_dist.sources.formats.choice import choose, data_variables
 from pca_dist.sources.formats.conventions import counts_from_a_date, decode_dataset
 from pca_dist.sources.formats.netcdf_classic import check_length
-from pca_dist.sources.formats.packing import (
-    Packing,
-    is_packed,
-    unpacked,
-    with_default_fill,
-)
+from pca_dist.sources.formats.packing import Packing, is_packed, unpacked, with_default_fill
 from pca_dist.sources.label_memory import admit_coordinates
 from pca_dist.sources.locations import storage_errors
-from pca_dist.sources.readers import Joined, Region
-from pca_dist.sources.source import Field, Source, regular_edges
+from pca_dist.sources.readers import Joined, Region, with_item
+from pca_dist.sources.source import Field, Source
 from pca_dist.sources.stamps import Stamps, file_stamp
 
 
-def _library() -> Any:
+def _library() -> ModuleType:
     return require("netCDF4", "netcdf", "Reading NetCDF")
 
 
@@ -53,42 +48,26 @@ class _Reader:
             return variable[region]
 
 
-@dataclass(frozen=True)
-class _File:
-    path: str
-    raw: xr.Dataset
-    dataset: xr.Dataset
+def _open(path: str) -> series.File:
+    with (
+        storage_errors(f"open {path}"),
+        warnings.catch_warnings(action="ignore", category=xr.SerializationWarning),
+        xr.open_dataset(
+            path, engine="netcdf4", decode_cf=False, cache=False, create_default_indexes=False
+        ) as lazy,
+    ):
+        check_length(path)
+        admit_coordinates(lazy.variables)
+        raw = lazy.assign_coords({d: lazy.variables[d] for d in lazy.dims if d in lazy.coords})
+        return series.File(path, raw, decode_dataset(_with_label_fills(raw)))
 
-    @classmethod
-    def open(cls, path: str) -> "_File":
-        with storage_errors(f"open {path}"), warnings.catch_warnings():
-            warnings.simplefilter("ignore", xr.SerializationWarning)
-            with xr.open_dataset(
-                path, engine="netcdf4", decode_cf=False, cache=False, create_default_indexes=False
-            ) as lazy:
-                check_length(path)
-                admit_coordinates(lazy.variables)
-                raw = lazy.assign_coords(
-                    {d: lazy.variables[d] for d in lazy.dims if d in lazy.coords}
-                )
-                return cls(path, raw, decode_dataset(_with_label_fills(raw)))
 
-    def field(self, name: str) -> Field:
-        variable = self.raw[name].variable
-        packing = Packing.of(with_default_fill(variable.attrs, variable.dtype), variable.dtype)
-        chunks = variable.encoding.get("chunksizes")
-        edges = map(regular_edges, variable.shape, chunks) if chunks else [None] * variable.ndim
-        stored = Field(
-            name,
-            tuple(map(str, variable.dims)),
-            variable.shape,
-            variable.dtype,
-            tuple(edges),
-            _Reader(self.path, name),
-            variable.attrs,
-            stamps=Stamps.single(variable.shape, file_stamp(self.path)),
-        )
-        return unpacked(stored, packing)
+def _field(file: series.File, name: str) -> Field:
+    variable, reader = file.raw[name].variable, _Reader(file.path, name)
+    attrs, chunks = variable.attrs, variable.encoding.get("chunksizes")
+    stamps = Stamps.single(variable.shape, file_stamp(file.path))
+    stored = Field.of(variable, name, variable.dims, reader, chunks, attrs=attrs, stamps=stamps)
+    return unpacked(stored, Packing.of(with_default_fill(attrs, variable.dtype), variable.dtype))
 
 
 def _with_label_fills(raw: xr.Dataset) -> xr.Dataset:
@@ -110,7 +89,7 @@ def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> S
 
 def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
     _library()
-    files = [_File.open(path) for path in paths]
+    files = [_open(path) for path in paths]
     candidates = list(dict.fromkeys(name for f in files for name in data_variables(f.dataset)))
     present = list(dict.fromkeys(str(name) for f in files for name in f.dataset.data_vars))
     if not present:
@@ -122,25 +101,22 @@ def open_netcdf(paths: list[str], variables: Sequence[str] | None) -> Source:
     datasets = series.on_one_epoch([file.dataset for file in files])
     files = [replace(file, dataset=dataset) for file, dataset in zip(files, datasets, strict=True)]
     holders = {name: [file for file in files if name in file.dataset] for name in names}
-    series.check_shared_grid(
-        {name: (held[0].path, held[0].dataset) for name, held in holders.items()}
-    )
-    fields, labels = zip(
-        *(_series(held, name, names) for name, held in holders.items()), strict=True
-    )
+    series.check_shared_grid({name: held[0] for name, held in holders.items()})
+    joined = [_series(held, name, names) for name, held in holders.items()]
+    fields, labels = zip(*joined, strict=True)
     return Source(fields, xr.merge(labels, compat="override", join="exact"))
 
 
-def _series(files: list[_File], name: str, chosen: list[str]) -> tuple[Field, xr.Dataset]:
+def _series(files: list[series.File], name: str, chosen: list[str]) -> tuple[Field, xr.Dataset]:
     """One variable from all the files that hold it, and its labels."""
     files = [file for file in files if file.dataset[name].size] or files[:1]
     if len(files) == 1:
-        return files[0].field(name), files[0].dataset.drop_vars(chosen, errors="ignore")
-    dim = series.joining_dim([(file.path, file.dataset) for file in files], name)
+        return _field(files[0], name), files[0].dataset.drop_vars(chosen, errors="ignore")
+    dim = series.joining_dim(files, name)
     files = sorted(files, key=lambda file: file.dataset[dim].to_numpy().flat[0])
-    fields = [file.field(name) for file in files]
+    fields = [_field(file, name) for file in files]
     fields = [field if dim in field.dims else field.with_leading(dim) for field in fields]
-    along = [xr.Dataset({n: v.compute() for n, v in _along(f.dataset, dim)}) for f in files]
+    along = [xr.Dataset(_along(file.dataset, dim)).compute() for file in files]
     joined = xr.concat(along, dim, data_vars="all", coords="minimal", join="exact")
     if not (index := joined.indexes[dim]).is_unique:
         raise DataError(
@@ -148,32 +124,30 @@ def _series(files: list[_File], name: str, chosen: list[str]) -> tuple[Field, xr
             "count twice. Leave one out, or open them with xarray and drop the repeats."
         )
     first = files[0].dataset
-    rest = first.drop_vars([*chosen, *(n for n, _ in _along(first, dim))], errors="ignore")
+    rest = first.drop_vars([*chosen, *_along(first, dim)], errors="ignore")
     labels = rest.drop_dims(dim, errors="ignore").assign(joined.variables)
     return _joined(fields, dim), labels.set_coords([n for n in first.coords if n in labels])
 
 
-def _along(dataset: xr.Dataset, dim: str) -> list[tuple[Any, xr.Variable]]:
+def _along(dataset: xr.Dataset, dim: str) -> dict[Hashable, xr.Variable]:
     """The variables that lie along this dimension alone, which may still be a scalar."""
     if dim not in dataset.dims:
-        return [(dim, dataset[dim].variable.set_dims(dim))]
-    return [(name, own) for name, own in dataset.variables.items() if own.dims == (dim,)]
+        return {dim: dataset[dim].variable.set_dims(dim)}
+    return {name: v for name, v in dataset.variables.items() if v.dims == (dim,)}
 
 
 def _joined(fields: list[Field], dim: str) -> Field:
     first, axis = fields[0], fields[0].dims.index(dim)
     ends = np.cumsum([0, *(field.shape[axis] for field in fields)])
-    edges = list(first.edges)
-    if edges[axis] is not None:
-        own = (f.edges[axis] if f.edges[axis] is not None else np.array([0]) for f in fields)
-        edges[axis] = np.union1d(
-            np.concatenate([e + at for e, at in zip(own, ends, strict=False)]), ends
-        )
+    edges = first.edges[axis]
+    if edges is not None:
+        starts = zip((field.edges[axis] for field in fields), ends, strict=False)
+        edges = np.unique(np.concatenate([ends, *(e + at for e, at in starts if e is not None)]))
     return replace(
         first,
-        shape=(*first.shape[:axis], int(ends[-1]), *first.shape[axis + 1 :]),
+        shape=with_item(first.shape, axis, int(ends[-1])),
         dtype=np.result_type(*(field.dtype for field in fields)),
-        edges=tuple(edges),
+        edges=with_item(first.edges, axis, edges),
         values=Joined([field.values for field in fields], axis, ends),
         stamps=Stamps.joined([field.stamps for field in fields if field.stamps], axis),
     )

@@ -13,7 +13,7 @@ _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
 
 
 def check_length(path: str) -> None:
-    """For a file that the NetCDF library has opened, so that its header is sound."""
+    """Refuse a truncated file. The library must have opened it, so that its header is sound."""
     with open(path, "rb") as file:
         if file.read(3) != b"CDF":
             return

@@ -17,8 +17,7 @@ def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> S
     if not signature.startswith(b"\x93NUMPY"):
         return None
     mapped = np.load(path, mmap_mode="r")
-    dims, edges = plain_dims(mapped.shape), (None,) * mapped.ndim
-    return Source((Field(None, dims, mapped.shape, mapped.dtype, edges, _NpyReader(path)),))
+    return Source((Field.of(mapped, None, plain_dims(mapped.shape), _NpyReader(path)),))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ NetCDF's default fill. An object that the user has computed on is left as it is.
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -14,33 +13,26 @@ import zarr
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats import unmasked
-from pca_dist.sources.formats.chunked import with_absent_chunks
 from pca_dist.sources.formats.origins import Origin, before_decoding, leaves_of, picks_of
 from pca_dist.sources.formats.zarr_listing import can_list, grid_of
 from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.sources.lost import Suspects
-from pca_dist.sources.readers import SPARE_VALUES, Mapped, Rearranged, arranged
-from pca_dist.sources.source import MAX_CHUNKS, Field, Source, regular_edges
+from pca_dist.sources.readers import SPARE_VALUES, Arranged, Axes, Mapped, Shuffled, arranged
+from pca_dist.sources.source import MAX_CHUNKS, Field, Source
 
 # A web server is asked for each chunk in turn, which a small slice of a large store is not worth.
 _MOST_PROBES = 10_000
 
 
-def with_absences(source: Source, data: Any) -> Source:
+def with_absences(source: Source, data: object) -> Source:
     """The source that was made from `data`, with every marker of absence in force."""
     fields = []
-    for field, variable in zip(source.fields, _variables(data, source.fields), strict=True):
-        mask = None if variable is None else unmasked.mask_for(variable)
+    for field in source.fields:
+        array = data.data_vars.get(field.name) if isinstance(data, xr.Dataset) else data
+        mask = unmasked.mask_for(array.variable) if isinstance(array, xr.DataArray) else None
         guarded = _guarded(field, mask)
         fields.append(guarded if mask is None else unmasked.masked(guarded, mask))
     return replace(source, fields=tuple(fields))
-
-
-def _variables(data: Any, fields: tuple[Field, ...]) -> list[xr.Variable | None]:
-    """The xarray variable behind each field, where there is one."""
-    if isinstance(data, xr.Dataset):
-        return [data.variables.get(field.name) for field in fields]
-    return [data.variable if isinstance(data, xr.DataArray) else None] * len(fields)
 
 
 def _guarded(field: Field, mask: unmasked.Mask | None) -> Field:
@@ -72,21 +64,13 @@ def _stored_field(origin: Origin, field: Field, mask: unmasked.Mask | None) -> F
     reader = ZarrReader(array)
     if not reader.absent.any():
         return None
-    stored = Field(
-        field.name,
-        tuple(map(str, range(array.ndim))),
-        array.shape,
-        field.dtype,
-        tuple(map(regular_edges, array.shape, array.chunks)),
-        Mapped(reader, origin.steps),
-        fill=float(fill[0]),
-    )
-    return with_absent_chunks(stored, reader.absent, str(array.store_path))
+    values = Mapped(reader, origin.steps)
+    stored = Field.of(array, field.name, range(array.ndim), values, array.chunks)
+    decoded = replace(stored, dtype=field.dtype)
+    return decoded.with_absent_chunks(reader.absent, fill[0], str(array.store_path))
 
 
-def _as_arranged(
-    field: Field, stored: Field, picks: list[Array], axes: tuple[int | None, ...]
-) -> Field:
+def _as_arranged(field: Field, stored: Field, picks: list[Array], axes: Axes) -> Field:
     """`field` with the values and the absent chunks of these positions of the stored array."""
     starts, chunks = [], []
     for pick, ends in zip(picks, stored.edges, strict=True):
@@ -103,7 +87,7 @@ def _as_arranged(
     return replace(
         field,
         edges=edges,
-        values=Rearranged(stored.values, picks, axes, stored.edges),
+        values=Arranged(Shuffled(stored.values, picks, stored.edges), len(picks), axes),
         fill=stored.fill,
         absent=absent,
         suspects=Suspects(stored.values, axes, tuple(chunks)),

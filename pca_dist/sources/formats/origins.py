@@ -19,7 +19,7 @@ from xarray.backends.zarr import ZarrArrayWrapper
 from xarray.core import indexing
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.sources.readers import applied
+from pca_dist.sources.readers import Axes, applied
 
 # Wrappers that pass the values on unchanged. Once loaded or assigned to, they hold a NumPy array.
 _TRANSPARENT = (
@@ -76,9 +76,8 @@ def before_decoding(array: da.Array) -> tuple[da.Array, tuple[Callable[[Array], 
     steps: list[Any] = []
     while isinstance(layers.get(name), Blockwise):
         step = getattr(layers[name].task, "func", None)
-        if not str(getattr(getattr(step, "func", step), "__module__", "")).startswith(
-            "xarray.coding"
-        ):
+        module = getattr(getattr(step, "func", step), "__module__", "")
+        if not str(module).startswith("xarray.coding"):
             break
         steps.insert(0, step)
         del layers[name]
@@ -111,12 +110,12 @@ def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | N
 
 def picks_of(
     origin: Origin, array: da.Array | None, shape: tuple[int, ...]
-) -> tuple[list[Array], tuple[int | None, ...]] | None:
+) -> tuple[list[Array], Axes] | None:
     """The positions that an object takes along each stored axis, and the stored axis of each of
     its dimensions (None for one of length one). None if it takes single points."""
     picks, axes = [], list[int | None]([None] * len(shape))
     for axis, positions in enumerate(origin.positions()):
-        if len(_varying_axes(positions)) > 1:
+        if sum(np.ptp(positions, along).any() for along in range(positions.ndim)) > 1:
             return None
         traced = np.broadcast_to(positions, shape) if array is None else _traced(array, positions)
         lines = [_first_line(traced, dim) for dim in range(len(shape))]
@@ -128,10 +127,6 @@ def picks_of(
         picks.append(lines[dims[0]] if dims else lines[0][:1])
     is_traced = all(axis is not None or size == 1 for axis, size in zip(axes, shape, strict=True))
     return (picks, tuple(axes)) if is_traced else None
-
-
-def _varying_axes(positions: Array) -> list[int]:
-    return [axis for axis in range(positions.ndim) if np.ptp(positions, axis).any()]
 
 
 def _traced(array: da.Array, positions: Array) -> da.Array:

@@ -39,9 +39,9 @@ class Packing:
     """How one variable is stored."""
 
     dtype: np.dtype[Any]  # what the stored bits mean, after `_Unsigned`
-    markers: tuple[Any, ...]  # the stored numbers that mean "missing"
-    low: Any  # the least and the greatest stored number that is valid, or None
-    high: Any
+    markers: tuple[float, ...]  # the stored numbers that mean "missing"
+    low: float | None  # the least and the greatest stored number that is valid
+    high: float | None
     scaling: dict[str, Any]
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
 
 import xarray as xr
 
@@ -11,12 +11,19 @@ from pca_dist.sources.coordinates import agree, is_axis, is_time
 from pca_dist.sources.formats.conventions import counts_from_a_date
 from pca_dist.sources.units import in_other_units
 
-Part: TypeAlias = tuple[str, xr.Dataset]  # a file's path, and its decoded variables
-
 _MONTHS_SINCE = re.compile(
     r"\s*(month|year)s? since (\d+)(?:-(\d+))?(?:-(\d+))?(.*)", re.IGNORECASE
 )
 _DURATIONS = ("second", "minute", "hour", "day", "month", "year")
+
+
+@dataclass(frozen=True)
+class File:
+    """The lazy variables of one file, as they are stored and as they are decoded."""
+
+    path: str
+    raw: xr.Dataset
+    dataset: xr.Dataset
 
 
 def on_one_epoch(datasets: list[xr.Dataset]) -> list[xr.Dataset]:
@@ -53,21 +60,21 @@ def _epoch(units: str) -> tuple[tuple[str, int, str], float] | None:
     return kind, months if unit.lower() == "month" else months / 12
 
 
-def joining_dim(parts: Sequence[Part], name: str) -> str:
+def joining_dim(files: Sequence[File], name: str) -> str:
     """The one coordinate in which the files of a variable differ. Everything else must agree."""
-    (first_path, dataset), varying = parts[0], {}
+    dataset, varying = files[0].dataset, {}
     first = dataset[name]
-    for path, other_dataset in parts[1:]:
-        other = other_dataset[name]
+    for file in files[1:]:
+        other = file.dataset[name]
         if other.dims != first.dims or in_other_units(first.attrs, other.attrs):
             raise DataError(
-                f"{name!r} has other dimensions or units in {path} than in {first_path}. "
+                f"{name!r} has other dimensions or units in {file.path} than in {files[0].path}. "
                 "Convert one of them, or open the files with xarray."
             )
         for dim in map(str, first.dims):
-            _check_units(dim, parts[0], (path, other_dataset))
+            _check_units(dim, files[0], file)
             if other.sizes[dim] != first.sizes[dim] or not agree(first[dim], other[dim]):
-                varying[dim] = path
+                varying[dim] = file.path
     dates = [str(n) for n, c in dataset.coords.items() if not c.ndim and _is_date(c)]
     dims = list(varying) or [n for n in ("time", *dates) if n in dates][:1]
     if len(dims) > 1:
@@ -75,28 +82,28 @@ def joining_dim(parts: Sequence[Part], name: str) -> str:
         raise DataError(
             f"The coordinate {dim!r} of {varying[dim]} differs from the others'. Regrid it."
         )
-    if not dims or any(dims[0] not in other.coords for _, other in parts):
+    if not dims or any(dims[0] not in file.dataset.coords for file in files):
         raise DataError(
             f"The files have no coordinate that puts them in order, or hold the same samples of "
             f"{name!r}. Join them with xarray, and pass the outcome in Python."
         )
     fixed = [label for label in _places(dataset, name) if dims[0] not in dataset[label].dims]
-    for part in parts[1:]:
-        _check_units(dims[0], parts[0], part)
-        _check_same(fixed, parts[0], part)
+    for file in files[1:]:
+        _check_units(dims[0], files[0], file)
+        _check_same(fixed, files[0], file)
     return dims[0]
 
 
-def check_shared_grid(parts: Mapping[str, Part]) -> None:
-    """Variables from different files share one set of labels, so those must agree.
+def check_shared_grid(files: Mapping[str, File]) -> None:
+    """Refuse variables from different files whose labels, which they will share, disagree.
 
-    Scalar ones need not: temperature is measured at 2 m, and wind at 10 m.
+    Scalar ones may: temperature is measured at 2 m, and wind at 10 m.
     """
-    (name, first), *others = parts.items()
-    dataset, dims = first[1], set(map(str, first[1][name].dims))
+    (name, first), *others = files.items()
+    dataset, dims = first.dataset, set(map(str, first.dataset[name].dims))
     grid = [n for n in _places(dataset, name) if dataset[n].ndim and n not in dims]
-    for other_name, other in (item for item in others if item[1][0] != first[0]):
-        shared = dims & set(map(str, other[1][other_name].dims))
+    for other_name, other in (item for item in others if item[1].path != first.path):
+        shared = dims & set(map(str, other.dataset[other_name].dims))
         for dim in sorted(shared):
             _check_units(dim, first, other)
         # What varies along dates is compared once the files are joined.
@@ -120,32 +127,33 @@ def _is_date(values: xr.DataArray) -> bool:
     return is_time(values) or counts_from_a_date(values.attrs)
 
 
-def _check_same(labels: Sequence[str], first: Part, other: Part) -> None:
-    for label in (label for label in labels if label in other[1].variables):
+def _check_same(labels: Sequence[str], first: File, other: File) -> None:
+    for label in (label for label in labels if label in other.dataset.variables):
         _check_units(label, first, other)
-        ours, theirs = first[1][label], other[1][label]
+        ours, theirs = first.dataset[label], other.dataset[label]
         if dict(ours.sizes) != dict(theirs.sizes) or not agree(ours, theirs):
             values = "" if ours.ndim or theirs.ndim else f" ({theirs.item()} for {ours.item()})"
             raise DataError(
-                f"The coordinate {label!r} of {other[0]} differs from that of {first[0]}{values}, "
-                "so the files are not one series. Narrow the glob, or put them on one grid."
+                f"The coordinate {label!r} of {other.path} differs from that of {first.path}"
+                f"{values}, so the files are not one series. Narrow the glob, or put them on one "
+                "grid."
             )
 
 
-def _check_units(label: str, first: Part, other: Part) -> None:
+def _check_units(label: str, first: File, other: File) -> None:
     """Refuse labels whose numbers, or dates, mean different things in two files."""
-    if label not in first[1].variables or label not in other[1].variables:
+    if label not in first.dataset.variables or label not in other.dataset.variables:
         return
-    ours, theirs = first[1][label], other[1][label]
+    ours, theirs = first.dataset[label], other.dataset[label]
     if counts_from_a_date(ours.attrs) and counts_from_a_date(theirs.attrs):
         differ = ours.attrs["units"].lower().split() != theirs.attrs["units"].lower().split()
     else:
         differ = _calendar(ours) != _calendar(theirs) or in_other_units(ours.attrs, theirs.attrs)
     if differ:
         raise DataError(
-            f"The coordinate {label!r} is in {_describe_units(theirs)} in {other[0]}, and in "
-            f"{_describe_units(ours)} in {first[0]}, so the files cannot be joined. Give them the "
-            "same units and calendar."
+            f"The coordinate {label!r} is in {_describe_units(theirs)} in {other.path}, and in "
+            f"{_describe_units(ours)} in {first.path}, so the files cannot be joined. Give them "
+            "the same units and calendar."
         )
 
 

@@ -1,24 +1,15 @@
 """Mask what xarray leaves in a variable that it opened: default fills, and invalid values."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.formats import packing as cf
 from pca_dist.sources.formats.origins import Origin, before_decoding, leaves_of
-from pca_dist.sources.formats.packing import (
-    ATTRIBUTES,
-    MARKERS,
-    RANGES,
-    SCALING,
-    Packing,
-    is_packed,
-    numbers,
-    with_default_fill,
-)
+from pca_dist.sources.formats.packing import Packing, numbers, with_default_fill
 from pca_dist.sources.readers import Mapped
 from pca_dist.sources.source import Field
 
@@ -46,9 +37,8 @@ class Mask:
         scale, offset = packing.scaling.get("scale_factor", 1), packing.scaling.get("add_offset", 0)
         with np.errstate(invalid="ignore", over="ignore"):
             stored = (values.astype(np.float64) - offset) / scale
-            stored = (stored if packing.dtype.kind == "f" else np.rint(stored)).astype(
-                packing.dtype
-            )
+            rounded = stored if packing.dtype.kind == "f" else np.rint(stored)
+            stored = rounded.astype(packing.dtype)
         missing = packing.is_missing(stored)
         # A value that this packing cannot have given came from elsewhere.
         missing[missing] = packing.scaled(stored[missing]) == values[missing]
@@ -64,15 +54,15 @@ def mask_for(variable: xr.Variable) -> Mask | None:
     if "dtype" not in encoding or variable.dtype.kind not in "iuf":
         return None
     stored = np.dtype(encoding["dtype"])
-    attrs = {key: value for key, value in (encoding | variable.attrs).items() if key in ATTRIBUTES}
+    attrs = {k: v for k, v in (encoding | variable.attrs).items() if k in cf.ATTRIBUTES}
     if is_netcdf := "original_shape" in encoding:  # which only those backends note
         attrs = with_default_fill(attrs, stored)
-    for key in MARKERS:
+    for key in cf.MARKERS:
         if not isinstance(encoding.get(key, ""), str | bytes):
             del attrs[key]  # xarray has masked these
-    is_undecoded = any(key in variable.attrs for key in (*SCALING, "_Unsigned"))
+    is_undecoded = any(key in variable.attrs for key in (*cf.SCALING, "_Unsigned"))
     if is_undecoded and variable.dtype.kind == "f":  # opening unpacks only integers
-        attrs = {key: value for key, value in attrs.items() if key not in SCALING}
+        attrs = {key: value for key, value in attrs.items() if key not in cf.SCALING}
     packing = Packing.of(attrs, stored)
     if packing is None or not packing.masks:
         return None
@@ -88,16 +78,11 @@ def with_real_zeros(data: xr.DataArray | xr.Dataset) -> xr.DataArray | xr.Datase
     """Without Zarr v2's default fill value of 0 as a marker, where xarray was told to keep it."""
     data = data.copy(deep=False)
     for variable in data.variables.values() if isinstance(data, xr.Dataset) else [data.variable]:
-        is_default = numbers(variable.attrs.get("_FillValue")) == [0] and not is_packed(
-            variable.attrs
-        )
+        attrs, encoding = variable.attrs, variable.encoding
         # Only the Zarr backend notes compressors, and only for version 3 a serializer.
-        if (
-            is_default
-            and "compressors" in variable.encoding
-            and "serializer" not in variable.encoding
-        ):
-            del variable.attrs["_FillValue"]
+        is_zarr_v2 = "compressors" in encoding and "serializer" not in encoding
+        if is_zarr_v2 and numbers(attrs.get("_FillValue")) == [0] and not cf.is_packed(attrs):
+            del attrs["_FillValue"]
     return data
 
 
@@ -108,7 +93,7 @@ def masked(field: Field, mask: Mask) -> Field:
         values = field.values.map_blocks(mask, meta=np.empty((0,) * len(field.shape), dtype))
     else:
         values = Mapped(field.values, (mask,))
-    attrs = {key: value for key, value in field.attrs.items() if key not in (*MARKERS, *RANGES)}
+    attrs = {k: v for k, v in field.attrs.items() if k not in (*cf.MARKERS, *cf.RANGES)}
     return replace(field, values=values, dtype=dtype, attrs=attrs)
 
 
@@ -125,7 +110,7 @@ def _was_changed(variable: xr.Variable, mask: Mask) -> bool:
     return bool(np.count_nonzero(mask.is_missing(distinct)) > max(len(distinct) / 2, 2))
 
 
-def _decoded_defaults(leaves: list[Any]) -> tuple[float, ...]:
+def _decoded_defaults(leaves: list[object]) -> tuple[float, ...]:
     """What NetCDF's default fill becomes in each of the files that a Dask array reads."""
     fills = set()
     for origin in filter(None, map(Origin.of, leaves)):

@@ -1,7 +1,6 @@
 """The arrays of a Zarr group, with their dimensions and attributes as xarray lays them out."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -15,8 +14,9 @@ from zarr.core.sync import collect_aiterator
 
 from pca_dist.errors import StoreError
 from pca_dist.sources.formats.packing import is_packed, numbers
-from pca_dist.sources.formats.zarr_listing import REMOTE_REQUESTS, can_list
+from pca_dist.sources.formats.zarr_listing import can_list
 from pca_dist.sources.label_memory import admit_coordinates
+from pca_dist.sources.requests import concurrently
 
 _METADATA = ("zarr.json", ".zgroup", ".zattrs", ".zmetadata")
 
@@ -56,7 +56,7 @@ def cf_attrs(array: zarr.Array[Any], is_label: bool = False) -> dict[str, Any]:
 
 def undecoded_dataset(group: zarr.Group, arrays: Mapping[str, zarr.Array[Any]]) -> xr.Dataset:
     """The arrays that have named dimensions, as a lazy dataset."""
-    variables: dict[Any, xr.Variable] = {}
+    variables: dict[Hashable, xr.Variable] = {}
     for name, array in arrays.items():
         if (dims := dims_of(array)) is not None:
             values = LazilyIndexedArray(ZarrArrayWrapper(array))
@@ -111,18 +111,17 @@ def _member_names(group: zarr.Group) -> list[str]:
     return [name for name in names if name.strip(".") and not set(name) & set("/?#")]
 
 
-def _open_members(group: zarr.Group, names: Iterable[str]) -> dict[str, Any]:
-    """Those of these names that exist, each with its array, its group or the error it gave."""
+def _open_members(group: zarr.Group, names: Iterable[str]) -> dict[str, object]:
+    """Open those of these names that exist. Each gives an array, a group or an error."""
 
-    def member(name: str) -> tuple[str, Any]:
+    def member(name: str) -> tuple[str, object]:
         try:
             return name, group.get(name)
         except (ValueError, TypeError) as error:
             return name, error
 
-    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-        members = pool.map(member, (name for name in names if name not in _METADATA))
-        return {name: node for name, node in members if node is not None}
+    members = concurrently(member, (name for name in names if name not in _METADATA))
+    return {name: node for name, node in members if node is not None}
 
 
 def _label_names(array: zarr.Array[Any]) -> list[str]:

@@ -5,15 +5,11 @@ import math
 import os
 import stat
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import zarr
-from fsspec import AbstractFileSystem
-from fsspec.asyn import AsyncFileSystem
 from zarr.abc.store import RangeByteRequest, Store
 from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import collect_aiterator, sync
@@ -21,25 +17,18 @@ from zarr.storage import FsspecStore, LocalStore, ZipStore
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.locations import retrying
+from pca_dist.sources.requests import concurrently, list_tree
 from pca_dist.sources.source import check_chunk_count, regular_edges
 from pca_dist.sources.stamps import ABSENT, Stamps, file_stamp, stamp_of
 
-REMOTE_REQUESTS = 16
 # What fsspec's file systems call the thing that changes when a file is rewritten, best first.
 _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "modify", "created")
 _UNSTAMPED = 1  # a file that is there, in a store that cannot tell when it was written
 
 
-@dataclass(frozen=True)
-class Listing:
-    """The files of an array: its chunks, or its shards if it has any."""
-
-    stored: Array  # bool, for each file
-    stamps: Stamps | None  # None if the store cannot tell
-
-
-def list_files(array: zarr.Array[Any]) -> Listing:
-    """List an array's files. A listing that fails is tried again, and never passes for absence."""
+def list_files(array: zarr.Array[Any]) -> Stamps:
+    """Stamp an array's files: its chunks, or its shards if it has any. A listing that fails is
+    tried again, and never passes for absence."""
     check_chunk_count(grid_of(array.shape, array.chunks), f"The array {array.store_path}")
     file_shape = array.shards or array.chunks
     grid = grid_of(array.shape, file_shape)
@@ -51,9 +40,12 @@ def list_files(array: zarr.Array[Any]) -> Listing:
 
     remote = not isinstance(array.store, LocalStore)
     values = retrying(f"list the chunks of {array.store_path}", stamp_files, remote)
-    edges = tuple(map(regular_edges, array.shape, file_shape))
-    can_tell = not (values == _UNSTAMPED).any()
-    return Listing(values != ABSENT, Stamps(edges, values) if can_tell else None)
+    return Stamps(tuple(map(regular_edges, array.shape, file_shape)), values)
+
+
+def shows_rewrites(stamps: Stamps) -> bool:
+    """Whether the store could tell when each file was written."""
+    return not (stamps.values == _UNSTAMPED).any()
 
 
 def grid_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,26 +54,26 @@ def grid_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def can_list(store: Store) -> bool:
-    """Web servers need not list their folders."""
+    """Whether a store's listings can be trusted. Web servers need not list their folders."""
     return store.supports_listing and not (
         isinstance(store, FsspecStore) and "http" in store.fs.protocol
     )
 
 
-def _stamps(store: Store, path: str, keys: Iterable[str]) -> Iterator[int]:
+def _stamps(store: Store, path: str, keys: Iterable[str]) -> Iterable[int]:
     """The stamp of each of these keys of the array at `path`."""
     prefix = path and f"{path}/"
     if type(store) is LocalStore:
         folder = os.path.join(store.root, path, "")
         return (_local_stamp(folder + key) for key in keys)
     if not can_list(store):
-        return _probe(store, (prefix + key for key in keys))
+        return concurrently(lambda key: _probe(store, prefix + key), keys)
     listed = _listed_stamps(store, prefix)
     return (listed.get(prefix + key, ABSENT) for key in keys)
 
 
 def _local_stamp(file: str) -> int:
-    """Unlike `os.path.exists`, this does not take a fault for absence."""
+    """Stamp a file. Unlike `os.path.exists`, this does not take a fault for absence."""
     try:
         status = os.lstat(file)
     except FileNotFoundError:
@@ -92,15 +84,10 @@ def _local_stamp(file: str) -> int:
     return stamp_of(status.st_size, status.st_mtime_ns)
 
 
-def _probe(store: Store, keys: Iterable[str]) -> Iterator[int]:
-    """Ask for the first byte of each file."""
-
-    def probe(key: str) -> int:
-        head = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
-        return ABSENT if head is None else _UNSTAMPED
-
-    with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-        yield from pool.map(probe, keys)
+def _probe(store: Store, key: str) -> int:
+    """Ask for the first byte of a file."""
+    head = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
+    return ABSENT if head is None else _UNSTAMPED
 
 
 def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
@@ -110,7 +97,7 @@ def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
             return {m.filename: stamp_of(m.file_size, m.CRC) for m in archive.infolist()}
     if isinstance(store, FsspecStore):
         folder = store.fs._strip_protocol(f"{store.path}/{prefix}").rstrip("/")
-        files = sync(_find(store.fs, folder))
+        files = list_tree(store.fs, folder, wait_for=sync)
         return {prefix + file["name"][len(folder) :].lstrip("/"): _stamp(file) for file in files}
     return dict.fromkeys(collect_aiterator(store.list_prefix(prefix)), _UNSTAMPED)
 
@@ -118,30 +105,3 @@ def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
 def _stamp(file: dict[str, Any]) -> int:
     version = next((file[name] for name in _VERSION_FIELDS if file.get(name)), None)
     return _UNSTAMPED if version is None else stamp_of(int(file.get("size") or 0), str(version))
-
-
-async def _find(system: Any, folder: str) -> list[dict[str, Any]]:
-    """The details of every file below a folder.
-
-    fsspec's generic `find` passes over a folder that it fails to list, so where a file system
-    has no `find` of its own, the folders are walked here.
-    """
-    if _has_own_find(system):
-        return list((await system._find(f"{folder}/", detail=True)).values())
-    return await _walk(system._ls, folder)
-
-
-def _has_own_find(system: Any) -> bool:
-    if hasattr(system, "sync_fs"):  # Zarr wraps a file system that is not asynchronous
-        return type(system.sync_fs).find is not AbstractFileSystem.find
-    return type(system)._find is not AsyncFileSystem._find
-
-
-async def _walk(ls: Callable[..., Any], folder: str) -> list[dict[str, Any]]:
-    files = []
-    for entry in await ls(folder, detail=True):
-        if entry["type"] != "directory":
-            files.append(entry)
-        elif entry["name"].rstrip("/") != folder:
-            files += await _walk(ls, entry["name"].rstrip("/"))
-    return files

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import struct
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import numcodecs
@@ -18,9 +17,11 @@ from zarr.storage import LocalStore, StorePath, WrapperStore
 
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
-from pca_dist.sources.formats.zarr_listing import REMOTE_REQUESTS, Listing, grid_of, list_files
+from pca_dist.sources.formats.zarr_listing import grid_of, list_files
 from pca_dist.sources.locations import retrying
 from pca_dist.sources.readers import Region
+from pca_dist.sources.requests import MOST_REQUESTS, concurrently
+from pca_dist.sources.stamps import ABSENT, Stamps
 
 _REMOTE_BYTES_IN_FLIGHT = 2**25
 _NOT_IN_SHARD = 2**64 - 1
@@ -42,9 +43,9 @@ class StrictStore(WrapperStore[Store]):
 
 
 class ZarrReader:
-    """Indexing returns a fresh array. Building one lists the store, unless given its listing."""
+    """Reads regions into fresh arrays. Building one lists the store, unless given its listing."""
 
-    def __init__(self, array: zarr.Array[Any], listing: Listing | None = None) -> None:
+    def __init__(self, array: zarr.Array[Any], listing: Stamps | None = None) -> None:
         self.shape, self.dtype, self.chunks = array.shape, array.dtype, array.chunks
         self.fill = array.fill_value if array.fill_value is not None else 0
         self._store, self._path, self._metadata = array.store, array.path, array.metadata
@@ -53,7 +54,7 @@ class ZarrReader:
         strict = StorePath(StrictStore(array.store), array.path)
         self._array: Any = zarr.Array(zarr.AsyncArray(cast(Any, array.metadata), strict))
         self._codec = _plain_codec(array) if type(array.store) is LocalStore else None
-        self._stored = (listing or list_files(array)).stored
+        self._stored = (listing or list_files(array)).values != ABSENT
         self.absent = ~self._stored if array.shards is None else self._absent_in_shards()
 
     def __getitem__(self, region: Region) -> Array:
@@ -64,10 +65,9 @@ class ZarrReader:
         ]
         files = list(itertools.product(*spans)) if out.size else []
         file_bytes = math.prod(self._file_shape) * self.dtype.itemsize
-        requests = min(REMOTE_REQUESTS, _REMOTE_BYTES_IN_FLIGHT // file_bytes, len(files))
+        requests = min(MOST_REQUESTS, _REMOTE_BYTES_IN_FLIGHT // file_bytes, len(files))
         if self._remote and requests > 1:
-            with ThreadPoolExecutor(requests) as pool:
-                list(pool.map(lambda index: self._copy(index, region, out), files))
+            concurrently(lambda index: self._copy(index, region, out), files, requests)
         else:
             for index in files:
                 self._copy(index, region, out)
@@ -97,7 +97,8 @@ class ZarrReader:
     def _decode(self, index: tuple[int, ...], within: Region, target: Array) -> bool:
         """Decompress a local chunk straight into place. That is several times as fast as going
         through Zarr's event loop and its intermediate buffers. Returns whether it was done."""
-        encoded = np.fromfile(self._file(index), np.uint8)
+        root = cast(LocalStore, self._store).root
+        encoded = np.fromfile(os.path.join(root, self._key(index)), np.uint8)
         whole = target.shape == self.chunks and target.flags.c_contiguous
         chunk = target if whole else np.empty(self.chunks, self.dtype)
         # Blosc believes its header, and would read on past the end of a truncated file.
@@ -116,14 +117,8 @@ class ZarrReader:
             target[...] = chunk[within]
         return True
 
-    def _file(self, index: tuple[int, ...]) -> str:
-        return os.path.join(self._store.root, self._key(index))  # type: ignore[attr-defined]
-
-    def _get(self, index: tuple[int, ...], byte_range: ByteRequest) -> Buffer | None:
-        return sync(self._store.get(self._key(index), default_buffer_prototype(), byte_range))
-
     def _absent_in_shards(self) -> Array:
-        """From the index of each shard: an offset and a length per chunk, then maybe a checksum."""
+        """Read each shard's index: an offset and a length per chunk, then maybe a checksum."""
         codec = next(c for c in self._metadata.codecs if isinstance(c, ShardingCodec))  # type: ignore[union-attr]
         per_shard = grid_of(self._file_shape, self.chunks)
         entries = 2 * math.prod(per_shard)
@@ -133,7 +128,8 @@ class ZarrReader:
         absent = np.ones(np.multiply(self._stored.shape, per_shard), bool)
 
         def note(index: tuple[int, ...]) -> None:
-            table = np.frombuffer(self._get(index, request).to_bytes(), "<u8", entries)  # type: ignore[union-attr]
+            reply = sync(self._store.get(self._key(index), default_buffer_prototype(), request))
+            table = np.frombuffer(reply.to_bytes(), "<u8", entries)  # type: ignore[union-attr]
             place = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, per_shard, strict=True))
             absent[place] = table[::2].reshape(per_shard) == _NOT_IN_SHARD
 
@@ -141,8 +137,7 @@ class ZarrReader:
             action = f"read the index of shard {self._key(index)} of {self._store}"
             retrying(action, lambda: note(index), self._remote)
 
-        with ThreadPoolExecutor(REMOTE_REQUESTS) as pool:
-            list(pool.map(read, map(tuple, np.argwhere(self._stored).tolist())))
+        concurrently(read, map(tuple, np.argwhere(self._stored).tolist()))
         return absent[tuple(map(slice, grid_of(self.shape, self.chunks)))]
 
 

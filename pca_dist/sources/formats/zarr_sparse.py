@@ -7,9 +7,10 @@ import zarr
 
 from pca_dist.errors import StoreError
 from pca_dist.linalg.arrays import Array
-from pca_dist.sources.formats.zarr_listing import list_files
+from pca_dist.sources.formats.zarr_listing import list_files, shows_rewrites
 from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.sources.lost import LostChunkGuard
+from pca_dist.sources.readers import Reader
 from pca_dist.sources.source import regular_edges
 from pca_dist.sources.stamps import Stamps, stamp_of
 
@@ -23,18 +24,19 @@ class SparseVectors:
 
     def __init__(self, root: zarr.Group) -> None:
         self._root = root
-        self._stamps: list[Stamps | None] = []
+        self._stamps: list[Stamps] = []
 
     @property
     def stamp(self) -> int | None:
         """One stamp for all the arrays that were opened, if the store can tell."""
-        known = [stamps.values.tobytes() for stamps in self._stamps if stamps]
-        return stamp_of(0, b"".join(known)) if known and all(self._stamps) else None
+        if not self._stamps or not all(map(shows_rewrites, self._stamps)):
+            return None
+        return stamp_of(0, b"".join(stamps.values.tobytes() for stamps in self._stamps))
 
-    def open(self, array: zarr.Array[Any]) -> Any:
+    def open(self, array: zarr.Array[Any]) -> Reader:
         """A reader of one of the arrays."""
         listing = list_files(array)
-        self._stamps.append(listing.stamps)
+        self._stamps.append(listing)
         reader = ZarrReader(array, listing)
         if not reader.absent.any():
             return reader

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 import zarr
 from zarr.abc.store import Store
@@ -17,14 +18,13 @@ from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.sources.formats import anndata
 from pca_dist.sources.formats.arrays import plain_dims
 from pca_dist.sources.formats.choice import choose, data_variables
-from pca_dist.sources.formats.chunked import with_absent_chunks
 from pca_dist.sources.formats.conventions import decode_dataset
 from pca_dist.sources.formats.packing import Packing, unpacked
 from pca_dist.sources.formats.zarr_groups import arrays_of, cf_attrs, dims_of, undecoded_dataset
-from pca_dist.sources.formats.zarr_listing import can_list, list_files
+from pca_dist.sources.formats.zarr_listing import can_list, list_files, shows_rewrites
 from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.sources.formats.zarr_sparse import SparseVectors
-from pca_dist.sources.source import Field, Source, regular_edges
+from pca_dist.sources.source import Field, Source
 
 
 def open_object(
@@ -52,8 +52,8 @@ def open_store(
             )
         if isinstance(node, zarr.Group):
             source = _from_group(node, variables)
-        elif dims_of(node) and (found := _group_of(store, path)):
-            source = _from_group(found[0], [found[1]])
+        elif dims_of(node) and (member := _group_of(store, path)):
+            source = _from_group(member[0], [member[1]])
         else:
             source = _from_bare_arrays({None: node})
     return replace(source, location=location, lazy=True, xarray_out=True)
@@ -69,8 +69,9 @@ def _group_of(store: Store, path: str) -> tuple[zarr.Group, str] | None:
 
 def _open_node(store: Store, path: str) -> zarr.Group | zarr.Array[Any] | None:
     # Consolidated metadata goes stale when a store grows, so it is used only as a last resort.
+    consolidated = False if can_list(store) else None
     try:
-        return zarr.open_group(store, path=path, mode="r", use_consolidated=_consolidated(store))
+        return zarr.open_group(store, path=path, mode="r", use_consolidated=consolidated)
     except (NodeNotFoundError, zarr.errors.ContainsArrayError):
         try:
             return zarr.open_array(store, path=path, mode="r")
@@ -78,13 +79,11 @@ def _open_node(store: Store, path: str) -> zarr.Group | zarr.Array[Any] | None:
             return None
 
 
-def _consolidated(store: Store) -> bool | None:
-    return False if can_list(store) else None
-
-
 def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
     if anndata.is_anndata(group):
-        return _from_anndata(group, variables)
+        vectors = SparseVectors(group)
+        source = anndata.open_anndata(group, variables, array_field, vectors.open)
+        return source.stamped(stamp) if (stamp := vectors.stamp) else source
     arrays = arrays_of(group, variables)
     bare = [name for name, array in arrays.items() if dims_of(array) is None]
     dataset = decode_dataset(undecoded_dataset(group, arrays))
@@ -98,8 +97,10 @@ def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
     return Source(fields, dataset.drop_vars(names))
 
 
-def _check_written(dim: str, array: zarr.Array[Any], labels: Any, fields: Sequence[Field]) -> None:
-    """A lost chunk of a coordinate reads as the fill value, which would mislabel real data."""
+def _check_written(
+    dim: str, array: zarr.Array[Any], labels: pd.Index, fields: Sequence[Field]
+) -> None:
+    """Refuse a coordinate with a lost chunk, whose fill value would mislabel real data."""
     # In this order, since only labels that are known to be sorted are tested without a hash table.
     is_sorted = labels.is_monotonic_increasing or labels.is_monotonic_decreasing
     if is_sorted and labels.is_unique and not labels.hasnans:
@@ -127,27 +128,13 @@ def _from_bare_arrays(arrays: dict[str | None, zarr.Array[Any]]) -> Source:
     return Source(tuple(fields))
 
 
-def _from_anndata(group: zarr.Group, variables: Sequence[str] | None) -> Source:
-    vectors = SparseVectors(group)
-    source = anndata.open_anndata(group, variables, array_field, vectors.open)
-    return source.stamped(stamp) if (stamp := vectors.stamp) else source
-
-
 def array_field(array: zarr.Array[Any], name: str | None) -> Field:
     """One array, masked and unpacked by its CF attributes. Lists its chunks."""
     listing, attrs = list_files(array), cf_attrs(array)
     reader, packing = ZarrReader(array, listing), Packing.of(attrs, array.dtype)
-    stored = Field(
-        name,
-        dims_of(array) or plain_dims(array.shape),
-        array.shape,
-        array.dtype,
-        tuple(map(regular_edges, array.shape, array.chunks)),
-        reader,
-        attrs,
-        stamps=listing.stamps,
-    )
-    fill = np.full(1, reader.fill, array.dtype)
-    fill = packing.unpack(fill) if packing else fill
-    field = replace(unpacked(stored, packing), fill=float(fill[0]))
-    return with_absent_chunks(field, reader.absent, str(array.store_path))
+    dims = dims_of(array) or plain_dims(array.shape)
+    stamps = listing if shows_rewrites(listing) else None
+    stored = Field.of(array, name, dims, reader, array.chunks, attrs=attrs, stamps=stamps)
+    blank = np.full(1, reader.fill, array.dtype)
+    fill = (packing.unpack(blank) if packing else blank)[0]
+    return unpacked(stored, packing).with_absent_chunks(reader.absent, fill, str(array.store_path))
