@@ -97,29 +97,22 @@ def _run(job: str, config: Config) -> Description:
         raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
     summary = run_job(config, _as_task)
     if isinstance(summary, Outcome):
-        for event in _events(config, summary.findings):
-            _emit(event, config, summary.findings)
+        _emit_events(config, summary.findings)
     if job != "transform" and (result := summary.facts.get("result")):
         summary = _as_task("report", partial(with_report, summary, result))
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
 
 
-def _events(config: Config, findings: dict[str, Any]) -> list[str]:
-    """Name the events to emit. Drift may start a refit, so a held refit must not emit it."""
-    held = bool(findings.get("held"))
+def _emit_events(config: Config, findings: dict[str, Any]) -> None:
+    held, model = bool(findings.get("held")), config.model or config.output
+    # An automation may answer drift with a refit, so a held refit must not start another.
     alarm = bool(findings.get("drift")) or (held and not config.refit)
-    return [DRIFT_EVENT] * alarm + [HELD_EVENT] * held
-
-
-def _emit(event: str, config: Config, findings: dict[str, Any]) -> None:
-    model = config.model or config.output
-    emit_event(
-        event,
-        # A label may hold only 500 characters, and an automation matches the end of a path best.
-        {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"},
-        payload={"model": model, "source": config.source, "held": False} | findings,
-    )
+    # A label may hold only 500 characters, and an automation matches the end of a path best.
+    resource = {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"}
+    payload = {"model": model, "source": config.source, "held": False} | findings
+    for event in [DRIFT_EVENT] * alarm + [HELD_EVENT] * held:
+        emit_event(event, resource, payload=payload)
 
 
 def _as_task(name: str, step: Callable[[], T]) -> T:

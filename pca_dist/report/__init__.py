@@ -12,8 +12,7 @@ from pca_dist.sources.locations import filesystem, is_remote, retrying, storage_
 from pca_dist.store.drafts import drafting
 from pca_dist.store.files import write_file
 from pca_dist.store.publishing import members, root_metadata
-from pca_dist.store.results import CHECK, read_model, resolve
-from pca_dist.store.samples import open_lazily
+from pca_dist.store.results import CHECK, open_lazily, read_model, resolve
 
 __all__ = ["is_report", "write_held_report", "write_report"]
 

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pca_dist.errors import ParameterError
+from pca_dist.sources.units import counts_from_a_date
 
 Labels = xr.DataArray | xr.Dataset | None
 
@@ -96,7 +97,7 @@ def _is_marked_as_time(coordinate: xr.Variable) -> bool:
     attrs = {key: str(value) for key, value in coordinate.attrs.items()}
     if coordinate.dtype.kind == "m":  # a forecast's lead time
         return False
-    undecoded = isinstance(coordinate, xr.IndexVariable) and " since " in attrs.get("units", "")
+    undecoded = isinstance(coordinate, xr.IndexVariable) and counts_from_a_date(attrs)
     return undecoded or attrs.get("axis") == "T" or attrs.get("standard_name") == "time"
 
 

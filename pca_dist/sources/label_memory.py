@@ -10,6 +10,7 @@ from dask.utils import format_bytes
 from pca_dist.context import setting
 from pca_dist.errors import MemoryLimitError
 from pca_dist.sources.source import Source
+from pca_dist.sources.units import counts_from_a_date
 
 # The peak for each label while it is read and decoded. Text and dates of unusual calendars become
 # Python objects.
@@ -48,7 +49,7 @@ def admit_coordinates(variables: Mapping[Hashable, xr.Variable]) -> None:
             continue
         count, kind, attrs = variable.size, variable.dtype.kind, variable.attrs
         size = _NUMBER_BYTES if kind in "biufmM" else OBJECT_BYTES
-        if " since " in str(attrs.get("units")):
+        if counts_from_a_date(attrs):
             usual = str(attrs.get("calendar", "standard")).lower() in _USUAL_CALENDARS
             size = _DATE_BYTES if usual else OBJECT_BYTES
         admit_labels(str(dim), count, size)

@@ -1,7 +1,7 @@
 """Readers that wrap other readers. A reader returns an array when indexed with a Region."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
@@ -121,19 +121,13 @@ class Shuffled:
 
 @dataclass(frozen=True)
 class Mapped:
-    """With functions applied in turn to whatever is read."""
+    """With a function applied to whatever is read."""
 
     reader: Reader
-    steps: tuple[Callable[[Array], Array], ...]
+    function: Callable[[Array], Array]
 
     def __getitem__(self, region: Region) -> Array:
-        return applied(self.steps, self.reader[region])
-
-
-def applied(steps: Iterable[Callable[[Array], Array]], values: Array) -> Array:
-    for step in steps:
-        values = step(values)
-    return values
+        return self.function(self.reader[region])
 
 
 def chunks_holding(part: slice, edges: Array) -> slice:

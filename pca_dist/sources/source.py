@@ -124,36 +124,33 @@ class Field:
     def selected(self, positions: dict[str, Array]) -> "Field":
         """Only these ascending positions along the named dimensions."""
         picks = [positions[d] if d in positions else np.arange(n) for d, n in self.sizes.items()]
-        values, stamps = self.values, self.stamps and self.stamps.selected(picks)
+        values, absent, suspects = self.values, self.absent, self.suspects
+        decoded = self.chunk_values
         if self.is_dask:
             for axis, pick in enumerate(picks):
                 index = pick if _has_holes(pick) else slice(int(pick[0]), int(pick[-1]) + 1)
                 values = values[(slice(None),) * axis + (index,)]
-            return replace(
-                self,
-                shape=values.shape,
-                edges=dask_edges(values),
-                values=values,
-                stored_chunk=self.chunk_values,
-                stamps=stamps,
-            )
-        ends: list[Array] = [
-            None if edges is None else np.searchsorted(pick, edges)
-            for edges, pick in zip(self.edges, picks, strict=True)
-        ]
-        absent, suspects = self.absent, self.suspects
-        if absent is not None:
-            kept = [np.diff(along) > 0 for along in ends]
-            absent, suspects = absent[np.ix_(*kept)], suspects and suspects.selected(kept)
+            edges = dask_edges(values)
+        else:
+            values = Window(values, picks, self.edges, self.density or 1.0)
+            decoded += SPARE_VALUES * any(map(_has_holes, picks))
+            ends: list[Array] = [
+                None if along is None else np.searchsorted(pick, along)
+                for along, pick in zip(self.edges, picks, strict=True)
+            ]
+            edges = tuple(None if along is None else np.unique(along) for along in ends)
+            if absent is not None:
+                kept = [np.diff(along) > 0 for along in ends]
+                absent, suspects = absent[np.ix_(*kept)], suspects and suspects.selected(kept)
         return replace(
             self,
             shape=tuple(map(len, picks)),
-            edges=tuple(None if along is None else np.unique(along) for along in ends),
-            values=Window(values, picks, self.edges, self.density or 1.0),
-            stored_chunk=self.chunk_values + SPARE_VALUES * any(map(_has_holes, picks)),
+            edges=edges,
+            values=values,
+            stored_chunk=decoded,
             absent=absent,
             suspects=suspects,
-            stamps=stamps,
+            stamps=self.stamps and self.stamps.selected(picks),
         )
 
 

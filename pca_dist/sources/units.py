@@ -61,6 +61,11 @@ def in_other_units(first: Mapping[Any, object], second: Mapping[Any, object]) ->
     return powers(stated[0]) != powers(stated[1])
 
 
+def counts_from_a_date(attrs: Mapping[Any, object]) -> bool:
+    """Whether the units are like "days since 2000-01-01"."""
+    return " since " in str(attrs.get("units"))
+
+
 def without_units(values: Any) -> tuple[Any, dict[str, str]]:
     """The numbers in a quantity of pint, astropy or unyt, and its units as attributes.
     Anything else is returned as it is."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from pca_dist.sources.locations import filesystem, is_remote, join, split
 from pca_dist.store import owners
@@ -57,14 +58,8 @@ def clear_abandoned(folder: str, pattern: str) -> None:
 
 def _is_idle(draft: str) -> bool:
     limit = time.time() - IDLE_SECONDS
-    return all(changed < limit for changed in _times_of_change(draft))
-
-
-def _times_of_change(draft: str) -> Iterator[float]:
     if is_remote(draft):
         system, path = filesystem(draft)
-        yield from (system.modified(f"{path}/{name}").timestamp() for name in files_below(draft))
-        return
-    yield os.path.getmtime(draft)
-    for folder, subfolders, names in os.walk(draft):
-        yield from (os.path.getmtime(join(folder, name)) for name in subfolders + names)
+        return all(system.modified(f"{path}/{n}").timestamp() < limit for n in files_below(draft))
+    inside = (join(at, name) for at, folders, files in os.walk(draft) for name in folders + files)
+    return all(os.path.getmtime(path) < limit for path in chain([draft], inside))

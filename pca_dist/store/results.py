@@ -33,7 +33,7 @@ T = TypeVar("T")
 # The group in which a version keeps the check of its new samples. It is no part of the model.
 CHECK = "check"
 # Older xarray would take any variable in "days" or "hours", such as a mean, for a duration.
-TIMEDELTAS = xr.coders.CFTimedeltaCoder(decode_via_units=False)
+_TIMEDELTAS = xr.coders.CFTimedeltaCoder(decode_via_units=False)
 _CHUNK_BYTES = 2**22
 
 
@@ -188,19 +188,28 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
     groups = [group for group in groups if group != CHECK]
 
     def read(group: str) -> xr.Dataset:
-        store = StrictStore(zarr_store(location))
-        dataset = xr.open_zarr(
-            store,
-            group=group or None,
-            chunks=None,
-            zarr_format=3,
-            decode_timedelta=TIMEDELTAS,
-            drop_variables=[] if group else _with_their_coordinates(root, without),
-        )
-        return labels.with_multi_indexes(labels.with_original_names(dataset.load().drop_encoding()))
+        unwanted = [] if group else _with_their_coordinates(root, without)
+        dataset = _open(location, group or None, drop_variables=unwanted)
+        return labels.with_multi_indexes(dataset.load().drop_encoding())
 
-    action = f"read the result {location}, which may be damaged"
-    return {group: retrying(action, partial(read, group), is_remote(location)) for group in groups}
+    return {group: _reading(location, partial(read, group)) for group in groups}
+
+
+def open_lazily(location: str, group: str | None = None) -> xr.Dataset:
+    """Open a result or a draft. Values are read when they are indexed, and are not cached."""
+    return _reading(location, partial(_open, location, group, cache=False, consolidated=False))
+
+
+def _open(location: str, group: str | None, **options: Any) -> xr.Dataset:
+    store: Any = StrictStore(zarr_store(location))
+    dataset = xr.open_dataset(
+        store, engine="zarr", group=group, zarr_format=3, decode_timedelta=_TIMEDELTAS, **options
+    )
+    return labels.with_original_names(dataset)
+
+
+def _reading(location: str, read: Callable[[], T]) -> T:
+    return retrying(f"read the result {location}, which may be damaged", read, is_remote(location))
 
 
 def _with_their_coordinates(root: dict[str, Any], names: tuple[str, ...]) -> list[str]:
@@ -226,7 +235,7 @@ class _Writer:
     damage."""
 
     def __init__(self, store: Store, name: str, remote: bool) -> None:
-        opened: zarr.Array[Any] = zarr.open_array(store, path=name)
+        opened: Any = zarr.open_array(store, path=name)
         config: Any = {"write_empty_chunks": True}
         self.array = zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config))
         self._remote = remote

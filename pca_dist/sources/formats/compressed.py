@@ -31,7 +31,7 @@ class Compressed:
         density = int(self.pointers[-1]) / max(1, self.shape[0] * self.shape[1])
         field = Field(name, dims, self.shape, dtype, edges[not self.by_rows], self, {}, density)
         if isinstance(self.data, LostChunkGuard):  # its one axis is neither of the matrix's
-            return replace(field, suspects=replace(Suspects.of(self.data), axes=(None, None)))
+            return replace(field, suspects=Suspects.of(self.data).arranged((None, None)))
         return field
 
     def __getitem__(self, region: Region) -> scipy.sparse.csr_array:

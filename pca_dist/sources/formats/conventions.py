@@ -1,11 +1,11 @@
 """The CF conventions for labels and dates, in Zarr and NetCDF alike."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
 from pca_dist.sources.formats.packing import MARKERS, numbers
+from pca_dist.sources.units import counts_from_a_date
 
 
 def decode_dataset(raw: xr.Dataset) -> xr.Dataset:
@@ -19,11 +19,6 @@ def decode_dataset(raw: xr.Dataset) -> xr.Dataset:
     except (ValueError, OverflowError):
         dated = {name: _holds_dates(raw, name) for name in map(str, raw.variables)}
         return xr.decode_cf(raw, decode_timedelta=False, decode_times=dated)
-
-
-def counts_from_a_date(attrs: Mapping[str, Any]) -> bool:
-    """Whether the units are like "days since 2000-01-01"."""
-    return " since " in str(attrs.get("units"))
 
 
 def _parse_markers(attrs: dict[str, Any]) -> None:

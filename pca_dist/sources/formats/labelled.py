@@ -42,10 +42,7 @@ def from_xarray(data: xr.DataArray | xr.Dataset, variables: Sequence[str] | None
 
 def joined(items: Sequence[xr.DataArray | xr.Dataset]) -> xr.Dataset:
     """The arrays in a list, and the variables of the datasets in it, as one dataset."""
-    datasets = [
-        item if isinstance(item, xr.Dataset) else item.to_dataset(name=_name(item, place))
-        for place, item in enumerate(items)
-    ]
+    datasets = [_as_dataset(item, place) for place, item in enumerate(items)]
     names = [name for dataset in datasets for name in data_variables(dataset)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise DataError(
@@ -55,8 +52,10 @@ def joined(items: Sequence[xr.DataArray | xr.Dataset]) -> xr.Dataset:
     return reduce(_merged, map(without_quantities, datasets))
 
 
-def _name(array: xr.DataArray, place: int) -> str:
-    return f"variable_{place}" if array.name is None else str(array.name)
+def _as_dataset(item: xr.DataArray | xr.Dataset, place: int) -> xr.Dataset:
+    if isinstance(item, xr.Dataset):
+        return item
+    return item.to_dataset(name=f"variable_{place}" if item.name is None else str(item.name))
 
 
 def _merged(first: xr.Dataset, second: xr.Dataset) -> xr.Dataset:

@@ -13,7 +13,7 @@ from pca_dist.errors import DataError, StoreError, require
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats import series
 from pca_dist.sources.formats.choice import choose, data_variables
-from pca_dist.sources.formats.conventions import counts_from_a_date, decode_dataset
+from pca_dist.sources.formats.conventions import decode_dataset
 from pca_dist.sources.formats.netcdf_classic import check_length
 from pca_dist.sources.formats.packing import Packing, is_packed, unpacked, with_default_fill
 from pca_dist.sources.label_memory import admit_coordinates
@@ -21,6 +21,7 @@ from pca_dist.sources.locations import storage_errors
 from pca_dist.sources.readers import Joined, Region, with_item
 from pca_dist.sources.source import Field, Source
 from pca_dist.sources.stamps import Stamps, file_stamp
+from pca_dist.sources.units import counts_from_a_date
 
 
 def _library() -> ModuleType:

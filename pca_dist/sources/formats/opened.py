@@ -46,7 +46,7 @@ def _guarded(field: Field, mask: unmasked.Mask | None) -> Field:
     origin = Origin.of(lazy)
     if origin is None or not isinstance(origin.stored, zarr.Array) or not math.prod(field.shape):
         return field
-    stored = _stored_field(replace(origin, steps=(*origin.steps, *decoding)), field, mask)
+    stored = _stored_field(Origin(origin.stored, (*origin.steps, *decoding), None), field, mask)
     if stored is None:
         return field
     traced = picks_of(origin, array, field.shape)
@@ -64,7 +64,7 @@ def _stored_field(origin: Origin, field: Field, mask: unmasked.Mask | None) -> F
     reader = ZarrReader(array)
     if not reader.absent.any():
         return None
-    values = Mapped(reader, origin.steps)
+    values = Mapped(reader, origin.decode)
     stored = Field.of(array, field.name, range(array.ndim), values, array.chunks)
     decoded = replace(stored, dtype=field.dtype)
     return decoded.with_absent_chunks(reader.absent, fill[0], str(array.store_path))

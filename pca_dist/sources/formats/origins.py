@@ -6,6 +6,7 @@ a computation by the user, and the object is then read as it is.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import dask.array as da
@@ -19,7 +20,7 @@ from xarray.backends.zarr import ZarrArrayWrapper
 from xarray.core import indexing
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.sources.readers import Axes, applied
+from pca_dist.sources.readers import Axes
 
 # Wrappers that pass the values on unchanged. Once loaded or assigned to, they hold a NumPy array.
 _TRANSPARENT = (
@@ -57,7 +58,8 @@ class Origin:
         return cls(stored, tuple(reversed(steps)), lazy.key)
 
     def decode(self, values: Array) -> Array:
-        return applied(self.steps, values)
+        """Turn stored values into those that xarray gives."""
+        return reduce(lambda decoded, step: step(decoded), self.steps, values)
 
     def positions(self) -> list[Array]:
         """For each stored axis, where the values lie along it. These broadcast to the part."""

@@ -99,7 +99,7 @@ def unpacked(field: Field, packing: Packing | None) -> Field:
     if packing is None:
         return field
     dtype = packing.unpack(np.zeros(1, field.dtype)).dtype
-    return replace(field, dtype=dtype, values=Mapped(field.values, (packing.unpack,)))
+    return replace(field, dtype=dtype, values=Mapped(field.values, packing.unpack))
 
 
 def with_default_fill(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:

@@ -8,8 +8,7 @@ import xarray as xr
 
 from pca_dist.errors import DataError
 from pca_dist.sources.coordinates import agree, is_axis, is_time
-from pca_dist.sources.formats.conventions import counts_from_a_date
-from pca_dist.sources.units import in_other_units
+from pca_dist.sources.units import counts_from_a_date, in_other_units
 
 _MONTHS_SINCE = re.compile(
     r"\s*(month|year)s? since (\d+)(?:-(\d+))?(?:-(\d+))?(.*)", re.IGNORECASE

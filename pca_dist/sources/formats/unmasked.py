@@ -92,7 +92,7 @@ def masked(field: Field, mask: Mask) -> Field:
     if field.is_dask:
         values = field.values.map_blocks(mask, meta=np.empty((0,) * len(field.shape), dtype))
     else:
-        values = Mapped(field.values, (mask,))
+        values = Mapped(field.values, mask)
     attrs = {k: v for k, v in field.attrs.items() if k not in (*cf.MARKERS, *cf.RANGES)}
     return replace(field, values=values, dtype=dtype, attrs=attrs)
 
