@@ -78,6 +78,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"This data was opened for {X.made_with or 'scoring'}, not for a fit of {self}. "
                 "Pass the data itself."
             )
+        if sample_weight is not None:
+            raise ParameterError("This data is opened already. Give sample_weight to `prepare`.")
         return X
 
     def plan(self, X: object) -> Plan:

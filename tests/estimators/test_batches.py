@@ -45,3 +45,10 @@ def test_a_fit_refuses_a_repeated_append(tmp_path):
 def test_data_that_was_opened_with_other_parameters_is_refused():
     with pytest.raises(ParameterError, match="Pass the data itself"):
         PCA(2, standardize=True).fit(PCA(2).prepare(VALUES))
+
+
+def test_steps_cannot_change_between_batches():
+    counts = np.random.default_rng(0).poisson(3, (40, 6))
+    pca = PCA(2).partial_fit(counts[:20]).set_params(steps="counts")
+    with pytest.raises(ParameterError, match="steps cannot change"):
+        pca.partial_fit(counts[20:])

@@ -156,3 +156,12 @@ def test_signs_follow_a_reference_and_are_saved(rotation, tmp_path):
         np.testing.assert_allclose(np.abs(aligned.components_), np.abs(before), atol=1e-12)
         np.testing.assert_allclose(aligned.inverse_transform(aligned.transform(values)), rebuilt)
     assert (pca.components_ * before).sum(axis=1).min() < 0
+
+
+def test_sample_weights_are_not_dropped_for_data_that_is_opened_already():
+    values, copies, pca = decaying(30, 5), np.arange(30) % 3 + 1, PCA(2)
+    with pytest.raises(PCADistError, match="Give sample_weight to `prepare`"):
+        pca.fit(pca.prepare(values), sample_weight=copies)
+    repeated = np.linalg.eigvalsh(np.cov(values.repeat(copies, axis=0).T))[::-1]
+    pca.fit(pca.prepare(values, copies))
+    np.testing.assert_allclose(pca.explained_variance_, repeated[:2], rtol=1e-6)

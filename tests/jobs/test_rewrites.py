@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from pca_dist import PCADistError, load
+from pca_dist import PCA, ForEach, PCADistError, load
 from pca_dist.config import make_config
 from pca_dist.jobs import run_job
 from pca_dist.store.results import resolve
@@ -73,3 +73,13 @@ def test_another_method_notices_too(tmp_path):
     assert xr.open_zarr(tmp_path / "grown.zarr").scores.shape == (110, 3)
     with pytest.raises(PCADistError, match="was rewritten while"):
         run("fit", source, tmp_path / "out.zarr", lambda: (rewrite(125), grow()), method)
+
+
+def test_a_fit_for_each_value_notices_in_python(tmp_path):
+    path, each = tmp_path / "x.zarr", ForEach(PCA(2), "layer")
+    layers = xr.DataArray(VALUES.reshape(2, 65, 6), dims=("layer", "sample", "unit"), name="v")
+    layers.to_zarr(path, consolidated=False)
+    opened = each.prepare(path)
+    np.sqrt(abs(layers)).rename("v").to_zarr(path, mode="r+", consolidated=False)
+    with pytest.raises(PCADistError, match="was rewritten while"):
+        each.fit_transform(opened)

@@ -14,6 +14,7 @@ from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.for_each.slices import Slices
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.outputs import split_outputs
+from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Scorer, output_widths, score
@@ -77,7 +78,9 @@ class ForEach(Estimator):
     ) -> xr.DataArray:
         """Fit every value, and score the same samples. The parameters are those of `fit`."""
         data = self.prepare(X, sample_weight)
-        return self.fit(data).transform(data)
+        scores = self.fit(data).transform(data)
+        check_fit_not_rewritten(self, data)
+        return scores
 
     def transform(self, X: object) -> xr.DataArray:
         """Score samples, each with the fit of its value.

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pca_dist.estimators.pca import PCA
 
 # These shape the summary, so they cannot change between batches.
-_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims")
+_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims", "steps")
 
 
 @dataclass(frozen=True)
