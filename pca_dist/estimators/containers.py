@@ -17,8 +17,8 @@ from pca_dist.variables import MODE
 
 
 def as_configured(estimator: object, output: Any, matrix: Matrix) -> Any:
-    """`set_output` makes a frame only of a matrix in memory, and takes an index only from a pandas
-    frame. So other output becomes one of those."""
+    """Turn output into what `set_output` can wrap: it makes a frame only of a matrix in memory,
+    and takes an index only from a pandas frame."""
     config = getattr(estimator, "_sklearn_output_config", {})
     container = config.get("transform", sklearn.get_config()["transform_output"])
     if container == "default":

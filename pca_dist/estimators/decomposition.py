@@ -123,13 +123,9 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
 
         Parameters
         ----------
-        X : source
-            Anything that `fit` takes. It is opened once, so a store that grows meanwhile is
-            scored as it was fitted.
-        y : ignored
-            For scikit-learn's pipelines.
-        **options
-            Passed to `fit`.
+        X, y, **options
+            As for `fit`. The source is opened once, so a store that grows meanwhile is scored as
+            it was fitted.
 
         Returns
         -------

@@ -15,7 +15,7 @@ from pca_dist.preprocess.labelling import in_feature_shape, on_features
 
 
 class Density(Relative):
-    """Likelihoods are of the data in its own units, whatever the scaling and the weights."""
+    """A method with a likelihood: that of the data in its own units, whatever the scaling."""
 
     def _gaussian(self, model: Model[Any]) -> Gaussian:
         """The model's Gaussian along all the features, with a noise of 0 at inactive ones."""

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 
@@ -89,7 +89,8 @@ class FactorAnalysis(Density):
         }
         if correlation is not None:
             facts |= common_factors.chi_square(correlation, ascent.history[-1], samples, count)
-        _warn(facts, np.flatnonzero(covariance.scaling.active)[varying][noise.argmin()], data)
+        least_noisy = np.flatnonzero(covariance.scaling.active)[varying][noise.argmin()]
+        _warn_if_overfitted(facts, least_noisy, data)
         loadings, turn = common_factors.canonical(loadings, noise), np.eye(count)
         if self.rotation:
             turn = rotation(loadings, self.rotation)
@@ -109,12 +110,12 @@ class FactorAnalysis(Density):
         facts["n_samples"] = samples
         return self._model_of(data, covariance.scaling, arrays, facts, [solver], covariance.passes)
 
-    def _gaussian(self, model: Model[Any]) -> Gaussian:
-        """With factors that are uncorrelated. Constant features have no density, and no noise."""
+    def _gaussian(self, model: Model["FactorAnalysis"]) -> Gaussian:
+        """The Gaussian of uncorrelated factors. Constant features have no density, and no noise."""
         loadings = root(model.arrays["mode_correlation"]) @ model.arrays["components"]
         return Gaussian(np.zeros(model.layout.size), loadings, model.arrays["uniquenesses"])
 
-    def _scorer(self, model: Model[Any]) -> Scorer:
+    def _scorer(self, model: Model["FactorAnalysis"]) -> Scorer:
         scorer, turn = super()._scorer(model), root(model.arrays["mode_correlation"])
         return replace(scorer, finish=partial(_correlated, finish=scorer.finish, turn=turn))
 
@@ -133,7 +134,7 @@ def _by_em(covariance: Covariance, parameters: FactorAnalysis) -> tuple[Ascent, 
     return fit_by_em(times, start, parameters.min_uniqueness, parameters.tol, parameters.max_iter)
 
 
-def _warn(facts: dict[str, float], lowest: int, data: Matrix) -> None:
+def _warn_if_overfitted(facts: dict[str, float], lowest: int, data: Matrix) -> None:
     if facts["degrees_of_freedom"] < 0:
         message = "There are more parameters than covariances, so the factors are not unique."
     elif facts["heywood_cases"]:

@@ -1,7 +1,7 @@
 """Kernel PCA (Schölkopf, Smola and Müller, 1998), by Nyström's method when there are many rows."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -73,7 +73,7 @@ class KernelPCA(Relative):
         return self.explained_variance_ * (self.n_samples_ - 1)
 
     def _goal(self) -> Goal:
-        """The landmarks bound the number of components, and the features do not."""
+        """A goal whose count the features do not bound, since the landmarks do."""
         return Goal(self.n_components, seed=self.random_state, at_most=True)
 
     def _open(self, X: object, sample_weight: object) -> Matrix:
@@ -114,11 +114,11 @@ class KernelPCA(Relative):
         solver = "exact" if exact else "nystrom"
         return self._model_of(data, rows.scaling, arrays, facts, [solver], passes)
 
-    def _scorer(self, model: Model[Any]) -> Scorer:
+    def _scorer(self, model: Model["KernelPCA"]) -> Scorer:
         embedding, outputs = _embedding(model), {"scores": model.n_components}
         return Scorer.of_rows(model.scaling, embedding, outputs, 2 * len(embedding.landmarks))
 
-    def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
+    def _decoder(self, model: Model["KernelPCA"], dtype: DTypeLike) -> RowMap:
         embedding = _embedding(model)
         # The regression's cost is cubic. The landmarks are in random order, so the first will do.
         most = None if model.parameters.n_landmarks else EXACT_SAMPLES

@@ -90,7 +90,7 @@ class MixturePPCA(Density):
         facts = {"iterations": ascent.iterations, "n_parameters": free, "n_samples": rows.n_samples}
         return self._model_of(data, rows.scaling, arrays, facts, ["em"], rows.passes)
 
-    def _scorer(self, model: Model[Any]) -> Scorer:
+    def _scorer(self, model: Model["MixturePPCA"]) -> Scorer:
         mixture, scaling, count = _mixture(model), model.scaling, model.n_components
         kernel = partial(_columns, model=mixture, stretch=np.log(scaling.active_factor).sum())
         outputs = {"scores": count, "log_likelihood": 1, "cluster_label": 1}
@@ -121,7 +121,7 @@ class MixturePPCA(Density):
         return spread(drawn, self.model_.scaling.active)
 
 
-def _mixture(model: Model[Any]) -> Mixture:
+def _mixture(model: Model["MixturePPCA"]) -> Mixture:
     """The model's mixture, on the active features."""
     shapes = model.active("cluster_mean"), model.active("cluster_components")
     variances = model.arrays["cluster_variance"], model.arrays["cluster_noise_variance"]
@@ -130,8 +130,8 @@ def _mixture(model: Model[Any]) -> Mixture:
 
 
 def _starts(sample: Array, parameters: MixturePPCA, floor: float) -> Iterator[Mixture]:
-    """K-means finds clusters that lie apart. Every other start sorts the samples by the line
-    through the mean that they are nearest to, which finds subspaces that cross."""
+    """The starts for EM. K-means finds clusters that lie apart. Every other start sorts the samples
+    by the line through the mean that they are nearest to, which finds subspaces that cross."""
     rng, clusters = np.random.default_rng(parameters.random_state), parameters.n_clusters
     for trial in range(parameters.n_init):
         if trial % 2:

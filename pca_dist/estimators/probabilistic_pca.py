@@ -49,7 +49,7 @@ class ProbabilisticPCA(Density):
     noise_variance_ = fitted("noise_variance", "The same for every prepared feature.")
 
     def _plan(self, data: Matrix) -> Plan:
-        """For complete data, since metadata does not show gaps."""
+        """The plan for complete data, since metadata does not show gaps."""
         return plan_components(data, self._goal())
 
     def _needs(self, data: Matrix) -> Needs:
@@ -103,13 +103,13 @@ class ProbabilisticPCA(Density):
         scaling = rows.scaling.moved(model.gaussian.mean, model.correction)
         return self._model_of(data, scaling, arrays, facts, ["em"], passes)
 
-    def _gaussian(self, model: Model[Any]) -> Gaussian:
+    def _gaussian(self, model: Model["ProbabilisticPCA"]) -> Gaussian:
         arrays, active = model.arrays, model.scaling.active
         axes, variances = arrays["components"], arrays["explained_variance"]
         whole = Gaussian.of_axes(np.zeros(len(active)), axes, variances, arrays["noise_variance"])
         return replace(whole, noise=arrays["noise_variance"] * active)
 
-    def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
+    def _decoder(self, model: Model["ProbabilisticPCA"], dtype: DTypeLike) -> RowMap:
         return times(self._gaussian(model).loadings)
 
     def impute(self, X: object, return_std: bool = False) -> Any:

@@ -21,6 +21,8 @@ Gain = Annotated[Positive, described("Stop at this gain in log-likelihood per sa
 
 
 class Relative(Decomposition):
+    """A method other than PCA itself."""
+
     always_centres: ClassVar[bool] = True
 
     convergence_ = fitted("convergence")

@@ -99,7 +99,7 @@ class RobustPCA(Relative):
         scaling = rows.scaling.moved(model.offset)
         return self._model_of(data, scaling, arrays, facts, ["pursuit"], rows.passes)
 
-    def _scorer(self, model: Model[Any]) -> Scorer:
+    def _scorer(self, model: Model["RobustPCA"]) -> Scorer:
         outputs = {"scores": model.n_components}
         return Scorer.of_rows(model.scaling, _subspace(model).scores, outputs)
 
@@ -120,6 +120,6 @@ class RobustPCA(Relative):
         return low_rank, sparse
 
 
-def _subspace(model: Model[Any]) -> Subspace:
+def _subspace(model: Model["RobustPCA"]) -> Subspace:
     axes, noise = model.active("components"), float(np.sqrt(model.arrays["noise_variance"]))
     return Subspace(np.zeros(axes.shape[1]), axes, noise)

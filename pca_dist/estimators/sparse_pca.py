@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -119,7 +119,7 @@ class SparsePCA(Relative):
         facts = {"iterations": len(changes), "n_samples": covariance.n_samples}
         return self._model_of(data, covariance.scaling, arrays, facts, [solver], covariance.passes)
 
-    def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
+    def _decoder(self, model: Model["SparsePCA"], dtype: DTypeLike) -> RowMap:
         return times(model.arrays["reconstruction_patterns"], dtype)
 
 

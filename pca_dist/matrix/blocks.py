@@ -59,7 +59,7 @@ class Blocks:
         return whole_passes(sum(self.reads))
 
     def map(self, kernel: Kernel) -> "Blocks":
-        """Lazy. The first kernel is given a `Block`; each later one, the result of the last."""
+        """Add a kernel, lazily. The first is given a `Block`; each later one, the last's result."""
         return replace(self, kernels=(*self.kernels, kernel))
 
     def reduce(self, of: Callable[[Any], T], stage: str, merge: Callable[[T, T], T] = _merge) -> T:
@@ -139,8 +139,8 @@ class Blocks:
             self.reads.append(self.matrix.rereads(self.grid) * blocks / self.grid.count)
 
     def _waves(self, count: int) -> list[range]:
-        """Dask holds a chunk until every block that needs it is done. If blocks share the chunks
-        of a Dask array, that would be all of them, so they go a few at a time."""
+        """The blocks that go in one graph: all, or a few at a time if they share the chunks of a
+        Dask array, since Dask holds a chunk until every block that needs it is done."""
         size = count
         if self.matrix.has_dask and self.matrix.rereads(self.grid) > 1:
             size = self.plan.threads * max(1, self.matrix.resources.workers)

@@ -150,6 +150,6 @@ def _read_run(reader: BlockReader, kernels: Iterable[Kernel], numbers: range, me
 
 
 def _with_blas_threads(tasks: int, function: Callable[..., Any], *arguments: object) -> Any:
-    """A lazy array is computed by its user's scheduler, which knows nothing of BLAS."""
+    """Call a function on its share of the cores, which a user's own scheduler would not do."""
     with blas_threads(CPU_COUNT // tasks):
         return function(*arguments)

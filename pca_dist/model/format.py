@@ -108,7 +108,7 @@ def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str
 
 
 def _fitted_attribute(model: Model[Preparation]) -> dict[str, list[str]]:
-    """The first release reads these lists, and fails on an array that it does not know."""
+    """The names that a reader of format 1 loads. It fails on an array that it does not know."""
     arrays = set(model.arrays).intersection(registry.RESERVED_NAMES, registry.fitted_outputs())
     return {"arrays": sorted(arrays), "facts": sorted(model.facts.keys() - {"n_samples"})}
 
@@ -144,7 +144,7 @@ def _scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:
 
 
 def _without_padding_days(cycle: Array | None) -> Array | None:
-    """The first release stored a year of 360 days with six unknown days at its end."""
+    """Drop the six unknown days with which the first release padded a year of 360."""
     if cycle is None or len(cycle) != DAYS:
         return cycle
     known = ~np.isnan(cycle).all(axis=1)

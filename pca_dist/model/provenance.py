@@ -24,7 +24,7 @@ class Provenance(TypedDict):
 
 
 def provenance_of(data: Matrix, counted: int, attempts: Sequence[str], passes: int) -> Provenance:
-    """That of a fit in which `counted` of the data's samples held values."""
+    """The provenance of a fit in which `counted` of the data's samples held values."""
     return Provenance(
         solver=attempts[-1].split()[0],
         attempts=list(attempts),
@@ -38,7 +38,7 @@ def provenance_of(data: Matrix, counted: int, attempts: Sequence[str], passes: i
 
 
 def after(earlier: Provenance, counted: int, batch: Provenance) -> Provenance:
-    """That of a batch together with earlier ones, in which `counted` samples held values."""
+    """The provenance of a batch after earlier ones, in which `counted` samples held values."""
     offset = counted + earlier["empty_samples"]
     skipped = [[offset + first, offset + last] for first, last in batch["skipped_samples"]]
     return batch | {

@@ -27,7 +27,7 @@ def coslat(dims: Sequence[str], coords: xr.Dataset | None) -> xr.DataArray:
         )
     latitude = latitudes[0]
     for other in latitudes[1:]:
-        if _rank(other) == _rank(latitude) and abs(other - latitude).max() > 1e-3:
+        if _preference(other) == _preference(latitude) and abs(other - latitude).max() > 1e-3:
             raise ParameterError(
                 f"weights='coslat' could follow {latitude.name!r} or {other.name!r}, which differ. "
                 "Drop one of them, or pass an array of weights."
@@ -47,7 +47,7 @@ def coslat(dims: Sequence[str], coords: xr.Dataset | None) -> xr.DataArray:
 
 
 def check_not_area(weights: xr.DataArray, labels: xr.Dataset | None, by_name: bool) -> None:
-    """Weights multiply the values, so an area as a weight would count twice in a variance.
+    """Refuse an area as weights: they multiply the values, so it would count twice in a variance.
 
     xarray keeps attributes through `np.sqrt`, so what is marked as an area passes if it is
     plainly the root of one: of another variable of the source, or of the cosine of latitude.
@@ -95,11 +95,11 @@ def _angles(axis: str, dims: Sequence[str], coords: xr.Dataset | None) -> list[x
         and set(coordinate.dims) <= set(dims)
         and (factor := degrees_per_unit(coordinate, axis))
     ]
-    return sorted(angles, key=_rank)
+    return sorted(angles, key=_preference)
 
 
-def _rank(angle: xr.DataArray) -> tuple[bool, bool, int]:
-    """A rotated pole's grid is regular in its own latitude, and not in the geographic one."""
+def _preference(angle: xr.DataArray) -> tuple[bool, bool, int]:
+    """A sort key that puts a rotated pole's own angles first, as its grid is regular in those."""
     names = f"{angle.name} {angle.attrs.get('standard_name')}".lower()
     rotated = names.startswith(("rlat", "rlon")) or "grid_l" in names
     return not rotated, angle.name not in angle.dims, angle.ndim
@@ -132,9 +132,9 @@ def _area_follows(latitude: xr.DataArray, coords: xr.Dataset) -> bool:
     areas = extents * _cosine(latitude.to_numpy())
     if not (areas > 0).any():
         return True
-    return _spread(extents[areas > 0]) <= max(_UNEVEN, _spread(areas[areas > 0]))
+    return _unevenness(extents[areas > 0]) <= max(_UNEVEN, _unevenness(areas[areas > 0]))
 
 
-def _spread(values: Array) -> float:
+def _unevenness(values: Array) -> float:
     """The ratio of large values to small ones, without the few at a grid's seams and poles."""
     return float(np.percentile(values, 95) / np.percentile(values, 5))

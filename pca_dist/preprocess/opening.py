@@ -173,7 +173,7 @@ def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
 def _with_base_period(
     matrix: Matrix, all_samples: Source, positions: Mapping[str, Array], period: object
 ) -> Matrix:
-    """The base period is taken from all the dates, and from the chosen members of an ensemble."""
+    """Add the base period's other samples: of all the dates, and of the chosen members."""
     dim = matrix.step_dim
     members = {d: at for d, at in positions.items() if d in matrix.sample_dims and d != dim}
     source = at_positions(all_samples, members)

@@ -60,12 +60,12 @@ def with_seasons(matrix: Matrix, *cycles: Array | None) -> Matrix:
     return matrix
 
 
-def in_period(period: Any, matrix: Matrix) -> Array:
+def in_period(period: object, matrix: Matrix) -> Array:
     """Whether each sample lies in the period."""
     return _chosen(flattened(dates_of(matrix), matrix.sample_sizes), period)
 
 
-def ends_reached(period: Any, matrix: Matrix) -> tuple[bool, bool]:
+def ends_reached(period: object, matrix: Matrix) -> tuple[bool, bool]:
     """Whether the dates go back to the start of the period, and on to its end.
 
     They do if one more step of the record would leave it. Annual or seasonal data has long steps.
@@ -110,7 +110,7 @@ def dates_of(matrix: Matrix) -> xr.DataArray:
     )
 
 
-def _chosen(dates: Array, period: Any) -> Array:
+def _chosen(dates: Array, period: object) -> Array:
     return chosen(xr.DataArray(dates, dims="sample", name="base_period"), period)
 
 

@@ -18,7 +18,7 @@ from pca_dist.sources.formats.foreign import as_xarray
 from pca_dist.sources.formats.labelled import without_quantities
 
 
-def feature_weights(weights: Any, layout: Layout, labels: xr.Dataset | None) -> Array:
+def feature_weights(weights: object, layout: Layout, labels: xr.Dataset | None) -> Array:
     """The float64 weight of each feature. NaN stays: it is harmless where the data is masked."""
     if weights is None:
         return np.ones(layout.size)
@@ -49,7 +49,7 @@ def _of_variable(
     return _broadcast(weights, variable.sizes, labels, "weights")
 
 
-def sample_weights(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
+def sample_weights(weights: object, sizes: dict[str, int], labels: xr.Dataset | None) -> Array:
     """The float64 weight of each sample, which counts as that many copies of it."""
     weights = _with_labels(weights, sizes, labels)
     is_labelled = isinstance(weights, str | xr.DataArray)
@@ -116,7 +116,7 @@ def _broadcast(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, k
     return values
 
 
-def _checked(weights: Any, key: str) -> Array:
+def _checked(weights: object, key: str) -> Array:
     problem = ParameterError(f"{key} must be an array of finite numbers, none of them negative.")
     try:
         values = as_numbers(weights)

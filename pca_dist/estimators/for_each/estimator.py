@@ -60,12 +60,9 @@ class ForEach(Estimator):
 
         Parameters
         ----------
-        X : source
-            Anything that the estimator takes, with the dimension `dim`.
-        y : ignored
-            For scikit-learn's pipelines.
-        sample_weight : array or str, optional
-            As for `PCA`. One that differs between the values is the name of a variable.
+        X, y, sample_weight
+            As for `PCA.fit`, where `X` has the dimension `dim`. A weight that differs between the
+            values is the name of a variable.
 
         Returns
         -------
@@ -255,7 +252,7 @@ class ForEach(Estimator):
 
 @dataclass(frozen=True, eq=False)
 class _ByLabel(Mapping[Hashable, Decomposition]):
-    """Looks labels up as new data is matched, so 0.1 finds the float32 label nearest to it."""
+    """The fits by label, matched as in new data: 0.1 finds the float32 label nearest to it."""
 
     labels: xr.DataArray
     estimators: list[Decomposition]
@@ -283,7 +280,7 @@ class _ByLabel(Mapping[Hashable, Decomposition]):
 
 
 def _slices_of(data: Matrix) -> Slices:
-    """They stay with the validated estimator that opened the data."""
+    """The slices of opened data, which stay with the validated estimator that opened it."""
     assert isinstance(data.made_with, ForEach)
     return data.made_with._slices
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -27,8 +27,7 @@ from pca_dist.model.variables import on_samples, to_variables
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
-from pca_dist.solvers.rank import rules
-from pca_dist.solvers.rank.search import plan_components, principal_components
+from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
 from pca_dist.variables import MODE
 
 
@@ -45,9 +44,9 @@ class PCA(Decomposition):
     >>> pca.to_dataset().components.sel(mode=1).plot()  # doctest: +SKIP
     """
 
-    method: ClassVar[str] = "pca"
-    takes_sample_weight: ClassVar[bool] = True
-    runs_on_gpu: ClassVar[bool] = True
+    method = "pca"
+    takes_sample_weight = True
+    runs_on_gpu = True
 
     n_components: parameters.ComponentsOrRule = None
     _: KW_ONLY
@@ -105,7 +104,7 @@ class PCA(Decomposition):
                 data = earlier.next_batch(X, checked, sample_weight)
         except NothingSelectedError:
             return self
-        checked._check_rule(data)
+        check_rule(data, checked._goal())
         self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
         return self
 
@@ -192,16 +191,7 @@ class PCA(Decomposition):
 
     def _check(self, data: Matrix) -> None:
         super()._check(data)
-        self._check_rule(data)
-
-    def _check_rule(self, data: Matrix) -> None:
-        weights = data.per_sample.get("weight", np.ones(1))
-        uneven = bool(weights.any() and np.ptp(weights[weights > 0]))
-        if cause := rules.misled(data.recipe.has_base_period, uneven).get(str(self.n_components)):
-            raise ParameterError(
-                f"n_components={self.n_components!r} takes noise for signal when there is a "
-                f"{cause}. Find k without that, then give it as a count."
-            )
+        check_rule(data, self._goal())
 
     def _plan(self, data: Matrix) -> Plan:
         return plan_components(data, self._goal())

@@ -6,7 +6,7 @@ The diagnostics are worked out when they are first asked for, so a fit pays noth
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -167,14 +167,14 @@ def model_of(
     return Model(pca.method, pca, prepared, arrays, facts, provenance, groups)
 
 
-def modes_of(model: Model[Any]) -> Modes:
+def modes_of(model: Model["PCA"]) -> Modes:
     """The rotation of a PCA's model, if it has one."""
     if "rotation_matrix" not in model.arrays:
         return Modes(model.arrays["explained_variance"])
     return Modes(model.arrays["scree"][: model.n_components], model.arrays["rotation_matrix"])
 
 
-def principal_axes(model: Model[Any]) -> Axes:
+def principal_axes(model: Model["PCA"]) -> Axes:
     """A PCA's model before any rotation, and so with orthonormal components."""
     modes = modes_of(model)
     components, facts = modes.principal(model.arrays["components"]), model.facts
@@ -182,7 +182,7 @@ def principal_axes(model: Model[Any]) -> Axes:
     return Axes(components, variances, model.scaling, total, facts["n_samples"])
 
 
-def with_signs_of(model: Model[Any], reference: Model[Any]) -> Model[Any]:
+def with_signs_of(model: Model["PCA"], reference: Model["PCA"]) -> Model["PCA"]:
     """The model with each mode pointing the same way as the reference's most similar one."""
     cosines = model.arrays["components"] @ reference.arrays["components"].T
     nearest = cosines[np.arange(len(cosines)), np.abs(cosines).argmax(axis=1)]

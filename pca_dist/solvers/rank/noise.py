@@ -40,7 +40,7 @@ def exceeds_noise(first: float, variances: Array, samples: float) -> bool:
 
 
 def _simulated_edge(variances: Array, samples: float) -> float:
-    """Bartlett's factor of a Wishart matrix costs the same for any number of samples."""
+    """The edge by simulation. Bartlett's factor costs the same for any number of samples."""
     rng, steps = np.random.default_rng(0), np.arange(len(variances))
     factors = np.tril(rng.standard_normal((_DRAWS, len(steps), len(steps))))
     factors[:, steps, steps] = np.sqrt(rng.chisquare(samples - steps, (_DRAWS, len(steps))))

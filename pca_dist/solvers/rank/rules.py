@@ -43,7 +43,7 @@ def fraction(scree: Scree, share: float) -> Verdict:
 
 
 def kaiser(scree: Scree) -> Verdict:
-    """Above the mean variance. The zeros that wide data must have are not counted in that mean."""
+    """Components above the mean variance, which leaves out the zeros that wide data must have."""
     return _leading(scree.positive * scree.rank > scree.total * (1 + 1e-9), scree)
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pca_dist.errors import ConvergenceError
+import numpy as np
+
+from pca_dist.errors import ConvergenceError, ParameterError
 from pca_dist.linalg.scaling import Recipe
 from pca_dist.matrix.first_pass import Summary, with_baseline
 from pca_dist.matrix.matrix import Matrix
@@ -29,6 +31,17 @@ def first_goal(goal: Goal) -> Goal:
         return goal
     tests_noise = goal.rule in rules.AGAINST_NOISE
     return replace(goal, n_components=_FIRST_COUNT, at_most=True, tests_noise=tests_noise)
+
+
+def check_rule(matrix: Matrix, goal: Goal) -> None:
+    """Refuse a rule whose idea of noise does not hold for this data."""
+    weights = matrix.per_sample.get("weight", np.ones(1))
+    uneven = bool(weights.any() and np.ptp(weights[weights > 0]))
+    if cause := rules.misled(matrix.recipe.has_base_period, uneven).get(str(goal.rule)):
+        raise ParameterError(
+            f"n_components={goal.rule!r} takes noise for signal when there is a {cause}. Find k "
+            "without that, then give it as a count."
+        )
 
 
 def plan_components(matrix: Matrix, goal: Goal) -> Plan:
@@ -62,8 +75,8 @@ def components_of_summary(summary: Summary, recipe: Recipe, goal: Goal) -> Spect
 
 
 def _against_noise(rule: str, leading: Callable[[int], Spectrum]) -> Spectrum:
-    """The noise is known only beside the components that are formed, so the answer must lie
-    among those."""
+    """Form ever more components until the rule's answer lies among them, since the noise is known
+    only beside those."""
     count = _FIRST_COUNT
     while True:
         spectrum = leading(count)
