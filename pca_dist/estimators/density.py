@@ -78,6 +78,7 @@ class Density(Relative):
         Parameters
         ----------
         n_samples : int, default 1
+            How many to draw.
         random_state : int or numpy.random.Generator, optional
             By default, the estimator's.
 
