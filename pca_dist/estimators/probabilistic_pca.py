@@ -176,7 +176,7 @@ def _closed_form(data: Matrix, goal: Goal) -> Spectrum:
 
 
 def _arrays_and_facts(
-    axes: Array, variances: Array, noise: float, samples: int
+    axes: Array, variances: Array, noise: Array | float, samples: int
 ) -> tuple[dict[str, Array], dict[str, int]]:
     (count, size), variances = axes.shape, np.maximum(variances, noise)
     arrays = explained(variances, variances.sum() + (size - count) * noise)

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import scipy.sparse
 from array_api_compat import array_namespace
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
-# A NumPy array, or a CuPy array inside a kernel that runs on a GPU.
-Array: TypeAlias = Any
+# A NumPy array, or inside a kernel that runs on a GPU a CuPy array, which has no types.
+Array: TypeAlias = NDArray[Any] | Any
 # The values of a block: an Array, or one of SciPy's sparse arrays, which have no types.
 DenseOrSparse: TypeAlias = Any
 # Some samples or features by their numbers: a slice if they follow each other.

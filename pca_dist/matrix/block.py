@@ -6,7 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, Positions, numbers, read_only, rows_of, slabs
+from pca_dist.linalg.arrays import (
+    Array,
+    DenseOrSparse,
+    Positions,
+    numbers,
+    read_only,
+    rows_of,
+    slabs,
+)
 from pca_dist.linalg.scaling import seasons_of
 
 
@@ -14,7 +22,7 @@ from pca_dist.linalg.scaling import seasons_of
 class Block:
     """Some samples by some features. Dense values may be overwritten unless they are read-only."""
 
-    values: Array  # (rows, columns): a dense array or SciPy CSR, in the source's dtype
+    values: DenseOrSparse  # (rows, columns): CSR if sparse, and in the source's dtype
     rows: Positions  # which samples
     columns: Positions  # which features
     per_sample: dict[str, Array]  # the matrix's vectors, for these rows

@@ -1,5 +1,7 @@
 """What the absent chunks of a Zarr store mean for its samples."""
 
+from typing import cast
+
 import numpy as np
 
 from pca_dist.errors import DataError
@@ -51,7 +53,7 @@ def _samples_in(chunks: Array, field: Field, axes: list[int]) -> Array:
     for axis in axes[:-1]:
         edges: Array = field.edges[axis]
         chunks = chunks.repeat(np.diff(edges), axis=axis)
-    edges = field.edges[axes[-1]] if axes else np.arange(2)
+    edges = cast(Array, field.edges[axes[-1]]) if axes else np.arange(2)
     marked = np.moveaxis(chunks, axes, range(len(axes))).reshape(-1)
     lines, places = np.divmod(runs_of(marked), len(edges) - 1)
     return lines * edges[-1] + edges[places]
@@ -60,7 +62,8 @@ def _samples_in(chunks: Array, field: Field, axes: list[int]) -> Array:
 def _is_unfinished(whole: Array, axes: list[int]) -> bool:
     """Whether the store ends in more absent samples than it lacks in a row anywhere before."""
     for axis in axes:
-        is_blank = whole.all(axis=tuple(other for other in range(whole.ndim) if other != axis))
+        others = tuple(other for other in range(whole.ndim) if other != axis)
+        is_blank = np.all(whole, axis=others)
         gaps = np.diff(np.flatnonzero(~is_blank), prepend=-1, append=len(is_blank)) - 1
         if gaps[-1] > gaps[:-1].max(initial=0):
             return True

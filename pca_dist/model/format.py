@@ -147,6 +147,6 @@ def _without_padding_days(cycle: Array | None) -> Array | None:
     """Drop the six unknown days with which the first release padded a year of 360."""
     if cycle is None or len(cycle) != DAYS:
         return cycle
-    known = ~np.isnan(cycle).all(axis=1)
+    known = ~np.all(np.isnan(cycle), axis=1)
     is_short = known[:DAYS_OF_360].all() and not known[DAYS_OF_360:].any()
     return cycle[:DAYS_OF_360] if is_short else cycle

@@ -38,7 +38,7 @@ def seasons(count: int, matrix: Matrix) -> Array:
 
 def known_seasons(cycle: Array) -> Array:
     """For each season, whether a model can take its samples. Day 366 may pass for day 365."""
-    known = ~np.isnan(cycle).all(axis=1)
+    known = ~np.all(np.isnan(cycle), axis=1)
     known[365:] |= known[364:365].any()
     return known
 

@@ -58,7 +58,7 @@ class Neighbours:
 
     def paired(self, values: Array) -> tuple[Array, Array]:
         """The earlier and the later rows of the pairs, without those in which one is all NaN."""
-        before, after = self.pairs[:, ~np.isnan(values).all(axis=1)[self.pairs].any(axis=0)]
+        before, after = self.pairs[:, ~np.all(np.isnan(values), axis=1)[self.pairs].any(axis=0)]
         return values[before], values[after]
 
     def autocorrelations(self, scores: Array) -> Array:

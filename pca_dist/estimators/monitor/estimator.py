@@ -140,7 +140,7 @@ class Monitor(Estimator):
             part, rows = matrix.take(steps), matrix.rows_at(steps)
             values = watch.model.measure(part, self.held_out_.count)
             findings.t2[rows], findings.q[rows] = values[:, -1], values[:, -2]
-            findings.anomaly[rows] = flagged = (values[:, -2:] > (q_limit, t2_limit)).any(axis=1)
+            findings.anomaly[rows] = flagged = np.any(values[:, -2:] > (q_limit, t2_limit), 1)
             latest = watch.drift_test.tally(values[:, :-1])
             tally = latest if tally is None else tally.merge(latest)
             if flagged.any():

@@ -148,7 +148,8 @@ def model_of(
     pca: "PCA", spectrum: Spectrum, prepared: Preprocessor, provenance: Provenance, along_time: bool
 ) -> Model["PCA"]:
     """The model of a spectrum, rotated as the validated `pca` asks."""
-    scree, turn, samples = spectrum.scree, None, pca.effective_samples
+    scree, turn = spectrum.scree, None
+    samples: Array | float | str | None = pca.effective_samples
     if pca.rotation:
         turn = rotation(np.sqrt(spectrum.variances)[:, None] * spectrum.components, pca.rotation)
     if not isinstance(samples, float):

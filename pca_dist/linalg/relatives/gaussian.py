@@ -33,7 +33,7 @@ class Gaussian:
     noise: Array  # a variance, or one for each feature
 
     @classmethod
-    def of_axes(cls, mean: Array, axes: Array, variances: Array, noise: float) -> "Gaussian":
+    def of_axes(cls, mean: Array, axes: Array, variances: Array, noise: Array) -> "Gaussian":
         """Tipping and Bishop's (1999) closed form."""
         return cls(mean, np.sqrt((variances - noise).clip(0))[:, None] * axes, noise)
 

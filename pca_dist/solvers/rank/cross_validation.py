@@ -8,6 +8,7 @@ projecting whole held-out samples only ever falls.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import add
 
 import numpy as np
 
@@ -48,8 +49,8 @@ def best_count(matrix: Matrix, goal: Goal, fitted: Spectrum, count: int) -> tupl
         rest[held] = 0
         model = solve(matrix.with_per_sample(weight=rest), goal)
         fold, reads = _Fold(held, model.components, model.scaling), reads + model.passes
-        scores = blocks.reduce(fold.scores, "Scoring held-out samples", np.add)
-        squares = blocks.reduce(partial(fold.errors, scores=scores), "Predicting entries", np.add)
+        scores = blocks.reduce(fold.scores, "Scoring held-out samples", add)
+        squares = blocks.reduce(partial(fold.errors, scores=scores), "Predicting entries", add)
         errors.append(squares * weights[held, None])
     best = _simplest_good(np.concatenate(errors))
     return Verdict(best, count < most and best + _PATIENCE > count), reads + sum(blocks.reads)

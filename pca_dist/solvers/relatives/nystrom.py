@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,7 +11,7 @@ from pca_dist.errors import DataError
 from pca_dist.linalg import eigen
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.orthogonal import signs
-from pca_dist.linalg.relatives.kernels import Embedding, Kernel
+from pca_dist.linalg.relatives.kernels import Embedding, Kernel, Strays
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs
 from pca_dist.solvers.relatives.prepared import PreparedRows, Sums, needs_in_floats, sample_rows
@@ -108,7 +109,7 @@ def _decomposed(
     pairs = eigen.of_symmetric(covariance, min(count + LEADING, len(mean)))
     kept = pairs.first(count)
     axes = kept.vectors * signs(kept.vectors @ basis.coefficients.T)[:, None]
-    total = max(reach + mean_kernel - mean @ mean, covariance.trace())
+    total = float(max(reach + mean_kernel - mean @ mean, covariance.trace()))
     errors = _padded(kept.errors, count)
     fit = KernelFit(basis, mean, axes, kept.values, total, errors, count, basis.landmarks[:0])
     return fit, pairs, covariance
@@ -130,7 +131,7 @@ def _approximated(
     embed = partial(basis.expectations, strays=budget.strays)
     sums = rows.total(embed, "Embedding", dtype if single else np.float64)
     fit, pairs, covariance = _decomposed(basis, mean_kernel, sums, samples, count)
-    size, worst = len(fit.errors), sums[3].rows
+    size, worst = len(fit.errors), cast(Strays, sums[3]).rows
     variances, floor = _padded(fit.variances, size), _NEGLIGIBLE * fit.variances[0]
 
     held_out = rows.sample[min(budget.landmarks, max(0, samples - _LEAST_HELD_OUT)) :]

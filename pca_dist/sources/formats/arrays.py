@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from pca_dist.errors import DataError, DataTypeError
-from pca_dist.linalg.arrays import Array, namespace, read_only
+from pca_dist.linalg.arrays import Array, DenseOrSparse, namespace, read_only
 from pca_dist.sources.formats.compressed import Compressed, as_float
 from pca_dist.sources.formats.packing import ATTRIBUTES, Packing, unpacked, with_default_fill
 from pca_dist.sources.readers import Region
@@ -67,7 +67,7 @@ def plain_dims(shape: tuple[int, ...]) -> tuple[str, ...]:
     return "sample", *(f"feature_{axis}" for axis in range(1, len(shape)))
 
 
-def is_sparse(values: Array) -> bool:
+def is_sparse(values: DenseOrSparse) -> bool:
     """Whether this is SciPy's sparse array, or the `sparse` package's with zeros left out."""
     return bool(scipy.sparse.issparse(values) or (_is_pydata(values) and values.fill_value == 0))
 
@@ -84,7 +84,7 @@ class ArrayReader:
         return protected(self.array[region])
 
 
-def protected(values: Array) -> Array:
+def protected(values: DenseOrSparse) -> Array:
     """Protect memory that belongs to someone else from kernels that work in place."""
     if scipy.sparse.issparse(values):
         return values
@@ -111,7 +111,7 @@ def array_field(data: Any) -> Field:
 
 
 def memory_field(
-    array: Array, name: str | None, dims: tuple[str, ...], attrs: dict[str, Any]
+    array: DenseOrSparse, name: str | None, dims: tuple[str, ...], attrs: dict[str, Any]
 ) -> Field:
     """Describe a NumPy or CuPy array, or one of the `sparse` package."""
     if _is_pydata(array):
@@ -136,7 +136,7 @@ def dask_field(
     return Field(name, dims, array.shape, array.dtype, dask_edges(array), array, attrs, density)
 
 
-def density_of(values: Array) -> float | None:
+def density_of(values: DenseOrSparse) -> float | None:
     """The share of the entries that are stored, or None if the array is dense."""
     return values.nnz / max(1, math.prod(values.shape)) if is_sparse(values) else None
 
@@ -194,4 +194,4 @@ def _convertible(data: Any) -> Any:
 
 
 def _unmasked(data: Any) -> Any:
-    return as_float(data).filled(np.nan) if np.ma.isMaskedArray(data) else data
+    return np.ma.filled(as_float(data), np.nan) if np.ma.isMaskedArray(data) else data

@@ -46,7 +46,7 @@ class Compressed:
             part = self._lines(start, stop, length)
             parts.append(part if minor.stop - minor.start == length else part[:, minor])
             start = stop
-        matrix = join(parts, axis=0)
+        matrix: scipy.sparse.csr_array = join(parts, axis=0)
         return matrix if self.by_rows else matrix.T.tocsr()
 
     def _lines(self, start: int, stop: int, length: int) -> scipy.sparse.csr_array:
