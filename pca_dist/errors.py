@@ -12,6 +12,10 @@ class ParameterError(PCADistError, ValueError):
     """A parameter, option or config that is not valid."""
 
 
+class AbsentLabelsError(ParameterError):
+    """A selection of labels that the data lacks."""
+
+
 class DataError(PCADistError, ValueError):
     """Values, shapes or labels that cannot be analysed as they are."""
 

@@ -46,6 +46,7 @@ class Matrix:
     baseline: "Matrix | None" = None  # samples of the base period that are not among its own
     base_ends_reached: tuple[bool, bool] = (True, True)  # whether the dates span the base period
     steps: tuple[Step, ...] = ()  # made as each block is read
+    steps_are_fitted: bool = True
     all_features: Source | None = None  # the same samples before features were chosen, for steps
     made_with: object = None  # the parameters of the estimator that opened it for a fit
 
@@ -90,15 +91,19 @@ class Matrix:
         )
 
     def measured(self) -> "Matrix":
-        """With the number that each of its steps needs for each sample. That may take a pass."""
-        matrix = self
-        for place, step in enumerate(self.steps):
-            if step.name not in matrix.per_sample:
-                whole = replace(matrix, steps=self.steps[:place], all_features=None)
+        """With its steps ready to be made: each has measured the samples and, for a first fit,
+        learned from what the steps before it give. Either may take a pass."""
+        if not self.steps:
+            return self
+        matrix = replace(self, steps=(), steps_are_fitted=True)
+        for step in self.steps:
+            if step.measures and step.name not in matrix.per_sample:
+                whole = matrix
                 if self.all_features is not None:
-                    whole = replace(whole, source=self.all_features, order=None)
-                if (values := step.measure(whole)) is not None:
-                    matrix = matrix.with_per_sample(**{step.name: values})
+                    whole = replace(matrix, source=self.all_features, order=None, all_features=None)
+                matrix = matrix.with_per_sample(**{step.name: step.measure(whole)})
+            ready = step if self.steps_are_fitted else step.fit(matrix)
+            matrix = replace(matrix, steps=(*matrix.steps, ready))
         return matrix
 
     def with_per_sample(self, **vectors: Array) -> "Matrix":

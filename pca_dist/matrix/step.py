@@ -1,6 +1,6 @@
 """Step: a change to the values that is made to each block as it is read."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from pca_dist.linalg.arrays import Array
@@ -19,20 +19,20 @@ class Step:
 
     name: ClassVar[str]  # in configs and results
     learned: ClassVar[tuple[str, ...]] = ()  # the fields that `fit` fills in
+    measures: ClassVar[bool] = False  # whether it has a `measure`. Then it must be the first step
 
-    def parameters(self) -> dict[str, object]:
-        """Its name and what its user chose, without the fields that `fit` fills in."""
-        chosen = (field.name for field in fields(self) if field.name not in self.learned)
-        return {name: getattr(self, name) for name in ("name", *chosen)}
+    def unfitted(self) -> Self:
+        """With only the parameters that its user chose."""
+        return type(self)(**{k: v for k, v in vars(self).items() if k not in self.learned})
 
     def fit(self, data: "Matrix") -> Self:
-        """This step with whatever it learns from the first data, for good."""
+        """This step with whatever it learns from the first data, as the earlier steps leave it."""
         return self
 
-    def measure(self, data: "Matrix") -> Array | None:
+    def measure(self, data: "Matrix") -> Array:
         """A number for each sample, such as its sum, that `apply` then finds in
         `block.per_sample[self.name]`. `data` has all the features, also those not selected."""
-        return None
+        raise NotImplementedError
 
     def apply(self, block: Block) -> Array:
         """The block's new values. Sparse ones should stay sparse, and the old ones as they are."""

@@ -27,13 +27,15 @@ class LogNormalize(Step):
     """log(1 + `total` · count / the sum of its row)."""
 
     name = "counts"
-    learned = ("selected",)
+    learned = ("genes",)
+    measures = True
 
     total: Annotated[float, described("What each row adds up to.", gt=0, lt=np.inf)] = 1e4
-    selected: Annotated[int | None, described("How many features were chosen, if not all.")] = None
+    genes: Annotated[int | None, described("How many the sums of the fit ran over.")] = None
 
     def fit(self, data: Matrix) -> Self:
-        return replace(self, selected=None if data.all_features is None else data.shape[1])
+        whole = data if data.all_features is None else replace(data, source=data.all_features)
+        return replace(self, genes=whole.shape[1])
 
     def measure(self, data: Matrix) -> Array:
         """Each row's factor, from one pass."""
@@ -43,6 +45,8 @@ class LogNormalize(Step):
                 f"Counts must be one matrix, not of shape {shapes}. Pass cells by genes."
             )
         sums, negative, fractional, undone = _row_tallies(data)
+        if negative.any() and self.genes:
+            return np.full(len(sums), _AS_IT_IS)  # no counts, but such as `inverse_transform` gives
         if negative.any():
             raise DataError(
                 f"Counts cannot be negative, and {data.describe(int(negative.argmax()))} has some "
@@ -51,10 +55,11 @@ class LogNormalize(Step):
             )
         if fractional.any() and self._is_normalized(undone[sums > 0], int(fractional.sum())):
             return np.full(len(sums), _AS_IT_IS)
-        if data.shape[1] == self.selected:
+        if self.genes not in (None, data.shape[1]):
             raise DataError(
-                f"The model divides each count by a sum over all genes, and these are only the "
-                f"{self.selected:,} that it selected. Pass all the genes."
+                f"The model divides each count by a sum over {self.genes:,} genes, and these are "
+                f"{data.shape[1]:,}. Pass all the genes of the fit, or log_normalized(counts) to "
+                "sum over these."
             )
         return safe_divide(self.total, sums)
 
@@ -67,6 +72,11 @@ class LogNormalize(Step):
             raise DataError(
                 f"The values are already log-normalised, to a total of {undone[0]:.6g} in place of "
                 f"{self.total:g}. Pass the raw counts."
+            )
+        if self.genes and undone.max() < 10 * self.total:
+            raise DataError(
+                f"{fractions:,} values are not whole numbers, so they could be counts or their "
+                "logarithms. Pass raw counts, or log_normalized(X) if these are counts."
             )
         warnings.warn(
             f"{fractions:,} counts are not whole numbers. If the data is already normalised, fit "

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError, PCADistWarning
 from pca_dist.linalg.arrays import Array
@@ -14,16 +15,18 @@ from pca_dist.linalg.scaling import Recipe, group_codes
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
+from pca_dist.matrix.series import by_step
 from pca_dist.matrix.step import Step
 from pca_dist.matrix.unwritten import describe_runs, runs_at
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.parameters import Preparation
 from pca_dist.preprocess.weights import feature_weights, sample_weights
+from pca_dist.sources.coordinates import flattened, is_time
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
 from pca_dist.sources.formats.frames import FrameSource
 from pca_dist.sources.label_memory import label_bytes, limiting_labels
-from pca_dist.sources.selection import at_positions, chosen_positions
+from pca_dist.sources.selection import at_positions, chosen_positions, select
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
 
@@ -70,13 +73,22 @@ def open_for_fit(data: object, parameters: Preparation, sample_weight: object = 
     layout = Layout.of(selected, as_names(parameters.sample_dims), tuple(positions))
     matrix = as_matrix(selected, layout, layout.sample_dims, parameters)
     steps = merged_steps(given.steps, parameters.steps or ())
+    steps = tuple(step.unfitted() for step in steps)
     matrix = with_steps(matrix, steps, replace(given, source=source), positions)
     weights = feature_weights(parameters.weights, layout, selected.labels)
     n_seasons = seasons.season_count(parameters.anomalies, matrix)
     recipe = recipe_for(parameters, layout, weights, n_seasons)
-    matrix = replace(matrix, recipe=recipe, steps=tuple(step.fit(matrix) for step in steps))
-    features = {dim: at for dim, at in positions.items() if dim not in layout.sample_dims}
-    return with_groups(matrix, at_positions(source, features), positions, parameters, sample_weight)
+    matrix = replace(matrix, recipe=recipe, steps_are_fitted=False)
+    record = at_all_dates(source, parameters.select or {}) if parameters.base_period else None
+    return with_groups(matrix, record, parameters, sample_weight)
+
+
+def at_all_dates(source: Source, choices: Mapping[str, object]) -> Source:
+    """The selection without its filters on dates, which a base period reaches beyond. Any other
+    filter, such as a quality flag, holds for that too."""
+    labels = {} if source.labels is None else source.labels.variables
+    dated = [name for name in choices if name in labels and is_time(xr.DataArray(labels[name]))]
+    return select(source, {name: choices[name] for name in choices if name not in dated})
 
 
 def recipe_for(parameters: Preparation, layout: Layout, weights: Array, seasons: int) -> Recipe:
@@ -116,7 +128,7 @@ def merged_steps(of_data: Sequence[Step], of_model: Sequence[Step]) -> tuple[Ste
     """The steps to make. One that both the data and the model ask for is made once."""
     if not (of_data and of_model):
         return tuple(of_data or of_model)
-    if [step.parameters() for step in of_data] != [step.parameters() for step in of_model]:
+    if [step.unfitted() for step in of_data] != [step.unfitted() for step in of_model]:
         raise DataError(
             f"The data is prepared by {list(of_data)}, and the model by {list(of_model)}. Pass the "
             "raw data, since the model makes its own steps."
@@ -133,23 +145,22 @@ def with_steps(
     samples = {dim: at for dim, at in positions.items() if dim in matrix.sample_dims}
     source = at_positions(whole.source, samples)
     has_more = [field.shape for field in source.fields] != [field.shape for field in matrix.fields]
-    rows = samples.get(whole.source.fields[0].dims[0], slice(None))
-    measured = {name: vector[rows] for name, vector in whole.measured.items()}
+    # What was measured beforehand is for the samples along the first dimension.
+    first = whole.source.fields[0].dims[0]
+    rows, known = (
+        samples.get(first, slice(None)),
+        whole.measured if matrix.sample_dims == (first,) else {},
+    )
+    measured = {name: vector[rows] for name, vector in known.items()}
     matrix = replace(matrix, steps=steps, all_features=source if has_more else None)
     return matrix.with_per_sample(**measured)
 
 
 def with_groups(
-    matrix: Matrix,
-    all_samples: Source,
-    positions: Mapping[str, Array],
-    parameters: Preparation,
-    sample_weight: object,
+    matrix: Matrix, record: Source | None, parameters: Preparation, sample_weight: object
 ) -> Matrix:
-    """The matrix with the weight and the season of each sample, as a fit needs them.
-
-    It is `all_samples` at these positions. A base period may reach beyond them.
-    """
+    """The matrix with the weight and the season of each sample, as a fit needs them. A base period
+    is taken from the `record`, which is the same at all its dates."""
     check_no_repeats(matrix)
     if sample_weight is not None:
         weights = sample_weights(sample_weight, matrix.sample_sizes, matrix.source.labels)
@@ -162,7 +173,7 @@ def with_groups(
     if period is None:
         return _with_season_groups(matrix, np.True_)
     matrix = _with_season_groups(matrix, seasons.in_period(period, matrix))
-    return _with_base_period(matrix, all_samples, positions, period)
+    return _with_base_period(matrix, record or matrix.source, period)
 
 
 def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
@@ -170,29 +181,25 @@ def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
     return matrix.with_per_sample(group=group_codes(season, in_base))
 
 
-def _with_base_period(
-    matrix: Matrix, all_samples: Source, positions: Mapping[str, Array], period: object
-) -> Matrix:
-    """Add the base period's other samples: of all the dates, and of the chosen members."""
-    dim = matrix.step_dim
-    members = {d: at for d, at in positions.items() if d in matrix.sample_dims and d != dim}
-    source = at_positions(all_samples, members)
-    whole = replace(matrix, source=source, per_sample={}, all_features=None)
+def _with_base_period(matrix: Matrix, record: Source, period: object) -> Matrix:
+    """Add those of the record's samples that lie in the base period and outside the matrix."""
+    dim, whole = matrix.step_dim, replace(matrix, source=record, per_sample={})
     matrix = replace(matrix, base_ends_reached=seasons.ends_reached(period, whole))
-    if dim not in positions:
+    if whole.shape == matrix.shape:
         return matrix
-    in_base = seasons.in_period(period, whole).reshape(whole.sample_shape)
-    others = tuple(axis for axis, name in enumerate(whole.sample_dims) if name != dim)
-    outside = np.setdiff1d(np.flatnonzero(in_base.any(axis=others)), positions[dim])
+    dates = pd.Index(flattened(seasons.dates_of(whole), whole.sample_sizes))
+    wanted = seasons.in_period(period, whole) & ~dates.isin(seasons.dates_of(matrix).data.ravel())
+    outside = np.flatnonzero(by_step(whole, wanted[:, None]).any(axis=(0, 2)))
     if not len(outside):
         return matrix
     if "weight" in matrix.per_sample or matrix.steps:
         raise ParameterError(
             "With sample_weight or steps, base_period must lie within the selection. Widen select."
         )
-    source = at_positions(source, {dim: outside})
+    source = at_positions(record, {dim: outside})
     baseline = Matrix.of(source, matrix.layout, matrix.resources, matrix.sample_dims)
     baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order)
+    check_no_repeats(baseline)
     in_base = seasons.in_period(period, baseline)
     return replace(matrix, baseline=_with_season_groups(baseline, in_base))
 

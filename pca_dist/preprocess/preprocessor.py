@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Recipe, Scaling
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
@@ -12,7 +11,7 @@ from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
 from pca_dist.preprocess.alignment import align
 from pca_dist.preprocess.parameters import Preparation
-from pca_dist.sources.selection import at_positions, chosen_positions
+from pca_dist.sources.selection import at_positions, chosen_positions, with_present_labels
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
 
@@ -44,32 +43,35 @@ class Preprocessor:
     ) -> Matrix:
         """New data, with its columns matched to the model's features by label. Reads no values."""
         if not isinstance(data, Matrix):
-            return self._matched(data, parameters, variables, select or {})[0]
+            return self._matched(data, parameters, variables, select or {})
         if variables or select:
             raise ParameterError("This data is matched already. Choose from it in that first call.")
-        if data.steps != self.steps:
+        if [s.unfitted() for s in data.steps] != [s.unfitted() for s in self.steps]:
             raise DataError("This data was matched to a model with other steps. Pass it as it is.")
         resources = opening.resources_for(data.source, parameters)
         matrix = replace(data, resources=resources, made_with=None)
+        matrix = replace(matrix, steps=self.steps, steps_are_fitted=True)
         if data.layout is self.layout:
             return matrix
         return _matched_again(matrix, self.layout, parameters)
 
     def open_batch(self, data: object, parameters: Preparation, sample_weight: object) -> Matrix:
         """More samples to fit. They pass the same filters on samples as the first did."""
-        layout, positions = self.layout, dict[str, Array]()
-        if isinstance(data, Matrix):
-            matrix = self.open(data, parameters)
-            all_samples = matrix.source
-        else:
-            given = opening.opened(data, _variable_names(layout, parameters), parameters)
+        layout, record = self.layout, None
+        if not isinstance(data, Matrix):
+            data = opening.opened(data, _variable_names(layout, parameters), parameters)
             # The features are matched by label, whichever filter chose them.
-            select = dict(parameters.select or {})
-            select = {n: select[n] for n in select if not _is_of_features(n, given.source, layout)}
-            matrix, positions = self._matched(given, parameters, None, select)
-            all_samples = align(layout, given.source, type(parameters).__name__)[0]
-        matrix = replace(matrix, recipe=self.recipe)
-        return opening.with_groups(matrix, all_samples, positions, parameters, sample_weight)
+            filters = dict(parameters.select or {})
+            filters = {
+                n: filters[n] for n in filters if not _is_of_features(n, data.source, layout)
+            }
+            filters = with_present_labels(data.source, filters, layout.sample_dims)
+            if parameters.base_period:
+                record = opening.at_all_dates(data.source, filters)
+                record = align(layout, record, type(parameters).__name__)[0]
+            data = self._matched(data, parameters, None, filters)
+        matrix = replace(self.open(data, parameters), recipe=self.recipe)
+        return opening.with_groups(matrix, record, parameters, sample_weight)
 
     def _matched(
         self,
@@ -77,8 +79,7 @@ class Preprocessor:
         parameters: Preparation,
         variables: Sequence[str] | None,
         select: Mapping[str, object],
-    ) -> tuple[Matrix, dict[str, Array]]:
-        """The matrix, and the positions that were selected from the data."""
+    ) -> Matrix:
         names = variables or _variable_names(self.layout, parameters)
         given = opening.opened(data, names, parameters)
         opening.check_variables(variables, given.source)
@@ -87,7 +88,7 @@ class Preprocessor:
         source, sample_dims, order = align(self.layout, at_positions(whole, positions), owner)
         matrix = opening.as_matrix(source, self.layout, sample_dims, parameters, order)
         steps = opening.merged_steps(given.steps, self.steps)
-        return opening.with_steps(matrix, steps, replace(given, source=whole), positions), positions
+        return opening.with_steps(matrix, steps, replace(given, source=whole), positions)
 
 
 def _is_of_features(name: str, source: Source, layout: Layout) -> bool:

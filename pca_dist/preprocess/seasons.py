@@ -78,6 +78,8 @@ def ends_reached(period: object, matrix: Matrix) -> tuple[bool, bool]:
     dates = dates.assign_coords(date=dates).get_index("date")
     step = pd.Timedelta(np.diff(dates).max() if len(dates) > 1 else "31D")
     step = min(step, pd.Timedelta("366D")).to_pytimedelta()
+    if (dates := dates[_chosen(np.asarray(dates), period)]).empty:
+        return False, False
     beyond = np.asarray((dates[:1] - step).append(dates[-1:] + step))
     return (
         start is None or not _chosen(beyond, {"start": start})[0],
@@ -89,8 +91,9 @@ def check_covered(period: Any, reached: tuple[bool, bool]) -> None:
     """Refuse a base period that would be cut to the data."""
     if not all(reached):
         ends = period.values() if isinstance(period, dict) else np.ravel(period)
+        fault = "ends before the end" if reached[0] else "begins after the start"
         raise DataError(
-            f"The data {'ends before the end' if reached[0] else 'begins after the start'} of "
+            f"The data {fault if any(reached) else 'reaches neither end'} of "
             f"base_period {'..'.join(str(end or '') for end in ends)}, so the seasonal means would "
             "be those of other years. Give a base_period that the data covers."
         )
@@ -111,6 +114,7 @@ def dates_of(matrix: Matrix) -> xr.DataArray:
 
 
 def _chosen(dates: Array, period: object) -> Array:
+    period = period if isinstance(period, dict | list) else {"start": period, "stop": period}
     return chosen(xr.DataArray(dates, dims="sample", name="base_period"), period)
 
 

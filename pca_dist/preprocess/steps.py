@@ -18,7 +18,12 @@ def as_steps(given: object) -> list[Step]:
     """From a step, a name, a mapping with a `name` and parameters, or a list of those."""
     if isinstance(given, str):
         given = [name.strip() for name in given.split(",")]
-    return [_as_step(step) for step in (given if isinstance(given, list | tuple) else [given])]
+    steps = [_as_step(step) for step in (given if isinstance(given, list | tuple) else [given])]
+    if late := [step.name for step in steps[1:] if step.measures]:
+        raise ValueError(
+            f"give {late[0]!r} only once, and first, since it looks at all the features"
+        )
+    return steps
 
 
 def describe_step(step: Step) -> dict[str, object]:

@@ -1,14 +1,15 @@
 """Choose a time range, a region or a set of labels, so that only their chunks are read."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pca_dist.errors import NothingSelectedError, ParameterError
+from pca_dist.errors import AbsentLabelsError, NothingSelectedError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import degrees_per_unit, full_turn, is_time, rounding
 from pca_dist.sources.dimensions import COLUMN_DIMS
@@ -87,6 +88,29 @@ def chosen_positions(source: Source, choices: Mapping[str, Any]) -> tuple[Source
     if numbered:
         source = replace(source, labels=labels.assign_coords(numbered))
     return source, {dim: np.flatnonzero(mask) for dim, mask in masks.items()}
+
+
+def with_present_labels(
+    source: Source, choices: Mapping[str, Any], dims: Sequence[str]
+) -> dict[str, Any]:
+    """The choices without those labels along `dims` that the source lacks, as one batch may."""
+    trimmed, labels = dict(choices), xr.Dataset() if source.labels is None else source.labels
+    for name, choice in choices.items():
+        if name in labels.variables and labels[name].dims in [(dim,) for dim in dims]:
+            with suppress(AbsentLabelsError):
+                chosen(labels[name], choice)
+                continue
+            wanted = np.ravel(choice["labels"] if isinstance(choice, dict) else choice).tolist()
+            trimmed[name] = {"labels": [label for label in wanted if _has(labels[name], label)]}
+            if not trimmed[name]["labels"]:
+                raise NothingSelectedError(f"select: {name!r} has none of {wanted}.")
+    return trimmed
+
+
+def _has(coordinate: xr.DataArray, label: object) -> bool:
+    with suppress(AbsentLabelsError):
+        return bool(chosen(coordinate, {"labels": [label]}).any())
+    return False
 
 
 def at_positions(source: Source, positions: dict[str, Array]) -> Source:
@@ -180,5 +204,7 @@ def _at_labels(coordinate: xr.DataArray, labels: list[Any]) -> Array:
                 f"select: several columns are called {repeated[0]!r}. Rename them."
             )
     if absent:
-        raise ValueError(f"it has no label {absent[0]!r}")
+        raise AbsentLabelsError(
+            f"select: {coordinate.name!r} has no label {absent[0]!r}. {_FORMS}."
+        )
     return mask

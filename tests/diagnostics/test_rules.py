@@ -10,6 +10,7 @@ import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.rank_and_errors import record
 from pca_dist import PCA, PCADistError, load
 from pca_dist.diagnostics import dimension
 from pca_dist.solvers.rank import rules
@@ -220,3 +221,8 @@ def test_effective_samples_follow_labels_and_ignore_a_mean():
         pca.measure_effective_samples(shuffled).effective_sample_size, expected
     )
     assert (expected < 200).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cross_validation_along_time_takes_no_red_noise_for_signal(seed):
+    assert PCA("cv").fit(record((100, 300), (0.5, 0.5), [20, 10, 5], seed)).n_components_ == 3

@@ -19,6 +19,15 @@ def test_a_filter_on_samples_applies_to_every_batch():
     assert_exact(pca, field[field.good].sel(time=slice("2001", "2006"), lat=slice(-30, 90)))
 
 
+def test_a_batch_may_lack_some_or_all_of_the_selected_labels():
+    field = climate_field(48)
+    field = field.assign_coords(season=field.time.dt.season)
+    pca = PCA(3, select={"season": ["DJF", "JJA", "SON"]})
+    for part in np.split(np.arange(2, 48), [3, 6, 13, 15]):
+        pca.partial_fit(field[part])
+    assert_exact(pca, field[2:][field.season[2:] != "MAM"])
+
+
 @pytest.mark.parametrize("first", [1, 2])
 def test_the_first_batch_may_be_smaller_than_k(first):
     pca = PCA(4).partial_fit(VALUES[:first])

@@ -40,7 +40,8 @@ def test_each_toy_works_from_python_and_the_command_and_after_loading(tmp_path):
         subprocess.run([sys.executable, *arguments], cwd=tmp_path, check=True)
 
     def expected(cofactor):
-        chosen = np.arcsinh(values[:, [1, 3]] / cofactor)
+        changed = np.arcsinh(values * cofactor / np.abs(values).max(axis=0))
+        chosen = changed[:, np.argsort(-changed.var(axis=0))[:2]]
         return chosen - chosen.mean(axis=0)
 
     python("-c", IN_PYTHON)

@@ -1,11 +1,15 @@
-"""Compress large values."""
+"""Compress values that are large beside each feature's largest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from pca_dist.linalg.arrays import Array, dense
 from pca_dist.matrix.block import Block
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Needs
 from pca_dist.matrix.step import Step
 from pca_dist.validation import Positive
 
@@ -13,8 +17,18 @@ from pca_dist.validation import Positive
 @dataclass(frozen=True)
 class Arcsinh(Step):
     name = "arcsinh"
+    learned = ("sizes",)
 
     cofactor: Positive = 5.0
+    sizes: tuple[float, ...] = ()  # the largest of each feature
+
+    def fit(self, data: Matrix) -> Self:
+        sizes = Blocks.of(data, Needs("sizes")).reduce(_largest, "Measuring", np.maximum)
+        return replace(self, sizes=tuple(sizes.tolist()))
 
     def apply(self, block: Block) -> Array:
-        return np.arcsinh(dense(block.values) / self.cofactor)
+        return np.arcsinh(dense(block.values) * self.cofactor / np.array(self.sizes)[block.columns])
+
+
+def _largest(block: Block) -> Array:
+    return np.abs(dense(block.values)).max(axis=0)

@@ -5,9 +5,9 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, ProbabilisticPCA, RobustPCA, load
-from pca_dist.errors import DataError
+from pca_dist.errors import DataError, ParameterError
 from tests.oracles import assert_exact, climate_field, small_blocks, write_field
-from tests.updating import append_field, update
+from tests.updating import update
 
 FIELD = climate_field(144) + np.linspace(0, 3, 144)[:, None, None]
 LATE = {"anomalies": "month", "base_period": "2000..2004", "select": {"time": "2006.."}}
@@ -39,16 +39,33 @@ def test_the_relatives_take_the_same_base_period(method):
     np.testing.assert_allclose(cycle - cycle[0], expected - expected[0], atol=1e-9)
 
 
-def test_batches_and_updates_keep_a_base_period_outside_the_selection(paths):
-    (folder, source), pca = paths, PCA(3, **LATE)
-    expected = anomalies(FIELD.sel(time=slice("2006", None)), ("2000", "2004"))
-    for part in (FIELD[:100], FIELD[100:]):
-        pca.partial_fit(part)
-    assert_exact(pca, expected)
-    update(folder, write_field(source, FIELD[:120]), {"n_components": 3} | LATE, check=False)
-    append_field(source, FIELD[120:])
-    update(folder, source)
-    assert_exact(load(folder), expected)
+def test_batches_keep_a_base_period_outside_the_selection(tmp_path):
+    PCA(3, **LATE).partial_fit(FIELD[:100]).save(tmp_path / "m.zarr")
+    pca = load(tmp_path / "m.zarr").partial_fit(FIELD[100:])
+    assert_exact(pca, anomalies(FIELD.sel(time=slice("2006", None)), ("2000", "2004")))
+
+
+def test_an_update_refuses_a_base_period_that_it_would_not_watch(paths):
+    with pytest.raises(ParameterError, match="Widen select"):
+        update(paths[0], write_field(paths[1], FIELD), {"n_components": 3} | LATE)
+
+
+def test_a_filter_that_is_not_on_dates_holds_for_the_base_period_too():
+    field = FIELD.assign_coords(good=("time", np.arange(144) != 14)).copy()
+    field[14] -= 9999
+    pca = PCA(3, **LATE | {"select": {"time": "2006..", "good": True}}).fit(field)
+    base = field[field.good].sel(time=slice("2000", "2004")).groupby("time.month").mean()
+    assert_exact(pca, field.sel(time=slice("2006", None)).groupby("time.month") - base)
+
+
+def test_a_base_period_may_be_one_year_outside_the_selection():
+    pca = PCA(3, **LATE | {"base_period": "2001"}).fit(FIELD)
+    assert_exact(pca, anomalies(FIELD.sel(time=slice("2006", None)), ("2001", "2001")))
+
+
+def test_a_base_period_that_ends_in_a_hole_of_the_record_is_refused():
+    with pytest.raises(DataError, match="ends before"):
+        PCA(3, anomalies="month", base_period="2000..2008").fit(FIELD[np.r_[:12, 120:144]])
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 import xarray as xr
 
-from pca_dist import PCA, Monitor, SparsePCA, load, log_normalized
-from pca_dist.errors import DataError
+from pca_dist import PCA, ForEach, Monitor, SparsePCA, load, log_normalized
+from pca_dist.errors import DataError, ParameterError
 from tests.oracles import assert_exact, counts, write_field
 from tests.updating import append_field, update
 
@@ -47,7 +47,35 @@ def test_sums_run_over_all_genes_whichever_are_selected():
     assert_exact(pca, LOGS[:, :10], 1e-5)
     np.testing.assert_allclose(pca.transform(CELLS), PCA(3).fit_transform(LOGS[:, :10]), atol=1e-3)
     with pytest.raises(DataError, match="Pass all the genes"):
-        pca.transform(CELLS[:, :10])
+        pca.transform(CELLS[:, :11])
+
+
+def test_a_reconstruction_scores_as_it_is_and_unclear_values_are_refused():
+    pca = PCA(3, steps="counts").fit(COUNTS)
+    scores = pca.transform(COUNTS)
+    np.testing.assert_allclose(pca.transform(pca.inverse_transform(scores)), scores, atol=1e-3)
+    with pytest.raises(DataError, match="could be counts or their logarithms"):
+        pca.transform(LOGS / 2)
+
+
+def test_genes_by_cells_are_summed_over_the_genes():
+    assert_exact(PCA(3, sample_dims="cell").fit(log_normalized(CELLS.T)), LOGS, 1e-5)
+
+
+def test_zca_is_undone_without_the_step():
+    pca = PCA(steps="counts", whiten="zca").fit(COUNTS)
+    np.testing.assert_allclose(pca.inverse_transform(pca.transform(COUNTS)), LOGS, atol=1e-3)
+
+
+def test_steps_are_refused_where_they_would_not_hold(paths):
+    with pytest.raises(ParameterError, match="only once"):
+        PCA(steps=["counts", "counts"]).fit(COUNTS)
+    with pytest.raises(ParameterError, match="takes no steps"):
+        ForEach(PCA(steps="counts"), "run").fit(CELLS.expand_dims(run=2))
+    with pytest.raises(ParameterError, match="Widen select"):
+        update(
+            paths[0], write_field(paths[1], CELLS), {"steps": "counts", "select": {"gene": "0..9"}}
+        )
 
 
 def test_batches_and_monitors_take_raw_counts():

@@ -150,6 +150,10 @@ class ForEach(Estimator):
                 "that to one value at a time, with select."
             )
         checked.estimator = self.estimator.validated()
+        if checked.estimator.steps:
+            raise ParameterError(
+                "A fit for each value takes no steps. Fit one value at a time, with select."
+            )
         if getattr(checked.estimator, "whiten", None) == "zca":
             raise ParameterError(
                 "A fit for each value gives scores, and whiten='zca' does not. Use whiten=True."
@@ -190,7 +194,7 @@ class ForEach(Estimator):
             return data
         policy = parameters.unwritten
         ordered = Matrix.of(data.source, layout, data.resources, dims, policy, data.order)
-        return replace(ordered, steps=data.steps)
+        return ordered
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         parts = self._matching((data := self.match(X)).source)

@@ -67,7 +67,6 @@ class Slices:
         dims = (dim, *first.sample_dims)
         matrix = Matrix.of(select(source, others), first.layout, first.resources, dims, policy)
         facts = stacking.facts(dim, choice, whole.fields[0].sizes[dim])
-        matrix = replace(matrix, steps=first.steps)
         return cls(estimator, dim, source, sample_weight, values, facts, matrix)
 
     @property
@@ -106,7 +105,7 @@ class Slices:
                 data = self._at(position, resources.less(held))
                 if together is not None:
                     data = replace(data, source=at_value(together.source, self.dim, place))
-                fits.append(self.estimator._fit(data.measured()).settled())
+                fits.append(self.estimator._fit(data).settled())
 
     def _at(self, position: int, resources: Resources) -> Matrix:
         data = self.estimator._open(at_value(self.source, self.dim, position), self.sample_weight)

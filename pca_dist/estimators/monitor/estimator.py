@@ -20,6 +20,7 @@ from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.scoring import Scorer
 from pca_dist.matrix.series import as_series, by_step, stretches
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.model import Model
@@ -75,6 +76,12 @@ class Monitor(Estimator):
     def _fitted_to(self, data: Matrix) -> Self:
         pca, data = PCA(0.9) if self.estimator is None else clone(self.estimator), data.measured()
         return self.calibrate(pca.fit(data), data)
+
+    def set_circumstances(self, **parameters: Any) -> None:
+        self.estimator_.set_circumstances(**parameters)
+
+    def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
+        return self.estimator_._scoring(X)
 
     def _match(self, X: object, chosen: Preparation) -> Matrix:
         return self.estimator_._match(X, chosen)
@@ -236,4 +243,5 @@ class Monitor(Estimator):
 
 def held_out_rows(pca: PCA, data: Matrix) -> HeldOut:
     """Cross-validate a PCA on the samples that it was fitted to."""
+    data = replace(data, steps=pca.model_.preprocessor.steps, steps_are_fitted=True)
     return cross_validate(data, pca.validated()._goal(), principal_axes(pca.model_))

@@ -13,7 +13,7 @@ from pca_dist.estimators.containers import as_configured
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
 from pca_dist.estimators.pca import findings, parameters
-from pca_dist.estimators.pca.batches import Batches, with_batch
+from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.matrix import Matrix
@@ -99,7 +99,7 @@ class PCA(Decomposition):
         earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
         try:
             if earlier is None:
-                data = self.prepare(X, sample_weight)
+                data = open_first_batch(X, checked, sample_weight).measured()
             else:
                 data = earlier.next_batch(X, checked, sample_weight)
         except NothingSelectedError:
@@ -126,7 +126,7 @@ class PCA(Decomposition):
     def inverse_transform(self, X: object) -> Any:
         if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
             return super().inverse_transform(X)
-        model, white = self.model_, self.match(X)
+        model, white = self.model_, replace(self.match(X), steps=())
         axes, outputs = model.arrays["components"], {"scores": model.n_components}
         values = score(white, Scorer.linear(unit_scaling(model), axes, outputs))
         labelled = on_samples({"scores": values}, white)["scores"]
@@ -210,7 +210,9 @@ class PCA(Decomposition):
 
     def refit(self, data: Matrix) -> Self:
         """Fit again, with an iteration starting from the present components."""
-        self._model = self.validated()._fit(data, findings.principal_axes(self.model_).components)
+        self._model = self.validated()._fit(
+            data.measured(), findings.principal_axes(self.model_).components
+        )
         return self
 
     def _scorer(self, model: Model["PCA"]) -> Scorer:

@@ -44,7 +44,7 @@ def best_count(matrix: Matrix, goal: Goal, fitted: Spectrum, count: int) -> tupl
     count = min(count, most)
     goal = replace(goal, n_components=count, at_most=True)
     blocks, errors, reads = tiles(matrix, count + 1), [], 0
-    for held in _folds(weights, goal.seed):
+    for held in _folds(weights, goal.seed, matrix.time_dim is not None):
         rest = weights.copy()
         rest[held] = 0
         model = solve(matrix.with_per_sample(weight=rest), goal)
@@ -56,10 +56,13 @@ def best_count(matrix: Matrix, goal: Goal, fitted: Spectrum, count: int) -> tupl
     return Verdict(best, count < most and best + _PATIENCE > count), reads + sum(blocks.reads)
 
 
-def _folds(weights: Array, seed: int | None) -> list[Array]:
+def _folds(weights: Array, seed: int | None, is_series: bool) -> list[Array]:
+    """Of a series, stretches: a sample between two fitted neighbours is hardly held out."""
     counted = np.flatnonzero(weights)
     size = min(len(counted) // _FOLDS, _ENOUGH_SAMPLES)
     folds = min(_FOLDS, -(-_ENOUGH_SAMPLES // size))
+    if is_series:
+        return [part[:size] for part in np.array_split(counted, folds)]
     chosen = np.random.default_rng(seed).choice(counted, (folds, size), replace=False)
     return list(np.sort(chosen, axis=1))
 
