@@ -6,11 +6,11 @@ from pca_dist.config import Config
 from pca_dist.description import Description
 from pca_dist.jobs import fit, monitor, transform
 from pca_dist.jobs.stages import Stage, directly
-from pca_dist.jobs.update import job as update
+from pca_dist.jobs.update import job as update_job
 
 JOBS: dict[str, Callable[[Config, Stage], Description]] = {
     "fit": fit.run,
-    "update": update.run,
+    "update": update_job.run,
     "transform": transform.run,
     "monitor": monitor.run,
 }

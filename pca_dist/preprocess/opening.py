@@ -152,7 +152,9 @@ def with_steps(
         whole.measured if matrix.sample_dims == (first,) else {},
     )
     measured = {name: vector[rows] for name, vector in known.items()}
-    matrix = replace(matrix, steps=steps, all_features=source if has_more else None)
+    matrix = replace(
+        matrix, steps=steps, all_features=source if has_more and steps[0].measures else None
+    )
     return matrix.with_per_sample(**measured)
 
 

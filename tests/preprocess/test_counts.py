@@ -51,8 +51,7 @@ def test_a_tiled_store_is_normalized_on_a_cluster(tmp_path, scheduler):
     assert_exact(pca, normalized(values))
     # Scores of up to about 5, from float32 values.
     np.testing.assert_allclose(scores, pca.transform(normalized(values)), atol=1e-4)
-    with pytest.raises(PCADistError, match="Pass the samples"):
-        pca.plot.scores()  # rather than those of the raw counts in the store
+    np.testing.assert_allclose(pca.plot.scores().collections[0].get_offsets(), scores[:, :2], 1e-5)
 
 
 def test_values_that_are_not_counts_are_named():

@@ -69,7 +69,7 @@ def test_a_base_period_that_ends_in_a_hole_of_the_record_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("period", "cause"), [("1991..2020", "begins after"), ("2005..2020", "ends before")]
+    ("period", "cause"), [("1991..2010", "begins after"), ("2005..2020", "ends before")]
 )
 def test_a_base_period_that_the_data_does_not_cover_is_refused(period, cause):
     with pytest.raises(DataError, match=f"{cause} .* {period}"):

@@ -78,6 +78,12 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     """All the batch's steps, other than the dropped ones, ready to be fitted."""
     data = pca.prepare(batch.source, config.sample_weight)
+    if data.baseline is not None or data.all_features is not None:
+        needed = "the whole base_period" if data.baseline else "all the features, which a step uses"
+        raise ParameterError(
+            "An update watches only the selected data for revisions and gross errors. Widen "
+            f"select to {needed}, or use fit."
+        )
     return batch.without_dropped(data.take(np.arange(batch.seen.steps)))
 
 
