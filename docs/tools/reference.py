@@ -33,7 +33,7 @@ _PLUMBING = {
     "plan_scores",
     "refit",
     "scoring_resources",
-    "set_circumstances",
+    "set_runtime_parameters",
     "to_datasets",
     "validated",
     "watching",

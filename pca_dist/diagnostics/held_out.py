@@ -15,7 +15,7 @@ from pca_dist.diagnostics.persistence import Autocorrelation
 from pca_dist.diagnostics.trends import trending_features
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.matrix.first_pass import with_baseline
+from pca_dist.matrix.first_pass import with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import as_series
 from pca_dist.solvers.goal import Goal
@@ -173,7 +173,7 @@ def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
         return HeldOut.none(model)
     # The folds keep no summary, so they may use the quickest solver.
     goal = replace(goal, solver="auto") if goal.solver == IncrementalSolver.name else goal
-    matrix = with_baseline(matrix.measured())
+    matrix = with_base_period(matrix.measured())
     trending = trending_features(matrix, model.scaling.active)
     if not len(trending):
         return _held_out_folds(matrix, goal, model)
@@ -193,7 +193,7 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     goal = replace(goal, n_components=held_out.count, warm=model.components)
     variances, samples = [], []
     for steps in _folds(matrix):
-        others = np.delete(np.arange(matrix.step_count), steps)
+        others = np.delete(np.arange(matrix.n_time_steps), steps)
         if not len(steps) or not len(others):
             continue
         with suppress(DataError, ParameterError):
@@ -215,7 +215,7 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
 
 def _folds(matrix: Matrix) -> list[Array]:
     """The steps of each fold. Of a long record, one fit leaves out a stretch of all five."""
-    folds = np.array_split(np.arange(matrix.step_count), FOLDS)
-    length = max(1, MOST_ROWS * matrix.step_count // (FOLDS * matrix.shape[0]))
+    folds = np.array_split(np.arange(matrix.n_time_steps), FOLDS)
+    length = max(1, MOST_ROWS * matrix.n_time_steps // (FOLDS * matrix.shape[0]))
     middles = [fold[max(0, (len(fold) - length) // 2) :][:length] for fold in folds]
     return [np.concatenate(middles)] if FOLDS * length <= len(folds[-1]) else middles

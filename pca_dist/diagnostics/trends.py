@@ -56,7 +56,7 @@ def trending_features(matrix: Matrix, watched: Array) -> Array:
 
 def _chosen_steps(matrix: Matrix) -> Array:
     """Draw steps at random, since even intervals can make a fast cycle look like a slow trend."""
-    total = matrix.step_count
+    total = matrix.n_time_steps
     count = min(total, _MOST_STEPS, _MOST_VALUES * total // (matrix.shape[0] * matrix.shape[1]))
     return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
 

@@ -29,13 +29,13 @@ from pca_dist.model.variables import on_samples
 from pca_dist.plots import Plots
 from pca_dist.preprocess import labelling, seasons
 from pca_dist.preprocess.opening import open_for_fit
-from pca_dist.preprocess.parameters import CIRCUMSTANCES, Preparation
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[misc]
+class Decomposition(TransformerMixin, CommonParameters, Estimator):  # type: ignore[misc]
     """A method adds its parameters, `_needs` and `_fit`. If its scores are no plain projection
     onto its `components`, it also adds `_scorer` and `_decoder`."""
 
@@ -85,7 +85,7 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
             raise ParameterError(f"{name} always centres, so center=False is not valid. Omit it.")
         return parameters
 
-    def _preparation(self) -> Preparation:
+    def _common_parameters(self) -> CommonParameters:
         return self
 
     def _open(self, X: object, sample_weight: object) -> Matrix:
@@ -227,7 +227,7 @@ class Decomposition(TransformerMixin, Preparation, Estimator):  # type: ignore[m
     def of_model(cls, model: Model[Any]) -> Self:
         """The fitted estimator of a model. The limits of the machine that fitted it are dropped."""
         given = model.parameters._parameters() | {"steps": list(model.preprocessor.steps) or None}
-        estimator = cls(**{name: given[name] for name in given if name not in CIRCUMSTANCES})
+        estimator = cls(**{name: given[name] for name in given if name not in RUNTIME_PARAMETERS})
         estimator._model = model
         return estimator
 

@@ -18,7 +18,7 @@ from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_to_dataset
 from pca_dist.model.model import Model
 from pca_dist.preprocess.opening import resources_for
-from pca_dist.preprocess.parameters import CIRCUMSTANCES, Preparation
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.store.results import save_result
 from pca_dist.validation import as_names, validated_dataclass
 
@@ -50,7 +50,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, data: Matrix) -> Model[Any]:
         raise NotImplementedError
 
-    def _preparation(self) -> Preparation:
+    def _common_parameters(self) -> CommonParameters:
         """The parameters that say how data is opened, and where the work runs."""
         raise NotImplementedError
 
@@ -103,7 +103,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """
         parameters, data = self.validated(), self.prepare(X)
         parameters._check(data)
-        return parameters._plan(data)
+        plan = parameters._plan(data)
+        return replace(plan, reads=plan.reads + data.preliminary_passes)
 
     def fit(self, X: object, y: object = None, **options: Any) -> Self:
         """Fit the model.
@@ -149,14 +150,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         Matrix
             Any method that takes new data accepts it in place of `X`.
         """
-        chosen = Preparation()
+        chosen = CommonParameters()
         if variables is not None or select is not None:
-            chosen = validated_dataclass(Preparation, {"variables": variables, "select": select})
+            chosen = validated_dataclass(
+                CommonParameters, {"variables": variables, "select": select}
+            )
         return self._match(X, chosen)
 
-    def _match(self, X: object, chosen: Preparation) -> Matrix:
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         """`chosen` holds the validated `variables` and `select`."""
-        preprocessor, parameters = self.model_.preprocessor, self.validated()._preparation()
+        preprocessor, parameters = self.model_.preprocessor, self.validated()._common_parameters()
         return preprocessor.open(X, parameters, as_names(chosen.variables), chosen.select)
 
     def to_dataset(self) -> xr.Dataset:
@@ -183,7 +186,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         overwrite : bool, default False
             Replace an earlier result. A failure leaves that in place.
         """
-        resources = resources_for(None, self.validated()._preparation())
+        resources = resources_for(None, self.validated()._common_parameters())
         save_result(path, overwrite, self.to_datasets(), resources)
 
     def scoring_resources(self, X: object) -> Resources:
@@ -191,9 +194,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         data, scorers = self._scoring(X)
         return replace(data.resources, threads=plan_scoring(data, scorers).threads)
 
-    def set_circumstances(self, **parameters: Any) -> None:
+    def set_runtime_parameters(self, **parameters: Any) -> None:
         """Set `memory_limit`, `device` or `unwritten`, on whichever estimator has them."""
-        self._preparation().__dict__.update(parameters)
+        self._common_parameters().__dict__.update(parameters)
 
     @property
     def model_(self) -> Model[Any]:
@@ -224,7 +227,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         parameters = {
             name: value._token() if isinstance(value, Estimator) else value
             for name, value in self._parameters().items()
-            if name not in (*CIRCUMSTANCES, "random_state")
+            if name not in (*RUNTIME_PARAMETERS, "random_state")
         }
         return str(tokenize(self.method, parameters))
 

@@ -28,7 +28,7 @@ def fitted(name: str, meaning: str = "") -> Any:
             return attributes[name]
         if name not in model.arrays and name not in SCALING_ARRAYS:
             raise AttributeError(f"This {owner} has no {name.replace('_', ' ')}.")
-        return model.shown(name)[()]
+        return model.public_array(name)[()]
 
     return property(value, doc=meaning or OUTPUTS[name].description)
 

@@ -55,7 +55,7 @@ class ProbabilisticPCA(Density):
     def _needs(self, data: Matrix) -> Needs:
         size, width = data.layout.size, self.n_components + 1
         sample = prepared.sample_rows(data, 8192, 4, 2)
-        cycle = 2 * data.recipe.seasons
+        cycle = 2 * data.recipe.n_seasons
         resident = size * (2 * sample + 5 * width**2 + 40 * width + 20 * cycle)
         row, summary = 8 * size + 5 * width**2, size * (width**2 + cycle)
         return prepared.needs_in_floats("em", row, summary, resident, 8, sample * size)

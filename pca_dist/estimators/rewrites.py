@@ -29,7 +29,7 @@ def check_fit_not_rewritten(estimator: Estimator, data: Matrix) -> None:
     It reads no values unless the source has grown within a file that was fitted, and then it fits
     again.
     """
-    variables = as_names(estimator.validated()._preparation().variables)
+    variables = as_names(estimator.validated()._common_parameters().variables)
     check_not_rewritten(data.source, variables, partial(_fits_alike, estimator, data))
 
 

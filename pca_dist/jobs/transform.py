@@ -11,12 +11,12 @@ from pca_dist.estimators.monitor import Monitor
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
-from pca_dist.preprocess.parameters import CIRCUMSTANCES
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.store.publishing import Destination
 from pca_dist.store.results import write_draft
 
 # The rest of the parameters belong to the model.
-_ABOUT_NEW_DATA = ("variables", "select", *CIRCUMSTANCES)
+_ABOUT_NEW_DATA = ("variables", "select", *RUNTIME_PARAMETERS)
 
 
 def run(config: Config, stage: Stage) -> Description:
@@ -55,5 +55,5 @@ def matched(config: Config, estimator: Estimator) -> Matrix:
             f"{', '.join(_ABOUT_NEW_DATA)}."
         )
     variables, select = given.pop("variables", None), given.pop("select", None)
-    estimator.set_circumstances(**given)
+    estimator.set_runtime_parameters(**given)
     return estimator.match(config.source, variables, select)

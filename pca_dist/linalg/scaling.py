@@ -32,11 +32,11 @@ class Recipe:
     weights: Array  # (features,)
     center: bool = True
     standardize: bool = False
-    seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
+    n_seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
     balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
     has_base_period: bool = False
     unweighted: Array | tuple[()] = ()  # features of NaN weight, which must be masked
-    baseline: Moments | None = None  # of the base period's samples that are not fitted
+    base_period_moments: Moments | None = None  # of the base period's samples that are not fitted
 
     @cached_property
     def supplementary(self) -> Array:
@@ -45,15 +45,17 @@ class Recipe:
         return self.weights <= _NO_WEIGHT * self.weights.max()
 
     @property
-    def groups(self) -> int:
-        return self.seasons * (1 + self.has_base_period)
+    def n_groups(self) -> int:
+        return self.n_seasons * (1 + self.has_base_period)
 
     def for_columns(self, columns: Positions) -> "Recipe":
-        baseline = self.baseline
+        baseline = self.base_period_moments
         if baseline is not None:
             along = ("origin", "means", "counts")
             baseline = replace(baseline, **{n: getattr(baseline, n)[..., columns] for n in along})
-        return replace(self, weights=self.weights[columns], balanced=(), baseline=baseline)
+        return replace(
+            self, weights=self.weights[columns], balanced=(), base_period_moments=baseline
+        )
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Scaling:
     cycle: Array | None = None  # (seasons, features); NaN for a season that was never seen
 
     @classmethod
-    def none(cls, features: int) -> "Scaling":
+    def identity(cls, features: int) -> "Scaling":
         """The one that changes nothing."""
         ones = np.ones(features)
         return cls(np.zeros(features), ones, ones.copy(), ones.astype(bool))
@@ -144,7 +146,7 @@ class Scaling:
 
 
 @dataclass(frozen=True)
-class Statistics:
+class ScaledMoments:
     """A Scaling, with what the solvers need to reach it from locally centred blocks."""
 
     scaling: Scaling
@@ -164,7 +166,7 @@ class Statistics:
     def n_means(self) -> int:
         """How many means of these samples were subtracted from each feature."""
         seasons = len(np.unique(seasons_of(self.moments.groups)))
-        are_fitted = self.recipe.seasons and self.recipe.baseline is None
+        are_fitted = self.recipe.n_seasons and self.recipe.base_period_moments is None
         return seasons if are_fitted else int(self.recipe.center)
 
     @cached_property
@@ -193,26 +195,26 @@ class Statistics:
 
 def statistics(
     moments: Moments, squares: Array, valid: Array, recipe: Recipe, n_samples: int
-) -> Statistics:
+) -> ScaledMoments:
     """Apply a recipe to the moments. `squares` are the sums of squares about the group means."""
     weights, total = moments.weights, moments.weights.sum()
     overall = weights @ moments.means / total
     reference = np.zeros_like(moments.means)
-    if recipe.seasons:
-        reference = _climatology(moments, recipe.baseline, valid)
+    if recipe.n_seasons:
+        reference = _climatology(moments, recipe.base_period_moments, valid)
     anomalies = moments.means - reference
     drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
     centred = anomalies - drift
 
     if recipe.center:
         mean, offsets = moments.origin + overall, centred
-    elif recipe.seasons:
+    elif recipe.n_seasons:
         mean, offsets = moments.origin + overall, anomalies
     else:
         mean, offsets = np.zeros_like(overall), moments.origin + anomalies
     cycle = None
-    if recipe.seasons:
-        cycle = np.full((recipe.seasons, len(mean)), np.nan)
+    if recipe.n_seasons:
+        cycle = np.full((recipe.n_seasons, len(mean)), np.nan)
         cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
 
     noise = _rounding_squares(moments, recipe.standardize)
@@ -229,7 +231,7 @@ def statistics(
         scale[features] *= np.sqrt(variance)
         energy[features] /= variance
     scaling = Scaling(mean, scale, recipe.weights, valid, cycle)
-    return Statistics(scaling, moments, offsets, energy, unscaled, recipe, n_samples)
+    return ScaledMoments(scaling, moments, offsets, energy, unscaled, recipe, n_samples)
 
 
 def _rounding_squares(moments: Moments, standardize: bool) -> Array:

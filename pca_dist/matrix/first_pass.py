@@ -15,7 +15,7 @@ from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.missing import find_gaps, with_zeros
 from pca_dist.linalg.moments import Moments, centre, centre_with_gaps, membership
-from pca_dist.linalg.scaling import Recipe, Statistics, statistics
+from pca_dist.linalg.scaling import Recipe, ScaledMoments, statistics
 from pca_dist.linalg.scatter import Diagonal, Scatter
 from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
@@ -41,7 +41,9 @@ class Summary:
     infinite: int = 0
     picked: tuple[Block, ...] = ()  # the samples that were asked for, as they were read
     lags: LagScatter | None = None  # if the samples' persistence was measured
-    baseline: Moments | None = None  # of the base period's samples that are not among these
+    base_period_moments: Moments | None = (
+        None  # of the base period's samples that are not among these
+    )
 
     def merge(self, later: "Summary", shrink: Shrink | None = None) -> "Summary":
         assert self.scatter is not None
@@ -114,7 +116,7 @@ def summarise(
     """Merge the summaries `of` row blocks. Raises for infinities, and for gaps unless `gaps`."""
     summary: Summary = blocks.reduce(of, "Summarising", partial(Summary.merge, shrink=shrink))
     check_no_gaps(blocks, 0 if gaps else summary.gaps, summary.infinite, summary.valid)
-    return replace(summary, baseline=blocks.matrix.recipe.baseline)
+    return replace(summary, base_period_moments=blocks.matrix.recipe.base_period_moments)
 
 
 def summary_of_slabs(block: Block, slab_rows: int, picks: Array | None, gaps: bool) -> Summary:
@@ -123,19 +125,24 @@ def summary_of_slabs(block: Block, slab_rows: int, picks: Array | None, gaps: bo
     return functools.reduce(Summary.merge, (slab.summarised(Diagonal.of) for slab in centred))
 
 
-def with_baseline(matrix: Matrix) -> Matrix:
+def with_base_period(matrix: Matrix) -> Matrix:
     """Read the samples of the base period that lie outside the matrix, if there are any, and add
     their seasonal means to its recipe."""
-    if matrix.baseline is None:
+    if matrix.base_period_rows is None:
         return matrix
     features = matrix.shape[1]
-    means = 16 * features * matrix.recipe.groups
+    means = 16 * features * matrix.recipe.n_groups
     needs = Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
     summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
-    blocks = Blocks.of(replace(matrix.baseline, resources=matrix.resources), needs)
-    moments, earlier = summarise(blocks, summary_of, gaps=True).moments, matrix.recipe.baseline
+    blocks = Blocks.of(replace(matrix.base_period_rows, resources=matrix.resources), needs)
+    moments, earlier = (
+        summarise(blocks, summary_of, gaps=True).moments,
+        matrix.recipe.base_period_moments,
+    )
     moments = moments if earlier is None else earlier.merge(moments)[0]
-    return replace(matrix, baseline=None, recipe=replace(matrix.recipe, baseline=moments))
+    return replace(
+        matrix, base_period_rows=None, recipe=replace(matrix.recipe, base_period_moments=moments)
+    )
 
 
 def check_size(samples: int, features: int) -> None:
@@ -146,7 +153,7 @@ def check_size(samples: int, features: int) -> None:
         )
 
 
-def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> Statistics:
+def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> ScaledMoments:
     """The checked statistics of a fit. `squares` are the sums of squares about the group means."""
     check_size(summary.n_samples, int(summary.valid.sum()))
     moments, squares = summary.moments.without_gaps(squares)
@@ -162,10 +169,10 @@ def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> Statistic
     if not np.isfinite(squares).all():
         raise DataError("The squares of the data overflow float64. Divide it by a constant.")
     _check_underflow(moments, squares, recipe)
-    if summary.baseline is not None:
-        recipe = replace(recipe, baseline=summary.baseline)
+    if summary.base_period_moments is not None:
+        recipe = replace(recipe, base_period_moments=summary.base_period_moments)
     result = statistics(moments, squares, summary.valid, recipe, summary.n_samples)
-    if recipe.seasons and summary.n_samples <= result.n_means:
+    if recipe.n_seasons and summary.n_samples <= result.n_means:
         raise DataError(
             f"Each of the {result.n_means} months or days of the year has only one sample, so "
             "every anomaly is 0. Fit on more than one year, or leave anomalies out."

@@ -43,7 +43,9 @@ class Matrix:
     per_sample: Mapping[str, Array] = field(default_factory=dict)  # vectors that go with the rows
     skipped: Array = field(default_factory=lambda: NO_RUNS)  # runs of samples in absent chunks
     absent_chunks: int = 0  # others, which read as the fill value
-    baseline: "Matrix | None" = None  # samples of the base period that are not among its own
+    base_period_rows: "Matrix | None" = (
+        None  # samples of the base period that are not among its own
+    )
     base_ends_reached: tuple[bool, bool] = (True, True)  # whether the dates span the base period
     steps: tuple[Step, ...] = ()  # made as each block is read
     steps_are_fitted: bool = True
@@ -78,10 +80,10 @@ class Matrix:
 
     def take(self, steps: Array) -> "Matrix":
         """The matrix at these ascending steps. Reads nothing."""
-        if len(steps) == self.step_count:
+        if len(steps) == self.n_time_steps:
             return self
         rows, skipped = self.rows_at(steps), self.skipped
-        positions = {self.step_dim: steps}
+        positions = {self.series_dim: steps}
         return replace(
             self,
             source=at_positions(self.source, positions),
@@ -114,7 +116,7 @@ class Matrix:
         sizes = self.sample_sizes
         if len(sizes) < 2:
             return steps
-        picks = [steps if dim == self.step_dim else np.arange(sizes[dim]) for dim in sizes]
+        picks = [steps if dim == self.series_dim else np.arange(sizes[dim]) for dim in sizes]
         return np.ravel_multi_index(np.ix_(*picks), self.sample_shape).reshape(-1)
 
     def describe(self, sample: int) -> str:
@@ -127,6 +129,11 @@ class Matrix:
         if grid.columns:
             factor *= max(map(partition.rereads, self.feature_edges, grid.columns))
         return factor
+
+    @property
+    def preliminary_passes(self) -> int:
+        """Those that come before a fit's own: for the base period, and for a step's numbers."""
+        return (self.base_period_rows is not None) + sum(step.measures for step in self.steps)
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -156,13 +163,13 @@ class Matrix:
         return next(iter(time_dims(self.sample_dims, self.source.labels)), None)
 
     @cached_property
-    def step_dim(self) -> str:
+    def series_dim(self) -> str:
         """The dimension along which a store grows: time, or else the first."""
         return ordered_dim(self.sample_dims, self.source.labels)
 
     @property
-    def step_count(self) -> int:
-        return self.sample_sizes[self.step_dim] if self.sample_dims else 1
+    def n_time_steps(self) -> int:
+        return self.sample_sizes[self.series_dim] if self.sample_dims else 1
 
     @cached_property
     def sample_edges(self) -> tuple[Edges, ...]:

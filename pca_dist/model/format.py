@@ -16,7 +16,7 @@ from pca_dist.model.model import SCALING_ARRAYS, Model, along_features
 from pca_dist.model.provenance import Provenance, library_versions
 from pca_dist.model.variables import from_variables, to_variables
 from pca_dist.preprocess.opening import recipe_for
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.preprocess.seasons import DAYS, DAYS_OF_360
 from pca_dist.preprocess.steps import describe_step
@@ -24,7 +24,7 @@ from pca_dist.sources.coordinates import coords_along
 from pca_dist.store import stacking
 from pca_dist.validation import validated_dataclass
 
-P = TypeVar("P", bound=Preparation)
+P = TypeVar("P", bound=CommonParameters)
 
 # Stands in the saved parameters for weights that were given as an array.
 SAVED_WEIGHTS = "the saved weights"
@@ -34,13 +34,13 @@ _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method"
 _NO_FACTS |= {"layout", "fitted", "update", "monitor"}
 
 
-def model_to_dataset(model: Model[Preparation]) -> xr.Dataset:
+def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
     """The model on the input's own dimensions. Its arrays are the model's own, and read-only."""
     if model.values is not None:
         parts = list(map(model_to_dataset, model.parts))
         return stacking.stacked(parts, model.values, model.facts)
     scaling, steps = model.scaling, model.preprocessor.steps
-    arrays = {name: model.shown(name) for name in (*model.arrays, *SCALING_ARRAYS)}
+    arrays = {name: model.public_array(name) for name in (*model.arrays, *SCALING_ARRAYS)}
     parameters = {f.name: getattr(model.parameters, f.name) for f in fields(model.parameters)}
     if parameters["weights"] is not None:
         arrays["weights"] = scaling.weights
@@ -107,7 +107,7 @@ def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str
     return replace(parts[0], method=method, arrays={}, facts=facts, parts=parts, values=values)
 
 
-def _fitted_attribute(model: Model[Preparation]) -> dict[str, list[str]]:
+def _fitted_attribute(model: Model[CommonParameters]) -> dict[str, list[str]]:
     """The names that a reader of format 1 loads. It fails on an array that it does not know."""
     arrays = set(model.arrays).intersection(registry.RESERVED_NAMES, registry.fitted_outputs())
     return {"arrays": sorted(arrays), "facts": sorted(model.facts.keys() - {"n_samples"})}

@@ -11,11 +11,11 @@ from pca_dist.linalg.arrays import Array, read_only
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout
 from pca_dist.model.provenance import Provenance
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.variables import FEATURES, OUTPUTS
 
-P = TypeVar("P", bound=Preparation, covariant=True)
+P = TypeVar("P", bound=CommonParameters, covariant=True)
 
 # These variables of a result belong to the model's scaling.
 SCALING_ARRAYS = ("mean", "scale")
@@ -49,7 +49,7 @@ class Model(Generic[P]):
     def n_components(self) -> int:
         return len(self.arrays["explained_variance"])
 
-    def shown(self, name: str) -> Array:
+    def public_array(self, name: str) -> Array:
         """An array as users see it: read-only, and NaN at masked features."""
         values = getattr(self.scaling, name) if name in SCALING_ARRAYS else self.arrays[name]
         return read_only(self.scaling.masked(values) if along_features(name) else values)
@@ -64,7 +64,7 @@ class Model(Generic[P]):
         """With some arrays added or replaced. Those that are still to be worked out stay so."""
         return replace(self, arrays=ChainMap(arrays, self.arrays))  # type: ignore[arg-type]
 
-    def settled(self) -> Self:
+    def materialized(self) -> Self:
         """With every array worked out, and without what served only for that or for updates."""
         return replace(self, arrays=dict(self.arrays), groups={})
 

@@ -28,7 +28,7 @@ def provenance_of(data: Matrix, counted: int, attempts: Sequence[str], passes: i
     return Provenance(
         solver=attempts[-1].split()[0],
         attempts=list(attempts),
-        passes=passes + (data.baseline is not None) + sum(step.measures for step in data.steps),
+        passes=passes + data.preliminary_passes,
         source=data.source.location or "",
         empty_samples=data.shape[0] - counted,
         skipped_samples=first_and_last(data.skipped),

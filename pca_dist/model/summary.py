@@ -37,7 +37,7 @@ def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
         ("", moments, _MOMENTS),
         ("", factor, _FACTOR),
         ("lag_", summary.lags and summary.lags.compressed(), _LAGS),
-        ("baseline_", summary.baseline, _BASELINE),
+        ("baseline_", summary.base_period_moments, _BASELINE),
     ]
     variables = {
         prefix + name: (dims, values)
@@ -69,5 +69,5 @@ def summary_from(dataset: xr.Dataset, n_samples: int, valid: Array, tol: float) 
         Moments(**arrays("", _MOMENTS), unevenness=attrs["unevenness"], resolution=resolution),
         Factor(**arrays("", _FACTOR), tol=tol, error=attrs["error"]),
         lags=LagScatter(**lags) if lags else None,
-        baseline=Moments(**baseline) if baseline else None,
+        base_period_moments=Moments(**baseline) if baseline else None,
     )

@@ -12,7 +12,7 @@ from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Rows
 from pca_dist.preprocess.opening import resources_for
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.dimensions import time_dims
 from pca_dist.sources.formats import open_source
 from pca_dist.sources.formats.frames import FrameSource
@@ -66,7 +66,7 @@ def checked_modes(labels: xr.DataArray, count: int) -> Array:
     return np.array(given, int)
 
 
-def open_scores(scores: object, count: int, parameters: Preparation) -> tuple[Matrix, Array]:
+def open_scores(scores: object, count: int, parameters: CommonParameters) -> tuple[Matrix, Array]:
     """Scores as a matrix, and the mode (from 0) that each of its columns holds."""
     holds_variables = isinstance(scores, xr.Dataset | str) or hasattr(scores, "__fspath__")
     source = open_source(scores, ["scores"] if holds_variables else None)

@@ -3,7 +3,7 @@
 from pca_dist.matrix.layout import Layout
 from pca_dist.preprocess.counts import LogNormalize
 from pca_dist.preprocess.opening import Input, as_matrix, check_variables, merged_steps, opened
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.validation import as_names, validated_dataclass
 
 
@@ -34,7 +34,7 @@ def log_normalized(
     """
     step = validated_dataclass(LogNormalize, {"total": total})
     options = {"variables": variables, "memory_limit": memory_limit}
-    parameters = validated_dataclass(Preparation, options)
+    parameters = validated_dataclass(CommonParameters, options)
     given = opened(counts, as_names(parameters.variables), parameters)
     if given.steps:
         return Input(given.source, merged_steps(given.steps, [step]), given.measured)

@@ -19,7 +19,7 @@ from pca_dist.matrix.series import by_step
 from pca_dist.matrix.step import Step
 from pca_dist.matrix.unwritten import describe_runs, runs_at
 from pca_dist.preprocess import seasons
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.weights import feature_weights, sample_weights
 from pca_dist.sources.coordinates import flattened, is_time
 from pca_dist.sources.formats import open_input
@@ -40,11 +40,11 @@ class Input:
     measured: Mapping[str, Array] = field(default_factory=dict)
 
 
-def opened(data: object, variables: Sequence[str] | None, parameters: Preparation) -> Input:
+def opened(data: object, variables: Sequence[str] | None, parameters: CommonParameters) -> Input:
     """Open any source. Labels that would not fit in memory are refused before they are loaded."""
     if isinstance(data, Input):
         return data
-    with limiting_labels(resources_for(None, parameters).own_memory_bytes):
+    with limiting_labels(lambda: resources_for(None, parameters).own_memory_bytes):
         return Input(open_input(data, variables))
 
 
@@ -54,7 +54,7 @@ def check_variables(asked: Sequence[str] | None, source: Source) -> None:
         check_chosen(asked, [field.name for field in source.fields])
 
 
-def resources_for(source: Source | None, parameters: Preparation) -> Resources:
+def resources_for(source: Source | None, parameters: CommonParameters) -> Resources:
     """Where to work on a source. Data in this process's memory is worked on here, since sending
     it costs more than that."""
     limit = cast(int | None, parameters.memory_limit)  # once it is validated
@@ -64,7 +64,9 @@ def resources_for(source: Source | None, parameters: Preparation) -> Resources:
     return resources.on_device(parameters.device).less(label_bytes(source))
 
 
-def open_for_fit(data: object, parameters: Preparation, sample_weight: object = None) -> Matrix:
+def open_for_fit(
+    data: object, parameters: CommonParameters, sample_weight: object = None
+) -> Matrix:
     """The first data of a model, which defines its features."""
     given = opened(data, as_names(parameters.variables), parameters)
     check_variables(as_names(parameters.variables), given.source)
@@ -91,7 +93,9 @@ def at_all_dates(source: Source, choices: Mapping[str, object]) -> Source:
     return select(source, {name: choices[name] for name in choices if name not in dated})
 
 
-def recipe_for(parameters: Preparation, layout: Layout, weights: Array, seasons: int) -> Recipe:
+def recipe_for(
+    parameters: CommonParameters, layout: Layout, weights: Array, seasons: int
+) -> Recipe:
     """How the parameters have the features centred and scaled."""
     return Recipe(
         np.nan_to_num(weights),
@@ -108,7 +112,7 @@ def as_matrix(
     source: Source,
     layout: Layout,
     sample_dims: tuple[str, ...],
-    parameters: Preparation,
+    parameters: CommonParameters,
     order: Array | None = None,
 ) -> Matrix:
     """`Matrix.of`, with a warning if samples are skipped."""
@@ -159,7 +163,7 @@ def with_steps(
 
 
 def with_groups(
-    matrix: Matrix, record: Source | None, parameters: Preparation, sample_weight: object
+    matrix: Matrix, record: Source | None, parameters: CommonParameters, sample_weight: object
 ) -> Matrix:
     """The matrix with the weight and the season of each sample, as a fit needs them. A base period
     is taken from the `record`, which is the same at all its dates."""
@@ -168,7 +172,7 @@ def with_groups(
         weights = sample_weights(sample_weight, matrix.sample_sizes, matrix.source.labels)
         matrix = matrix.with_per_sample(weight=weights)
     period = parameters.base_period
-    if not matrix.recipe.seasons:
+    if not matrix.recipe.n_seasons:
         if period is not None:
             raise ParameterError("base_period applies only to anomalies. Set anomalies too.")
         return matrix
@@ -179,13 +183,13 @@ def with_groups(
 
 
 def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
-    season = seasons.seasons(matrix.recipe.seasons, matrix)
+    season = seasons.seasons(matrix.recipe.n_seasons, matrix)
     return matrix.with_per_sample(group=group_codes(season, in_base))
 
 
 def _with_base_period(matrix: Matrix, record: Source, period: object) -> Matrix:
     """Add those of the record's samples that lie in the base period and outside the matrix."""
-    dim, whole = matrix.step_dim, replace(matrix, source=record, per_sample={})
+    dim, whole = matrix.series_dim, replace(matrix, source=record, per_sample={})
     matrix = replace(matrix, base_ends_reached=seasons.ends_reached(period, whole))
     if whole.shape == matrix.shape:
         return matrix
@@ -203,7 +207,7 @@ def _with_base_period(matrix: Matrix, record: Source, period: object) -> Matrix:
     baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order)
     check_no_repeats(baseline)
     in_base = seasons.in_period(period, baseline)
-    return replace(matrix, baseline=_with_season_groups(baseline, in_base))
+    return replace(matrix, base_period_rows=_with_season_groups(baseline, in_base))
 
 
 def check_no_repeats(matrix: Matrix) -> None:

@@ -12,7 +12,7 @@ from pca_dist.sources.selection import plain_form
 from pca_dist.validation import AnyCase, Flag, Names, Size, described, plain_number
 
 # These describe the machine and the store of a job, and leave its model as it is.
-CIRCUMSTANCES = ("memory_limit", "device", "unwritten")
+RUNTIME_PARAMETERS = ("memory_limit", "device", "unwritten")
 
 
 def _seed(value: object) -> object:
@@ -36,7 +36,7 @@ Variables = Annotated[Names, described("Which variables (for AnnData, which laye
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Preparation:
+class CommonParameters:
     """Each annotation validates its parameter, and describes it for configs and the reference."""
 
     center: Annotated[Flag, described("Subtract each feature's mean.")] = True

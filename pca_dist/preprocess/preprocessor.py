@@ -10,7 +10,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
 from pca_dist.preprocess.alignment import align
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.selection import at_positions, chosen_positions, with_present_labels
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
@@ -37,7 +37,7 @@ class Preprocessor:
     def open(
         self,
         data: object,
-        parameters: Preparation,
+        parameters: CommonParameters,
         variables: Sequence[str] | None = None,
         select: Mapping[str, object] | None = None,
     ) -> Matrix:
@@ -55,7 +55,9 @@ class Preprocessor:
             return matrix
         return _matched_again(matrix, self.layout, parameters)
 
-    def open_batch(self, data: object, parameters: Preparation, sample_weight: object) -> Matrix:
+    def open_batch(
+        self, data: object, parameters: CommonParameters, sample_weight: object
+    ) -> Matrix:
         """More samples to fit. They pass the same filters on samples as the first did."""
         layout, record = self.layout, None
         if not isinstance(data, Matrix):
@@ -76,7 +78,7 @@ class Preprocessor:
     def _matched(
         self,
         data: object,
-        parameters: Preparation,
+        parameters: CommonParameters,
         variables: Sequence[str] | None,
         select: Mapping[str, object],
     ) -> Matrix:
@@ -98,12 +100,12 @@ def _is_of_features(name: str, source: Source, layout: Layout) -> bool:
     return name not in layout.sample_dims and bool(layout.cut_dims)
 
 
-def _variable_names(layout: Layout, parameters: Preparation) -> list[str] | None:
+def _variable_names(layout: Layout, parameters: CommonParameters) -> list[str] | None:
     names = [variable.name for variable in layout.variables]
     return as_names(parameters.variables) if None in names else list(map(str, names))
 
 
-def _matched_again(matrix: Matrix, layout: Layout, parameters: Preparation) -> Matrix:
+def _matched_again(matrix: Matrix, layout: Layout, parameters: CommonParameters) -> Matrix:
     """A matrix that was opened for another model, whose features may lie in another order."""
     places = {variable.name: place for place, variable in enumerate(layout.variables)}
     fields = sorted(matrix.fields, key=lambda field: places.get(field.name, 0))

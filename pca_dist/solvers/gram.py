@@ -6,9 +6,9 @@ from functools import partial
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.gram import Gram, slab_rows
 from pca_dist.linalg.krylov import leading_pairs, suits_iteration
-from pca_dist.linalg.scaling import Statistics
+from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.matrix.sizing import Needs
-from pca_dist.solvers.solver import SECONDS_PER_VALUE, Side, Solver, Unconverged
+from pca_dist.solvers.solver import SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
 from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion, worst_error
 
 # Once a large matrix is tridiagonal, this many eigenvalues cost next to nothing, and they let the
@@ -21,7 +21,7 @@ class GramSolver(Solver):
 
     name = "gram"
 
-    def solve(self, side: Side) -> Spectrum | Unconverged:
+    def solve(self, side: CentredBlocks) -> Spectrum | Unconverged:
         gram = side.scatter(partial(Gram.of, tol=self.goal.tol))
         pairs = self._leading(gram, side.statistics)
         if not (error := worst_error(pairs, side.statistics, self.goal)) <= self.goal.tol:
@@ -31,7 +31,7 @@ class GramSolver(Solver):
         gram = gram.on_host()  # a model must be usable without the GPU
         return with_completion(spectrum, gram.eigenpairs, gram.matrix, self.by_rows)
 
-    def _leading(self, gram: Gram, statistics: Statistics) -> Eigenpairs:
+    def _leading(self, gram: Gram, statistics: ScaledMoments) -> Eigenpairs:
         size, count = len(gram.squares), self.goal.count or statistics.rank
         iterable = count < statistics.rank and suits_iteration(size, count)
         # A residual bounds its eigenvalue's error even where there is no gap.

@@ -15,7 +15,7 @@ from pca_dist.matrix.first_pass import Summary, statistics_of
 from pca_dist.matrix.gaps import GAP_REMEDY
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rows import RowBlocks, analysed_scatter, directions_from
-from pca_dist.solvers.solver import Side
+from pca_dist.solvers.solver import CentredBlocks
 from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion, worst_error
 from pca_dist.solvers.tsqr import TsqrSolver
 
@@ -32,10 +32,10 @@ class IncrementalSolver(TsqrSolver):
 
     earlier: Summary | None = None  # of the samples so far
 
-    def solve(self, side: Side) -> Spectrum:
+    def solve(self, side: CentredBlocks) -> Spectrum:
         return spectrum_of(self.fold_in(side), self.matrix.recipe, self.goal)
 
-    def fold_in(self, side: Side) -> Summary:
+    def fold_in(self, side: CentredBlocks) -> Summary:
         """One pass over the new samples. Returns the summary of those and the earlier ones."""
         assert isinstance(side, RowBlocks)
         earlier, tol = self.earlier, self.goal.tol
@@ -45,7 +45,7 @@ class IncrementalSolver(TsqrSolver):
         if earlier is None or not earlier.n_samples:
             return fresh
         if not fresh.n_samples:
-            return replace(earlier, baseline=fresh.baseline)
+            return replace(earlier, base_period_moments=fresh.base_period_moments)
         if len(changed := np.flatnonzero(earlier.valid != fresh.valid)):
             raise DataError(
                 f"{len(changed)} feature(s) are NaN in the new samples but not in the earlier "
@@ -54,7 +54,7 @@ class IncrementalSolver(TsqrSolver):
             )
         merged = replace(earlier, scatter=factor_of(earlier, tol)).merge(fresh, shrink)
         lags = earlier.lags.merge(fresh.lags) if earlier.lags and fresh.lags else fresh.lags
-        return replace(merged, lags=lags, baseline=fresh.baseline)
+        return replace(merged, lags=lags, base_period_moments=fresh.base_period_moments)
 
     @property
     def rank(self) -> int | None:
@@ -72,7 +72,7 @@ class IncrementalSolver(TsqrSolver):
 
     @property
     def groups(self) -> int:
-        return min(max(1, self.matrix.recipe.groups), self.split)
+        return min(max(1, self.matrix.recipe.n_groups), self.split)
 
     @property
     def factor_rows(self) -> float:

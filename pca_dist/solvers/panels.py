@@ -18,7 +18,7 @@ from pca_dist.linalg.arrays import Array, Positions, gathered, spread, to_host
 from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
-from pca_dist.linalg.scaling import Recipe, Statistics, statistics
+from pca_dist.linalg.scaling import Recipe, ScaledMoments, statistics
 from pca_dist.linalg.scatter import Diagonal, Scatter
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, statistics_of
@@ -87,7 +87,7 @@ class _SideBySide:
 class ColumnPanels:
     """The passes for XXᵀ, whose eigenvectors are the normalised scores."""
 
-    statistics: Statistics
+    statistics: ScaledMoments
     active: Array  # bool, for each sample: takes part in the eigenproblem
 
     def __init__(self, raw: Blocks, goal: Goal, dtype: DTypeLike) -> None:

@@ -1,6 +1,7 @@
 """Choose the solver, the orientation and the blocks, from metadata alone."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ SolverKind: TypeAlias = Callable[[Matrix, Goal, int, bool, bool], Solver]
 SOLVERS: dict[str, type[Solver]] = {
     kind.name: kind for kind in (GramSolver, TsqrSolver, RandomizedSolver, IncrementalSolver)
 }
+_SMALL_SIDE = 128
 
 
 def choose_solver(
@@ -36,6 +38,8 @@ def choose_solver(
     elif count > min(matrix.shape) / 2:
         # The far end of a spectrum is often beyond a Gram matrix, and a retry would cost a pass.
         preferences.reverse()
+    elif min(matrix.shape) <= _SMALL_SIDE and is_one_block(8 * math.prod(matrix.shape)):
+        preferences.insert(0, (GramSolver,))  # pricing the others would take longer than the fit
     tried: list[tuple[Solver, Plan]] = []
     for preferred in preferences:
         tried += [
@@ -65,5 +69,7 @@ def _routes(
     stagings = (False, True) if matrix.source.lazy and not (small or elsewhere) else (False,)
     for kind, by_rows in itertools.product(kinds, (True, False)):
         solver = kind(matrix, goal, count, by_rows, float64)
-        if by_rows or (solver.takes_panels and not (small and features <= max(samples, 128))):
+        if by_rows or (
+            solver.takes_panels and not (small and features <= max(samples, _SMALL_SIDE))
+        ):
             yield from itertools.product(solver.variants(), stagings)

@@ -15,10 +15,10 @@ from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.lags import PAIRS_FOR_MODES, pairs_for_noise
 from pca_dist.linalg.product import Sketch
-from pca_dist.linalg.scaling import Statistics
+from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.matrix.sizing import Needs, Plan, plan_on
 from pca_dist.solvers.gram import GramSolver
-from pca_dist.solvers.solver import FLOPS, SECONDS_PER_VALUE, Side, Solver, Unconverged
+from pca_dist.solvers.solver import FLOPS, SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
 from pca_dist.solvers.spectrum import Spectrum, spectrum_from, wanted
 
 MAX_STEPS = 200
@@ -40,7 +40,7 @@ class RandomizedSolver(Solver):
     depth: int = 0  # how many such blocks the basis holds
     patience: float = math.inf  # the steps that cost as much as a Gram matrix of the kept blocks
 
-    def solve(self, side: Side) -> Spectrum | Unconverged:
+    def solve(self, side: CentredBlocks) -> Spectrum | Unconverged:
         rng = np.random.default_rng(self.goal.seed)
         random = rng.standard_normal((self.width, self.spanned), np.float32)
         random = random.astype(self.dtype, copy=False)
@@ -63,7 +63,7 @@ class RandomizedSolver(Solver):
             return outcome
         return spectrum_from(outcome, statistics, self.goal, side.directions)
 
-    def _first_block(self, side: Side, random: Array, rng: np.random.Generator) -> Array:
+    def _first_block(self, side: CentredBlocks, random: Array, rng: np.random.Generator) -> Array:
         """What is known of the components, beside random rows that find what that lacks."""
         warm = self.goal.warm
         if warm is None and (multiply := side.subsample_product()):
@@ -73,7 +73,9 @@ class RandomizedSolver(Solver):
         known = warm[: max(0, self.width - _RANDOM_ROWS)]
         return np.concatenate([known, random[len(known) :]], dtype=self.dtype)
 
-    def _iterate(self, krylov: Krylov, side: Side, least_steps: int) -> Eigenpairs | Unconverged:
+    def _iterate(
+        self, krylov: Krylov, side: CentredBlocks, least_steps: int
+    ) -> Eigenpairs | Unconverged:
         goal, statistics = self.goal, side.statistics
         count, residual_tol = min(self.count, statistics.rank), math.sqrt(goal.tol)
         for step in itertools.count(1):
@@ -213,7 +215,7 @@ def _start(sketch: Sketch, random: Array, active: Array, skewed: bool) -> Array:
     return vectors
 
 
-def _suits_float32(statistics: Statistics) -> bool:
+def _suits_float32(statistics: ScaledMoments) -> bool:
     low, high = _FLOAT32_SQUARES
     sums = statistics.unscaled_squares[statistics.varying], statistics.squares[statistics.varying]
     return all(low < squares.min() and squares.sum() < high for squares in sums)

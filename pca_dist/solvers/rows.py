@@ -15,7 +15,7 @@ from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.lags import PAIRS_FOR_MODES, autocorrelation, residual_autocorrelation
 from pca_dist.linalg.product import add_scatter_of_rows, scatter_times, scores_and_product
-from pca_dist.linalg.scaling import Statistics
+from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.linalg.scatter import Scatter
 from pca_dist.matrix import first_pass
 from pca_dist.matrix.block import rows_in_block
@@ -35,7 +35,7 @@ _SUBSAMPLED_FEATURES = 2**15
 class RowBlocks:
     """The passes for XᵀX, whose eigenvectors are the components. `scatter` is the first."""
 
-    statistics: Statistics
+    statistics: ScaledMoments
     active: Array  # bool, for each feature: takes part in the eigenproblem
 
     def __init__(self, raw: Blocks, goal: Goal, dtype: DTypeLike, picked_pairs: int = 0) -> None:
@@ -123,14 +123,14 @@ class RowBlocks:
         return directions
 
 
-def analysed_scatter(scatter: S, statistics: Statistics) -> S:
+def analysed_scatter(scatter: S, statistics: ScaledMoments) -> S:
     """The analysed matrix's scatter, from that about the group means. It costs no pass."""
     if statistics.offsets.any():
         scatter = scatter.extended(statistics.offset_rows)
     return scatter.restricted(statistics.varying, statistics.scaling.factor)
 
 
-def directions_from(summary: Summary, statistics: Statistics, vectors: Array) -> Directions:
+def directions_from(summary: Summary, statistics: ScaledMoments, vectors: Array) -> Directions:
     """The directions of the eigenvectors of a summary that holds the whole scatter."""
     assert isinstance(summary.scatter, Gram | Factor)
     components, products = spread(vectors, statistics.varying), np.empty((len(vectors), 0))
@@ -142,7 +142,7 @@ def directions_from(summary: Summary, statistics: Statistics, vectors: Array) ->
 
 
 def _with_memory(
-    components: Array, products: Array, summary: Summary, statistics: Statistics
+    components: Array, products: Array, summary: Summary, statistics: ScaledMoments
 ) -> Directions:
     directions = Directions(components=components, supplementary=products)
     if summary.lags is not None:
@@ -163,7 +163,7 @@ def _local_product(block: Centred, vectors: Array) -> Array:
 
 
 def _product(
-    block: Centred, vectors: Array, statistics: Statistics, scored: Array | None
+    block: Centred, vectors: Array, statistics: ScaledMoments, scored: Array | None
 ) -> _Product:
     scores, product = scores_and_product(vectors, block.deviations)
     moments = block.summary.moments

@@ -7,7 +7,7 @@ import numpy as np
 
 from pca_dist.errors import ConvergenceError, MemoryLimitError
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import Summary, with_baseline
+from pca_dist.matrix.first_pass import Summary, with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Plan, whole_passes
 from pca_dist.solvers.goal import Goal
@@ -26,7 +26,7 @@ def solve(matrix: Matrix, goal: Goal) -> Spectrum:
     """The components of a count, a fraction, or a rule that needs only the variances."""
     goal.check(*matrix.shape)
     solver, plan = choose_solver(matrix, goal)
-    matrix = with_baseline(matrix)
+    matrix = with_base_period(matrix)
     attempts, reads = list[str](), 0.0
     while True:
         blocks = Blocks.of(matrix, plan)
@@ -50,7 +50,7 @@ def solve(matrix: Matrix, goal: Goal) -> Spectrum:
 
 def add_samples(matrix: Matrix, goal: Goal, earlier: Summary | None) -> tuple[Summary, int]:
     """Merge a batch into a summary. Returns that, and the passes that it took."""
-    matrix, (samples, features) = with_baseline(matrix), matrix.shape
+    matrix, (samples, features) = with_base_period(matrix), matrix.shape
     count = goal.expected_count(samples + (earlier.n_samples if earlier else 0), features)
     solver, plan = choose_solver(matrix, goal, [partial(IncrementalSolver, earlier=earlier)], count)
     assert isinstance(solver, IncrementalSolver)

@@ -32,7 +32,7 @@ _SECONDS_PER_TASK = 5e-4
 _GPU_SPEEDUP = 500  # over one core, in products
 _GPU_SERIAL_SPEEDUP = 10  # in factorisations
 
-Side = RowBlocks | ColumnPanels
+CentredBlocks = RowBlocks | ColumnPanels
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Solver:
     by_rows: bool  # row blocks, or else column panels
     float64: bool = False  # even if float32 looks enough
 
-    def solve(self, side: Side) -> Spectrum | Unconverged:
+    def solve(self, side: CentredBlocks) -> Spectrum | Unconverged:
         raise NotImplementedError
 
     def arithmetic_seconds(self, blocks: int) -> tuple[float, float]:
@@ -118,7 +118,7 @@ class Solver:
         busy = blocks / math.ceil(blocks / (plan.threads * workers))
         return seconds * math.sqrt(max(1, cores / busy))
 
-    def side(self, blocks: Blocks) -> Side:
+    def side(self, blocks: Blocks) -> CentredBlocks:
         """The blocks, centred, and as many of them kept as the plan has room for."""
         if self.by_rows:
             return RowBlocks(blocks, self.goal, self.dtype, self.picked_pairs)
@@ -149,7 +149,7 @@ class Solver:
         matrix = self.matrix
         allowed = matrix.dtype == np.float32 and self.goal.tol >= 1e-6 and not self.float64
         # A sparse block keeps its seasonal cycle until after the products, where it costs digits.
-        allowed = allowed and not (matrix.is_sparse and matrix.recipe.seasons)
+        allowed = allowed and not (matrix.is_sparse and matrix.recipe.n_seasons)
         return np.float32 if allowed and self.gains_by_float32 and not self.on_gpu else np.float64
 
     @property
@@ -169,7 +169,7 @@ class Solver:
     @property
     def groups(self) -> int:
         """How many seasons and the like have a mean of their own."""
-        return min(max(1, self.matrix.recipe.groups), self.matrix.shape[0])
+        return min(max(1, self.matrix.recipe.n_groups), self.matrix.shape[0])
 
     @property
     def on_gpu(self) -> bool:

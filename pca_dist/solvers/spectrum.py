@@ -11,7 +11,7 @@ import numpy as np
 from pca_dist.linalg.arrays import Array, safe_divide, spread
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.orthogonal import complete_basis, signs
-from pca_dist.linalg.scaling import Scaling, Statistics
+from pca_dist.linalg.scaling import ScaledMoments, Scaling
 from pca_dist.matrix.first_pass import Summary
 from pca_dist.solvers.goal import Goal, no_signal
 from pca_dist.solvers.rank import rules
@@ -74,7 +74,7 @@ class Directions(TypedDict):
 
 
 def leading(
-    eigenpairs: Callable[[int], Eigenpairs], statistics: Statistics, goal: Goal, least: int = 0
+    eigenpairs: Callable[[int], Eigenpairs], statistics: ScaledMoments, goal: Goal, least: int = 0
 ) -> Eigenpairs:
     """As many eigenpairs as the goal can need."""
     count = min(max(goal.count or statistics.rank, least), statistics.rank)
@@ -82,7 +82,7 @@ def leading(
 
 
 def wanted(
-    pairs: Eigenpairs, statistics: Statistics, goal: Goal, complete: bool = True
+    pairs: Eigenpairs, statistics: ScaledMoments, goal: Goal, complete: bool = True
 ) -> int | None:
     """How many components the goal asks for, or None if these pairs are too few to tell."""
     if goal.rule is None:
@@ -97,14 +97,14 @@ def wanted(
     return count
 
 
-def worst_error(pairs: Eigenpairs, statistics: Statistics, goal: Goal) -> float:
+def worst_error(pairs: Eigenpairs, statistics: ScaledMoments, goal: Goal) -> float:
     """The largest relative error among the wanted variances."""
     return float(pairs.errors[: wanted(pairs, statistics, goal)].max(initial=0))
 
 
 def spectrum_from(
     pairs: Eigenpairs,
-    statistics: Statistics,
+    statistics: ScaledMoments,
     goal: Goal,
     directions_of: Callable[[Array], Directions],
 ) -> Spectrum:
@@ -160,13 +160,13 @@ def _whole_scree(
     return replace(scree, variances=np.minimum.accumulate(variances), components=components)
 
 
-def _scree(values: Array, statistics: Statistics) -> Scree:
+def _scree(values: Array, statistics: ScaledMoments) -> Scree:
     samples = min(statistics.n_samples, statistics.moments.independent_samples)
     variances, by_feature = values / statistics.divisor, statistics.squares / statistics.divisor
     return Scree(variances, by_feature, statistics.rank, samples, statistics.n_means)
 
 
-def _completed(components: Array, count: int, statistics: Statistics) -> Array:
+def _completed(components: Array, count: int, statistics: ScaledMoments) -> Array:
     """Extend to `count` orthonormal rows. Constant features are used only when no other is left."""
     if len(components) == count:
         return components

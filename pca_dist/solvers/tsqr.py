@@ -5,7 +5,7 @@ from functools import partial
 
 from pca_dist.linalg.factor import SLAB_BYTES, Factor
 from pca_dist.matrix.sizing import Needs
-from pca_dist.solvers.solver import Side, Solver
+from pca_dist.solvers.solver import CentredBlocks, Solver
 from pca_dist.solvers.spectrum import Spectrum, leading, spectrum_from, with_completion
 
 
@@ -14,7 +14,7 @@ class TsqrSolver(Solver):
 
     name = "tsqr"
 
-    def solve(self, side: Side) -> Spectrum:
+    def solve(self, side: CentredBlocks) -> Spectrum:
         factor = side.scatter(partial(Factor.of, tol=self.goal.tol))
         eigenpairs = partial(Factor.eigenpairs, longest_side=side.statistics.longest_side)
         pairs = leading(partial(eigenpairs, factor), side.statistics, self.goal)

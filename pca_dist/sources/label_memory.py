@@ -1,6 +1,7 @@
 """The memory of a source's labels, which unlike its values are loaded whole."""
 
-from collections.abc import Hashable, Mapping
+import functools
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
@@ -20,19 +21,21 @@ _USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _UNCOUNTED_BYTES = 2**24
 
 # The limit, and the labels that have been let in so far, as from the earlier files of a glob.
-_account: ContextVar[tuple[int, dict[str, int]] | None] = ContextVar("labels", default=None)
+_account: ContextVar[tuple[Callable[[], int], dict[str, int]] | None] = ContextVar(
+    "labels", default=None
+)
 
 
-def limiting_labels(free_bytes: int) -> AbstractContextManager[None]:
-    """Within this, labels that need more memory are refused before they are loaded."""
-    return setting(_account, (max(0, free_bytes), {}))
+def limiting_labels(free_bytes: Callable[[], int]) -> AbstractContextManager[None]:
+    """Within this, labels that need more than `free_bytes()` are refused before they are loaded."""
+    return setting(_account, (functools.cache(free_bytes), {}))
 
 
 def admit_labels(dim: str, count: int, bytes_each: int) -> None:
     """Raise unless so many labels fit."""
     if (account := _account.get()) is None:
         return
-    free, admitted = account
+    free, admitted = max(0, account[0]()), account[1]
     admitted[dim] = admitted.get(dim, 0) + count * bytes_each
     if (needed := sum(admitted.values())) > free + _UNCOUNTED_BYTES:
         raise MemoryLimitError(

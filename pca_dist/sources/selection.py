@@ -56,6 +56,8 @@ def select(source: Source, choices: Mapping[str, Any]) -> Source:
 
 def chosen_positions(source: Source, choices: Mapping[str, Any]) -> tuple[Source, dict[str, Array]]:
     """The whole source, with labels on each dimension that is cut, and the positions there."""
+    if not choices:
+        return source, {}
     sizes = {dim: size for field in source.fields for dim, size in field.sizes.items()}
     labels = xr.Dataset() if source.labels is None else source.labels
     masks: dict[str, Array] = {}

@@ -39,7 +39,7 @@ def test_dates_count_samples_in_a_store_and_order_pooled_members(tmp_path):
     field = climate_field().rename(time="month")
     assert_exact(PCA(2).fit(write_field(tmp_path / "x.zarr", field.transpose(..., "month"))), field)
     pooled = PCA(2, sample_dims=["member", "month"]).prepare(field.expand_dims(member=3))
-    assert pooled.step_count == 48
+    assert pooled.n_time_steps == 48
 
 
 def test_dates_that_describe_features_leave_the_samples_alone():

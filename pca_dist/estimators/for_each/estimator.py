@@ -24,7 +24,7 @@ from pca_dist.model.model import Model
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.labelling import checked_modes
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.coordinates import positions
 from pca_dist.sources.formats import open_source
 from pca_dist.sources.slices import may_hold, positions_among
@@ -140,7 +140,7 @@ class ForEach(Estimator):
     def plan_scores(self, X: object) -> Plan:
         """The plan for scoring the samples of a fit, from metadata alone."""
         checked, data = self.validated(), self.prepare(X)
-        return checked._preparation()._plan_scores(data, fits=data.sample_shape[0])
+        return checked._common_parameters()._plan_scores(data, fits=data.sample_shape[0])
 
     def validated(self) -> Self:
         checked = super().validated()
@@ -160,7 +160,7 @@ class ForEach(Estimator):
             )
         return checked
 
-    def _preparation(self) -> Decomposition:
+    def _common_parameters(self) -> Decomposition:
         estimator: Decomposition = self.estimator
         return estimator
 
@@ -174,9 +174,9 @@ class ForEach(Estimator):
     def _fit(self, data: Matrix) -> Model[Any]:
         return _slices_of(data).fit()
 
-    def _match(self, X: object, chosen: Preparation) -> Matrix:
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         model, dim = self.model_, str(self._values.name)
-        parameters, variables = self.validated()._preparation(), as_names(chosen.variables)
+        parameters, variables = self.validated()._common_parameters(), as_names(chosen.variables)
         layout = replace(model.layout, sample_dims=(dim, *model.layout.sample_dims))
         preprocessor = replace(model.preprocessor, layout=layout)
         data = preprocessor.open(X, parameters, variables, chosen.select)

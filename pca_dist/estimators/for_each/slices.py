@@ -105,7 +105,7 @@ class Slices:
                 data = self._at(position, resources.less(held))
                 if together is not None:
                     data = replace(data, source=at_value(together.source, self.dim, place))
-                fits.append(self.estimator._fit(data).settled())
+                fits.append(self.estimator._fit(data).materialized())
 
     def _at(self, position: int, resources: Resources) -> Matrix:
         data = self.estimator._open(at_value(self.source, self.dim, position), self.sample_weight)

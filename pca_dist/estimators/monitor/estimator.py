@@ -24,7 +24,7 @@ from pca_dist.matrix.scoring import Scorer
 from pca_dist.matrix.series import as_series, by_step, stretches
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.model import Model
-from pca_dist.preprocess.parameters import Preparation
+from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.seasons import with_seasons
 from pca_dist.validation import described
 
@@ -65,25 +65,25 @@ class Monitor(Estimator):
         return super().validated()
 
     def prepare(self, X: object, sample_weight: object = None) -> Matrix:
-        return self.validated()._preparation().prepare(X, sample_weight)
+        return self.validated()._common_parameters().prepare(X, sample_weight)
 
-    def _preparation(self) -> PCA:
+    def _common_parameters(self) -> PCA:
         return (PCA(0.9) if self.estimator is None else cast(PCA, self.estimator)).validated()
 
     def _plan(self, data: Matrix) -> Plan:
-        return self._preparation().plan(data)
+        return self._common_parameters()._plan(data)
 
     def _fitted_to(self, data: Matrix) -> Self:
         pca, data = PCA(0.9) if self.estimator is None else clone(self.estimator), data.measured()
         return self.calibrate(pca.fit(data), data)
 
-    def set_circumstances(self, **parameters: Any) -> None:
-        self.estimator_.set_circumstances(**parameters)
+    def set_runtime_parameters(self, **parameters: Any) -> None:
+        self.estimator_.set_runtime_parameters(**parameters)
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         return self.estimator_._scoring(X)
 
-    def _match(self, X: object, chosen: Preparation) -> Matrix:
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         return self.estimator_._match(X, chosen)
 
     def calibrate(self, pca: PCA, X: object) -> Self:

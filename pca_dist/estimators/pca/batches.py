@@ -63,8 +63,8 @@ class Batches:
         """Open more samples, matched to the earlier ones."""
         self._check_unchanged(parameters)
         known, recipe = self.preprocessor, self.preprocessor.recipe
-        recipe = recipe_for(parameters, known.layout, recipe.weights, recipe.seasons)
-        recipe = replace(recipe, baseline=self.summary.baseline)
+        recipe = recipe_for(parameters, known.layout, recipe.weights, recipe.n_seasons)
+        recipe = replace(recipe, base_period_moments=self.summary.base_period_moments)
         return replace(known, recipe=recipe).open_batch(X, parameters, sample_weight)
 
     def _check_unchanged(self, parameters: "PCA") -> None:
@@ -102,6 +102,6 @@ def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batc
     if earlier is not None:
         provenance = after(earlier.provenance, before, provenance)
         start, end = start or earlier.base_ends_reached[0], end or earlier.base_ends_reached[1]
-    preprocessor = Preprocessor.of(data, Scaling.none(data.shape[1]))
+    preprocessor = Preprocessor.of(data, Scaling.identity(data.shape[1]))
     along_time = data.time_dim is not None
     return Batches(parameters, preprocessor, summary, provenance, along_time, (start, end))

@@ -43,7 +43,7 @@ def whitening_of(model: Model["PCA"]) -> Array:
 
 def unit_scaling(model: Model["PCA"]) -> Scaling:
     """The scaling of data which needs no centring or scaling, as after ZCA."""
-    return replace(Scaling.none(model.layout.size), valid=model.scaling.valid)
+    return replace(Scaling.identity(model.layout.size), valid=model.scaling.valid)
 
 
 def measured_errors(model: Model["PCA"], scores: object) -> dict[str, Array]:

@@ -22,7 +22,7 @@ from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import joined_runs, runs_at
 from pca_dist.preprocess.opening import opened
-from pca_dist.preprocess.parameters import CIRCUMSTANCES
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.sources.dimensions import default_sample_dim, ordered_dim
 from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
@@ -59,7 +59,9 @@ class Earlier:
         pca = monitor.estimator_ if monitor else PCA.from_datasets(groups)
         layout = None if config.refit else pca.model_.layout
         config = options.combined(config, saved["options"], layout)
-        pca.set_circumstances(**{name: getattr(config.method, name) for name in CIRCUMSTANCES})
+        pca.set_runtime_parameters(
+            **{name: getattr(config.method, name) for name in RUNTIME_PARAMETERS}
+        )
         held_out = monitor.held_out_ if monitor else None
         return cls(pca, held_out, Seen.from_saved(saved["seen"]), config)
 
@@ -76,12 +78,12 @@ class Batch:
 
     @property
     def new_steps(self) -> Array:
-        count = 0 if self.new is None else self.new.step_count
+        count = 0 if self.new is None else self.new.n_time_steps
         return np.arange(self.seen.steps - count, self.seen.steps)
 
     def without_dropped(self, last_steps: Matrix) -> Matrix:
         """A matrix of the batch's last steps, or of all, in which the dropped ones read as NaN."""
-        steps = self.seen.left_out - (self.seen.steps - last_steps.step_count)
+        steps = self.seen.left_out - (self.seen.steps - last_steps.n_time_steps)
         if not len(steps := steps[steps >= 0]):
             return last_steps
         skipped = joined_runs(last_steps.skipped, runs_at(last_steps.rows_at(steps)))
@@ -118,7 +120,7 @@ def first_batch(config: Config) -> Batch:
     check_repeats(new, 0)
     periods = Periods.from_rows([]).extended(new, blanks.digests[:steps])
     seen = Seen.of(new, config, periods)
-    return Batch(source, new, new, seen, absent + matrix.step_count - steps)
+    return Batch(source, new, new, seen, absent + matrix.n_time_steps - steps)
 
 
 def next_batch(earlier: Earlier) -> Batch:
@@ -139,7 +141,7 @@ def next_batch(earlier: Earlier) -> Batch:
     if parameters.unwritten != "fill" and blanks.before_unusual(usual) < stop:
         stop = blanks.before_unusual(usual | usual_before(matrix, passed, parts))
     if stop < blanks.end:
-        _warn_of_blank(matrix.step_dim, passed - 1 + stop)
+        _warn_of_blank(matrix.series_dim, passed - 1 + stop)
     added = max(0, stop - 1)
     whole, new_digests = matrix.take(np.arange(passed + added)), blanks.digests[1 : added + 1]
     check_repeats(whole, seen.steps)
@@ -162,7 +164,7 @@ def next_batch(earlier: Earlier) -> Batch:
         whole,
         replace(tail.take(np.arange(added) + 1), absent_chunks=absent_chunks) if added else None,
         Seen.of(whole, earlier.config, periods).dropping(gross, steps_in(seen.drifted)),
-        absent + matrix.step_count - whole.step_count,
+        absent + matrix.n_time_steps - whole.n_time_steps,
         revised,
         seen.refit_cause(matrix.take(np.arange(passed)), revised, earlier.config),
     )
@@ -185,7 +187,7 @@ def _reopened(earlier: Earlier) -> tuple[Source, int]:
 
 def _to_read(matrix: Matrix, suspects: Array) -> tuple[Matrix, Matrix]:
     """The suspect steps, and all from the last of those on. The two mostly share a chunk."""
-    steps = np.append(suspects, np.arange(suspects[-1] + 1, matrix.step_count))
+    steps = np.append(suspects, np.arange(suspects[-1] + 1, matrix.n_time_steps))
     both = growth.in_memory_if_small(matrix.take(steps))
     tail = both.take(np.arange(len(suspects) - 1, len(steps)))
     return both.take(np.arange(len(suspects))), growth.in_memory_if_small(tail)

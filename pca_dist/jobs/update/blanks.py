@@ -54,7 +54,7 @@ class Blanks:
     def of(cls, matrix: Matrix, parts: Parts | None = None) -> "Blanks":
         """Survey a matrix in one pass. One that is held in memory needs its source's `parts`."""
         parts = parts or Parts.of(matrix)
-        count, steps = parts.numbers.max() + 1, matrix.step_count
+        count, steps = parts.numbers.max() + 1, matrix.n_time_steps
         first, last = np.full(count, np.inf), np.full(count, -1)
         gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
         for run in stretches(matrix, _MOST_FLAGS // (count + 32)):
@@ -87,7 +87,7 @@ class Blanks:
 
 def usual_before(matrix: Matrix, stop: int, parts: Parts) -> Array:
     """The parts that have been blank in the steps just before `stop`, as counts often are."""
-    step_values = matrix.shape[0] // matrix.step_count * matrix.shape[1]
+    step_values = matrix.shape[0] // matrix.n_time_steps * matrix.shape[1]
     length = min(stop, _PAST_STEPS, max(2, _PAST_VALUES // step_values))
     past = matrix.take(np.arange(stop - length, stop))
     return np.isfinite(Blanks.of(past, parts).first_blank)

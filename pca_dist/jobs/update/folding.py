@@ -43,7 +43,7 @@ def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
         held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
     monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
     known = _steps_of_known_seasons(pca, new)
-    unknown = new.step_count - len(known)
+    unknown = new.n_time_steps - len(known)
     reason = f"{unknown:,} step(s) in seasons that the model has not met" if unknown else ""
     if not len(known):
         return Check(None, reason, held_out)
@@ -61,7 +61,7 @@ def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
 def _steps_of_known_seasons(pca: PCA, matrix: Matrix) -> Array:
     cycle = pca.model_.scaling.cycle
     if cycle is None:
-        return np.arange(matrix.step_count)
+        return np.arange(matrix.n_time_steps)
     season = seasons(len(cycle), matrix)
     return np.flatnonzero(by_step(matrix, known_seasons(cycle)[season - 1, None]).all(axis=(0, 2)))
 
@@ -78,8 +78,12 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     """All the batch's steps, other than the dropped ones, ready to be fitted."""
     data = pca.prepare(batch.source, config.sample_weight)
-    if data.baseline is not None or data.all_features is not None:
-        needed = "the whole base_period" if data.baseline else "all the features, which a step uses"
+    if data.base_period_rows is not None or data.all_features is not None:
+        needed = (
+            "the whole base_period"
+            if data.base_period_rows
+            else "all the features, which a step uses"
+        )
         raise ParameterError(
             "An update watches only the selected data for revisions and gross errors. Widen "
             f"select to {needed}, or use fit."

@@ -99,7 +99,7 @@ def apart_from_the_rest(matrix: Matrix, config: Config) -> Array | None:
 
 def _steps_over(matrix: Matrix, measure: Measure, limit: float, width: int) -> Array:
     """The steps in which a sample's measure exceeds the limit."""
-    is_over = np.zeros(matrix.step_count, bool)
+    is_over = np.zeros(matrix.n_time_steps, bool)
     for steps in stretches(matrix, _STRETCH_VALUES // width):
         part = matrix.take(steps)
         is_over[steps] = by_step(part, measure(part).reshape(-1, 1) > limit).any(axis=(0, 2))
@@ -142,9 +142,9 @@ def _robust_scaling(matrix: Matrix) -> Scaling | None:
     """Centre by the median of a few samples from all over the record, and scale by their
     quartiles if the fit will scale. A mean would follow the errors."""
     recipe = matrix.recipe
-    steps = np.unique(np.linspace(0, matrix.step_count - 1, _CENTRE_SAMPLES).astype(int))
+    steps = np.unique(np.linspace(0, matrix.n_time_steps - 1, _CENTRE_SAMPLES).astype(int))
     positions = {dim: np.array([0]) for dim in matrix.sample_dims}
-    positions[matrix.step_dim] = steps
+    positions[matrix.series_dim] = steps
     source = at_positions(matrix.source, positions)
     few = replace(matrix, source=source, skipped=NO_RUNS, per_sample={})
     few = replace(few, all_features=few.all_features and at_positions(few.all_features, positions))

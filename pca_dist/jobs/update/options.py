@@ -5,7 +5,7 @@ from typing import Any
 from pca_dist.config import Config, make_config
 from pca_dist.errors import ParameterError
 from pca_dist.matrix.layout import Layout
-from pca_dist.preprocess.parameters import CIRCUMSTANCES
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 
 _KEPT = {"method", "sample_weight", "scores", "check", "alpha"}
 
@@ -29,7 +29,7 @@ def combined(config: Config, saved: dict[str, Any], layout: Layout | None = None
         earlier = saved["method"] | {"sample_weight": saved["sample_weight"]}
         asked = method | {"sample_weight": given.get("sample_weight", saved["sample_weight"])}
         for name, value in asked.items():
-            if name not in CIRCUMSTANCES and value != earlier.get(name, value):
+            if name not in RUNTIME_PARAMETERS and value != earlier.get(name, value):
                 raise ParameterError(
                     f"{name}={value!r} conflicts with this model folder, which was started with "
                     f"{name}={earlier[name]!r}. Leave the option out, or start over with --refit."

@@ -115,7 +115,7 @@ def _run_sums(digests: Array, stops: Array) -> Array:
 def _files(matrix: Matrix) -> list[tuple[Array, Array]]:
     """For each variable with stamps: its files' edges along the steps, and a digest of the stamps
     between each two."""
-    dim, files = matrix.step_dim, []
+    dim, files = matrix.series_dim, []
     for field in matrix.fields:
         if field.stamps is not None:
             edges = field.stamps.edges[axis := field.dims.index(dim)]

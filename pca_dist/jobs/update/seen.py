@@ -39,7 +39,7 @@ class Seen:
     def of(cls, matrix: Matrix, config: Config, periods: Periods) -> "Seen":
         labels = step_labels(matrix)
         return cls(
-            steps=matrix.step_count,
+            steps=matrix.n_time_steps,
             sizes=_other_sizes(matrix),
             labels=_label_digest(matrix),
             skipped=int(np.diff(matrix.skipped).sum()),
@@ -67,8 +67,8 @@ class Seen:
     def passed_steps(self, matrix: Matrix) -> int:
         """How many of the matrix's steps lie up to the last one seen: more than were seen, if some
         have arrived late. Refuses a matrix that has lost or rearranged any. Reads no values."""
-        dim = matrix.step_dim
-        if (steps := matrix.step_count) < self.steps:
+        dim = matrix.series_dim
+        if (steps := matrix.n_time_steps) < self.steps:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
         if (sizes := _other_sizes(matrix)) != self.sizes:
             refuse(f"has the sizes {sizes} for {self.sizes}; only {dim!r} may grow")
@@ -90,7 +90,7 @@ class Seen:
 
     def refit_cause(self, passed: Matrix, revised: Array, config: Config) -> str:
         """Why new samples cannot just be added, given the `passed` steps as they are now."""
-        if late := passed.step_count - self.steps:
+        if late := passed.n_time_steps - self.steps:
             return f"{late:,} step(s) have arrived late, before {label_text(self.last_label)}"
         if len(revised):
             return f"values were revised within {describe_steps(passed, revised)}"
@@ -105,7 +105,7 @@ def steps_in(runs: list[list[int]]) -> Array:
 
 def check_repeats(matrix: Matrix, known: int) -> None:
     """Refuse repeated labels, which an append that is run twice leaves behind."""
-    dim, labels = matrix.step_dim, step_labels(matrix)
+    dim, labels = matrix.series_dim, step_labels(matrix)
     if labels is None or labels.is_unique:
         return
     repeats = np.flatnonzero(labels.duplicated() & labels.to_flat_index().notna())
@@ -122,7 +122,7 @@ def refuse(problem: str) -> NoReturn:
 
 def step_labels(matrix: Matrix) -> pd.Index | None:
     """The index along the dimension that grows, or None."""
-    return _indexes(matrix).get(matrix.step_dim)
+    return _indexes(matrix).get(matrix.series_dim)
 
 
 def are_dates(labels: pd.Index | None) -> bool:
@@ -135,7 +135,7 @@ def label_text(label: object) -> str:
 
 def describe_steps(matrix: Matrix, steps: Array) -> str:
     """Name ascending steps by their positions, and the first few runs also by their labels."""
-    text = f"{matrix.step_dim} {describe_runs(runs_at(steps))} (counted from 0)"
+    text = f"{matrix.series_dim} {describe_runs(runs_at(steps))} (counted from 0)"
     if (labels := step_labels(matrix)) is None:
         return text
     runs = first_and_last(runs_at(steps))
@@ -154,7 +154,7 @@ def _weight_digest(matrix: Matrix, config: Config) -> str:
 
 
 def _other_sizes(matrix: Matrix) -> dict[str, int]:
-    return {dim: size for dim, size in matrix.sample_sizes.items() if dim != matrix.step_dim}
+    return {dim: size for dim, size in matrix.sample_sizes.items() if dim != matrix.series_dim}
 
 
 def _indexes(matrix: Matrix) -> dict[str, pd.Index]:

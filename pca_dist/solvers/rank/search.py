@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_dist.errors import ConvergenceError, ParameterError
 from pca_dist.linalg.scaling import Recipe
-from pca_dist.matrix.first_pass import Summary, with_baseline
+from pca_dist.matrix.first_pass import Summary, with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Plan, whole_passes
 from pca_dist.solvers.goal import Goal, no_signal
@@ -54,7 +54,7 @@ def principal_components(matrix: Matrix, goal: Goal) -> Spectrum:
     """The components of a matrix, for a count, a variance fraction or any rule."""
     if goal.rule not in _AFTER_THE_FIT:
         return solve(matrix, goal)
-    search = _Search(with_baseline(matrix), first_goal(goal))
+    search = _Search(with_base_period(matrix), first_goal(goal))
     if goal.rule == "cv":
         spectrum = search.cross_validated()
     else:

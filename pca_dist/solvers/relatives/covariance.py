@@ -12,7 +12,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.product import scatter_times
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import with_baseline
+from pca_dist.matrix.first_pass import with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs, plan_for
 from pca_dist.solvers.goal import Goal
@@ -49,11 +49,11 @@ class Covariance:
         self.matrix: Array = None
         self._rows: PreparedRows | None = None
         if needs.name == _WHOLE:
-            self._summarise(with_baseline(data), needs)
+            self._summarise(with_base_period(data), needs)
             self.axes = eigen.of_symmetric(self.matrix, goal.count or 1).vectors
             return
         # First, so that its memory is free again before blocks are kept.
-        start = solve(data := with_baseline(data), goal)
+        start = solve(data := with_base_period(data), goal)
         self._rows = rows = PreparedRows(data, needs, goal.seed)
         self.scaling, self.variances, self.n_samples = rows.scaling, rows.variances, rows.n_samples
         self.axes, self._passes = start.components[:, rows.scaling.active], start.passes

@@ -16,7 +16,7 @@ from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix import first_pass
 from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import Summary, statistics_of, summary_of_slabs, with_baseline
+from pca_dist.matrix.first_pass import Summary, statistics_of, summary_of_slabs, with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs, plan_for
 from pca_dist.matrix.unwritten import joined_runs, runs_at
@@ -63,7 +63,7 @@ class PreparedRows:
         self, data: Matrix, needs: Needs, seed: int | None, gaps: bool = False, robust: bool = False
     ) -> None:
         plan, self._slab_rows = plan_for(data, needs), needs.slab_lines
-        self._blocks = Blocks.of(with_baseline(data), plan).keep()
+        self._blocks = Blocks.of(with_base_period(data), plan).keep()
         count = int(needs.sample // (8 * data.shape[1]))
         picks = np.sort(np.random.default_rng(seed).choice(data.shape[0], count, replace=False))
         summary_of = partial(summary_of_slabs, slab_rows=self._slab_rows, picks=picks, gaps=gaps)
@@ -82,7 +82,7 @@ class PreparedRows:
         self.variances = statistics.squares[active] / statistics.divisor
         check_varies(self.variances)
         self._has_holes = bool(self.gaps) or self.n_samples < data.shape[0]
-        self._grouped = gaps and bool(data.recipe.seasons)
+        self._grouped = gaps and bool(data.recipe.n_seasons)
         self.sample, self._sample_groups = self._shuffled(picked, seed)
 
     @property
