@@ -20,7 +20,7 @@ PAIRS_FOR_MODES = 8192
 
 def pairs_for_noise(features: int) -> int:
     """How many pairs measure the noise. It is pooled over the features, so wide data needs few."""
-    return max(16, POOLED_VALUES // features)
+    return max(4, POOLED_VALUES // features)
 
 
 def pairs_to_keep(features: int) -> int:

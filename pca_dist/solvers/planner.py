@@ -48,7 +48,7 @@ def choose_solver(
         ]
         if fitting := [(solver, plan) for solver, plan in tried if plan.excess_bytes <= 0]:
             solver, plan = min(fitting, key=lambda pair: pair[0].seconds(pair[1]))
-            return solver.planned(plan), plan
+            return solver.planned(plan)
     remedies = ["ask for fewer components"] * (goal.count is None or count > 20)
     if goal.solver != "auto":
         remedies.append("use solver='auto'")

@@ -112,17 +112,18 @@ class RandomizedSolver(Solver):
         for width, depth in dict.fromkeys((min(wide, self.spanned), deep) for wide, deep in bases):
             yield replace(self, width=width, depth=depth)
 
-    def planned(self, plan: Plan) -> Self:
+    def planned(self, plan: Plan) -> tuple[Self, Plan]:
         """If all the blocks are kept, and a Gram matrix fits beside them, it may take over."""
         gram, blocks = self._gram_solver(), plan.grid.count
         if self.goal.solver != "auto" or plan.kept < blocks:
-            return self
+            return self, plan
         beside = plan_on(self.matrix, gram.needs(), plan.grid, plan.threads, plan.staged, blocks)
         if beside.excess_bytes > 0:
-            return self
+            return self, plan
         in_memory = replace(plan, reads=0, staged=False)
         steps = self.sweeps + (not self.by_rows)
-        return replace(self, patience=steps * gram.seconds(in_memory) / self.seconds(in_memory))
+        solver = replace(self, patience=steps * gram.seconds(in_memory) / self.seconds(in_memory))
+        return solver, replace(plan, memory_bytes=max(plan.memory_bytes, beside.memory_bytes))
 
     def _gram_solver(self) -> GramSolver:
         """The solver that can go on from this one's blocks."""

@@ -74,9 +74,9 @@ class Solver:
         """The settings that the planner should price."""
         yield self
 
-    def planned(self, plan: Plan) -> Self:
-        """This solver, once it is known which plan it will run."""
-        return self
+    def planned(self, plan: Plan) -> tuple[Self, Plan]:
+        """This solver and its plan, once that is chosen."""
+        return self, plan
 
     def needs(self) -> Needs:
         """What any solver needs. A subclass adds its scratch, its summary and its algebra."""
