@@ -19,7 +19,7 @@ METHODS = {
     "factor-analysis": {},
     "sparse-pca": {"n_nonzero": 20},
     "robust-pca": {},
-    "kernel-pca": {},
+    "kernel-pca": {"n_landmarks": 1024},
 }
 
 
