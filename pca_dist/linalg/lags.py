@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.arrays import Array, safe_divide, slabs
 
 # A remainder below this share of the total is the rounding of a subtraction.
 _RESOLUTION = 1e-6
@@ -16,6 +16,10 @@ _RESOLUTION = 1e-6
 POOLED_VALUES = 2**18
 # These give a mode's sampling error to about 1%.
 PAIRS_FOR_MODES = 8192
+# How uneven the features' persistence is, is followed through so many modes.
+_UNEVEN_MODES = 16
+_MOST_POWER_RATIO = 200  # that of an autocorrelation of 0.99
+_SLAB_FEATURES = 4096
 
 
 def pairs_for_noise(features: int) -> int:
@@ -38,13 +42,39 @@ def autocorrelation(squares: Array) -> Array:
     return safe_divide(squares[0] - squares[1], squares[0] + squares[1])
 
 
-def residual_autocorrelation(total: Array, by_mode: Array) -> Array:
+def slow_power(rows: Array, scores: Array, components: Array) -> Array:
+    """(2, modes + 1): for what 0, 1, ... of the leading modes leave, the features' power at
+    frequency 0 and their variance, each summed. Each feature is taken for red noise of its own.
+
+    `rows` (2, pairs, features) are the pairs' sums and differences, and `scores` are theirs.
+    """
+    scores, components = scores[..., :_UNEVEN_MODES], components[:_UNEVEN_MODES]
+    overlaps = scores.mT @ scores
+    overlaps = np.tril(overlaps) + np.tril(overlaps, -1)
+    sums = np.zeros((2, len(components) + 1))
+    for part in slabs(rows.shape[2], _SLAB_FEATURES):
+        values, axes = rows[..., part], components[:, part]
+        taken = axes * (2 * scores.mT @ values - overlaps @ axes)
+        total = np.einsum("sij,sij->sj", values, values)[:, None]
+        added, subtracted = (total - np.pad(taken.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))).clip(0)
+        ratios = safe_divide(added, subtracted).clip(max=_MOST_POWER_RATIO)
+        sums += np.vecdot(ratios, added + subtracted), (added + subtracted).sum(axis=1)
+    return sums
+
+
+def residual_autocorrelation(total: Array, by_mode: Array, power: Array, pairs: int) -> Array:
     """The autocorrelation of what 0, 1, ... and all of the modes leave, pooled over the features.
 
-    `total` (2,) and `by_mode` (2, modes) are the `lag_squares` of the same pairs.
+    `total` (2,) and `by_mode` (2, modes) are the `lag_squares` of the same pairs. Features that are
+    more persistent than the rest make the largest modes of noise, so their `slow_power` raises it.
     """
     left = (total[:, None] - np.pad(by_mode.cumsum(axis=1), ((0, 0), (1, 0)))).clip(0)
-    return np.where(left.sum(axis=0) > _RESOLUTION * total.sum(), autocorrelation(left), 0)
+    pooled = autocorrelation(left)
+    # The ratio of two sums of squares is on average too large by this factor.
+    ratios = safe_divide(power[0], power[1]) * max(0, 1 - 2 / max(1, pairs))
+    excess = ((ratios - 1) / (ratios + 1) - pooled[: len(ratios)]).clip(0)
+    raised = pooled + np.pad(excess, (0, len(pooled) - len(excess)), "edge") * (pooled > 0)
+    return np.where(left.sum(axis=0) > _RESOLUTION * total.sum(), raised.clip(max=1), 0)
 
 
 @dataclass(frozen=True)
@@ -53,6 +83,7 @@ class LagScatter:
 
     rows: Array  # (2, any number, features) float64
     ends: Array  # (2, features): the first and the last sample, centred; NaN if it is empty
+    dated: bool = True  # otherwise features may be persistent because the rows are sorted
 
     @classmethod
     def of(cls, before: Array, after: Array, weight: float, ends: Array) -> "LagScatter":
@@ -68,7 +99,8 @@ class LagScatter:
         parts = [self.rows, later.rows]
         if not np.isnan(seam := np.array([self.ends[1:], later.ends[:1]])).any():
             parts.append(LagScatter.of(seam[0], seam[1], weight=1, ends=self.ends).rows)
-        merged = LagScatter(np.concatenate(parts, axis=1), np.array([self.ends[0], later.ends[1]]))
+        ends = np.array([self.ends[0], later.ends[1]])
+        merged = LagScatter(np.concatenate(parts, axis=1), ends, later.dated)
         _, count, features = merged.rows.shape
         return merged.compressed() if count > 2 * min(features, pairs_to_keep(features)) else merged
 
@@ -83,7 +115,11 @@ class LagScatter:
             rows = folded
         return replace(self, rows=np.asarray(np.linalg.qr(rows, mode="r"))) if rows.size else self
 
-    def squares(self, factor: Array, components: Array) -> tuple[Array, Array]:
-        """The `lag_squares` of all the features times `factor`, and of each component's scores."""
-        total = np.einsum("sij,sij,j->s", self.rows, self.rows, np.square(factor))
-        return total, np.square(self.rows @ (components * factor).T).sum(axis=1)
+    def memories(self, factor: Array, components: Array, pairs: int) -> tuple[Array, Array]:
+        """For the features times `factor`: the autocorrelation of each component's scores, and the
+        `residual_autocorrelation`. The rows stand for at least so many `pairs`."""
+        rows = self.rows if (factor == 1).all() else self.rows * factor
+        scores = rows @ components.T
+        total, by_mode = np.einsum("sij,sij->s", rows, rows), np.square(scores).sum(axis=1)
+        power = slow_power(rows, scores, components) * self.dated
+        return autocorrelation(by_mode), residual_autocorrelation(total, by_mode, power, pairs)

@@ -152,7 +152,7 @@ class ColumnPanels:
         if is_series(matrix, self._goal):
             few = Neighbours.of(matrix, lags.pairs_for_noise(matrix.shape[1]))
         kernel = partial(_directions, vectors=vectors, neighbours=few)
-        for part in self._blocks.reduce(kernel, "Forming components", add):
+        for part in (parts := self._blocks.reduce(kernel, "Forming components", add)):
             components[:, part.columns] = part.components
             products[:, places[part.supplementary]] = part.products
             lagged += part.lag_squares
@@ -164,7 +164,10 @@ class ColumnPanels:
             weights = matrix.per_sample.get("weight", 1.0) * self.active
             scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
             by_mode = lags.lag_squares(*few.paired(scores[few.samples]))
-            directions["noise_memory"] = lags.residual_autocorrelation(lagged, by_mode)
+            power = sum(part.slow_power for part in parts) * (matrix.time_dim is not None)
+            directions["noise_memory"] = lags.residual_autocorrelation(
+                lagged, by_mode, power, few.pairs.shape[1]
+            )
             many = Neighbours.of(matrix, lags.PAIRS_FOR_MODES)
             unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
             directions["mode_memory"] = many.autocorrelations(unweighted)
@@ -181,19 +184,26 @@ class _PanelDirections(NamedTuple):
     supplementary: Array  # the numbers of those features
     products: Array  # theirs with the normalised scores
     lag_squares: Array  # (2,) over all the panel's features
+    slow_power: Array
 
 
 def _directions(
     panel: _Panel, vectors: Array, neighbours: Neighbours | None
 ) -> list[_PanelDirections]:
-    block, lagged = panel.block, np.zeros(2)
+    block, lagged, power = panel.block, np.zeros(2), np.zeros(1)
+    components = to_host(deviations.combine(vectors, block.deviations))
     features, products = np.zeros(0, int), vectors[:, :0]
     if panel.supplementary is not None:
         features, values = panel.supplementary
         products = to_host(deviations.combine(vectors, values))
     if neighbours is not None:
-        rows = arrays.rows_of(block.deviations, neighbours.samples).astype(np.float64)
+        rows = arrays.rows_of(block.deviations, neighbours.samples)
+        rows, width = np.hstack([rows, vectors.T[neighbours.samples]]), rows.shape[1]
         rows[block.weights[neighbours.samples] == 0] = np.nan
-        lagged = lags.lag_squares(*neighbours.paired(rows)).sum(axis=1)
-    components = to_host(deviations.combine(vectors, block.deviations))
-    return [_PanelDirections(block.columns, components, features, products, lagged)]
+        before, after = neighbours.paired(rows)
+        pairs, scores = np.split(np.array([after + before, after - before]), [width], 2)
+        lagged, power = (
+            np.einsum("sij,sij->s", pairs, pairs),
+            lags.slow_power(pairs, scores, components),
+        )
+    return [_PanelDirections(block.columns, components, features, products, lagged, power)]

@@ -5,7 +5,7 @@ Sampling errors and the rules against noise need it, since persistent samples co
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -80,4 +80,5 @@ class Neighbours:
             values[groups == group] -= mean
         np.nan_to_num(values, copy=False)  # masked features
         values[~counted] = np.nan
-        return LagScatter.of(*self.paired(values), self.weight, values[self.ends])
+        lags = LagScatter.of(*self.paired(values), self.weight, values[self.ends])
+        return replace(lags, dated=matrix.time_dim is not None)

@@ -13,7 +13,10 @@ from pca_dist.linalg.arrays import Array, cast_like, gathered, numbers, spread, 
 from pca_dist.linalg.deviations import Deviations
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
-from pca_dist.linalg.lags import PAIRS_FOR_MODES, autocorrelation, residual_autocorrelation
+from pca_dist.linalg.lags import (
+    PAIRS_FOR_MODES,
+    pairs_to_keep,
+)
 from pca_dist.linalg.product import add_scatter_of_rows, scatter_times, scores_and_product
 from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.linalg.scatter import Scatter
@@ -147,9 +150,11 @@ def _with_memory(
     directions = Directions(components=components, supplementary=products)
     if summary.lags is not None:
         factor = np.where(statistics.varying, statistics.scaling.factor, 0)
-        total, by_mode = summary.lags.squares(factor, components)
-        directions["mode_memory"] = autocorrelation(by_mode)
-        directions["noise_memory"] = residual_autocorrelation(total, by_mode)
+        (_, rows, features), samples = summary.lags.rows.shape, statistics.n_samples
+        # Rows that a factorisation has cut down to the features stand for more pairs.
+        pairs = min(samples - 1, pairs_to_keep(features)) if rows >= features else rows
+        memories = summary.lags.memories(factor, components, pairs)
+        directions["mode_memory"], directions["noise_memory"] = memories
     return directions
 
 

@@ -20,3 +20,13 @@ def test_north_errors_match_the_spread_between_records(memory):
     # errors of red noise would be a third of the spread.
     ratios = error_ratios((400, 10), (memory, memory), runs=150)
     np.testing.assert_allclose(ratios, 1, atol=0.2)
+
+
+@pytest.mark.parametrize("shape", [(1000, 50), (100, 500)])
+@pytest.mark.parametrize("planted", [[], STRONG])
+def test_features_of_unequal_persistence_are_no_signal(shape, planted):
+    assert not excess_components(shape, (0, 0.9), planted, runs=4)[:, :2].any()
+
+
+def test_persistent_modes_of_a_short_record_bring_no_noise_along():
+    assert not excess_components((100, 500), (0.9, 0.9), STRONG, runs=4).any()

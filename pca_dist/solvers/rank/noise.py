@@ -49,10 +49,11 @@ def _simulated_edge(variances: Array, samples: float) -> float:
     return float(np.quantile(firsts, 0.99, method="higher"))
 
 
-def independent_share(samples: float, features: int, measured: float) -> float:
+def independent_share(samples: float, features: int, measured: float, taken: int) -> float:
     """What a sample of red noise counts for, given the `measured` lag-one autocorrelation."""
-    # Centring hides some of it, and an estimate that is a little low would let noise through.
-    memory = abs(measured + (1 + measured) / samples)
+    # Centring hides some of it, and so does each mode that was `taken` out. An estimate that is a
+    # little low would let noise through.
+    memory = abs(measured + (1 + measured) * (1 + taken * max(0, measured)) / samples)
     if memory < _FAINT_MEMORY:
         return 1.0
     memory += 3 * math.sqrt(max(0, 1 - memory**2) / min(samples * features, POOLED_VALUES))

@@ -53,7 +53,7 @@ def _independent_samples(scree: Scree, taken: int) -> float:
     if scree.noise_memory is None:
         return samples
     memory = scree.noise_memory[min(taken, len(scree.noise_memory) - 1)]
-    return max(1.0, samples * independent_share(scree.freedom, scree.features, memory))
+    return max(1.0, samples * independent_share(scree.freedom, scree.features, memory, taken))
 
 
 def marchenko_pastur(scree: Scree) -> Verdict:
