@@ -84,6 +84,7 @@ def test_plan_reads_no_chunk(folder, command):
         ("run job.yaml", "job.yaml"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_one_message_and_exit_code_2(folder, command, arguments, message):
     field = climate_field()
     field[3, 0, 0] = np.nan
@@ -153,6 +154,7 @@ def test_set_means_the_method_even_if_a_job_has_a_key_of_that_name(folder, comma
     assert load("m.zarr").alpha == 0.02
 
 
+@pytest.mark.slow
 def test_set_takes_a_parameter_back_in_a_refit(folder, command):
     command("update", "model", "x.zarr", "-k", 2, "--set", "effective_samples=9")
     assert load("model").effective_samples == 9

@@ -28,6 +28,7 @@ def test_north_errors_match_the_eofs_package(data, weighting):
     np.testing.assert_allclose(pca.to_dataset().sampling_error, known[f"errors_{weighting}"], 1e-6)
 
 
+@pytest.mark.slow
 def test_measured_errors_match_the_scatter_of_repeated_experiments():
     fits = [PCA(1, effective_samples="auto").fit(red_noise(0.8, 1500, s)) for s in range(150)]
     scatter = np.std([pca.explained_variance_[0] for pca in fits])
@@ -184,6 +185,7 @@ def test_bad_parameters_name_the_cause(options, message):
 
 
 @pytest.mark.parametrize("rotation", [None, "promax"])
+@pytest.mark.slow
 def test_diagnostics_stay_within_the_planned_memory(rotation):
     rng = np.random.default_rng(0)
     values = rng.standard_normal((60, 40)) @ rng.laplace(size=(40, 40_000)) ** 3

@@ -28,6 +28,7 @@ def most_by_chance(trials):
     ],
     ids=Case.label,
 )
+@pytest.mark.slow
 def test_noise_modes_show_no_drift_and_hide_no_shift(case):
     flagged, drifted, detected = simulate(case, runs := 3)
     assert ALPHA / 3 <= flagged <= 2.5 * ALPHA
@@ -36,6 +37,7 @@ def test_noise_modes_show_no_drift_and_hide_no_shift(case):
 
 
 @pytest.mark.parametrize(("k", "memory"), [(3, 0.98), (None, 0.95)])
+@pytest.mark.slow
 def test_persistent_samples_are_flagged_at_about_alpha(k, memory):
     flagged, drifted, _ = simulate(Case(500, 20, k, memory=memory), runs := 10)
     assert ALPHA / 4 <= flagged <= 3 * ALPHA
@@ -79,6 +81,7 @@ def test_rows_that_are_carried_through_updates_keep_the_rates(features, k):
 
 
 @pytest.mark.parametrize("case", [Case(500, 200, 0.9, noise=2), Case(500, 20, None, memory=0.9)])
+@pytest.mark.slow
 def test_a_monitor_saved_without_unturned_scores_finds_no_false_drift(case):
     for seed in range(3):
         draw, pattern = sampler(case, seed)

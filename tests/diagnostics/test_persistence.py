@@ -27,6 +27,7 @@ def north_errors(pca, field):
 
 @pytest.mark.parametrize("shape", [(500, 30), (200, 900), (30_000, 20)])
 @pytest.mark.parametrize("options", [{}, {"anomalies": "month", "standardize": True}])
+@pytest.mark.slow
 def test_every_solver_allows_for_persistence_at_no_pass(solver, shape, options):
     field = dated(process(shape[1], seed=0, memory=0.85)(shape[0]))
     field[:, 3] = np.nan
@@ -83,6 +84,7 @@ def test_a_saved_summary_holds_no_pair_of_samples(tmp_path):
 @pytest.mark.parametrize("rule", AGAINST_NOISE)
 @pytest.mark.parametrize("shape", [(400, 30), (100, 500)])
 @pytest.mark.parametrize("memory", [0.5, 0.9])
+@pytest.mark.slow
 def test_red_noise_is_no_signal(rule, shape, memory):
     noises = (process(shape[1], seed, memory, rank=0)(shape[0]) for seed in range(20))
     assert sum(chosen(rule, noise) > 0 for noise in noises) <= 1
@@ -90,6 +92,7 @@ def test_red_noise_is_no_signal(rule, shape, memory):
 
 @pytest.mark.parametrize("rule", AGAINST_NOISE)
 @pytest.mark.parametrize("memory", [0, 0.7])
+@pytest.mark.slow
 def test_signal_is_still_found_in_red_noise(rule, solver, memory):
     field = dated(process(60, seed=4, memory=memory, rank=4)(600))
     assert chosen(rule, field, solver=solver) == suggestions(PCA(6).fit(field))[rule] == 4

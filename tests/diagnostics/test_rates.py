@@ -15,6 +15,7 @@ def test_the_simulation_counts_what_each_rule_keeps_when_it_is_asked_for(shape):
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])
+@pytest.mark.slow
 def test_north_errors_match_the_spread_between_records(memory):
     # A standard deviation of 150 records is uncertain by 6%. Without the autocorrelation, the
     # errors of red noise would be a third of the spread.

@@ -55,6 +55,7 @@ def test_a_planted_rank_is_found_and_noise_is_not(rule, shape, signal):
 
 
 @pytest.mark.parametrize("rule", [*STRICT, "aic", "elbow", "kaiser", "error:50%"])
+@pytest.mark.slow
 def test_every_solver_chooses_alike(rule, solver):
     values = planted((400, 150), 4, 0)
     pca = PCA(rule, solver=solver).fit(values)
@@ -63,6 +64,7 @@ def test_every_solver_chooses_alike(rule, solver):
 
 
 @pytest.mark.parametrize("rule", [*STRICT, "elbow"])
+@pytest.mark.slow
 def test_a_partial_spectrum_is_extended(rule):
     rng = np.random.default_rng(0)
     axes = np.linalg.qr(rng.standard_normal((300, 70)))[0].T
@@ -159,6 +161,7 @@ def test_rules_stand_side_by_side_at_no_pass_and_survive_saving(tmp_path):
 
 @settings(max_examples=150)
 @given(st.integers(0, 10**6), st.integers(3, 40), st.floats(0, 3), st.data())
+@pytest.mark.slow
 def test_a_partial_spectrum_bounds_the_measures(seed, size, decay, draw):
     spread = np.random.default_rng(seed).uniform(0.5, 1, size)
     variances = np.sort(spread * np.arange(1.0, size + 1) ** -decay)[::-1]

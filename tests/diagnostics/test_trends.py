@@ -33,6 +33,7 @@ def plant(counter="row number", seed=0):
 
 @pytest.mark.parametrize("counter", COUNTERS)
 @pytest.mark.parametrize("pca", [PCA(), PCA(0.9), PCA(3, standardize=True)], ids=str)
+@pytest.mark.slow
 def test_a_check_with_a_counter_equals_one_without_it(counter, pca):
     values = plant(counter)
     monitor = Monitor(pca).fit(values[:1000])
@@ -61,6 +62,7 @@ def test_a_trend_of_the_whole_process_is_drift():
     assert monitor.check(values[1000:]).anomaly.all()
 
 
+@pytest.mark.slow
 def test_the_counter_is_named_after_saving_and_by_the_command(tmp_path, command):
     labels = {
         "time": pd.date_range("2000", periods=1300),

@@ -70,12 +70,14 @@ def assert_same(first, second, field):
 
 
 @pytest.mark.parametrize("chunks", [{"time": 7}, {"lon": 2}, {"time": 50, "lat": 3}])
+@pytest.mark.slow
 def test_chunking_does_not_matter(estimator, field, chunks):
     with small_blocks(2**12):
         chunked = clone(estimator).fit(field.chunk(chunks))
     assert_same(chunked, estimator.fit(field), field)
 
 
+@pytest.mark.slow
 def test_labels_survive(estimator, field):
     scores = estimator.set_params(weights="coslat", anomalies="month").fit_transform(field)
     assert scores.dims == ("time", "mode")
@@ -94,6 +96,7 @@ def test_labels_survive(estimator, field):
     assert (back - field).sel(weighted).std() < 0.5 * anomalies.sel(weighted).std()
 
 
+@pytest.mark.slow
 def test_save_and_load_round_trip(estimator, field, tmp_path):
     both = xr.Dataset({"sst": field, "air": field.isel(lat=0, drop=True) ** 1.1})
     both["air"] += np.random.default_rng(1).standard_normal(both.air.shape)
@@ -128,6 +131,7 @@ def stored(tmp_path_factory):
     return store
 
 
+@pytest.mark.slow
 def test_the_memory_limit_holds(case, estimator, stored):
     source, limit = stored("gaps" in case, (250_000, 48), 5000), 32 * 2**20
     if "kernel" in case:
@@ -141,6 +145,7 @@ def test_the_memory_limit_holds(case, estimator, stored):
         estimator.set_params(memory_limit="10kB").fit(source)
 
 
+@pytest.mark.slow
 def test_the_memory_limit_holds_on_wide_data(case, estimator, stored):
     source, limit = stored("gaps" in case, (300, 6000), 20), 48 * 2**20
     if "kernel" in case:
@@ -152,6 +157,7 @@ def test_the_memory_limit_holds_on_wide_data(case, estimator, stored):
 
 @pytest.mark.filterwarnings("ignore::pca_dist.errors.PCADistWarning")
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "pca"])
+@pytest.mark.slow
 def test_scikit_learns_checks_pass(name):
     # These two take anything with predict_proba for a classifier.
     kinds = ("array", "matrix") if name == "mixture-ppca" else ()
@@ -167,6 +173,7 @@ def test_sparse_and_lazy_input_equal_dense(case, estimator):
 
 
 @pytest.mark.parametrize("case", [*METHODS, "ppca-gaps"])
+@pytest.mark.slow
 def test_the_command_fits_scores_and_describes(case, field, tmp_path, command):
     source, method = write_field(tmp_path / "x.zarr", field), CASES[case].method
     model, scores, options = tmp_path / "m.zarr", tmp_path / "s.zarr", ["--method", method, "-k", 2]
@@ -222,6 +229,7 @@ def test_fitted_arrays_cannot_be_changed(estimator, field):
     xr.testing.assert_identical(estimator.transform(field), before)
 
 
+@pytest.mark.slow
 def test_each_value_may_have_any_method(estimator, field, tmp_path, command):
     both = xr.concat([field, 2 * field.roll(lon=1).where(field.notnull())], "run").fillna(field)
     both = both.assign_coords(run=["a", "b"])
@@ -236,6 +244,7 @@ def test_each_value_may_have_any_method(estimator, field, tmp_path, command):
 
 
 @pytest.mark.parametrize("case", ["pca", "ppca", "ppca-gaps", "factor-analysis", "sparse-pca"])
+@pytest.mark.slow
 def test_a_linear_method_scores_in_one_read_on_any_chunking(case, tmp_path):
     values = values_for(case, 4000, 1000)
     model = clone(CASES[case]).set_params(tol=1e-3).fit(values[:100])

@@ -67,6 +67,7 @@ def counts_for(data, share):
 
 @pytest.mark.parametrize("chunks", [None, {"layer": 1}, {"token": 50, "layer": 3, "unit": 5}])
 @pytest.mark.parametrize("through", ["zarr", "dask"])
+@pytest.mark.slow
 def test_each_value_is_an_exact_fit_of_its_slice(tmp_path, chunks, through):
     data = source = layered()
     if chunks and through == "zarr":
@@ -216,6 +217,7 @@ def test_fitting_and_scoring_each_read_every_chunk_once(tmp_path, layers):
     assert reads() == {2}
 
 
+@pytest.mark.slow
 def test_shared_chunks_are_read_in_batches_that_keep_the_memory_limit(tmp_path):
     values = np.random.default_rng(0).standard_normal((20_000, 12, 50), np.float32)  # 48 MB
     values *= 0.8 ** np.arange(50, dtype=np.float32)
@@ -240,6 +242,7 @@ def test_a_cluster_gives_the_same_fits(tmp_path, scheduler, layers):
     assert_scores(scores, data, counts_for(data, 0.9))
 
 
+@pytest.mark.slow
 def test_the_command_plans_fits_scores_and_reports(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     write_field("x.zarr", data := layered(), {"token": 40})
@@ -277,6 +280,7 @@ def test_a_config_runs_as_a_flow(tmp_path, prefect_client, command):
     assert "By layer" in (tmp_path / "m.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_job_measures_the_autocorrelation_of_each_value(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     write_field("x.zarr", layered().rename(token="time").cumsum("time"), {"time": 40})

@@ -12,6 +12,7 @@ from pca_dist.variables import RESERVED_NAMES
 from tests.oracles import latent
 
 
+@pytest.mark.slow
 def test_imputing_ostia_halves_the_error_of_means(data):
     field = xr.load_dataset(data / "climate/ostia_monthly.nc").surface_temperature
     holed = field.where(np.random.default_rng(0).random(field.shape) > 0.2)
@@ -38,6 +39,7 @@ def test_imputing_ostia_halves_the_error_of_means(data):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_intervals_of_filled_values_hold_95_percent(case):
     # The values of one fit err together, so 1,500 of them measure the share to about 1%.
     assert coverage(*case, least=1500) == pytest.approx(0.95, abs=0.03)

@@ -54,6 +54,7 @@ def few_landmarks(monkeypatch):
 
 @pytest.mark.usefixtures("few_landmarks")
 @pytest.mark.parametrize(("gamma", "solver"), [(0.002, "nystrom"), (0.02, "nystrom"), (1, "exact")])
+@pytest.mark.slow
 def test_landmarks_are_added_until_it_is_within_one_percent(gamma, solver):
     values = make_swiss_roll(1200, random_state=1)[0]
     model = KernelPCA(6, gamma=gamma).fit(values)

@@ -52,6 +52,7 @@ def test_ppca_likelihood_criteria_and_samples_follow_its_gaussian():
     np.testing.assert_allclose(np.cov(drawn.T), ppca_covariance(model), atol=0.02)  # 4 sigma
 
 
+@pytest.mark.slow
 def test_faint_noise_in_float32_is_measured():
     values = latent(40_000, 256, 2, noise=1e-3).astype("f4")
     left = np.linalg.eigvalsh(np.cov(values.T.astype("f8"), bias=True))[:-2]
@@ -208,6 +209,7 @@ def test_factor_analysis_without_the_matrix_gives_the_same(tmp_path, monkeypatch
 
 @pytest.mark.parametrize(("shape", "count"), [((200, 15), 2), ((200, 15), 3), ((40, 520), 2)])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_factor_analysis_reaches_the_best_of_many_starts(shape, count, seed):
     assert factor_shortfall(factor_data(seed, *shape, 4), count, starts=4) < 1e-3
 
@@ -233,6 +235,7 @@ def test_a_heywood_case_is_bounded_and_named(data):
 
 
 @pytest.mark.parametrize("rotation", [None, "varimax", "promax"])
+@pytest.mark.slow
 def test_factors_are_in_order_of_variance(rotation):
     values = latent(300, 12, 3)
     plain = FactorAnalysis(3, rotation=rotation).fit(values)

@@ -21,6 +21,7 @@ from tests.oracles import climate_field, process, small_blocks, write_array, wri
     ("samples", "features", "k"),
     [(2000, 20, 5), (400, 500, 5), (400, 500, 20), (300, 2000, 5), (60_000, 8, 3), (1000, 6, 6)],
 )
+@pytest.mark.slow
 def test_false_alarms_on_unseen_data_are_near_alpha(samples, features, k):
     draw = process(features, seed=samples + k)
     found = Monitor(PCA(k), alpha=0.01).fit(draw(samples)).check(draw(5000))
@@ -63,6 +64,7 @@ def test_statistics_and_contributions_equal_their_formulas():
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])
+@pytest.mark.slow
 def test_autocorrelated_rows_are_not_taken_for_drift(memory):
     alarms, naive = [], []
     for seed in range(12):

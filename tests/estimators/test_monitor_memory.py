@@ -10,6 +10,7 @@ from tests.oracles import peak_bytes, process, write_array
 
 
 @pytest.mark.parametrize("shift", [0, 50], ids=["healthy", "all anomalies"])
+@pytest.mark.slow
 def test_a_long_check_stays_within_the_limit(tmp_path, shift):
     draw, limit = process(8, seed=0), 48 * 2**20
     monitor = Monitor(PCA(3)).fit(draw(1000))

@@ -24,6 +24,7 @@ def corrupted(shape, rank, noise=0.0, mean=0.0):
     ("shape", "mean", "dtype"),
     [((300, 300), 0, "f8"), ((9000, 120), 20, "f8"), ((150, 1500), 0, "f8"), ((500, 200), 0, "f4")],
 )
+@pytest.mark.slow
 def test_rank_ten_with_gross_errors_is_recovered(shape, mean, dtype):
     values, low, sparse = corrupted(shape, 10, mean=mean)
     lazy = da.from_array(values.astype(dtype), (shape[0] // 3, -1))
@@ -37,6 +38,7 @@ def test_rank_ten_with_gross_errors_is_recovered(shape, mean, dtype):
 
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("shape", [(300, 300), (6000, 100)])
+@pytest.mark.slow
 def test_dense_noise_is_tolerated(shape, center):
     values, low, sparse = corrupted(shape, 5, noise=0.05)
     model = RobustPCA(center=center).fit(values)
@@ -55,6 +57,7 @@ def test_data_without_errors_keeps_its_rank():
 
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
 @pytest.mark.parametrize(("share", "size"), [(0, 1e9), (0, 1e20), (0, -1e100), (0.02, 1e8)])
+@pytest.mark.slow
 def test_the_size_of_an_error_does_not_matter(share, size, options):
     low = corrupted((500, 100), 5)[1]
     values = np.where(np.random.default_rng(1).random(low.shape) < share, size, low)
@@ -74,6 +77,7 @@ def test_huge_errors_outside_the_sample_do_not_matter():
 
 @pytest.mark.parametrize("rank", [None, 12])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_the_estimator_is_no_worse_than_pursuit(seed, rank):
     rng = np.random.default_rng(seed)
     low = rng.normal(size=(200, 10)) @ rng.normal(size=(10, 200))
@@ -106,6 +110,7 @@ def crowded(shape, rank, share, errors, seed=0):
 @pytest.mark.parametrize(
     ("shape", "rank", "share"), [((200, 200), 10, 0.3), ((1000, 100), 5, 0.3), ((1000, 30), 3, 0.2)]
 )
+@pytest.mark.slow
 def test_recovery_goes_on_where_pursuit_fails(shape, rank, share, errors):
     values, low = crowded(shape, rank, share, errors)
     model = RobustPCA().fit(values)
@@ -124,6 +129,7 @@ def test_many_errors_do_not_inflate_the_noise():
 
 
 @pytest.mark.parametrize(("shape", "share"), [((150, 150), 0.4), ((400, 30), 0.33)])
+@pytest.mark.slow
 def test_more_errors_than_can_be_separated_are_an_error(shape, share):
     with pytest.raises(DataError, match="of gross errors can be told"):
         RobustPCA().fit(crowded(shape, 3, share, "signs")[0])
@@ -131,6 +137,7 @@ def test_more_errors_than_can_be_separated_are_an_error(shape, share):
 
 @pytest.mark.parametrize("errors", ["signs", (-50, 50), (10, 30)], ids=str)
 @pytest.mark.parametrize("share", [0.45, 0.6])
+@pytest.mark.slow
 def test_a_crowd_of_errors_does_not_pass_for_noise(share, errors):
     with pytest.raises(DataError, match="gross errors"):
         RobustPCA().fit(crowded((200, 40), 3, share, errors)[0])
@@ -148,6 +155,7 @@ def test_noise_that_is_not_normal_keeps_the_rank(kind):
 @pytest.mark.parametrize(
     "case", [(400, 6, 3), (400, 20, 10), (400, 20, 15), (40, 200, 15)], ids=str
 )
+@pytest.mark.slow
 def test_a_rank_above_a_third_of_the_features_is_found(case, noise, errors):
     rank, error_of_ratio = robust_outcome(0, *case, noise, errors)
     assert rank == case[2]

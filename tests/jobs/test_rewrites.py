@@ -47,6 +47,7 @@ def netcdf_file(folder):
 
 @pytest.mark.parametrize("job", ["fit", "update"])
 @pytest.mark.parametrize("make", [zarr_store, netcdf_file])
+@pytest.mark.slow
 def test_a_source_that_grows_meanwhile_is_scored_as_it_was_fitted(tmp_path, job, make):
     source, grow, _ = make(tmp_path)
     run(job, source, output := tmp_path / "out.zarr", grow)

@@ -82,6 +82,7 @@ def test_a_rotated_model_is_updated_and_its_report_expires_with_it(paths):
     assert not os.path.exists(page)
 
 
+@pytest.mark.slow
 def test_updates_with_members_and_sample_weights_equal_a_refit(paths):
     (folder, source), rng = paths, np.random.default_rng(0)
     dims = ("member", "time", "x")
@@ -98,6 +99,7 @@ def test_updates_with_members_and_sample_weights_equal_a_refit(paths):
     assert_same_model(load(folder), PCA(**method).fit(data, sample_weight="w").align_signs(before))
 
 
+@pytest.mark.slow
 def test_only_the_chunks_of_new_samples_are_read(paths, monkeypatch):
     (folder, source), values, reads = paths, decaying(1000, 8), []
     write_array(source, values[:850], (100, 8))
@@ -187,6 +189,7 @@ def test_a_folder_with_other_files_is_never_written_to(paths):
             update(output, source)
 
 
+@pytest.mark.slow
 def test_a_version_is_not_overwritten_and_a_lost_one_is_refitted(paths, command):
     (folder, source), values = paths, decaying(60, 6)
     update(folder, write_array(source, values, (20, 6)), K3 | {"standardize": True})
@@ -200,6 +203,7 @@ def test_a_version_is_not_overwritten_and_a_lost_one_is_refitted(paths, command)
     assert_exact(load(folder), values, standardize=True)
 
 
+@pytest.mark.slow
 def test_defaults_may_be_named_and_a_refit_takes_options_back(paths, command):
     (folder, source), field = paths, climate_field()
     write_field(source, field, {"time": 12})

@@ -45,6 +45,7 @@ def test_limits_follow_a_model_that_starts_small(paths, command):
     assert 0.003 <= xr.open_zarr(output).anomaly.mean() <= 0.025
 
 
+@pytest.mark.slow
 def test_monitor_calibrates_a_plain_result_on_its_own_data(tmp_path, command):
     draw = process(10, seed=2)
     reference, new = draw(300), draw(100) + 1
@@ -86,6 +87,7 @@ def test_drift_is_held_back_after_a_start_without_limits(paths):
     assert update(folder, source, check=True, hold_on_drift=True).findings["held"]
 
 
+@pytest.mark.slow
 def test_a_new_season_leaves_the_others_checked(paths):
     folder, source = paths
     days = {"time": xr.date_range("2000-01-01", periods=400)}

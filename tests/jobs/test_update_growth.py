@@ -26,6 +26,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("message", CHANGES)
+@pytest.mark.slow
 def test_a_source_that_was_not_just_appended_to_is_refused(paths, message):
     (folder, source), field = paths, climate_field()
     write_field(source, field[:24], {"time": 6})
@@ -92,6 +93,7 @@ def test_a_hole_in_a_stored_chunk_is_waited_for(paths):
 
 @pytest.mark.parametrize("fill", [0.0, np.nan])
 @pytest.mark.parametrize("names", ["a", "ab"])
+@pytest.mark.slow
 def test_a_lagging_chunk_or_variable_is_waited_for(paths, fill, names):
     (folder, source), values = paths, decaying(108, 8) + 5
     method = K3 | {"variables": list(names)}
@@ -132,6 +134,7 @@ def test_real_zeros_are_taken_if_usual_or_accepted(paths):
 
 
 @pytest.mark.parametrize("day", [40, 110])
+@pytest.mark.slow
 def test_a_missing_day_is_passed_and_its_backfill_taken_in(paths, day):
     (folder, source), values = paths, decaying(130, 8)
     gappy = values.copy()

@@ -76,6 +76,7 @@ def test_a_gross_error_is_held_and_its_correction_published(paths, unwritten_rep
 
 
 @pytest.mark.parametrize("steps", [[0], [130], range(100, 130)])
+@pytest.mark.slow
 def test_the_first_version_is_held_too(paths, unwritten_report, steps):
     folder, source = paths
     write_array(source, spoiled(list(steps), 1e20), (50, 10))
@@ -173,6 +174,7 @@ def test_a_refit_takes_a_source_in_other_units(paths):
     assert_exact(load(folder), 1000 * VALUES)
 
 
+@pytest.mark.slow
 def test_members_are_dropped_by_the_step_and_weightless_samples_hold_nothing(paths):
     folder, source = paths
     values, weights = spoiled(120).reshape(2, 130, 10), np.ones(130)

@@ -77,6 +77,7 @@ def test_a_file_written_again_is_refitted_only_if_its_values_changed(tmp_path, n
         assert_exact(load(folder), values[:rows])
 
 
+@pytest.mark.slow
 def test_a_copied_store_is_read_once_and_not_refitted(paths, rows_read):
     folder, source = paths
     update(folder, write_array(source, VALUES[:105], (20, 6)), K3, check=False)

@@ -54,6 +54,7 @@ def test_a_sample_weight_counts_as_copies(solver, latitudes):
 @pytest.mark.parametrize("latitudes", [3, 20])
 @pytest.mark.parametrize("base", [None, ("2001", "2002")])
 @pytest.mark.parametrize("center", [True, False])
+@pytest.mark.slow
 def test_monthly_anomalies_equal_those_of_xarray(tmp_path, solver, latitudes, base, center):
     field = climate_field(53, latitudes) - 280  # or the oracle's own rounding would show
     climatology = field.sel(time=slice(*base or (None,))).groupby("time.month").mean()
@@ -203,6 +204,7 @@ def test_pbmc68k_has_the_variances_stored_with_it(data, solver, file):
         ("singlecell/pbmc68k_reduced.zarr.zip", ["--layer", "counts"], (700, 765)),
     ],
 )
+@pytest.mark.slow
 def test_real_files_fit_from_the_command_as_they_lie(data, tmp_path, command, file, options, shape):
     done = command("fit", data / file, tmp_path / "r.zarr", "-k", 2, *options)
     assert (done.returncode, done.stderr) == (0, "")
@@ -231,6 +233,7 @@ def test_sample_weights_that_sum_to_one_are_refused():
 
 @pytest.mark.parametrize("shape", [(60, 7, 4), (24, 7, 40)])
 @pytest.mark.parametrize("rotation", [None, "promax"])
+@pytest.mark.slow
 def test_the_poles_have_their_true_correlations(solver, shape, rotation, tmp_path):
     field = climate_field(*shape)
     with small_blocks():

@@ -123,6 +123,7 @@ def test_extra_coordinates_and_calendars_survive(tmp_path, command):
     assert result["mean"].units == "K"
 
 
+@pytest.mark.slow
 def test_scores_keep_two_sample_dimensions(tmp_path, solver):
     members = xr.concat(
         [climate_field(seed=s) for s in range(3)], pd.Index(list("abc"), name="member")
@@ -148,6 +149,7 @@ def test_multi_indexes_on_samples_and_features_survive_saving(tmp_path):
 
 @pytest.mark.parametrize("balance", [False, True])
 @pytest.mark.parametrize("months", [30, 400])
+@pytest.mark.slow
 def test_variables_on_different_grids_fit_as_one_matrix(tmp_path, solver, balance, months):
     sst = climate_field(months, 13, 12)
     wind = 50 * climate_field(months, 5, 6, seed=1).rename(lat="y", lon="x").transpose(
@@ -252,6 +254,7 @@ def test_a_frame_of_scores_keeps_the_labels_of_the_samples(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["q", "mode", "cluster"])
+@pytest.mark.slow
 def test_a_dimension_named_like_an_output_is_renamed(tmp_path, command, name):
     field = climate_field().rename(lon=name)
     source, result = write_field(tmp_path / "x.zarr", field), tmp_path / "m.zarr"

@@ -20,6 +20,7 @@ def anomalies(field, base):
 @pytest.mark.parametrize("center", [True, False])
 @pytest.mark.parametrize("start", ["2003", "2006"])
 @pytest.mark.parametrize("chunks", [{"time": 10}, {"lon": 2}])
+@pytest.mark.slow
 def test_a_base_period_reaches_beyond_the_selection(tmp_path, solver, start, center, chunks):
     pca = PCA(3, solver=solver, center=center, **LATE | {"select": {"time": f"{start}.."}})
     with small_blocks(2**12):

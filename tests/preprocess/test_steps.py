@@ -86,6 +86,7 @@ def test_batches_and_monitors_take_raw_counts():
     np.testing.assert_allclose(check.q / check.q_limit, expected.q / expected.q_limit, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_and_updates_make_the_step(tmp_path, paths, command):
     (folder, source), cells = paths, CELLS.rename(cell="time")
     update(folder, write_field(source, cells[:200]), {"n_components": 3, "steps": "counts"})

@@ -106,6 +106,7 @@ def test_a_steep_spectrum_keeps_its_smallest_values(solver):
 
 
 @pytest.mark.parametrize("chunks", [{"time": 10}, {"lon": 4}])
+@pytest.mark.slow
 def test_a_masked_weighted_store_with_anomalies_fits_as_on_the_cpu(
     library, tmp_path, solver, chunks
 ):

@@ -22,16 +22,19 @@ from tests.oracles import (
 )
 
 
+@pytest.mark.slow
 def test_a_flat_spectrum_is_exact(solver):
     values = np.random.default_rng(0).random((1000, 1000))
     assert_exact(PCA(5, solver=solver).fit(values), values)
 
 
+@pytest.mark.slow
 def test_a_slowly_falling_spectrum_is_exact(solver):
     values = with_spectrum(np.arange(1, 501) ** -0.5, 1500, 500)
     assert_exact(PCA(50, solver=solver).fit(values), values)
 
 
+@pytest.mark.slow
 def test_olivetti_faces_have_their_known_spectrum(data, solver):
     faces = np.load(data / "images/olivetti_faces.npz")["data"]
     pca = PCA(10, solver=solver).fit(faces)

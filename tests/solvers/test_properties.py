@@ -94,6 +94,7 @@ def test_masks_and_weights_hold_for_any_layout(seed, order, solver, wide, standa
 
 @settings(max_examples=60)
 @given(seed=st.integers(0, 10**6), batches=st.lists(st.integers(1, 30), min_size=3, max_size=8))
+@pytest.mark.slow
 def test_any_batches_equal_one_fit(seed, batches):
     values = np.random.default_rng(seed).standard_normal((sum(batches), 9)) * np.arange(1, 10) + 1e6
     pca = PCA(2, standardize=bool(seed % 2))

@@ -43,6 +43,7 @@ def test_a_few_digits_of_spread_are_a_feature():
 @pytest.mark.parametrize("solver", FLOAT32_SOLVERS)
 @pytest.mark.parametrize("shape", [(600, 8000), (3600, 1200)])
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.slow
 def test_a_seasonal_cycle_that_dwarfs_the_anomalies_costs_no_digits(solver, shape, standardize):
     rng, months = np.random.default_rng(0), np.arange(shape[0]) % 12
     anomalies = decaying(*shape) / 50
@@ -61,6 +62,7 @@ def test_a_seasonal_cycle_that_dwarfs_the_anomalies_costs_no_digits(solver, shap
 
 @pytest.mark.parametrize("solver", FLOAT32_SOLVERS)
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.slow
 def test_huge_rows_of_tiny_weight_cost_no_digits(solver, form):
     values, weights = (decaying(9000, 500) / 100).astype("f4"), np.ones(9000)
     values[[0, 4500, -1]], weights[[0, 4500, -1]] = 1e6, 1e-14
@@ -73,6 +75,7 @@ def test_huge_rows_of_tiny_weight_cost_no_digits(solver, form):
 
 @pytest.mark.parametrize("scale", [1e-135, 1e-100, 1e-85, 1e85, 1e140])
 @pytest.mark.parametrize("shape", [(300, 120), (60, 300)])
+@pytest.mark.slow
 def test_very_small_and_very_large_values_are_exact(solver, scale, shape):
     values = decaying(*shape)
     pca = PCA(3, solver=solver).fit(da.from_array(values * scale, (50, 60)))

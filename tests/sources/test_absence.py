@@ -154,6 +154,7 @@ def assert_fits(source, expected):
 @pytest.mark.filterwarnings("ignore:Writing zarr v2")
 @settings(max_examples=3, deadline=None, derandomize=True)
 @given(array=arrays())
+@pytest.mark.slow
 def test_formats_whose_only_mark_is_nan_give_the_same_fit(array):
     numbers, missing = array
     values = np.where(missing, np.nan, numbers)

@@ -63,6 +63,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("kind", WRITERS)
+@pytest.mark.slow
 def test_labelled_formats_equal_the_field_in_memory(tmp_path, kind):
     field = climate_field()
     source = WRITERS[kind](tmp_path, field)
@@ -75,6 +76,7 @@ def test_labelled_formats_equal_the_field_in_memory(tmp_path, kind):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("kind", ["npy", "zarr", "zarr in a group"])
+@pytest.mark.slow
 def test_formats_without_labels_are_exact_and_keep_their_shape(tmp_path, solver, kind, order):
     values = np.asarray(decaying(50, 12).reshape(50, 3, 4), order=order)
     path = tmp_path / ("x.npy" if kind == "npy" else "x.zarr")
@@ -101,6 +103,7 @@ def test_packed_integers_are_decoded_as_xarray_does(tmp_path, zarr_format):
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.slow
 def test_a_store_is_read_from_a_web_server(tmp_path):
     write_field(tmp_path / "x.zarr", climate_field(), {"time": 12}, consolidated=True)
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
@@ -153,6 +156,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("form", SPARSE_FORMS)
 @pytest.mark.parametrize("shape", [(300, 40), (30, 200)])
+@pytest.mark.slow
 def test_sparse_equals_dense(solver, form, shape):
     values = counts(*shape)
     values[:, 1] += 1e6  # implicit centring must not cancel this column's digits
@@ -181,6 +185,7 @@ def test_gaps_in_sparse_data_are_located():
 @pytest.mark.filterwarnings("ignore:Writing zarr v2")
 @pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix, scipy.sparse.csc_matrix])
+@pytest.mark.slow
 def test_anndata_keeps_cell_and_gene_names(tmp_path, suffix, form):
     values, path = counts(), tmp_path / f"cells.{suffix}"
     cells = anndata.AnnData(form(np.log1p(values)), layers={"counts": form(values.astype("i4"))})

@@ -146,6 +146,7 @@ SLICES_WITH_THE_TILE = {
 
 @pytest.mark.parametrize("chunks", [{}, None])
 @pytest.mark.parametrize("part", SLICES_WITH_THE_TILE.values(), ids=SLICES_WITH_THE_TILE)
+@pytest.mark.slow
 def test_a_lost_tile_is_seen_through_xarray(packed, chunks, part):
     field = part(xr.open_zarr(packed, consolidated=False, chunks=chunks).v)
     with pytest.raises(PCADistError, match="Chunk 2/0/0"):
@@ -202,6 +203,7 @@ def write_sparse(path, matrix, chunk):
 @pytest.mark.filterwarnings("ignore:Writing zarr v2")
 @pytest.mark.parametrize("name", ["data", "indices", "indptr"])
 @pytest.mark.parametrize(("chunk", "lost"), [(1000, 0), (50, 0), (50, 1)])
+@pytest.mark.slow
 def test_a_lost_chunk_of_a_sparse_matrix_is_named(tmp_path, name, chunk, lost):
     path = write_sparse(tmp_path / "x.zarr", scipy.sparse.csr_matrix(rain()), chunk)
     next(file for file in (path / "X" / name).rglob(str(lost)) if file.is_file()).unlink()

@@ -55,6 +55,7 @@ def test_a_file_for_each_time_step_makes_one_series(tmp_path):
 
 @pytest.mark.parametrize("folder", ["run[1]", "run?", "run*"])
 @pytest.mark.parametrize("pattern", ["*/*.nc", "**/[01].nc"])
+@pytest.mark.slow
 def test_a_folder_named_like_a_pattern_holds_a_glob(tmp_path, monkeypatch, folder, pattern):
     field = climate_field()
     for name, values in ((folder, field), ("run1", climate_field(seed=1))):

@@ -230,6 +230,7 @@ def test_variables_are_refused_for_data_that_has_none(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["arrays", "datasets", "unnamed"])
+@pytest.mark.slow
 def test_a_list_of_labelled_arrays_is_several_variables(tmp_path, kind):
     sst = climate_field().assign_coords(height=0)
     wind = climate_field(48, 7, 5, seed=1).rename("wind").rename(lon="x").assign_coords(height=10)

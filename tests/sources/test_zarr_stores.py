@@ -30,6 +30,7 @@ from tests.oracles import (
 
 
 @pytest.mark.parametrize("chunks", [(500, 300), (40, 300), (1041, 16), (100, 64)])
+@pytest.mark.slow
 def test_uneven_short_and_crosswise_chunks_are_exact(tmp_path, solver, chunks):
     values = np.random.default_rng(0).standard_normal((1041, 300))
     with small_blocks(2**16):
@@ -46,6 +47,7 @@ def test_a_dask_array_may_have_an_unknown_length_and_empty_blocks(solver):
     np.testing.assert_allclose(pca.transform(lazy).compute(), pca.transform(values[wanted]))
 
 
+@pytest.mark.slow
 def test_absent_chunks_of_nan_are_skipped_named_and_recorded(tmp_path, solver):
     field = climate_field()
     field[10:12] = np.nan
@@ -60,6 +62,7 @@ def test_absent_chunks_of_nan_are_skipped_named_and_recorded(tmp_path, solver):
 
 @pytest.mark.parametrize("layout", [{}, {"zarr_format": 2}, {"shards": (100, 6)}])
 @pytest.mark.parametrize("dtype", ["f4", "i2"])
+@pytest.mark.slow
 def test_a_half_ingested_store_never_passes_silently(tmp_path, solver, layout, dtype):
     values = (10 * decaying(100, 6)).astype(dtype)
     path = tmp_path / "x.zarr"
@@ -266,6 +269,7 @@ def served(request, tmp_path):
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.slow
 def test_a_store_on_a_web_server_needs_no_consolidated_metadata(tmp_path, served, zarr_format):
     (url, lists_folders), field = served, climate_field()
     write_field(tmp_path / "x.zarr", field, {"time": 24}, zarr_format=zarr_format)

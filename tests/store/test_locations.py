@@ -76,6 +76,7 @@ def test_a_file_url_is_the_path_that_it_stands_for(tmp_path):
 
 @pytest.mark.usefixtures("no_retry_delays")
 @pytest.mark.parametrize(("status", "tries"), [(401, 1), (403, 1), (410, 1), (429, 4), (503, 4)])
+@pytest.mark.slow
 def test_only_a_reply_that_may_pass_is_tried_again(status, tries):
     requests = []
     with FaultyProxy(free_port()) as server:

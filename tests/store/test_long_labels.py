@@ -35,6 +35,7 @@ def write(location, dataset):
 
 
 @pytest.mark.parametrize("kind", LABELS)
+@pytest.mark.slow
 def test_labels_that_are_written_in_pieces_come_back_as_they_were(tmp_path, monkeypatch, kind):
     monkeypatch.setattr("pca_dist.store.long_labels.PIECE_LABELS", 16)
     labels = LABELS[kind]

@@ -155,6 +155,7 @@ def test_a_model_folder_needs_no_hard_links(paths):
 
 
 @pytest.mark.usefixtures("no_links")
+@pytest.mark.slow
 def test_without_links_each_claim_has_one_winner_even_after_a_kill(tmp_path):
     def killed_in_its_turn():
         records.rename = die
@@ -201,6 +202,7 @@ def test_a_killed_runs_draft_is_cleared_by_a_run_with_another_output(tmp_path):
     assert os.listdir(tmp_path) == ["tuesday.zarr"]
 
 
+@pytest.mark.slow
 def test_a_draft_is_cleared_only_when_its_run_must_be_dead(folder, monkeypatch):
     output = f"{folder}/m.zarr"
     live = drafts.draft_beside(output)
@@ -234,6 +236,7 @@ def test_racing_overwrites_all_succeed_and_leave_one_whole_result(folder):
     assert files.entries(folder) == {"m.zarr"}
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_without_overwrite_is_told_so(folder):
     destination = Destination.checked(f"{folder}/m.zarr", overwrite=False)
     with destination.draft() as draft:

@@ -29,6 +29,7 @@ def expected(request, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [*RESULTS, "folder"])
+@pytest.mark.slow
 def test_a_released_model_gives_its_scores_also_when_saved_again(expected, name):
     model = load(name if name == "folder" else f"{name}.zarr")
     model.save("again.zarr")
@@ -38,6 +39,7 @@ def test_a_released_model_gives_its_scores_also_when_saved_again(expected, name)
 
 
 @pytest.mark.parametrize("name", [*RESULTS, "monitor"])
+@pytest.mark.slow
 def test_a_released_model_keeps_every_variable(expected, name):
     stored, loaded = xr.open_zarr(f"{name}.zarr"), load(f"{name}.zarr").to_dataset()
     for variable in stored.data_vars.keys() - {"scores", "t2", "q"}:

@@ -25,6 +25,7 @@ def saved(tmp_path):
     return tmp_path / "m.zarr"
 
 
+@pytest.mark.slow
 def test_a_result_is_plain_zarr_and_loads_as_it_was(tmp_path, solver):
     field = climate_field()
     pca = PCA(3, solver=solver, weights="coslat", anomalies="month", whiten=True).fit(field)
@@ -90,6 +91,7 @@ def test_overwriting_must_be_asked_for(saved):
 
 
 @pytest.mark.parametrize("failing", [{1}, {2}, {2, 3}])
+@pytest.mark.slow
 def test_a_failed_overwrite_keeps_the_old_result(saved, monkeypatch, failing):
     """The third move is the one that would put the old result back, as a killed run never does."""
     pca, move, calls = PCA(3).fit(climate_field()), publishing._move, []
@@ -157,6 +159,7 @@ def test_variables_that_are_plain_series_survive_saving(tmp_path):
 @pytest.mark.parametrize(
     "name", ["m/z", "a\\b", "..", "cell type", "summary", "zarr.json", "Mean", "chr1:5?", "aux"]
 )
+@pytest.mark.slow
 def test_any_name_and_its_labels_survive_saving(tmp_path, name):
     values, labels = decaying(30, 8), np.char.encode(["é", "b", "c", "d"])
     data = xr.Dataset(
