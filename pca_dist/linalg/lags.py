@@ -16,7 +16,7 @@ _RESOLUTION = 1e-6
 POOLED_VALUES = 2**18
 # These give a mode's sampling error to about 1%.
 PAIRS_FOR_MODES = 8192
-# How uneven the features' persistence is, is followed through so many modes.
+# The features' own persistence is measured again after each of so many leading modes.
 _UNEVEN_MODES = 16
 _MOST_POWER_RATIO = 200  # that of an autocorrelation of 0.99
 _SLAB_FEATURES = 4096
@@ -32,9 +32,17 @@ def pairs_to_keep(features: int) -> int:
     return int(2**15 / np.sqrt(features))
 
 
+def sums_and_differences(before: Array, after: Array) -> Array:
+    """(2, pairs, columns): the pairs' sums, and their differences."""
+    rows = np.array([after, after])
+    rows[0] += before
+    rows[1] -= before
+    return rows
+
+
 def lag_squares(before: Array, after: Array) -> Array:
     """(2, columns): the squared lengths of the pairs' sums, and of their differences."""
-    return np.array([np.square(after + sign * before).sum(axis=0) for sign in (1, -1)])
+    return np.square(sums_and_differences(before, after)).sum(axis=1)
 
 
 def autocorrelation(squares: Array) -> Array:
@@ -88,9 +96,7 @@ class LagScatter:
     @classmethod
     def of(cls, before: Array, after: Array, weight: float, ends: Array) -> "LagScatter":
         """From centred pairs, each of which stands for `weight` pairs of the record."""
-        rows = np.array([after, after])
-        rows[0] += before
-        rows[1] -= before
+        rows = sums_and_differences(before, after)
         rows *= np.sqrt(weight)
         return cls(rows, ends)
 

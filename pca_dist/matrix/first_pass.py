@@ -41,9 +41,7 @@ class Summary:
     infinite: int = 0
     picked: tuple[Block, ...] = ()  # the samples that were asked for, as they were read
     lags: LagScatter | None = None  # if the samples' persistence was measured
-    base_period_moments: Moments | None = (
-        None  # of the base period's samples that are not among these
-    )
+    base_period_moments: Moments | None = None  # of its samples that are not among these
 
     def merge(self, later: "Summary", shrink: Shrink | None = None) -> "Summary":
         assert self.scatter is not None
@@ -135,11 +133,9 @@ def with_base_period(matrix: Matrix) -> Matrix:
     needs = Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
     summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
     blocks = Blocks.of(replace(matrix.base_period_rows, resources=matrix.resources), needs)
-    moments, earlier = (
-        summarise(blocks, summary_of, gaps=True).moments,
-        matrix.recipe.base_period_moments,
-    )
-    moments = moments if earlier is None else earlier.merge(moments)[0]
+    moments = summarise(blocks, summary_of, gaps=True).moments
+    if (earlier := matrix.recipe.base_period_moments) is not None:
+        moments = earlier.merge(moments)[0]
     return replace(
         matrix, base_period_rows=None, recipe=replace(matrix.recipe, base_period_moments=moments)
     )

@@ -22,6 +22,7 @@ from pca_dist.preprocess import seasons
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.weights import feature_weights, sample_weights
 from pca_dist.sources.coordinates import flattened, is_time
+from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
 from pca_dist.sources.formats.frames import FrameSource
@@ -46,6 +47,12 @@ def opened(data: object, variables: Sequence[str] | None, parameters: CommonPara
         return data
     with limiting_labels(lambda: resources_for(None, parameters).own_memory_bytes):
         return Input(open_input(data, variables))
+
+
+def sample_dims_of(source: Source, parameters: CommonParameters) -> list[str]:
+    """The dimensions that count samples, for those who need them before a selection is made."""
+    given = as_names(parameters.sample_dims)
+    return given or [default_sample_dim(source.fields[0].sizes, source.labels)]
 
 
 def check_variables(asked: Sequence[str] | None, source: Source) -> None:
@@ -151,10 +158,8 @@ def with_steps(
     has_more = [field.shape for field in source.fields] != [field.shape for field in matrix.fields]
     # What was measured beforehand is for the samples along the first dimension.
     first = whole.source.fields[0].dims[0]
-    rows, known = (
-        samples.get(first, slice(None)),
-        whole.measured if matrix.sample_dims == (first,) else {},
-    )
+    rows = samples.get(first, slice(None))
+    known = whole.measured if matrix.sample_dims == (first,) else {}
     measured = {name: vector[rows] for name, vector in known.items()}
     matrix = replace(
         matrix, steps=steps, all_features=source if has_more and steps[0].measures else None

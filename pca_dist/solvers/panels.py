@@ -41,20 +41,15 @@ class _Panel:
     @classmethod
     def of(cls, block: Centred, recipe: Recipe, copied: Array) -> "_Panel":
         """`copied` marks the supplementary features."""
-        squares, summary, supplementary = (
-            deviations.column_squares(block.deviations),
-            block.summary,
-            None,
-        )
+        squares = deviations.column_squares(block.deviations)
+        summary, supplementary = block.summary, None
         if not len(summary.moments.groups):
             return cls(block, squares)
         members, part = block.members(), recipe.for_columns(block.columns)
         local = statistics(summary.moments, squares, summary.valid, part, summary.n_samples)
         if (chosen := copied[block.columns]).any():
-            values, offsets = (
-                deviations.columns_of(block.deviations, chosen),
-                local.offsets[:, chosen],
-            )
+            values = deviations.columns_of(block.deviations, chosen)
+            offsets = local.offsets[:, chosen]
             values = deviations.shift_and_scale(values, members, offsets, np.ones(chosen.sum()))
             supplementary = arrays.numbers(block.columns)[chosen], values
         factor = np.where(local.varying, local.scaling.factor, 0)
@@ -201,9 +196,7 @@ def _directions(
         rows, width = np.hstack([rows, vectors.T[neighbours.samples]]), rows.shape[1]
         rows[block.weights[neighbours.samples] == 0] = np.nan
         before, after = neighbours.paired(rows)
-        pairs, scores = np.split(np.array([after + before, after - before]), [width], 2)
-        lagged, power = (
-            np.einsum("sij,sij->s", pairs, pairs),
-            lags.slow_power(pairs, scores, components),
-        )
+        pairs, scores = np.split(lags.sums_and_differences(before, after), [width], 2)
+        lagged = np.einsum("sij,sij->s", pairs, pairs)
+        power = lags.slow_power(pairs, scores, components)
     return [_PanelDirections(block.columns, components, features, products, lagged, power)]

@@ -13,11 +13,10 @@ from pca_dist.model.model import Model
 from pca_dist.model.provenance import Provenance, after, provenance_of
 from pca_dist.model.summary import SUMMARY
 from pca_dist.preprocess import seasons
-from pca_dist.preprocess.opening import opened, recipe_for
+from pca_dist.preprocess.opening import opened, recipe_for, sample_dims_of
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.rank.search import components_of_summary, first_goal
 from pca_dist.solvers.solve import SUMMARY_FEATURES, add_samples
-from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.selection import with_present_labels
 from pca_dist.validation import as_names
 
@@ -84,11 +83,9 @@ def open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Mat
     """Open it as for a fit, although it may lack some of the samples' labels that are selected."""
     if parameters.select and not isinstance(X, Matrix):
         X = opened(X, as_names(parameters.variables), parameters)
-        source, dims = X.source, as_names(parameters.sample_dims)
-        dims = dims or [default_sample_dim(source.fields[0].sizes, source.labels)]
-        parameters = replace(
-            parameters, select=with_present_labels(source, parameters.select, dims)
-        )
+        dims = sample_dims_of(X.source, parameters)
+        present = with_present_labels(X.source, parameters.select, dims)
+        parameters = replace(parameters, select=present)
     return parameters.prepare(X, sample_weight)
 
 

@@ -21,9 +21,9 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import joined_runs, runs_at
-from pca_dist.preprocess.opening import opened
+from pca_dist.preprocess.opening import opened, sample_dims_of
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
-from pca_dist.sources.dimensions import default_sample_dim, ordered_dim
+from pca_dist.sources.dimensions import ordered_dim
 from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
 from pca_dist.validation import as_names
@@ -102,9 +102,7 @@ def first_batch(config: Config) -> Batch:
     pca: PCA = config.estimator()
     parameters = pca.validated()
     whole = opened(config.source, as_names(parameters.variables), parameters).source
-    dims = as_names(parameters.sample_dims) or [
-        default_sample_dim(whole.fields[0].sizes, whole.labels)
-    ]
+    dims = sample_dims_of(whole, parameters)
     dim = ordered_dim(dims, whole.labels)
     for variable in whole.fields:
         feature_side(variable, dims)  # refuses dimensions that it lacks
