@@ -7,11 +7,24 @@ from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from pca_dist.errors import ParameterError
 
 if TYPE_CHECKING:
     from pca_dist.config import Config
+
+
+class Command(TyperCommand):
+    """Takes `--standardize binomial`. Typer has no switch that may be followed by a value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for at, word in enumerate(args):
+            for words in ([word], args[at : at + 2]):
+                if "=".join(words).lower() == "--standardize=binomial":
+                    args = [*args[:at], "--set=standardize=binomial", *args[at + len(words) :]]
+                    return super().parse_args(ctx, args)
+        return super().parse_args(ctx, args)
 
 
 def _argument(name: str, help: str) -> Parameter:
@@ -43,12 +56,13 @@ def _flag(flag: str, help: str) -> Parameter:
     return _option(flag, bool, False, help=help)
 
 
-SOURCE = _argument("source", "Zarr, NetCDF (or a quoted glob), .npy or AnnData.")
-OUTPUT = _argument("output", "Where the result goes: a path or URL of a Zarr store.")
+SOURCE = _argument("source", "The data: a file, a folder, a quoted glob or a URL.")
+OUTPUT = _argument("output", "Where the result goes. Its suffix decides the format.")
 MODEL = _argument("model", "The result of a fit, or a model folder.")
 FOLDER = _argument("model_folder", "The model folder: a path or URL. The first call makes it.")
 
-VARIABLES = _repeated("--variable --layer", "NAME", "A variable or AnnData layer.", "variables")
+VARIABLES = _repeated("--variable --layer", "NAME", "A variable, column or layer.", "variables")
+INDEX = _text("--index", "NAME", "The column of a table that labels its samples.")
 SELECT = _repeated("--select", "NAME=CHOICE", "As in time=1990..2020 or level=500,850.")
 UNWRITTEN = _text("--unwritten", "POLICY", "Absent chunks that may be lost: error, fill or skip.")
 MEMORY_LIMIT = _text("--memory-limit", "SIZE", "Peak memory of each process, as in 2GiB.")
@@ -64,7 +78,7 @@ REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.
 AS_JSON = _option("--json", bool, False, "as_json", help="Print every detail, as JSON.")
 PAGE = _argument("output", "The HTML file to write.")
 
-READING = (VARIABLES, SELECT, UNWRITTEN, MEMORY_LIMIT)
+READING = (VARIABLES, INDEX, SELECT, UNWRITTEN, MEMORY_LIMIT)
 FITTING = (
     _text(
         "-k --n-components",
@@ -74,19 +88,31 @@ FITTING = (
     ),
     _text("--method", "NAME", "The estimator. Default: pca.", "name"),
     VARIABLES,
+    INDEX,
     _repeated("--sample-dim", "DIM", "Counts samples. Default: time, or the first.", "sample_dims"),
     SELECT,
     _text("--solver", "NAME", "auto, gram, tsqr, randomized or incremental."),
     _text("--tol", "TOL", "Relative error allowed in a variance. Default: 1e-6."),
     _switch("center", "Subtract each feature's mean."),
-    _switch("standardize", "Scale features to unit variance."),
+    _switch("standardize", "Scale features to unit variance. For genotypes, add: binomial."),
     _switch("whiten", "Scale scores to unit variance."),
     _text("--rotation", "NAME", "varimax or promax."),
-    _text("--weights", "NAME", "coslat, or a variable that weights the features."),
+    _text("--weights", "NAME", "coslat, area, or a variable that weights the features."),
     _switch("balance-variables", "Give each variable equal variance."),
     _text("--sample-weight", "NAME", "A variable that weights the samples."),
     _text("--anomalies", "STEP", "Remove the cycle by month or dayofyear."),
-    _text("--base-period", "START..STOP", "Dates that define the cycle."),
+    _text("--base-period", "START..STOP", "Dates that define the mean and the cycle."),
+    _text("--months", "MONTHS", "Keep these, as in DJF or 12,1,2."),
+    _text("--time-mean", "PERIOD", "Average by month, season or year."),
+    _switch("remove-field-mean", "Subtract each sample's mean over the whole field."),
+    _text("--detrend", "DEGREE", "Remove a polynomial in time; 1 is a line."),
+    _repeated("--regress-out", "NAME", "Remove this per-sample variable."),
+    _text("--normalize", "KIND", "counts (scale, then log1p) or l2 (unit length)."),
+    _text("--target-sum", "TOTAL", "For counts: a number, or median. Default: 10000."),
+    _text("--top-features", "N", "Keep the N most variable features."),
+    _text("--max-missing", "SHARE", "Mask features with more than this share of gaps."),
+    _text("--missing", "POLICY", "Other gaps: error, or mean to fill them."),
+    _text("--clip", "BOUND", "Bound the standardised values."),
     _repeated("--step", "NAME", "A change to the values, such as counts.", "steps"),
     UNWRITTEN,
     MEMORY_LIMIT,
@@ -113,7 +139,10 @@ UPDATING = (
 )
 
 # "none" takes these back, as a refit needs, since it inherits all that is not given.
-_REMOVABLE = ("weights", "sample_weight", "anomalies", "base_period", "rotation", "select", "steps")
+_REMOVABLE = (
+    *("weights", "sample_weight", "anomalies", "base_period", "rotation", "select", "steps"),
+    *("months", "time_mean", "regress_out", "normalize", "top_features", "max_missing", "clip"),
+)
 
 
 def config_of(job: str, options: dict[str, Any]) -> "Config":
@@ -129,7 +158,7 @@ def config_of(job: str, options: dict[str, Any]) -> "Config":
         if len(choices) < len(given["select"]):
             raise ParameterError("--select names a coordinate twice. Give one range or one list.")
         given["select"] = choices
-    for name in ("variables", "sample_dims", "steps"):
+    for name in ("variables", "sample_dims", "steps", "regress_out"):
         if given.get(name):
             given[name] = ",".join(given[name])
     pairs = (_pair(text, "--set", "gamma=0.5") for text in given.pop("others", ()))
