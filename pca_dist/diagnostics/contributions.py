@@ -10,6 +10,7 @@ import numpy as np
 
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.linalg.arrays import Array, numbers, safe_divide, slabs
+from pca_dist.linalg.scaling import at_rows
 from pca_dist.matrix import scoring
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
@@ -55,13 +56,13 @@ def _tile_candidates(
 ) -> _Candidates:
     samples, features, scaling = numbers(block.rows), numbers(block.columns), model.scaling
     chosen, count = np.flatnonzero(np.isin(samples, anomalies)), measured.shape[1] - 2
-    axes, seasons = model.components[:count, block.columns], block.seasons
+    axes = model.components[:count, block.columns]
     tile, (t2_limit, q_limit) = _Candidates([], np.zeros(len(scaling.mean))), limits
     for slab in slabs(len(chosen), max(1, _SLAB_VALUES // len(features))):
         rows = chosen[slab]
         values = measured[np.searchsorted(anomalies, samples[rows])]
-        their_seasons = None if seasons is None else seasons[rows]
-        prepared = scaling.prepared(block.values[rows], their_seasons, block.columns)
+        per_sample = at_rows(block.per_sample, rows)
+        prepared = scaling.prepared(block.values[rows], per_sample, block.columns)
         whitened = safe_divide(values[:, :-2], np.sqrt(model.variances[:count]))
         residuals = prepared - values[:, :-2] @ axes
         parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit

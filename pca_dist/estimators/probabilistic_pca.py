@@ -14,7 +14,7 @@ from pca_dist.estimators.relative import Components, Gain, MaxIter
 from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.linalg.relatives.gapped import GappedModel, prior_weights, student_factor
 from pca_dist.linalg.relatives.gaussian import Gaussian
-from pca_dist.linalg.scaling import Scaling
+from pca_dist.linalg.scaling import Scaling, seasons_in
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.gaps import gap_error
 from pca_dist.matrix.layout import Layout
@@ -191,15 +191,15 @@ def _imputed(
     for row, feature in np.argwhere(infinite := np.isinf(slab.values))[:1]:
         sample = f"Sample {numbers(slab.rows)[row]}"
         raise gap_error(sample, int(infinite[row].sum()), True, layout.describe(feature))
-    seasons, gaps = slab.seasons, np.isnan(slab.values)
-    posterior = model.posterior(scaling.prepared_active(slab.values, seasons))
-    expected = scaling.restored_active(posterior.scores @ model.loadings, seasons)
+    per_sample, gaps = slab.per_sample, np.isnan(slab.values)
+    posterior = model.posterior(scaling.prepared_active(slab.values, per_sample))
+    expected = scaling.restored_active(posterior.scores @ model.loadings, per_sample)
     filled = np.where(gaps, expected, slab.values)
     if fit_error is None:
         return filled
     variance = fit_error.factor * model.predictive_variance(posterior)
-    if fit_error.by_season is not None and seasons is not None:
-        variance += fit_error.by_season[seasons - 1]
-    spread = scaling.restored_active(np.sqrt(variance), seasons, centre=False)
+    if fit_error.by_season is not None:
+        variance += fit_error.by_season[seasons_in(per_sample) - 1]
+    spread = scaling.restored_active(np.sqrt(variance), per_sample, centre=False)
     # The model knows nothing of a feature that it gave no weight.
     return np.hstack([filled, np.where(gaps, np.where(scaling.active, spread, np.nan), 0)])

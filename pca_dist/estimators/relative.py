@@ -47,5 +47,5 @@ class Relative(Decomposition):
 
 def _in_data_units(scorer: Scorer, layout: Layout, parts: int, slab: Block) -> Array:
     first, *others = np.hsplit(scorer.finished(scorer.project(slab), slab.rows, layout), parts)
-    restored = partial(scorer.scaling.restored_active, seasons=slab.seasons)
+    restored = partial(scorer.scaling.restored_active, per_sample=slab.per_sample)
     return np.hstack([restored(first), *(restored(part, centre=False) for part in others)])

@@ -11,7 +11,7 @@ import scipy.sparse
 from pca_dist.linalg import arrays
 from pca_dist.linalg.arrays import Array, Positions, dense, numbers, slabs, to_host
 from pca_dist.linalg.deviations import column_squares
-from pca_dist.linalg.scaling import Scaling
+from pca_dist.linalg.scaling import PerSample, Scaling, at_rows
 
 # A slab of this size keeps its float64 copy in the processor's cache.
 SLAB_BYTES = 2**20
@@ -81,7 +81,7 @@ class Projection:
         cls,
         values: Array,
         columns: Positions,
-        seasons: Array | None,
+        per_sample: PerSample,
         scaling: Scaling,
         terms: Terms,
     ) -> "Projection":
@@ -90,20 +90,21 @@ class Projection:
         step = SLAB_BYTES // 8 // min(height, _LEAST_SLAB_ROWS)
         if width > step and isinstance(values, np.ndarray) and not whole_rows:
             parts = (
-                cls.of(values[:, part], _within(columns, part), seasons, scaling, terms)
+                cls.of(values[:, part], _within(columns, part), per_sample, scaling, terms)
                 for part in slabs(width, step)
             )
             return functools.reduce(cls.merge, parts)
         squares, gaps, infinite = np.empty(height), np.zeros(height, int), np.zeros(height, bool)
         first_gap = np.full(height, len(scaling.mean))
-        if isinstance(terms, LinearTerms) and seasons is None and _suits_sparse_product(values):
+        has_one_centre = not scaling.follows_samples(per_sample)
+        if isinstance(terms, LinearTerms) and has_one_centre and _suits_sparse_product(values):
             scores, squares = _sparse_terms(values, columns, scaling, terms.axes)
             return cls(scores, squares, gaps, infinite, first_gap)
         kernel, sums = terms.on(columns), np.zeros((height, 0))
         length = terms.slab_rows(width) if isinstance(terms, RowTerms) else SLAB_BYTES // 8 // width
         for rows in slabs(height, arrays.slab_length(values, max(1, length))):
             raw = values[rows, :]
-            slab = scaling.prepared(raw, None if seasons is None else seasons[rows], columns)
+            slab = scaling.prepared(raw, at_rows(per_sample, rows), columns)
             squares[rows] = column_squares(slab.T)
             if not np.isfinite(squares[rows]).all():
                 raw, slab, active = to_host(dense(raw)), to_host(slab), scaling.active[columns]

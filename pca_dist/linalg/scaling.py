@@ -1,7 +1,9 @@
 """What is subtracted from each feature and what multiplies it, derived from the moments alone."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from pca_dist.errors import DataError
 from pca_dist.linalg import arrays
 from pca_dist.linalg.arrays import EPS64, Array, Positions, as_dtype, cast_like, safe_divide, spread
 from pca_dist.linalg.moments import Moments
+
+# What is known of some samples besides their values, such as their seasons: vectors by name.
+PerSample: TypeAlias = Mapping[str, Array]
 
 # The relative error that sums and merges leave in a mean.
 _MEAN_ROUNDING = 1e-13
@@ -23,6 +28,15 @@ def group_codes(seasons: Array, in_base: Array | np.bool) -> Array:
 
 def seasons_of(groups: Array) -> Array:
     return groups // 2
+
+
+def seasons_in(per_sample: PerSample) -> Array:
+    """The season of each sample. A fit knows them by their groups."""
+    return per_sample["season"] if "season" in per_sample else seasons_of(per_sample["group"])
+
+
+def at_rows(per_sample: PerSample, rows: Positions) -> dict[str, Array]:
+    return {name: vector[rows] for name, vector in per_sample.items()}
 
 
 @dataclass(frozen=True)
@@ -107,26 +121,32 @@ class Scaling:
             return moved
         return replace(moved, cycle=self.cycle + in_data_units(cycle))
 
-    def prepared_active(self, values: Array, seasons: Array | None) -> Array:
+    def prepared_active(self, values: Array, per_sample: PerSample | None) -> Array:
         """`prepared` for whole rows, of which only the active features are kept."""
         columns = slice(None) if self.n_active == len(self.mean) else np.flatnonzero(self.active)
-        return self.prepared(values[:, columns], seasons, columns)
+        return self.prepared(values[:, columns], per_sample, columns)
 
-    def restored_active(self, values: Array, seasons: Array | None, centre: bool = True) -> Array:
+    def restored_active(
+        self, values: Array, per_sample: PerSample | None, centre: bool = True
+    ) -> Array:
         """The way back from `prepared_active`, as a new array."""
-        return self.restored(spread(values.copy(), self.active), seasons, centre)
+        return self.restored(spread(values.copy(), self.active), per_sample, centre)
 
-    def centres(self, seasons: Array | None, columns: Positions) -> Array:
-        """What is subtracted from samples of these seasons: (columns,) or (samples, columns)."""
-        if self.cycle is None or seasons is None:
+    def follows_samples(self, per_sample: PerSample) -> bool:
+        """Whether anything but `mean` is subtracted from these samples."""
+        return self.cycle is not None
+
+    def centres(self, per_sample: PerSample | None, columns: Positions) -> Array:
+        """What is subtracted from these samples: (columns,) or (samples, columns)."""
+        if per_sample is None or not self.follows_samples(per_sample):
             return self.mean[columns]
-        return self.mean[columns] + self.cycle[:, columns][seasons - 1]
+        return self.mean[columns] + self.cycle[:, columns][seasons_in(per_sample) - 1]
 
-    def prepared(self, values: Array, seasons: Array | None, columns: Positions) -> Array:
+    def prepared(self, values: Array, per_sample: PerSample | None, columns: Positions) -> Array:
         """A dense float64 copy of these columns of the analysed matrix; 0 at inactive features."""
         whole = arrays.dense(values)
         slab, factor = as_dtype(whole, np.float64, copy=whole is values), self.factor[columns]
-        slab -= cast_like(self.centres(seasons, columns), slab)
+        slab -= cast_like(self.centres(per_sample, columns), slab)
         if not (active := self.active[columns]).all():
             xp = arrays.namespace(slab)
             slab[xp.broadcast_to(xp.asarray(~active), slab.shape)] = 0
@@ -135,13 +155,13 @@ class Scaling:
                 slab *= cast_like(factor, slab)
         return slab
 
-    def restored(self, values: Array, seasons: Array | None, centre: bool = True) -> Array:
+    def restored(self, values: Array, per_sample: PerSample | None, centre: bool = True) -> Array:
         """In the data's units, overwriting `values`. Masked features come back as NaN, and those
         of weight 0 as their mean."""
         if (self.factor != 1).any():
             values *= cast_like(np.where(self.valid, safe_divide(1, self.factor), np.nan), values)
         if centre:
-            values += cast_like(self.centres(seasons, slice(None)), values)
+            values += cast_like(self.centres(per_sample, slice(None)), values)
         return values
 
 

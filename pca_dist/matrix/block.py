@@ -15,7 +15,7 @@ from pca_dist.linalg.arrays import (
     rows_of,
     slabs,
 )
-from pca_dist.linalg.scaling import seasons_of
+from pca_dist.linalg.scaling import PerSample, at_rows
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,8 @@ class Block:
         return self.per_sample.get("group", np.zeros(self.values.shape[0], np.int8))
 
     @property
-    def seasons(self) -> Array | None:
-        """The season of each sample, if there are anomalies. A fit knows them by their groups."""
-        if "season" not in self.per_sample and "group" in self.per_sample:
-            return seasons_of(self.per_sample["group"])
-        return self.per_sample.get("season")
+    def seasons(self) -> PerSample:
+        return self.per_sample
 
     def part(self, rows: Positions) -> "Block":
         """Some of the rows, dense and read-only, since the block may be kept for another pass."""
@@ -46,8 +43,7 @@ class Block:
             samples = self.rows.start + numbers(rows)
         else:
             samples = self.rows[rows]
-        vectors = {name: vector[rows] for name, vector in self.per_sample.items()}
-        return Block(values, samples, self.columns, vectors)
+        return Block(values, samples, self.columns, at_rows(self.per_sample, rows))
 
     def slabs(self, length: int) -> Iterator["Block"]:
         """The block in parts of so many rows, which can stay in the processor's cache."""

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from pca_dist.linalg.arrays import Array, Positions, numbers, to_host
 from pca_dist.linalg.projection import SLAB_BYTES, LinearTerms, Projection, RowTerms, Terms
-from pca_dist.linalg.scaling import Scaling
+from pca_dist.linalg.scaling import Scaling, at_rows
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.gaps import gap_error
@@ -64,7 +64,9 @@ class Scorer:
         return cls(scaling, terms, outputs)
 
     def project(self, block: Block) -> Projection:
-        return Projection.of(block.values, block.columns, block.seasons, self.scaling, self.terms)
+        return Projection.of(
+            block.values, block.columns, block.per_sample, self.scaling, self.terms
+        )
 
     def without_terms(self) -> "Scorer":
         """What finishing needs, so that a worker is sent the axes only once."""
@@ -193,7 +195,7 @@ class _Tiles:
         owners, samples = np.divmod(numbers(block.rows), length)
         run, parts = int(np.count_nonzero(owners == owners[0])), {}
         for rows in (slice(start, start + run) for start in range(0, len(owners), run)):
-            vectors = {name: vector[rows] for name, vector in block.per_sample.items()}
+            vectors = at_rows(block.per_sample, rows)
             part = Block(block.values[rows], samples[rows], block.columns, vectors)
             parts[int(owners[rows.start])] = part.rows, scorers[owners[rows.start]].project(part)
         return cls(parts)

@@ -24,8 +24,8 @@ from pca_dist.matrix.scoring import Scorer
 from pca_dist.matrix.series import as_series, by_step, stretches
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.model import Model
+from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.parameters import CommonParameters
-from pca_dist.preprocess.seasons import with_seasons
 from pca_dist.validation import described
 
 HELD_OUT = "held_out"
@@ -138,7 +138,7 @@ class Monitor(Estimator):
 
     def inspect(self, X: object) -> tuple[xr.Dataset, Array]:
         """`check`, and the last samples' measurements, which can join the held-out rows."""
-        matrix, watch, layout = self._with_seasons(X), self._watch, self.model_.layout
+        matrix, watch, layout = self._for_scoring(X), self._watch, self.model_.layout
         plan, (t2_limit, q_limit) = self.plan_check(matrix), watch.limits
         matrix = replace(matrix.measured(), resources=plan.resources)
         findings = SampleFindings.blank(*matrix.shape, plan.contributors)
@@ -172,7 +172,7 @@ class Monitor(Estimator):
     def measure(self, X: object) -> Array:
         """Measure samples as the limits do: their scores, neither whitened nor rotated, then `q`
         and `t2`, side by side in memory."""
-        return self._watch.model.measure(self._with_seasons(X), self.held_out_.count)
+        return self._watch.model.measure(self._for_scoring(X), self.held_out_.count)
 
     def feature_label(self, feature: int) -> str:
         """A value of `top_feature` in words, such as 'pressure' or 'lat 10.0, lon 140.0'."""
@@ -237,8 +237,8 @@ class Monitor(Estimator):
         model, alpha = self.model_, self.validated().alpha
         return Watch(principal_axes(model), self.held_out_, model.preprocessor.recipe, alpha)
 
-    def _with_seasons(self, X: object) -> Matrix:
-        return with_seasons(self.match(X), self._watch.model.scaling.cycle)
+    def _for_scoring(self, X: object) -> Matrix:
+        return with_design(self.match(X), self._watch.model.scaling)
 
 
 def held_out_rows(pca: PCA, data: Matrix) -> HeldOut:

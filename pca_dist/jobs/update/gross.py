@@ -24,7 +24,8 @@ from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import by_step, stretches
 from pca_dist.matrix.unwritten import NO_RUNS
-from pca_dist.preprocess.seasons import known_seasons, with_seasons
+from pca_dist.preprocess.design import with_design
+from pca_dist.preprocess.seasons import known_seasons
 from pca_dist.sources.coordinates import flattened
 from pca_dist.sources.selection import at_positions
 
@@ -59,7 +60,7 @@ def beyond_limits(
     measure = partial(_squared_distances, replace(axes, scaling=scaling), len(limits) - 1, config)
 
     def excess(part: Matrix) -> Array:
-        part = with_seasons(part, scaling.cycle)
+        part = with_design(part, scaling)
         squares = measure(part)
         ratios = squares @ (1 / limits)
         if "season" in part.per_sample:

@@ -136,7 +136,8 @@ class PreparedRows:
             return np.empty((0, self.size)), np.empty(0, int)
         order = np.argsort(np.concatenate([numbers(part.rows) for part in picked]))
         order = np.random.default_rng(seed).permutation(order)
-        values = np.concatenate([self.scaling.prepared_active(p.values, p.seasons) for p in picked])
+        prepare = self.scaling.prepared_active
+        values = np.concatenate([prepare(part.values, part.per_sample) for part in picked])
         return values[order], np.concatenate([part.groups for part in picked])[order]
 
 
@@ -168,7 +169,7 @@ def _summary_within(block: Block, centre: Array, reach: Array, slab_rows: int) -
 
 def _prepared(scaling: Scaling, dtype: DTypeLike, holes: bool, grouped: bool, slab: Block) -> Sums:
     """A kernel's arguments, for the rows that hold values."""
-    values = scaling.prepared_active(slab.values, slab.seasons).astype(dtype, copy=False)
+    values = scaling.prepared_active(slab.values, slab.per_sample).astype(dtype, copy=False)
     columns = (values, slab.groups)[: 1 + grouped]
     if holes and not (kept := _holds_values(slab)).all():
         return tuple(column[kept] for column in columns)
