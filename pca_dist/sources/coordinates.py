@@ -15,6 +15,7 @@ from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.sources.dimensions import time_dims
 from pca_dist.sources.units import in_other_units, powers
 
+TIME_ZONE = "timezone"
 _NAMES = {
     "latitude": ("lat", "lats", "latitude", "nav_lat", "rlat", "grid_latitude"),
     "longitude": ("lon", "lons", "longitude", "nav_lon", "rlon", "grid_longitude"),
@@ -65,6 +66,18 @@ def is_time(coordinate: xr.DataArray) -> bool:
     if coordinate.dtype != object or not coordinate.size:
         return coordinate.dtype.kind == "M"
     return isinstance(coordinate.to_numpy().flat[0], cftime.datetime)
+
+
+def wall_clock(dates: xr.DataArray) -> xr.DataArray:
+    """Give dates as the clocks of their time zone show them, for calendars and for people.
+
+    A table's dates with a time zone are held in UTC, with the zone in an attribute.
+    """
+    if dates.dtype.kind != "M" or TIME_ZONE not in dates.attrs:
+        return dates
+    instants = pd.DatetimeIndex(dates.to_numpy().ravel(), tz="UTC")
+    local = instants.tz_convert(dates.attrs[TIME_ZONE]).tz_localize(None).to_numpy()
+    return xr.DataArray(local.reshape(dates.shape), dims=dates.dims, name=dates.name)
 
 
 def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:

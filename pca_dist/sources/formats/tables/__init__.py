@@ -1,0 +1,1 @@
+"""Tables: rows are samples, and one rule says which columns are features."""
