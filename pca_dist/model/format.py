@@ -32,6 +32,23 @@ _SCALING = (*SCALING_ARRAYS, "weights", "seasonal_cycle")
 # The other attributes of a result are its model's facts.
 _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
 _NO_FACTS |= {"layout", "fitted", "update", "monitor"}
+# The parameters that format 1 does not know.
+_LATER_PARAMETERS = [
+    "clip",
+    "detrend",
+    "index",
+    "max_missing",
+    "missing",
+    "months",
+    "normalize",
+    "regress_out",
+    "remove_field_mean",
+    "steps",
+    "target_sum",
+    "time_mean",
+    "top_features",
+]
+_DEFAULTS = CommonParameters()
 
 
 def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
@@ -48,15 +65,15 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
             parameters["weights"] = SAVED_WEIGHTS
     if scaling.cycle is not None:
         arrays["seasonal_cycle"] = scaling.masked(scaling.cycle)
-    # Format 1 knows no steps. Its readers must refuse such a model, and not score raw values.
-    del parameters["steps"]
-    if steps:
-        parameters["steps"] = list(map(describe_step, steps))
+    parameters["steps"] = list(map(describe_step, steps)) or None
+    # A reader of format 1 refuses a parameter that it does not know, even at its default.
+    unused = [name for name in _LATER_PARAMETERS if parameters[name] == getattr(_DEFAULTS, name)]
+    parameters = {name: parameters[name] for name in parameters if name not in unused}
     attrs = {
         **model.provenance,
         **model.facts,
         "versions": model.provenance["versions"] or library_versions(),
-        "format_version": registry.LATEST_FORMAT_VERSION if steps else registry.FORMAT_VERSION,
+        "format_version": _format_version(parameters),
         "method": model.method,
         "parameters": parameters,
         "layout": _layout_attribute(model.layout),
@@ -105,6 +122,17 @@ def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str
     """The model of a fit for each of these values of a dimension."""
     method = stacking.FOR_EACH
     return replace(parts[0], method=method, arrays={}, facts=facts, parts=parts, values=values)
+
+
+def _format_version(parameters: Mapping[str, Any]) -> int:
+    """The first format whose readers prepare new data as these saved parameters ask."""
+    is_later = (
+        parameters.keys() & _LATER_PARAMETERS
+        or parameters["standardize"] == "binomial"
+        or parameters["weights"] == "area"
+        or (parameters["base_period"] is not None and not parameters["anomalies"])
+    )
+    return registry.LATEST_FORMAT_VERSION if is_later else registry.FORMAT_VERSION
 
 
 def _fitted_attribute(model: Model[CommonParameters]) -> dict[str, list[str]]:
