@@ -22,7 +22,7 @@ from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
 from pca_dist.model.variables import on_samples
-from pca_dist.preprocess import seasons
+from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.labelling import checked_modes
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.coordinates import positions
@@ -198,7 +198,7 @@ class ForEach(Estimator):
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         parts = self._matching((data := self.match(X)).source)
-        data = seasons.with_seasons(data, *(part.scaling.cycle for part in parts))
+        data = with_design(data, *(part.scaling for part in parts))
         return data, [part.parameters._scorer(part) for part in parts]
 
     def _matching(self, source: Source) -> list[Model[Any]]:

@@ -24,7 +24,7 @@ from pca_dist.model.model import Model
 from pca_dist.model.provenance import provenance_of
 from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples, to_variables
-from pca_dist.preprocess import seasons
+from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
@@ -204,7 +204,7 @@ class PCA(Decomposition):
         model = findings.model_of(self, spectrum, preprocessor, provenance, along_time)
         if self.effective_samples != "auto":
             return model
-        values = score(seasons.with_seasons(data, model.scaling.cycle), scorer_of(model))
+        values = score(with_design(data, model.scaling), scorer_of(model))
         labelled = on_samples({"scores": values[..., :-2]}, data)["scores"]
         return model.with_arrays(**measured_errors(model, labelled))
 
