@@ -31,6 +31,7 @@ class Spectrum:
     variances: Array  # (count,) descending
     errors: Array  # (count,) estimated relative error of each variance
     supplementary: Array  # (count, supplementary features): their correlations with the scores
+    supplementary_variances: Array  # those features' variances, before scales and weights
     scaling: Scaling
     n_samples: int  # those that hold values
     divisor: float  # their total weight, less 1
@@ -133,6 +134,7 @@ def spectrum_from(
         np.pad(pairs.values, padding) / statistics.divisor,
         np.pad(pairs.errors, padding),
         correlations * flips,
+        statistics.unscaled_squares[supplementary] / statistics.divisor,
         statistics.scaling,
         statistics.n_samples,
         statistics.divisor,

@@ -38,6 +38,12 @@ OUTPUTS = {
     "loadings": Output(
         (MODE, FEATURES), "loadings", "Correlation of each mode's scores with each feature."
     ),
+    "pattern": Output(
+        (MODE, FEATURES),
+        "pattern",
+        "Each feature regressed on the standardised scores: in the data's units, and unweighted.",
+        True,
+    ),
     "feature_variance": Output(
         (FEATURES,), "feature variance", "Variance of each prepared feature."
     ),

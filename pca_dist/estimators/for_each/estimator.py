@@ -221,7 +221,7 @@ class ForEach(Estimator):
         estimator = _estimator_of(model.parts[0])
         select = (estimator.select or {}) | stacking.choice_of(model.facts)
         each = cls(replace(estimator, select=select or None), model.facts[stacking.FOR_EACH])
-        each._model = model
+        each._model = replace(model, parts=tuple(_estimator_of(p).model_ for p in model.parts))
         return each
 
     @property

@@ -148,8 +148,8 @@ class Slices:
         asked, (rows, features) = self.estimator.n_components, self.matrix.shape
         most = min(rows // self.count, features)
         modes = most if asked is None else min(asked, most) if isinstance(asked, int) else 1
-        # Components and loadings by mode, and a few variables by feature alone.
-        return self._affordable(8 * features * (2 * modes + 5))
+        # Components, loadings and patterns by mode, and a few variables by feature alone.
+        return self._affordable(8 * features * (3 * modes + 5))
 
     def _result_bytes(self, fits: list[Model[Any]]) -> int:
         """A fraction or a rule shows its k only by fitting, and every fit is padded to the most."""

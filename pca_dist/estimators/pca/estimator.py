@@ -1,5 +1,6 @@
 """The PCA estimator."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -14,6 +15,7 @@ from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
 from pca_dist.estimators.pca import findings, parameters
 from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
+from pca_dist.estimators.pca.patterns import with_pattern
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.matrix import Matrix
@@ -122,6 +124,21 @@ class PCA(Decomposition):
             Each sample's squared distance, once it is centred, scaled and weighted.
         """
         return self._output(self._for_scoring(X), "q")
+
+    def standardized_scores(self, X: object) -> Any:
+        """Score samples as indices that had unit variance in the fit, whatever the whitening.
+
+        Parameters
+        ----------
+        X : source
+            Raw data, as for `transform`.
+
+        Returns
+        -------
+        array or xarray.DataArray of shape (*samples, mode)
+            `pattern_` is the change of each feature that goes with an index of 1.
+        """
+        return copy.copy(self).set_params(whiten=True, whiten_ridge=0.0).transform(X)
 
     def inverse_transform(self, X: object) -> Any:
         if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
@@ -252,6 +269,10 @@ class PCA(Decomposition):
             model = replace(model, groups={SUMMARY: summary})
         return cls.of_model(model)
 
+    @classmethod
+    def of_model(cls, model: Model[Any]) -> Self:
+        return super().of_model(with_pattern(model))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -294,4 +315,5 @@ class PCA(Decomposition):
     sampling_error_ = fitted("sampling_error")
     degenerate_ = fitted("degenerate")
     loadings_ = fitted("loadings")
+    pattern_ = fitted("pattern")
     feature_variance_ratio_ = fitted("feature_variance_ratio")

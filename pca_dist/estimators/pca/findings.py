@@ -13,6 +13,7 @@ import numpy as np
 from pca_dist.diagnostics import dimension, sampling
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.modes import Modes
+from pca_dist.estimators.pca.patterns import feature_deviations
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.rotation import rotation
 from pca_dist.linalg.scaling import Recipe
@@ -104,6 +105,12 @@ class Findings(Mapping[str, Array]):
         shares[supplementary] = np.square(spectrum.supplementary).sum(axis=0).clip(max=1)
         return {"loadings": loadings, "feature_variance_ratio": shares}
 
+    def _pattern(self) -> dict[str, Array]:
+        spectrum = self.spectrum
+        deviations = feature_deviations(spectrum.scree.feature_variances, spectrum.scaling)
+        deviations[self.recipe.supplementary] = np.sqrt(spectrum.supplementary_variances)
+        return {"pattern": self["loadings"] * np.where(spectrum.scaling.valid, deviations, 0)}
+
     def _suggestions(self) -> dict[str, Array]:
         """Every rule that reads no data, and the one that chose k."""
         uneven = self._scree.samples < (1 - 1e-9) * self.spectrum.n_samples
@@ -134,6 +141,7 @@ _MAKERS: dict[str, _Maker] = {
         Findings._known_variances: "scree",
         Findings._sampling_errors: "sampling_error effective_sample_size degenerate",
         Findings._loadings: "loadings feature_variance_ratio",
+        Findings._pattern: "pattern",
         Findings._suggestions: f"{RULE} suggested_components suggestion_is_minimum",
         Findings._dimension: f"dimension_measures {MEASURE} {BOUND}",
     }.items()
@@ -188,7 +196,7 @@ def with_signs_of(model: Model["PCA"], reference: Model["PCA"]) -> Model["PCA"]:
     cosines = model.arrays["components"] @ reference.arrays["components"].T
     nearest = cosines[np.arange(len(cosines)), np.abs(cosines).argmax(axis=1)]
     flips = np.where(nearest < 0, -1.0, 1.0)[:, None]
-    by_mode = ("components", "loadings", "rotation_matrix", "mode_correlation")
+    by_mode = ("components", "loadings", "pattern", "rotation_matrix", "mode_correlation")
     arrays = {name: flips * model.arrays[name] + 0.0 for name in by_mode if name in model.arrays}
     if "mode_correlation" in arrays:
         arrays["mode_correlation"] *= flips.T
