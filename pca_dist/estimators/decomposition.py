@@ -28,6 +28,7 @@ from pca_dist.model.provenance import provenance_of
 from pca_dist.model.variables import on_samples
 from pca_dist.plots import Plots
 from pca_dist.preprocess import labelling, seasons
+from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.opening import open_for_fit
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
@@ -192,18 +193,18 @@ class Decomposition(TransformerMixin, CommonParameters, Estimator):  # type: ign
     def _restored(self, scores: object, scaling: Scaling, decoder: RowMap | None = None) -> Any:
         model = self.model_
         data, modes = labelling.open_scores(scores, model.n_components, self.validated())
-        data, size = seasons.with_seasons(data, scaling.cycle), model.layout.size
+        data, size = with_design(data, scaling), model.layout.size
         decoder = decoder or self._decoder(model, scoring.output_dtype(data))
         kernel = partial(_decoded, modes, model.n_components, decoder, scaling)
         values = scoring.map_rows(data, kernel, size, 2 * size, "Reconstructing", equal_blocks=True)
         return labelling.as_data(values, data, model.layout)
 
     def _for_scoring(self, X: object) -> Matrix:
-        """New data matched to the model, with its seasons."""
+        """New data matched to the model, with what centres each sample."""
         data, model = self.match(X), self.model_
         if isinstance(X, Matrix) and X.made_with is not None:
             data = beside_result(data, model.n_components)
-        return seasons.with_seasons(data, model.scaling.cycle)
+        return with_design(data, model.scaling)
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         return self._for_scoring(X), [self._scorer(self.model_)]
@@ -276,4 +277,4 @@ def _decoded(modes: Array, count: int, decoder: RowMap, scaling: Scaling, slab: 
     """Turn a slab of scores into data. Modes that they lack count as 0."""
     scores = np.zeros((len(slab.values), count))
     scores[:, modes] = to_host(slab.values)
-    return scaling.restored(decoder(scores), slab.seasons)
+    return scaling.restored(decoder(scores), slab.per_sample)
