@@ -118,5 +118,5 @@ class _Fold:
         rows = rows_in_block(block.rows, self.held)
         for slab in slabs(len(rows), max(1, _SLAB_VALUES // block.values.shape[1])):
             part = block.part(rows[slab])
-            values = self.scaling.prepared(part.values, part.seasons, part.columns)
+            values = self.scaling.prepared(part.values, part.per_sample, part.columns)
             yield np.searchsorted(self.held, numbers(part.rows)), values
