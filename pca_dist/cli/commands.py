@@ -46,7 +46,7 @@ def _command(*parameters: inspect.Parameter) -> Callable[[Callable[..., None]], 
     def register(function: Callable[..., None]) -> object:
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         function.__annotations__ = {given.name: given.annotation for given in parameters}
-        return app.command()(function)
+        return app.command(cls=o.Command)(function)
 
     return register
 
