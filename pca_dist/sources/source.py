@@ -1,7 +1,7 @@
 """One input variable as the rest of the package sees it, whatever its format."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,6 +44,8 @@ class Field:
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
     suspects: Suspects | None = None  # leads to the guard against lost chunks, if it has one
     stamps: Stamps | None = None  # of the files that hold it, if the store can tell
+    # If it is computed from stored arrays: each starts one's guard, given the sample dimensions.
+    upstream: tuple[Callable[[list[str]], None], ...] = ()
 
     def __post_init__(self) -> None:
         subject = "The data" if self.name is None else f"Variable {self.name!r}"
