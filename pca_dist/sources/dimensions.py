@@ -50,7 +50,7 @@ def default_sample_dim(sizes: Mapping[str, int], labels: Labels) -> str:
         return series[0]
     if series:
         raise _doubt(f"Both {series[0]!r} and {series[1]!r} hold dates", series[:1], series)
-    names_samples = first in ROW_DIMS or _holds_members(first, labels)
+    names_samples = first in ROW_DIMS or holds_members(first, labels)
     if times and (times[0].lower() == "time" or not names_samples):
         return times[0]
     dated = [dim for dim in sizes if any(map(_holds_dates, _along(dim, labels).values()))]
@@ -62,7 +62,7 @@ def default_sample_dim(sizes: Mapping[str, int], labels: Labels) -> str:
 def check_no_members(features: Mapping[str, int], sample_dim: str, labels: Labels) -> None:
     """Refuse an ensemble's members among the features: they may be meant as further samples."""
     for dim, size in features.items():
-        if size > 1 and _holds_members(dim, labels):
+        if size > 1 and holds_members(dim, labels):
             raise ParameterError(
                 f"{dim!r} holds the {size} members of an ensemble, which could be samples or "
                 f"features. Give sample_dims={[dim, sample_dim]} (--sample-dim {dim},{sample_dim}) "
@@ -101,7 +101,7 @@ def _is_marked_as_time(coordinate: xr.Variable) -> bool:
     return undecoded or attrs.get("axis") == "T" or attrs.get("standard_name") == "time"
 
 
-def _holds_members(dim: str, labels: Labels) -> bool:
+def holds_members(dim: str, labels: Labels) -> bool:
     marks = {("standard_name", "realization"), ("axis", "e"), ("_CoordinateAxisType", "ensemble")}
     if labels is not None and isinstance(labels.indexes.get(dim), pd.MultiIndex):
         return False  # stacked by the user, who has thus said where they belong

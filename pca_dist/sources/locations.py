@@ -1,17 +1,19 @@
 """Paths and URLs: their one spelling, their file systems, and faults on the way to them.
 
 A location is a URL, or a path as this platform spells it. Take one apart, extend it and compare it
-only with the functions here, which know the difference.
+only with the functions here, which know the difference. A source may also be a list of locations,
+which is spelt as one text, in JSON, so that it can be stored and shown wherever one location is.
 """
 
 import errno
+import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 from urllib.parse import unquote
 
 import fsspec
@@ -23,6 +25,7 @@ from pca_dist import errors
 from pca_dist.sources.urls import refuse_secrets
 
 T = TypeVar("T")
+PathOrURL: TypeAlias = str | os.PathLike[str]
 
 RETRY_DELAYS_SECONDS = (0.2, 1.0, 3.0)
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, NotADirectoryError, ValueError)
@@ -57,6 +60,25 @@ def normalise(location: str | os.PathLike[str], base: Path | None = None) -> str
             f"{mangled[1]}://, and give it as a string: pathlib.Path cannot hold a URL."
         )
     return os.path.abspath(os.path.join(base or "", os.path.expanduser(text)))
+
+
+def normalise_source(source: PathOrURL | Sequence[PathOrURL], base: Path | None = None) -> str:
+    """As `normalise`, for a source, which may be a list."""
+    if isinstance(source, str):
+        source = listed(source)
+    items = source if isinstance(source, Sequence) else [source]
+    paths = [normalise(item, base) for item in items]
+    if not paths:
+        raise errors.ParameterError("The source is an empty list. Give at least one path.")
+    return paths[0] if len(paths) == 1 else json.dumps(paths, ensure_ascii=False)
+
+
+def listed(source: str) -> list[str]:
+    """The locations that a source names: itself, or those of its list."""
+    try:
+        return list(json.loads(source)) if source.startswith('["') else [source]
+    except ValueError:
+        return [source]
 
 
 def _path_of_file_url(path: str) -> str:
@@ -97,9 +119,10 @@ def resolved(location: str) -> str:
 
 
 def is_within(location: str, folder: str) -> bool:
-    """Whether a location is this folder or lies inside it, however the two are spelled."""
-    location, folder = resolved(location), resolved(folder)
-    return any(_is_same(around, folder) for around in (location, *parents(location)))
+    """Whether a location is this folder or lies inside it, however the two are spelled. Of a
+    list, any one counts."""
+    arounds = {at for path in map(resolved, listed(location)) for at in (path, *parents(path))}
+    return any(_is_same(at, other) for other in map(resolved, listed(folder)) for at in arounds)
 
 
 def _is_same(first: str, second: str) -> bool:

@@ -115,7 +115,8 @@ class Shuffled:
         values = Window(self.reader, ascending, self.edges, 1.0)[(slice(None),) * len(picks)]
         for axis, pick in enumerate(picks):
             if not np.array_equal(pick, ascending[axis]):
-                values = values.take(np.searchsorted(ascending[axis], pick), axis)
+                places = np.searchsorted(ascending[axis], pick)
+                values = values[(slice(None),) * axis + (places, ...)]
         return values
 
 

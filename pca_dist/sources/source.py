@@ -28,6 +28,27 @@ MAX_CHUNKS = 5_000_000
 
 
 @dataclass(frozen=True)
+class SeveralSuspects:
+    """The ways to the guards of a field that was joined from several arrays. Such a field has no
+    one grid of absent chunks, so none of them can be chosen or excused."""
+
+    parts: tuple["Suspects | SeveralSuspects", ...]
+
+    def watch(self, sample_axes: list[int]) -> None:
+        for part in self.parts:
+            part.watch(sample_axes)
+
+    def excuse(self, marked: Array) -> None:
+        pass
+
+    def selected(self, kept: list[Array]) -> "SeveralSuspects":
+        return self
+
+    def arranged(self, axes: Axes) -> "SeveralSuspects":
+        return SeveralSuspects(tuple(part.arranged(axes) for part in self.parts))
+
+
+@dataclass(frozen=True)
 class Field:
     """One variable: its layout, and a way to read it. Building one reads no values."""
 
@@ -42,7 +63,7 @@ class Field:
     fill: float = math.nan  # what a part that was never written reads as
     absent: Array | None = None  # bool, for each chunk: the store lacks it. None if it lacks none
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
-    suspects: Suspects | None = None  # leads to the guard against lost chunks, if it has one
+    suspects: Suspects | SeveralSuspects | None = None  # leads to any guard against lost chunks
     stamps: Stamps | None = None  # of the files that hold it, if the store can tell
     # If it is computed from stored arrays: each starts one's guard, given the sample dimensions.
     upstream: tuple[Callable[[list[str]], None], ...] = ()

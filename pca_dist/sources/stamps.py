@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.sources.readers import Axes, arranged, picked, with_item
 
 ABSENT = 0  # the stamp of a file that the store lacks
+# What fsspec's file systems call the thing that changes when a file is rewritten, best first.
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "modify", "created")
+UNSTAMPED = 1  # a file that is there, in a store that cannot tell when it was written
 _MIXER = 0x9E3779B97F4A7C15  # odd, so that different times have different products
 
 
@@ -33,6 +37,11 @@ class Stamps:
         lengths = np.concatenate([np.diff(part.edges[axis]) for part in parts])
         edges = with_item(parts[0].edges, axis, np.append(0, np.cumsum(lengths)))
         return cls(edges, np.concatenate([part.values for part in parts], axis))
+
+    def merged(self) -> "Stamps":
+        """One stamp for all the files together."""
+        stamp = self.values.item() if self.values.size == 1 else stamp_of(0, self.values.tobytes())
+        return Stamps.single(tuple(int(ends[-1]) for ends in self.edges), stamp)
 
     def selected(self, picks: Sequence[Array]) -> "Stamps":
         """The files that hold these ascending positions along each dimension."""
@@ -57,3 +66,9 @@ def file_stamp(path: str) -> int:
     """The stamp of a local file, or of the file that a link leads to."""
     status = os.stat(path)
     return stamp_of(status.st_size, status.st_mtime_ns)
+
+
+def listed_stamp(details: dict[str, Any]) -> int:
+    """The stamp of a file whose details fsspec has given."""
+    version = next((details[name] for name in _VERSION_FIELDS if details.get(name)), None)
+    return UNSTAMPED if version is None else stamp_of(int(details.get("size") or 0), str(version))

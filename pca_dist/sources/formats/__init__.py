@@ -19,7 +19,7 @@ from pca_dist.sources.formats.choice import data_variables
 from pca_dist.sources.formats.foreign import as_xarray
 from pca_dist.sources.formats.frames import from_frame, is_frame
 from pca_dist.sources.formats.labelled import from_xarray, joined
-from pca_dist.sources.locations import normalise
+from pca_dist.sources.locations import normalise_source
 from pca_dist.sources.source import Source
 from pca_dist.variables import RESERVED_NAMES
 
@@ -49,8 +49,8 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
     """Open a path or an object. This reads metadata and coordinates, but no values."""
     if isinstance(data, Source):
         return data
-    if isinstance(data, str | os.PathLike):
-        return files.open_location(normalise(data), variables)
+    if _is_location(data):
+        return files.open_location(normalise_source(data), variables)
     if isinstance(data, Store | zarr.Group | zarr.Array):
         return zarr_stores.open_object(data, variables)
     if isinstance(data, xr.DataArray | xr.Dataset):
@@ -73,12 +73,14 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
     return _from_plain(data)
 
 
+def _is_location(data: object) -> bool:
+    """Whether this is a path or a URL, or a list of them."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    return isinstance(first, str | os.PathLike)
+
+
 def _from_list(items: Sequence[Any], variables: Sequence[str] | None) -> Source:
     """Open a list. Labelled arrays in it are variables, and anything else is a sample."""
-    if isinstance(items[0], str | os.PathLike):
-        raise DataTypeError(
-            "A list of text is no source. For several files give a glob, as in '*.nc'."
-        )
     if all(isinstance(item, pd.Series) or hasattr(item, "_asdict") for item in items):
         rows = [item if isinstance(item, pd.Series) else item._asdict() for item in items]
         return from_frame(pd.DataFrame(rows), variables)

@@ -1,27 +1,26 @@
 """Recognise what lies at a path or URL, and open it."""
 
-import glob
 import os
 import pkgutil
 import posixpath
 import zipfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from zarr.storage import ZipStore
 
-from pca_dist.errors import NotFoundError, StoreError
-from pca_dist.sources.formats import hdf5, zarr_stores
-from pca_dist.sources.formats.netcdf import open_netcdf
-from pca_dist.sources.locations import filesystem, is_remote, parents, retrying_at, zarr_store
-from pca_dist.sources.source import Source
-from pca_dist.sources.stamps import file_stamp
+from pca_dist.errors import NotFoundError, ParameterError, StoreError
+from pca_dist.sources.file_access import FileReader, open_binary, stamp_at
+from pca_dist.sources.formats import listing, zarr_stores
+from pca_dist.sources.formats.many import open_many
+from pca_dist.sources.locations import filesystem, is_remote, listed, retrying_at, zarr_store
+from pca_dist.sources.source import Field, Source
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
-_FORMATS = "Zarr stores (also zipped), NetCDF files or a glob of them, .npy, .h5ad and 10x .h5"
 
-# Each is asked in turn, with a file's path, its first bytes and the variables that are wanted. It
-# answers None if the file is not of its format.
+# Each is asked in turn, with a file's path or URL, its first 8 bytes and the variables that are
+# wanted. It answers None if the file is not of its format. Joining files is none of its business.
 FILE_FORMATS = [
     "npy:open_file",
     "files:open_zip_file",
@@ -31,36 +30,78 @@ FILE_FORMATS = [
 
 
 def open_location(location: str, variables: Sequence[str] | None) -> Source:
+    """Open a file, a store, a folder, a glob, or a list of those."""
     source = retrying_at("open", location, lambda at: _open(at, variables))
     return replace(source, location=location, lazy=True, xarray_out=True)
 
 
 def _open(location: str, variables: Sequence[str] | None) -> Source:
-    if is_remote(location):
-        if location.endswith((".nc", ".nc4", ".npy", ".zip", *hdf5.SUFFIXES)):
-            raise StoreError(f"Only Zarr stores are read from a URL. Download {location} first.")
-        return _open_zarr(location, variables)
+    paths = [path for item in listed(location) for path in _members(item)]
+    if repeated := [path for path, count in Counter(paths).items() if count > 1]:
+        raise ParameterError(f"{repeated[0]} is given twice, and would count twice. Give it once.")
+    if _is_table(paths[0]):
+        # The shards of a table share one choice of columns and one parser.
+        source: Source = pkgutil.resolve_name(f"{__package__}.tables:open_files")(paths, variables)
+        return source
+    if len(paths) == 1:
+        return _open_one(paths[0], variables)
+    return open_many(paths, variables, _open_member)
+
+
+def _is_table(path: str) -> bool:
+    if kind := listing.format_by_suffix(path):
+        return kind in ("CSV", "Parquet")
+    is_file = _is_file(path) if is_remote(path) else os.path.isfile(path)
+    return is_file and _signature(path).startswith(b"PAR1")
+
+
+def _members(location: str) -> list[str]:
+    """The files and stores that a location stands for."""
     if _is_matrix_market(location):
         raise StoreError(
             f"{location} is a Matrix Market text matrix, which cannot be read in pieces. Give the "
             ".h5 file that Cell Ranger writes beside it, or pass scanpy.read_10x_mtx(folder)."
         )
-    if os.path.isdir(location):
-        return _open_zarr(location, variables)
-    if os.path.isfile(location):
-        return _open_file(location, variables)
-    archive, inner = split_archive(location)
-    if inner and os.path.isfile(archive):
-        return _open_zip(archive, inner, variables)
-    if matches := _matching_files(location):
-        return open_netcdf(matches, variables)
+    if _is_file(location) or _is_zarr(location):
+        return [location]
+    system, path = filesystem(location)
+    if "http" in system.protocol:  # web servers need not list their folders
+        return [location]
+    if system.isdir(path):
+        return listing.within(location) or [location]
+    if matches := listing.matching(location):
+        return [path for match in matches for path in _members(match)]
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
 
 
-def _matching_files(pattern: str) -> list[str]:
-    """Expand a glob. The folders at its start that exist are taken literally, like `run[1]`."""
-    folder = next(filter(os.path.isdir, parents(pattern)), "")
-    return sorted(glob.glob(glob.escape(folder) + pattern.removeprefix(folder), recursive=True))
+def _is_file(location: str) -> bool:
+    if not is_remote(location):
+        return os.path.isfile(split_archive(location)[0]) or os.path.isfile(location)
+    system, path = filesystem(location)
+    # A web server answers for a folder as it does for a file.
+    if "http" in system.protocol and listing.format_by_suffix(location) in (None, "Zarr"):
+        return False
+    try:
+        return bool(system.info(path)["type"] == "file")
+    except FileNotFoundError:
+        return False
+
+
+def _is_zarr(location: str, markers: Sequence[str] = _ZARR_MARKERS) -> bool:
+    system, path = filesystem(location)
+    return bool(path.strip("/")) and any(system.isfile(f"{path}/{name}") for name in markers)
+
+
+def _open_member(path: str, variables: Sequence[str] | None) -> Source:
+    return retrying_at("open", path, lambda at: _open_one(at, variables))
+
+
+def _open_one(location: str, variables: Sequence[str] | None) -> Source:
+    if not _is_file(location):
+        return _open_zarr(location, variables)
+    if is_remote(location) or os.path.isfile(location):
+        return _open_file(location, variables)
+    return _open_zip(*split_archive(location), variables)
 
 
 def split_archive(path: str, separator: str = os.sep) -> tuple[str, str]:
@@ -77,20 +118,30 @@ def _is_matrix_market(location: str) -> bool:
 def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
     """Open a store. An array is opened from its group, which holds its coordinates."""
     parent, name = (posixpath if is_remote(location) else os.path).split(location)
-    system, path = filesystem(parent)
-    if any(system.isfile(f"{path}/{marker}") for marker in _ZARR_MARKERS[:2] if path.strip("/")):
+    if _is_zarr(parent, _ZARR_MARKERS[:2]):
         return zarr_stores.open_store(zarr_store(parent), name, variables, location)
     return zarr_stores.open_store(zarr_store(location), "", variables, location)
 
 
 def _open_file(path: str, variables: Sequence[str] | None) -> Source:
-    with open(path, "rb") as file:
-        signature = file.read(8)
+    stamp, signature = stamp_at(path), _signature(path)
     for opener in FILE_FORMATS:
         if source := pkgutil.resolve_name(f"{__package__}.{opener}")(path, signature, variables):
-            stamped: Source = source.stamped(file_stamp(path))
+            fields = tuple(_watched(field, path, stamp) for field in source.fields)
+            stamped: Source = replace(source, fields=fields, files={path: stamp}).stamped(stamp)
             return stamped
-    raise StoreError(f"The format of {path} is not known. Sources are {_FORMATS}.")
+    cause = "is of no known format" if signature else "is empty"
+    raise StoreError(f"{path} {cause}. The formats are {', '.join(listing.SUFFIXES)}.")
+
+
+def _signature(path: str) -> bytes:
+    with open_binary(path) as file:
+        return file.read(8)
+
+
+def _watched(field: Field, path: str, stamp: int) -> Field:
+    """Refuse a file once it changes. A format whose files may grow stamps its own fields."""
+    return field if field.stamps else replace(field, values=FileReader(field.values, path, stamp))
 
 
 def open_zip_file(path: str, signature: bytes, variables: Sequence[str] | None) -> Source | None:
@@ -99,6 +150,8 @@ def open_zip_file(path: str, signature: bytes, variables: Sequence[str] | None) 
 
 
 def _open_zip(path: str, inner: str, variables: Sequence[str] | None) -> Source:
+    if is_remote(path):
+        raise StoreError(f"A zip file is not read from a URL. Download {path} first.")
     if not inner:
         # Zipping a folder puts the store one level down.
         with zipfile.ZipFile(path) as archive:

@@ -1,165 +1,249 @@
-"""Whether the files of a glob continue each other, and along which dimension."""
+"""How the files of one variable continue each other, and the variable that they make together."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pca_dist.errors import DataError
-from pca_dist.sources.coordinates import agree, is_axis, is_time
-from pca_dist.sources.units import counts_from_a_date, in_other_units
-
-_MONTHS_SINCE = re.compile(
-    r"\s*(month|year)s? since (\d+)(?:-(\d+))?(?:-(\d+))?(.*)", re.IGNORECASE
+from pca_dist.linalg.arrays import Array, dense
+from pca_dist.sources.coordinates import as_text, positions
+from pca_dist.sources.dimensions import ROW_DIMS, holds_members, time_dims
+from pca_dist.sources.formats.agreement import (
+    Part,
+    are_same,
+    check_same,
+    check_units,
+    is_date,
+    places,
 )
-_DURATIONS = ("second", "minute", "hour", "day", "month", "year")
+from pca_dist.sources.joining import concatenated, reordered
+from pca_dist.sources.units import in_other_units
+
+VARIANTS = "variant"  # the only features that come in several files, one for each chromosome
+_MEMBER_ATTRIBUTES = ("variant_label", "realization")  # of the files of CMIP6 and CMIP5
 
 
-@dataclass(frozen=True)
-class File:
-    """The lazy variables of one file, as they are stored and as they are decoded."""
-
-    path: str
-    raw: xr.Dataset
-    dataset: xr.Dataset
-
-
-def on_one_epoch(datasets: list[xr.Dataset]) -> list[xr.Dataset]:
-    """Count "months since" and "years since" from one date in all the files, the earliest.
-
-    No calendar defines these units, so they stay numbers, which are comparable only then.
-    """
-    datasets = list(datasets)
-    for name in {name for dataset in datasets for name in dataset.coords}:
-        holders = [number for number, dataset in enumerate(datasets) if name in dataset.coords]
-        units = [str(datasets[number][name].attrs.get("units")) for number in holders]
-        epochs = [epoch for epoch in map(_epoch, units) if epoch]
-        if len(epochs) < len(units) or len({kind for kind, _ in epochs}) > 1:
-            continue
-        starts = [start for _, start in epochs]
-        earliest = min(starts)
-        common = {"units": units[starts.index(earliest)]}
-        for number, start in zip(holders, starts, strict=True):
-            counts = datasets[number].variables[name].to_base_variable()
-            if start != earliest:
-                counts = counts.copy(data=counts.to_numpy().astype(float) + (start - earliest))
-            counts.attrs = counts.attrs | common
-            datasets[number] = datasets[number].assign_coords({name: counts})
-    return datasets
+def joined(parts: Sequence[Part]) -> Part:
+    """Join the files of a variable. All that they are not joined along must agree."""
+    parts = [part for part in parts if 0 not in part.field.shape] or parts[:1]
+    first = parts[0]
+    for other in parts[1:]:
+        _check_alike(first, other)
+    if len(parts) == 1:
+        return first
+    if first.field.dims[0] in ROW_DIMS:
+        return _joined_rows(parts)
+    parts = _dated(parts)
+    if not (dim := _member_dim(parts)):
+        return _joined_fields(parts)
+    members: dict[Hashable, list[Part]] = {}
+    for part in (_with_member(part, dim) for part in parts):
+        members.setdefault(tuple(part.labels[dim].to_numpy().flat), []).append(part)
+    runs = [_joined_fields(files) if len(files) > 1 else files[0] for files in members.values()]
+    return _along(dim, runs, f"Each {dim!r} of an ensemble needs the same dates and grid.")
 
 
-def _epoch(units: str) -> tuple[tuple[str, int, str], float] | None:
-    """The unit with the day and the time of its epoch, and the epoch counted in that unit."""
-    if not (match := _MONTHS_SINCE.fullmatch(units)):
-        return None
-    unit, year, month, day, clock = match.groups()
-    months = 12 * int(year) + int(month or 1) - 1
-    kind = unit.lower(), int(day or 1), clock.strip(" TZ0:.")
-    return kind, months if unit.lower() == "month" else months / 12
+def _check_alike(first: Part, other: Part) -> None:
+    ours, theirs = first.field, other.field
+    if theirs.dims != ours.dims or in_other_units(ours.attrs, theirs.attrs):
+        raise DataError(
+            f"{'The data' if ours.name is None else repr(ours.name)} has other dimensions or units "
+            f"in {other.path} than in {first.path}. Convert one of them, or leave it out."
+        )
 
 
-def joining_dim(files: Sequence[File], name: str) -> str:
-    """The one coordinate in which the files of a variable differ. Everything else must agree."""
-    dataset, varying = files[0].dataset, {}
-    first = dataset[name]
-    for file in files[1:]:
-        other = file.dataset[name]
-        if other.dims != first.dims or in_other_units(first.attrs, other.attrs):
-            raise DataError(
-                f"{name!r} has other dimensions or units in {file.path} than in {files[0].path}. "
-                "Convert one of them, or open the files with xarray."
-            )
-        for dim in map(str, first.dims):
-            _check_units(dim, files[0], file)
-            if other.sizes[dim] != first.sizes[dim] or not agree(first[dim], other[dim]):
-                varying[dim] = file.path
-    dates = [str(n) for n, c in dataset.coords.items() if not c.ndim and _is_date(c)]
-    dims = list(varying) or [n for n in ("time", *dates) if n in dates][:1]
-    if len(dims) > 1:
-        dim = next((dim for dim in reversed(dims) if not _is_date(first[dim])), dims[-1])
+def _joined_rows(parts: Sequence[Part]) -> Part:
+    """Join tables, cells or tensors in the order of their files."""
+    first, dim = parts[0], parts[0].field.dims[0]
+    if VARIANTS in first.field.dims and _differing(first, parts[1]) == [VARIANTS]:
+        whole = _along(VARIANTS, parts, "Each chromosome's file needs the same people.")
+        _check_no_overlap(whole, VARIANTS)
+        return whole
+    whole = _along(dim, parts, "Every file needs the same features, in any order.")
+    if dim not in whole.labels.indexes or whole.labels.indexes[dim].is_unique:
+        return whole
+    # Barcodes and row names recur from one file to the next, so the file tells such rows apart.
+    files = _names(parts).repeat([part.field.shape[0] for part in parts])
+    labels = (
+        whole.labels if "file" in whole.labels else whole.labels.assign_coords(file=(dim, files))
+    )
+    return replace(whole, labels=labels)
+
+
+def _joined_fields(parts: Sequence[Part]) -> Part:
+    """Join fields along the one coordinate in which they differ, in its order."""
+    first, labels = parts[0], parts[0].labels
+    varying = {dim: other.path for other in parts[1:] for dim in _differing(first, other)}
+    times = time_dims(first.field.dims, labels)
+    if len(varying) > 1:
+        dim = next((dim for dim in reversed(varying) if dim not in times), list(varying)[-1])
         raise DataError(
             f"The coordinate {dim!r} of {varying[dim]} differs from the others'. Regrid it."
         )
-    if not dims or any(dims[0] not in file.dataset.coords for file in files):
+    dates = [str(name) for name, at in labels.coords.items() if not at.ndim and is_date(at)]
+    dates = [name for name in dates if not _all_same(name, parts)]
+    unlabelled = [dim for dim in times if dim not in labels.coords]
+    dim = next(iter([*varying, *sorted(dates, key=lambda name: name != "time"), *unlabelled]), "")
+    if not dim:
+        return _as_members(parts)
+    if all(dim in part.labels.coords for part in parts):
+        for other in parts[1:]:
+            check_units(dim, first, other)
+        parts = sorted(parts, key=lambda part: part.labels[dim].to_numpy().flat[0])
+    elif dim not in unlabelled:
+        raise _unordered(parts[0], parts[1])
+    whole = _along(dim, parts, "Put the files on one grid.")
+    _check_no_overlap(whole, dim)
+    return whole
+
+
+def _dated(parts: Sequence[Part]) -> Sequence[Part]:
+    """Label time by the dates beside it where its own labels only count, as NEMO's do."""
+    labels = parts[0].labels
+    for dim in time_dims(parts[0].field.dims, labels):
+        dates = [name for name, at in labels.coords.items() if at.dims == (dim,) and is_date(at)]
+        if dates and dim not in dates and all(dates[0] in part.labels for part in parts):
+            dated = (p.labels.assign_coords({dim: p.labels.variables[dates[0]]}) for p in parts)
+            parts = [replace(part, labels=new) for part, new in zip(parts, dated, strict=True)]
+    return parts
+
+
+def _member_dim(parts: Sequence[Part]) -> str | None:
+    """The coordinate that tells the members of an ensemble apart, if the files hold several."""
+    labels = parts[0].labels
+    for name in map(str, labels.coords):
+        scalar = labels[[name]].expand_dims(name) if not labels[name].ndim else labels
+        if name in scalar.dims and holds_members(name, scalar) and not _all_same(name, parts):
+            return name
+    runs = {_run_of(part) for part in parts}
+    return "member" if len(runs) > 1 and None not in runs and "member" not in labels else None
+
+
+def _run_of(part: Part) -> str | None:
+    attrs = part.labels.attrs
+    return next((str(attrs[key]) for key in _MEMBER_ATTRIBUTES if key in attrs), None)
+
+
+def _with_member(part: Part, dim: str, name: str | None = None) -> Part:
+    if dim in part.labels.coords:
+        return part
+    return replace(part, labels=part.labels.assign_coords({dim: name or _run_of(part)}))
+
+
+def _as_members(parts: Sequence[Part]) -> Part:
+    """Take files with the same labels throughout for the members of an ensemble."""
+    first = parts[0]
+    if "member" in first.labels or not set(first.field.dims) & set(first.labels.coords):
+        raise _unordered(first, parts[1])
+    seen: dict[int, Part] = {}
+    for part in parts:
+        # Members may start alike, but only a copy ends alike. No label can tell.
+        length, *others = part.field.shape
+        start = length - 1 if time_dims(part.field.dims[:1], part.labels) else 0
+        last = part.field.values[slice(start, length), *(slice(0, n) for n in others)]
+        if (copy := seen.setdefault(hash(dense(last).tobytes()), part)) is not part:
+            raise _unordered(copy, part)
+    named = zip(parts, _names(parts), strict=True)
+    return _along("member", [_with_member(part, "member", name) for part, name in named], "")
+
+
+def _unordered(first: Part, other: Part) -> DataError:
+    return DataError(
+        f"{first.path} and {other.path} have no coordinate that puts them in order, or hold the "
+        f"same samples of {first.field.name!r}. Leave one out, or join them with xarray and pass "
+        "the outcome in Python."
+    )
+
+
+def _names(parts: Sequence[Part]) -> Array:
+    """A short name for each file: its path below the folder that they share, less the suffix."""
+    shared = os.path.dirname(os.path.commonprefix([part.path for part in parts]))
+    names = [os.path.splitext(part.path[len(shared) :].lstrip("/\\"))[0] for part in parts]
+    return np.array(names, object)
+
+
+def _all_same(name: str, parts: Sequence[Part]) -> bool:
+    return all(name not in part.labels or are_same(name, parts[0], part) for part in parts[1:])
+
+
+def _differing(first: Part, other: Part) -> list[str]:
+    """The dimensions whose labels differ in more than their order."""
+    dims = list(first.field.dims)
+    for dim in first.field.dims:
+        check_units(dim, first, other)
+        with suppress(DataError):
+            _order(dim, first, other)
+            dims.remove(dim)
+    return dims
+
+
+def _order(dim: str, first: Part, other: Part) -> Array | None:
+    """Where the other file has each label of the first, or None if in the same place."""
+    size, their_size = first.field.sizes[dim], other.field.sizes[dim]
+    labelled = [dim in part.labels.coords for part in (first, other)]
+    if all(labelled):
+        order = positions(first.labels[dim], other.labels[dim], other.path)
+        if size < their_size:
+            extra = as_text(np.delete(other.labels[dim].to_numpy(), order))[0]
+            raise DataError(f"{other.path} has the {dim} {extra}, which {first.path} lacks.")
+        return None if np.array_equal(order, np.arange(size)) else order
+    if size != their_size:
+        raise DataError(f"{other.path} has {their_size} along {dim!r}, and {first.path} {size}.")
+    if any(labelled):
+        raise DataError(f"Only one of {first.path} and {other.path} has labels for {dim!r}.")
+    return None
+
+
+def _aligned(first: Part, other: Part, dim: str, remedy: str) -> Part:
+    """The other file with all its dimensions but one in the first one's order."""
+    orders = {}
+    for name in (name for name in first.field.dims if name != dim):
+        check_units(name, first, other)
+        try:
+            if (order := _order(name, first, other)) is not None:
+                orders[name] = order
+        except DataError as error:
+            raise DataError(f"{str(error).partition(' Put it')[0]} {remedy}") from None
+    aligned = Part(other.path, reordered(other.field, orders), other.labels.isel(orders))
+    fixed = [n for n in places(first) if n != dim and dim not in first.labels[n].dims]
+    check_same([name for name in fixed if name not in first.field.dims], first, aligned)
+    return aligned
+
+
+def _along(dim: str, parts: Sequence[Part], remedy: str) -> Part:
+    """Join along a dimension, which may still be a scalar coordinate."""
+    first, labels = parts[0], parts[0].labels
+    parts = [first, *(_aligned(first, other, dim, remedy) for other in parts[1:])]
+    fields = [p.field if dim in p.field.dims else p.field.with_leading(dim) for p in parts]
+    bounds = [v.attrs.get("bounds") for v in labels.variables.values() if v.dims == (dim,)]
+    kept = {}
+    for name, variable in labels.variables.items():
+        pieces = [part.labels.variables[name] for part in parts if name in part.labels]
+        if name == dim or variable.dims == (dim,) or name in bounds:
+            if len(pieces) == len(parts):
+                kept[name] = xr.Variable.concat([p.to_base_variable() for p in pieces], dim)
+        elif dim not in variable.dims and not _is_per_file(str(name), parts):
+            kept[name] = variable
+    whole = xr.Dataset(kept, attrs=labels.attrs).set_coords([n for n in labels.coords if n in kept])
+    return Part(first.path, concatenated(fields, dim), whole)
+
+
+def _is_per_file(name: str, parts: Sequence[Part]) -> bool:
+    """Whether a column of the features, such as which genes vary, differs from file to file."""
+    first = parts[0]
+    is_column = first.field.dims[0] in ROW_DIMS and name not in first.labels.coords
+    return is_column and not _all_same(name, parts)
+
+
+def _check_no_overlap(whole: Part, dim: str) -> None:
+    index = whole.labels.indexes.get(dim, pd.Index([]))
+    if not index.is_unique:
         raise DataError(
-            f"The files have no coordinate that puts them in order, or hold the same samples of "
-            f"{name!r}. Join them with xarray, and pass the outcome in Python."
+            f"The files overlap: {dim} {index[index.duplicated()][0]} is in two of them, and would "
+            "count twice. Leave one out, or open them with xarray and drop the repeats."
         )
-    fixed = [label for label in _places(dataset, name) if dims[0] not in dataset[label].dims]
-    for file in files[1:]:
-        _check_units(dims[0], files[0], file)
-        _check_same(fixed, files[0], file)
-    return dims[0]
-
-
-def check_shared_grid(files: Mapping[str, File]) -> None:
-    """Refuse variables from different files whose labels, which they will share, disagree.
-
-    Scalar ones may: temperature is measured at 2 m, and wind at 10 m.
-    """
-    (name, first), *others = files.items()
-    dataset, dims = first.dataset, set(map(str, first.dataset[name].dims))
-    grid = [n for n in _places(dataset, name) if dataset[n].ndim and n not in dims]
-    for other_name, other in (item for item in others if item[1].path != first.path):
-        shared = dims & set(map(str, other.dataset[other_name].dims))
-        for dim in sorted(shared):
-            _check_units(dim, first, other)
-        # What varies along dates is compared once the files are joined.
-        steady = {dim for dim in shared if not _is_date(dataset[dim])}
-        _check_same([n for n in grid if set(dataset[n].dims) <= steady], first, other)
-
-
-def _places(dataset: xr.Dataset, name: str) -> Iterator[str]:
-    """The labels that say where or what a variable is, as opposed to when."""
-    for label in map(str, dataset.variables):
-        values = dataset[label]
-        is_place = label in dataset.coords or any(
-            is_axis(values, axis) for axis in ("latitude", "longitude")
-        )
-        is_when = _is_date(values) or str(values.attrs.get("units")).startswith(_DURATIONS)
-        if is_place and not is_when and set(values.dims) <= set(dataset[name].dims):
-            yield label
-
-
-def _is_date(values: xr.DataArray) -> bool:
-    return is_time(values) or counts_from_a_date(values.attrs)
-
-
-def _check_same(labels: Sequence[str], first: File, other: File) -> None:
-    for label in (label for label in labels if label in other.dataset.variables):
-        _check_units(label, first, other)
-        ours, theirs = first.dataset[label], other.dataset[label]
-        if dict(ours.sizes) != dict(theirs.sizes) or not agree(ours, theirs):
-            values = "" if ours.ndim or theirs.ndim else f" ({theirs.item()} for {ours.item()})"
-            raise DataError(
-                f"The coordinate {label!r} of {other.path} differs from that of {first.path}"
-                f"{values}, so the files are not one series. Narrow the glob, or put them on one "
-                "grid."
-            )
-
-
-def _check_units(label: str, first: File, other: File) -> None:
-    """Refuse labels whose numbers, or dates, mean different things in two files."""
-    if label not in first.dataset.variables or label not in other.dataset.variables:
-        return
-    ours, theirs = first.dataset[label], other.dataset[label]
-    if counts_from_a_date(ours.attrs) and counts_from_a_date(theirs.attrs):
-        differ = ours.attrs["units"].lower().split() != theirs.attrs["units"].lower().split()
-    else:
-        differ = _calendar(ours) != _calendar(theirs) or in_other_units(ours.attrs, theirs.attrs)
-    if differ:
-        raise DataError(
-            f"The coordinate {label!r} is in {_describe_units(theirs)} in {other.path}, and in "
-            f"{_describe_units(ours)} in {first.path}, so the files cannot be joined. Give them "
-            "the same units and calendar."
-        )
-
-
-def _calendar(values: xr.DataArray) -> str | None:
-    return str(values.dt.calendar) if is_time(values) else None
-
-
-def _describe_units(values: xr.DataArray) -> str:
-    calendar = _calendar(values)
-    return f"the {calendar} calendar" if calendar else repr(values.attrs.get("units", "no units"))

@@ -19,11 +19,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.sources.locations import retrying
 from pca_dist.sources.requests import concurrently, list_tree
 from pca_dist.sources.source import check_chunk_count, regular_edges
-from pca_dist.sources.stamps import ABSENT, Stamps, file_stamp, stamp_of
-
-# What fsspec's file systems call the thing that changes when a file is rewritten, best first.
-_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "modify", "created")
-_UNSTAMPED = 1  # a file that is there, in a store that cannot tell when it was written
+from pca_dist.sources.stamps import ABSENT, UNSTAMPED, Stamps, file_stamp, listed_stamp, stamp_of
 
 
 def list_files(array: zarr.Array[Any]) -> Stamps:
@@ -45,7 +41,7 @@ def list_files(array: zarr.Array[Any]) -> Stamps:
 
 def shows_rewrites(stamps: Stamps) -> bool:
     """Whether the store could tell when each file was written."""
-    return not (stamps.values == _UNSTAMPED).any()
+    return not (stamps.values == UNSTAMPED).any()
 
 
 def grid_of(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
@@ -87,7 +83,7 @@ def _local_stamp(file: str) -> int:
 def _probe(store: Store, key: str) -> int:
     """Ask for the first byte of a file."""
     head = sync(store.get(key, default_buffer_prototype(), RangeByteRequest(0, 1)))
-    return ABSENT if head is None else _UNSTAMPED
+    return ABSENT if head is None else UNSTAMPED
 
 
 def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
@@ -98,10 +94,7 @@ def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
     if isinstance(store, FsspecStore):
         folder = store.fs._strip_protocol(f"{store.path}/{prefix}").rstrip("/")
         files = list_tree(store.fs, folder, wait_for=sync)
-        return {prefix + file["name"][len(folder) :].lstrip("/"): _stamp(file) for file in files}
-    return dict.fromkeys(collect_aiterator(store.list_prefix(prefix)), _UNSTAMPED)
-
-
-def _stamp(file: dict[str, Any]) -> int:
-    version = next((file[name] for name in _VERSION_FIELDS if file.get(name)), None)
-    return _UNSTAMPED if version is None else stamp_of(int(file.get("size") or 0), str(version))
+        return {
+            prefix + file["name"][len(folder) :].lstrip("/"): listed_stamp(file) for file in files
+        }
+    return dict.fromkeys(collect_aiterator(store.list_prefix(prefix)), UNSTAMPED)

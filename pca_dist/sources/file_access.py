@@ -1,0 +1,49 @@
+"""Read one file, local or at a URL, and notice if it changes meanwhile."""
+
+from dataclasses import dataclass
+from typing import BinaryIO, cast
+
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.locations import filesystem, is_remote, retrying_at
+from pca_dist.sources.readers import Reader, Region
+from pca_dist.sources.stamps import file_stamp, listed_stamp
+
+
+def open_binary(path: str, block_bytes: int = 0) -> BinaryIO:
+    """Open a file to read and seek in. At a URL each read is one request for just its bytes,
+    unless `block_bytes` asks for whole blocks to be fetched and kept, as suits metadata."""
+    if not is_remote(path):
+        return open(path, "rb")
+    system, key = filesystem(path)
+    if block_bytes:
+        return cast(BinaryIO, system.open(key, block_size=block_bytes, cache_type="blockcache"))
+    return cast(BinaryIO, system.open(key, cache_type="none"))
+
+
+def stamp_at(path: str) -> int:
+    """The stamp of a file, local or at a URL."""
+    if not is_remote(path):
+        return file_stamp(path)
+    system, key = filesystem(path)
+    return listed_stamp(system.info(key))
+
+
+@dataclass(frozen=True)
+class FileReader:
+    """A reader of one file whose failures name it, and which refuses it once it has changed."""
+
+    reader: Reader
+    path: str
+    stamp: int
+
+    def __getitem__(self, region: Region) -> Array:
+        try:
+            return retrying_at("read", self.path, lambda _: self.reader[region])
+        finally:
+            # After the read, and in place of its failure, of which a change is the true cause.
+            if retrying_at("read", self.path, stamp_at) != self.stamp:
+                raise DataError(
+                    f"The file {self.path} was rewritten while it was being read. Run again once "
+                    "its writer has finished."
+                )

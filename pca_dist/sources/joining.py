@@ -1,0 +1,73 @@
+"""Fields one after another, and fields in another order. Neither reads values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import methodcaller
+
+import numpy as np
+import scipy.sparse
+
+from pca_dist.linalg.arrays import Array
+from pca_dist.sources.readers import Edges, Joined, Mapped, Reader, Shuffled, with_item
+from pca_dist.sources.source import Field, SeveralSuspects
+from pca_dist.sources.stamps import Stamps
+
+
+def concatenated(fields: Sequence[Field], dim: str) -> Field:
+    """Join fields along a dimension. If any is sparse, the outcome is."""
+    first, axis = fields[0], fields[0].dims.index(dim)
+    ends = np.cumsum([0, *(field.shape[axis] for field in fields)])
+    dtype, density = np.result_type(*(field.dtype for field in fields)), None
+    if any(field.density is not None for field in fields):
+        shares = [1.0 if field.density is None else field.density for field in fields]
+        density = float(np.average(shares, weights=np.diff(ends)))
+    suspects = tuple(field.suspects for field in fields if field.suspects)
+    stamps = [field.stamps.merged() for field in fields if field.stamps]
+    return replace(
+        first,
+        shape=with_item(first.shape, axis, int(ends[-1])),
+        dtype=dtype,
+        edges=with_item(first.edges, axis, _joined_edges(fields, axis, ends)),
+        values=Joined([_read_as(field, dtype, density) for field in fields], axis, ends),
+        density=density,
+        fill=math.nan,
+        absent=None,
+        stored_chunk=max(field.chunk_values for field in fields),
+        suspects=SeveralSuspects(suspects) if suspects else None,
+        stamps=Stamps.joined(stamps, axis) if len(stamps) == len(fields) else None,
+    )
+
+
+def _joined_edges(fields: Sequence[Field], axis: int, ends: Array) -> Edges:
+    edges = [field.edges[axis] for field in fields]
+    shifted = [e + start for e, start in zip(edges, ends, strict=False) if e is not None]
+    return np.unique(np.concatenate(shifted)) if len(shifted) == len(fields) else None
+
+
+def _read_as(field: Field, dtype: np.dtype[np.generic], density: float | None) -> Reader:
+    """A reader of this field's values in the dtype and the form of the whole."""
+    reader: Reader = field.values
+    if field.density is not None:
+        return reader
+    if field.dtype != dtype:
+        reader = Mapped(reader, methodcaller("astype", dtype))
+    return reader if density is None else Mapped(reader, scipy.sparse.csr_array)
+
+
+def reordered(field: Field, orders: Mapping[str, Array]) -> Field:
+    """The field with its positions along the named dimensions in these orders."""
+    if not orders:
+        return field
+    picks = [orders[dim] if dim in orders else np.arange(n) for dim, n in field.sizes.items()]
+    edges = tuple(
+        np.array([0, size]) if dim in orders and along is not None else along
+        for (dim, size), along in zip(field.sizes.items(), field.edges, strict=True)
+    )
+    return replace(
+        field,
+        edges=edges,
+        values=Shuffled(field.values, picks, field.edges),
+        absent=None,
+        stamps=field.stamps and field.stamps.merged(),
+    )
