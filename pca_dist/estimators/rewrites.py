@@ -17,6 +17,7 @@ from pca_dist.estimators.estimator import Estimator
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.sources import locations
+from pca_dist.sources.file_access import has_stamp
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.source import Field, Source
 from pca_dist.sources.stamps import ABSENT
@@ -41,6 +42,9 @@ def check_not_rewritten(
     An append rewrites the last files too, so if only those have changed and the source is longer,
     `has_same_values` decides. A source without a location or stamps passes.
     """
+    touched = [path for path, stamp in source.files.items() if not has_stamp(path, stamp)]
+    if source.files and not touched:
+        return
     stamped = [field for field in source.fields if field.stamps is not None]
     if source.location is None or not stamped:
         return
@@ -49,8 +53,9 @@ def check_not_rewritten(
     changed = [field for field in stamped if not _keeps_files(field, current.get(field.name))]
     appended = all(_keeps_files(field, current.get(field.name), but_last=True) for field in changed)
     if changed and not (appended and has_same_values()):
+        subject = f"file {touched[0]}" if touched else f"source {source.location}"
         raise DataError(
-            f"The source {source.location} was rewritten while it was being read, so the model and "
+            f"The {subject} was rewritten while it was being read, so the model and "
             "its scores would be of different data. Run again once its writer has finished."
         )
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import BinaryIO, cast
 
-from pca_dist.errors import DataError
+from pca_dist.errors import DataError, NotFoundError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.locations import filesystem, is_remote, retrying_at
 from pca_dist.sources.readers import Reader, Region
@@ -29,6 +29,14 @@ def stamp_at(path: str) -> int:
     return listed_stamp(system.info(key))
 
 
+def has_stamp(path: str, stamp: int) -> bool:
+    """Whether a file is still there, and as it was."""
+    try:
+        return retrying_at("read", path, stamp_at) == stamp
+    except NotFoundError:
+        return False
+
+
 @dataclass(frozen=True)
 class FileReader:
     """A reader of one file whose failures name it, and which refuses it once it has changed."""
@@ -42,8 +50,8 @@ class FileReader:
             return retrying_at("read", self.path, lambda _: self.reader[region])
         finally:
             # After the read, and in place of its failure, of which a change is the true cause.
-            if retrying_at("read", self.path, stamp_at) != self.stamp:
+            if not has_stamp(self.path, self.stamp):
                 raise DataError(
-                    f"The file {self.path} was rewritten while it was being read. Run again once "
-                    "its writer has finished."
+                    f"The file {self.path} was rewritten or removed while it was being read. Run "
+                    "again once its writer has finished."
                 )

@@ -187,6 +187,8 @@ class Source:
     lazy: bool = False  # whether the values are elsewhere than in this process's memory
     xarray_out: bool = False  # whether answers about it should be xarray objects
     staged: bool = False  # whether the values are a copy in memory, so that no pass reads the store
+    local: bool = False  # whether only this machine can read the values, as of a temporary file
+    files: dict[str, int] = field(default_factory=dict)  # their stamps, if it is in whole files
 
     def stamped(self, stamp: int) -> "Source":
         """With one stamp for the whole of each field that has no finer ones."""

@@ -10,7 +10,7 @@ from pca_dist.sources.locations import filesystem, is_remote, parents
 from pca_dist.sources.requests import list_tree
 
 _COMPRESSED = ("", ".gz", ".bz2", ".xz", ".zst", ".zip")
-# How the files of each format end. Tables are known by this, and a folder's other files passed over.
+# How the files of each format end. Tables are known by this, and so is the data in a folder.
 SUFFIXES = {
     "CSV": tuple(f".{text}{z}" for text in ("csv", "tsv", "tab", "txt") for z in _COMPRESSED),
     "HDF5": (".h5ad", ".h5"),

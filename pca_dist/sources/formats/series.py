@@ -22,6 +22,7 @@ from pca_dist.sources.formats.agreement import (
     places,
 )
 from pca_dist.sources.joining import concatenated, reordered
+from pca_dist.sources.locations import parents
 from pca_dist.sources.units import in_other_units
 
 VARIANTS = "variant"  # the only features that come in several files, one for each chromosome
@@ -69,10 +70,8 @@ def _joined_rows(parts: Sequence[Part]) -> Part:
         return whole
     # Barcodes and row names recur from one file to the next, so the file tells such rows apart.
     files = _names(parts).repeat([part.field.shape[0] for part in parts])
-    labels = (
-        whole.labels if "file" in whole.labels else whole.labels.assign_coords(file=(dim, files))
-    )
-    return replace(whole, labels=labels)
+    names = {} if "file" in whole.labels else {"file": (dim, files)}
+    return replace(whole, labels=whole.labels.assign_coords(names))
 
 
 def _joined_fields(parts: Sequence[Part]) -> Part:
@@ -162,7 +161,8 @@ def _unordered(first: Part, other: Part) -> DataError:
 
 def _names(parts: Sequence[Part]) -> Array:
     """A short name for each file: its path below the folder that they share, less the suffix."""
-    shared = os.path.dirname(os.path.commonprefix([part.path for part in parts]))
+    folders = set.intersection(*(set(parents(part.path)) for part in parts))
+    shared = max(folders, key=len, default="")
     names = [os.path.splitext(part.path[len(shared) :].lstrip("/\\"))[0] for part in parts]
     return np.array(names, object)
 

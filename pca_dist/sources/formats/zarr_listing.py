@@ -94,7 +94,5 @@ def _listed_stamps(store: Store, prefix: str) -> dict[str, int]:
     if isinstance(store, FsspecStore):
         folder = store.fs._strip_protocol(f"{store.path}/{prefix}").rstrip("/")
         files = list_tree(store.fs, folder, wait_for=sync)
-        return {
-            prefix + file["name"][len(folder) :].lstrip("/"): listed_stamp(file) for file in files
-        }
+        return {prefix + f["name"][len(folder) :].lstrip("/"): listed_stamp(f) for f in files}
     return dict.fromkeys(collect_aiterator(store.list_prefix(prefix)), UNSTAMPED)
