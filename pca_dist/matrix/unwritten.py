@@ -24,8 +24,11 @@ def find_unwritten(
     skipped, chunks = NO_RUNS, 0
     for field in fields:
         axes = [field.dims.index(dim) for dim in sizes]
-        if field.suspects and policy != "fill":
-            field.suspects.watch(axes)
+        if policy != "fill":
+            if field.suspects:
+                field.suspects.watch(axes)
+            for watch in field.upstream:
+                watch(list(sizes))
         if field.absent is None:
             continue
         others = tuple(axis for axis in range(len(field.dims)) if axis not in axes)

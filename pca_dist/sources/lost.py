@@ -50,27 +50,50 @@ class LostChunkGuard:
         self._axis = axis
 
     def __getitem__(self, region: Region) -> Array:
-        if self._axis is not None:
-            box = tuple(map(chunks_holding, region, self._edges))
-            corner = [along.start for along in box]
-            for chunk in (np.argwhere(self._absent[box] & ~self.excused[box]) + corner).tolist():
-                self._check(tuple(chunk), self._axis)
+        box = map(chunks_holding, region, self._edges)
+        if lost := self._lost([np.arange(along.start, along.stop) for along in box]):
+            raise self._error(lost[0])
         return self._reader[region]
 
-    def _check(self, chunk: tuple[int, ...], axis: int) -> None:
+    def lost_at(self, positions: list[Array], refuse: bool) -> Array:
+        """For another reader: which of these positions, one array an axis, lie in lost chunks."""
+        pairs = zip(self._edges, positions, strict=True)
+        numbers = tuple(np.searchsorted(ends, at, "right") - 1 for ends, at in pairs)
+        if not (lost := self._lost(list(map(np.unique, numbers)))):
+            return np.False_
+        if refuse:
+            raise self._error(lost[0])
+        marked = np.zeros(self._absent.shape, bool)
+        marked[tuple(np.transpose(lost))] = True
+        return marked[numbers]
+
+    def _lost(self, numbers: list[Array]) -> list[tuple[int, ...]]:
+        """The lost chunks among those that have these numbers along each axis."""
+        if (axis := self._axis) is None:
+            return []
+        box = np.ix_(*numbers)
+        places = np.argwhere(self._absent[box] & ~self.excused[box])
+        chunks = (tuple(map(int, map(np.take, numbers, place))) for place in places)
+        return [chunk for chunk in chunks if self._is_lost(chunk, axis)]
+
+    def _is_lost(self, chunk: tuple[int, ...], axis: int) -> bool:
         tile = with_item(chunk, axis, 0)
         if self._verdicts[tile] == _UNJUDGED:
             self._verdicts[tile] = self._judge(tile, axis)
-        is_whole = self._whole is not None and self._whole[chunk]
-        if self._verdicts[tile] >= (_ORDINARY if is_whole else _ORDINARY_IN_TILES):
-            return
+        needed = _ORDINARY if self._holds_whole_samples(chunk) else _ORDINARY_IN_TILES
+        return bool(self._verdicts[tile] < needed)
+
+    def _holds_whole_samples(self, chunk: tuple[int, ...]) -> bool:
+        return self._whole is not None and bool(self._whole[chunk])
+
+    def _error(self, chunk: tuple[int, ...]) -> DataError:
         ranges = ", ".join(f"{at.start}:{at.stop}" for at in self._region(chunk))
-        raise DataError(
+        skip = ", or, on the store itself, 'skip' to leave its samples out"
+        return DataError(
             f"Chunk {'/'.join(map(str, chunk))} of {self._subject}, which holds [{ranges}], is "
             f"lost: the store lacks it, so it would read as {self._fill:g} throughout, and the "
             "stored values there are not like that. Write it again, select other samples, or set "
-            "unwritten='fill' to accept the value"
-            + (", or 'skip' to leave its samples out." if is_whole else ".")
+            f"unwritten='fill' to accept the value{skip * self._holds_whole_samples(chunk)}."
         )
 
     def _judge(self, tile: tuple[int, ...], axis: int) -> int:

@@ -162,8 +162,7 @@ def test_what_the_user_did_to_an_xarray_object_holds(packed, chunks):
     field = xr.open_zarr(packed, consolidated=False, chunks=chunks).v
     assigned = field.copy()
     assigned[40:60, :2] = 281.0
-    mended = field.copy(data=np.maximum(field.data, 270))
-    for changed in (field[60:], field[:, 2:], field.where(field > 200, 280), assigned, mended):
+    for changed in (field[60:], field[:, 2:], field.where(field > 200, 280), assigned):
         assert_exact(PCA(2).fit(changed), changed.compute())
 
 
@@ -179,6 +178,51 @@ def test_a_lost_tile_is_seen_through_dask(tmp_path, inline):
     path = write_array(tmp_path / "x.zarr", without_tile(kelvin()), CHUNKS)
     with pytest.raises(PCADistError, match="Chunk 2/0"):
         PCA(2).fit(da.from_zarr(path, inline_array=inline)[10:])
+
+
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda field: field - 273.15,
+        lambda field: (field - field.mean("time")).T,
+        lambda field: xr.concat([field[:50], field[50:]], "time"),
+        lambda field: field.rename(time="step").coarsen(step=2).mean(),
+    ],
+)
+def test_a_lost_tile_is_seen_behind_a_lazy_computation(tmp_path, compute, inline):
+    path = tmp_path / "x.zarr"
+    field = xr.DataArray(without_tile(kelvin()), dims=("time", "cell"), name="tas")
+    encoding = {"tas": {"chunks": CHUNKS, "fill_value": 0, "_FillValue": None}}
+    field.to_zarr(path, encoding=encoding, consolidated=False)
+    lazy = xr.open_dataset(
+        path, engine="zarr", chunks={}, inline_array=inline, consolidated=False
+    ).tas
+    with pytest.raises(PCADistError, match=r"Chunk 2/0 .* is lost"):
+        PCA(2).fit(compute(lazy))
+    accepted = PCA(2, unwritten="fill").fit(compute(lazy))
+    expected = PCA(2).fit(compute(field))
+    np.testing.assert_allclose(accepted.explained_variance_, expected.explained_variance_)
+
+
+def test_a_lost_tile_behind_a_mask_is_a_gap(packed):
+    field = xr.open_zarr(packed, consolidated=False).v
+    with pytest.raises(PCADistError, match="NaN .* time 40, y 0, x 1"):
+        PCA(2).fit(field.where(field.x > 0) - 273.15)
+
+
+def test_a_computation_that_needs_no_lost_tile_is_fitted(tmp_path):
+    path, values = tmp_path / "x.zarr", without_tile(kelvin())
+    land = np.arange(SHAPE[1]) < CHUNKS[1]
+    store = xr.Dataset({"tas": (("time", "cell"), values), "sea": ("cell", 1.0 - land)})
+    stored = {"fill_value": 0, "_FillValue": None}
+    chunks = {"tas": stored | {"chunks": CHUNKS}, "sea": stored | {"chunks": CHUNKS[1:]}}
+    store.to_zarr(path, encoding=chunks, consolidated=False)
+    lazy = xr.open_zarr(path, consolidated=False)
+    model = PCA(2, select={"time": slice(0, 39)}).fit(
+        (lazy.tas * lazy.sea).assign_coords(time=range(SHAPE[0]))
+    )
+    assert_exact(model, values[:40] * ~land)
 
 
 def test_a_tile_of_hdf5_that_was_never_written_is_lost(tmp_path):

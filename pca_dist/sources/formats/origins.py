@@ -1,9 +1,10 @@
 """Trace the values of an xarray or Dask object back to the stored array that they come from.
 
 This looks inside xarray's lazy wrappers and Dask's graphs. Whatever is not recognised is taken for
-a computation by the user, and the object is then read as it is.
+a computation by the user, of which only the leaves are looked at.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -57,6 +58,12 @@ class Origin:
         stored = lazy.array.get_array() if isinstance(lazy.array, ZarrArrayWrapper) else lazy.array
         return cls(stored, tuple(reversed(steps)), lazy.key)
 
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The names of a Zarr array's dimensions, if it has any."""
+        names = getattr(self.stored.metadata, "dimension_names", None)
+        return tuple(names or self.stored.attrs.get("_ARRAY_DIMENSIONS", ()))
+
     def decode(self, values: Array) -> Array:
         """Turn stored values into those that xarray gives."""
         return reduce(lambda decoded, step: step(decoded), self.steps, values)
@@ -95,19 +102,45 @@ def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | N
     or with `only_indexed`, more than index and transpose them."""
     graph, leaves = array.dask, {}
     for name, layer in graph.layers.items():
-        if isinstance(layer, Blockwise):  # a user's function is always one, whatever its name
-            function = getattr(layer.task, "func", None)
-            if function not in (np.transpose, *_GETTERS):
+        if (leaf := _leaf_in(graph, name)) is not None:
+            leaves[name] = leaf
+        elif isinstance(layer, Blockwise):  # a user's function is always one, whatever its name
+            if getattr(layer.task, "func", None) not in (np.transpose, *_GETTERS):
                 return None
-            if function in _GETTERS and not graph.dependencies[name]:  # with inline_array=True
-                leaves[name] = getattr(layer.indices[0][0], "value", layer.indices[0][0])
-        elif name.startswith("original-"):
-            leaves[name] = getattr(layer[name], "value", layer[name])
         elif not name.startswith(_INDEXING if only_indexed else _MOVING):
             is_in_memory = not graph.dependencies[name]
             if only_indexed or not is_in_memory:
                 return None
     return leaves
+
+
+def with_leaves(array: da.Array, replacement: Callable[[Any], Any]) -> da.Array:
+    """The same computation on the `replacement` of each stored array that it reads."""
+    graph, changed = array.dask, {}
+    for name, layer in graph.layers.items():
+        leaf = _leaf_in(graph, name)
+        if leaf is None or (new := replacement(leaf)) is leaf:
+            continue
+        changed[name] = MaterializedLayer({name: new})
+        if isinstance(layer, Blockwise):
+            changed[name] = copy.copy(layer)
+            changed[name].indices = ((new, None), *layer.indices[1:])
+            vars(changed[name]).pop("_cached_dict", None)
+    if not changed:
+        return array
+    graph = HighLevelGraph({**graph.layers, **changed}, graph.dependencies)
+    return da.Array(graph, array.name, array.chunks, meta=array._meta)
+
+
+def _leaf_in(graph: HighLevelGraph, name: str) -> Any:
+    """The array that a layer holds for Dask to slice, or None."""
+    layer, leaf = graph.layers[name], None
+    if isinstance(layer, Blockwise):  # with inline_array=True
+        if getattr(layer.task, "func", None) in _GETTERS and not graph.dependencies[name]:
+            leaf = layer.indices[0][0]
+    elif str(name).startswith("original-"):
+        leaf = layer[name]
+    return getattr(leaf, "value", leaf)
 
 
 def picks_of(
