@@ -24,7 +24,8 @@ from pca_dist.validation import (
 # These describe the machine and the store of a job, and leave its model as it is.
 RUNTIME_PARAMETERS = ("memory_limit", "device", "unwritten")
 _MONTH_NAMES = (
-    "january february march april may june july august september october november december".split()
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
 )
 _MONTH_NUMBERS = {
     spelling: number

@@ -162,6 +162,12 @@ def test_a_rank_above_a_third_of_the_features_is_found(case, noise, errors):
     assert error_of_ratio < 0.01
 
 
+@pytest.mark.parametrize(("rank", "noise"), [(15, 0.3), (15, 0.45), (16, 0.3)])
+@pytest.mark.slow
+def test_a_nearly_full_rank_is_found_or_refused(rank, noise):
+    assert {robust_outcome(seed, 500, 20, rank, noise, 0.05)[0] for seed in (0, 1)} <= {rank, None}
+
+
 def test_errors_that_a_high_rank_leaves_no_room_to_find_are_an_error():
     assert robust_outcome(0, 600, 30, 26, 0.03, 0.05)[0] is None
 

@@ -34,6 +34,9 @@ _EXACT = 1e8
 _COLLAPSE = 2
 # The share of the rows that may have more errors than their fit can outvote.
 _MOST_LOST_ROWS = 1 / 3
+# Of the least variance that noise leaves in a direction: less is no chance, unless it is only the
+# rounding that a repeated feature leaves.
+_EMPTY, _ROUNDING = 0.7, 1e-9
 # Of the size of a standard normal value.
 _UPPER_QUARTILE = 1.15
 _REMEDY = (
@@ -117,13 +120,17 @@ def find_subspace(values: Array, rank: int | None, center: bool, penalty: float)
             f"{len(split.model.axes)}, and {obstacle}. {_REMEDY}"
         )
     _check_noise(split, values[:, noisy])
+    if rank is None:
+        _check_rank(split)
     return split.model
 
 
 def _is_better(trimmed: _Split, fullest: _Split, pursued: _Split, failed: bool) -> bool:
     """Whether trimmed PCA is to replace pursuit. `fullest` is the former at its best rank, which
     speaks for it where pursuit has `failed`, so that noise of uneven size does not count."""
-    if pursued.signal < 1 and _COLLAPSE * trimmed.model.noise < pursued.model.noise:
+    has_clear_signal = trimmed.signal > _CLEAR_SIGNAL
+    collapse = 1 if has_clear_signal else _COLLAPSE
+    if pursued.signal < 1 and collapse * trimmed.model.noise < pursued.model.noise:
         return True
     failed |= pursued.gross.mean() > 2 * trimmed.gross.mean() + _FEW_ERRORS
     if not failed and len(trimmed.model.axes) == len(pursued.model.axes):
@@ -161,6 +168,26 @@ def _obstacle(split: _Split, gross: float) -> str:
     if gross > CROWDED and has_lone_axis:
         return "one feature has a component to itself, which may hold nothing but its errors"
     return ""
+
+
+def _check_rank(split: _Split) -> None:
+    """Refuse a faint subspace whose "noise" is the components of a rank that is nearly full.
+
+    Those fill some directions and leave others much emptier than independent noise would.
+    """
+    sound = split.residuals[~split.gross.any(axis=1)]
+    (rows, size), rank = sound.shape, len(split.model.axes)
+    if split.signal >= 1 or rows < 3 * size or size < rank + 2:
+        return
+    sound = safe_divide(sound, sound.std(axis=0))  # noise may be of uneven size
+    variances = np.linalg.eigvalsh(sound.T @ sound / rows)[rank:]
+    least_of_noise = (1 - np.sqrt(size / rows)) ** 2  # Marchenko and Pastur
+    empty = (variances > _ROUNDING) & (variances < _EMPTY * least_of_noise)
+    if empty.sum() >= 2:
+        raise DataError(
+            f"The {size} features have too many components to tell which of a row's values are "
+            f"wrong. Give n_components, or use PCA. {_REMEDY}"
+        )
 
 
 def _check_noise(split: _Split, values: Array) -> None:
