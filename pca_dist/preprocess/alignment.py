@@ -17,12 +17,15 @@ from pca_dist.sources.units import in_other_units
 
 
 def align(
-    layout: Layout, source: Source, owner: str
+    layout: Layout, source: Source, owner: str, loose: bool = False
 ) -> tuple[Source, tuple[str, ...], Array | None]:
     """Match new data to a layout's features by label.
 
     Returns the source cut to those features, its sample dimensions, and the
     feature that each of its columns holds (None if they are in order).
+
+    A `loose` match lets the source lack labels and have others. It is then left uncut, and a
+    column that is no feature holds -1.
     """
     if len(source.fields) != len(layout.variables):
         names = ", ".join(str(variable.name) for variable in layout.variables)
@@ -46,10 +49,15 @@ def align(
                 "Rename its dimensions to those that the model was fitted on."
             )
     sizes = {dim: size for given in source.fields for dim, size in given.sizes.items()}
-    places = {dim: _positions(layout, dim, features[dim], sizes[dim], labels) for dim in features}
-    _check_auxiliary(layout.coords, labels.isel(places, missing_dims="ignore"))
-    cuts = {dim: np.sort(at) for dim, at in places.items() if len(at) < sizes[dim]}
-    source = at_positions(source, cuts)
+    places = {d: _positions(layout, d, features[d], sizes[d], labels, loose) for d in features}
+    shared = {dim: np.flatnonzero(at >= 0) for dim, at in places.items()}
+    places = {dim: at[shared[dim]] for dim, at in places.items()}
+    ours = layout.coords.isel(shared, missing_dims="ignore")
+    _check_auxiliary(ours, labels.isel(places, missing_dims="ignore"))
+    if not loose:
+        cuts = {dim: np.sort(at) for dim, at in places.items() if len(at) < sizes[dim]}
+        source = at_positions(source, cuts)
+        places |= {dim: np.searchsorted(cuts[dim], places[dim]) for dim in cuts}
     sample_dims = tuple(dim for dim in source.fields[0].dims if dim not in features)
     if set(sample_dims) == set(layout.sample_dims):
         sample_dims = layout.sample_dims
@@ -58,11 +66,13 @@ def align(
         dims = feature_side(given, sample_dims).dims
         if set(dims) != set(variable.dims):
             raise DataError(f"Variable {given.name!r} has dimensions {dims}, not {variable.dims}.")
-        numbers = np.arange(span.start, span.stop).reshape(variable.shape)
-        numbers = numbers[np.ix_(*(np.argsort(places[dim]) for dim in variable.dims))]
+        held = np.arange(span.start, span.stop).reshape(variable.shape)
+        held = held[np.ix_(*(shared[dim] for dim in variable.dims))]
+        numbers = np.full([given.sizes[dim] for dim in variable.dims], -1)
+        numbers[np.ix_(*(places[dim] for dim in variable.dims))] = held
         pieces.append(np.transpose(numbers, [variable.dims.index(d) for d in dims]).reshape(-1))
     order = np.concatenate(pieces)
-    return source, sample_dims, None if (np.diff(order) > 0).all() else order
+    return source, sample_dims, None if np.array_equal(order, np.arange(layout.size)) else order
 
 
 def _with_positions(layout: Layout, source: Source) -> Source:
@@ -77,7 +87,9 @@ def _with_positions(layout: Layout, source: Source) -> Source:
     return source
 
 
-def _positions(layout: Layout, dim: str, size: int, offered: int, labels: xr.Dataset) -> Array:
+def _positions(
+    layout: Layout, dim: str, size: int, offered: int, labels: xr.Dataset, loose: bool
+) -> Array:
     assert layout.coords is not None
     places = np.arange(size)
     if dim in layout.coords.indexes:
@@ -86,8 +98,8 @@ def _positions(layout: Layout, dim: str, size: int, offered: int, labels: xr.Dat
                 f"The new data has no coordinate {dim!r}, so it cannot be matched to the "
                 "model. Add the labels, or pass a plain array to match by position."
             )
-        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data")
-    if offered != size and not (dim in layout.cut_dims and dim in layout.coords.indexes):
+        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", loose)
+    if offered != size and not ((loose or dim in layout.cut_dims) and dim in layout.coords.indexes):
         raise DataError(
             f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
             "model. Select the model's labels, or regrid the data."
