@@ -10,15 +10,16 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import degrees_per_unit
 from pca_dist.sources.units import powers
 
+AREA_NAMES = ("cell_area", "areacella", "areacello")
 _LENGTHS = ("m", "km", "cm")
 # How far the cells' area may stray from the cosine of a 2-D latitude, as a ratio over the grid.
 _UNEVEN = 1.1
-_ROOT = "Pass the root of the cells' area as weights: np.sqrt(area).drop_attrs()."
+_ROOT = "Use weights='area', or pass the root of the cells' area: np.sqrt(area).drop_attrs()."
 
 
 def coslat(dims: Sequence[str], coords: xr.Dataset | None) -> xr.DataArray:
     """The root of the cosine of the latitude that the cells' area follows."""
-    latitudes = _angles("latitude", dims, coords)
+    latitudes = angles("latitude", dims, coords)
     if not latitudes:
         raise ParameterError(
             f"weights='coslat' found no latitude in degrees or radians along {', '.join(dims)}. "
@@ -52,12 +53,12 @@ def check_not_area(weights: xr.DataArray, labels: xr.Dataset | None, by_name: bo
     xarray keeps attributes through `np.sqrt`, so what is marked as an area passes if it is
     plainly the root of one: of another variable of the source, or of the cosine of latitude.
     """
-    named = by_name and str(weights.name).lower() in ("cell_area", "areacella", "areacello")
-    if not (named or _is_marked_as_area(weights)):
+    named = by_name and str(weights.name).lower() in AREA_NAMES
+    if not (named or is_marked_as_area(weights)):
         return
     others = [] if labels is None else [labels[name] for name in labels.variables]
-    areas = [other for other in others if _is_marked_as_area(other)]
-    for latitude in _angles("latitude", list(map(str, weights.dims)), labels):
+    areas = [other for other in others if is_marked_as_area(other)]
+    for latitude in angles("latitude", list(map(str, weights.dims)), labels):
         areas.append(latitude.copy(data=_cosine(latitude.to_numpy())))
     if not any(_is_root(weights, area) for area in areas):
         raise ParameterError(
@@ -67,7 +68,7 @@ def check_not_area(weights: xr.DataArray, labels: xr.Dataset | None, by_name: bo
         )
 
 
-def _is_marked_as_area(values: xr.DataArray) -> bool:
+def is_marked_as_area(values: xr.DataArray) -> bool:
     in_square_units = powers(values.attrs.get("units")) in [{unit: 2} for unit in _LENGTHS]
     named = "area" in f"{values.name} {values.attrs.get('long_name')}".lower()
     return str(values.attrs.get("standard_name")) == "cell_area" or (in_square_units and named)
@@ -86,16 +87,16 @@ def _is_root(weights: xr.DataArray, area: xr.DataArray) -> bool:
     return np.allclose(2 * roots, areas) or np.std(2 * roots - areas) < np.std(roots - areas) / 4
 
 
-def _angles(axis: str, dims: Sequence[str], coords: xr.Dataset | None) -> list[xr.DataArray]:
+def angles(axis: str, dims: Sequence[str], coords: xr.Dataset | None) -> list[xr.DataArray]:
     """The latitudes or longitudes along these dimensions, in degrees, the grid's own first."""
-    angles = [
+    along = [
         coordinate.copy(data=coordinate.to_numpy().astype(np.float64) * factor)
         for coordinate in (() if coords is None else coords.coords.values())
         if coordinate.ndim
         and set(coordinate.dims) <= set(dims)
         and (factor := degrees_per_unit(coordinate, axis))
     ]
-    return sorted(angles, key=_preference)
+    return sorted(along, key=_preference)
 
 
 def _preference(angle: xr.DataArray) -> tuple[bool, bool, int]:
@@ -122,7 +123,7 @@ def _area_follows(latitude: xr.DataArray, coords: xr.Dataset) -> bool:
     if any((np.abs(np.nan_to_num(steps)) < 1e-5).all() for steps in north):
         return True  # the rows are parallels, as on a regular grid
     dims = list(map(str, latitude.dims))
-    longitudes = [angle for angle in _angles("longitude", dims, coords) if angle.ndim == 2]
+    longitudes = [angle for angle in angles("longitude", dims, coords) if angle.ndim == 2]
     if not longitudes:
         lengths = [{unit: 1} for unit in _LENGTHS]
         return not any(powers(latitude[dim].attrs.get("units")) in lengths for dim in dims)

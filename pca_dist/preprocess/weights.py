@@ -12,10 +12,41 @@ from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import Layout, Variable
 from pca_dist.preprocess.areas import check_not_area, coslat
+from pca_dist.preprocess.cell_areas import cell_areas
 from pca_dist.sources.coordinates import flattened, from_series, positions
 from pca_dist.sources.formats.arrays import as_numbers
 from pca_dist.sources.formats.foreign import as_xarray
 from pca_dist.sources.formats.labelled import without_quantities
+from pca_dist.sources.source import Source
+
+
+def with_areas(
+    weights: object, whole: Source, layout: Layout, positions: Mapping[str, Array]
+) -> object:
+    """The weights with the root of the cells' area, at these positions, in place of "area"."""
+    given = weights if isinstance(weights, Mapping) else {v.name: weights for v in layout.variables}
+    names = [name for name, w in given.items() if isinstance(w, str) and w.lower() == "area"]
+    if not names:
+        return weights
+    roots, labels = dict(given), whole.labels
+    for field, variable in zip(whole.fields, layout.variables, strict=True):
+        if field.name not in names:
+            continue
+        areas = cell_areas(field, variable.dims, labels)
+        namesake = None if labels is None else labels.get("area")
+        if namesake is not None and not (areas is not None and areas.variable.equals(namesake)):
+            raise ParameterError(
+                "weights='area' could mean the source's variable of that name, or the root of the "
+                "cells' area. Give that variable the standard_name 'cell_area', or rename it."
+            )
+        if areas is None:
+            raise ParameterError(
+                "weights='area' found neither cell_measures nor a latitude along "
+                f"{', '.join(variable.dims)}. Add either, or pass an array of weights."
+            )
+        # A file's areas over land may be NaN, or a negative marker.
+        roots[field.name] = areas.where(areas >= 0).isel(positions, missing_dims="ignore") ** 0.5
+    return roots
 
 
 def feature_weights(weights: object, layout: Layout, labels: xr.Dataset | None) -> Array:
@@ -91,7 +122,7 @@ def _broadcast(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None, k
     if by_name:
         if labels is None or weights not in labels.variables:
             others = ", ".join(map(str, () if labels is None else labels.variables)) or "none"
-            also = "'coslat', " if key == "weights" else ""
+            also = "'coslat', 'area', " if key == "weights" else ""
             raise ParameterError(
                 f"{key}={weights!r} is not known. Use {also}an array, or the name of another "
                 f"variable of the source (it has: {others})."

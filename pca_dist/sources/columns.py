@@ -1,0 +1,89 @@
+"""Find what a name in `select` stands for: a coordinate, a column of a table, or a count."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+import xarray as xr
+
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array, dense, slabs, to_host
+from pca_dist.sources.coordinates import degrees_per_unit
+from pca_dist.sources.readers import SPARE_VALUES
+from pca_dist.sources.source import Field, Source
+
+# What scanpy's filters go by: the dimension that each lies along, and whether it sums the counts.
+_TALLIES = {
+    "n_genes": ("obs", False),
+    "n_counts": ("obs", True),
+    "total_counts": ("obs", True),
+    "n_cells": ("var", False),
+}
+
+
+def named_column(source: Source, name: str) -> xr.DataArray:
+    """The values to choose from. Only a table's analysed column, or a tally of counts, is read."""
+    if (column := labelled_column(source, name)) is not None:
+        return column
+    sizes, first = _sizes(source), source.fields[0]
+    labels = xr.Dataset() if source.labels is None else source.labels
+    if name in sizes:
+        return xr.DataArray(np.arange(sizes[name]), dims=name, name=name)
+    if meanings := [str(n) for n in labels if str(n).partition(".")[2] == name]:
+        raise ParameterError(
+            f"select: {name!r} names a column of the samples and one of the features. Write "
+            f"{' or '.join(map(repr, meanings))}."
+        )
+    if first.dims[1:] == ("feature",) and name in list(labels.indexes.get("feature", ())):
+        place = list(labels.indexes["feature"]).index(name)
+        parts = _row_slabs(first, slice(place, place + 1))
+        values = np.concatenate([to_host(dense(part))[:, 0].copy() for part in parts])
+        return xr.DataArray(values, dims=first.dims[0], name=name)
+    if name in _TALLIES and first.dims == ("obs", "var"):
+        return xr.DataArray(_tally(first, *_TALLIES[name]), dims=_TALLIES[name][0], name=name)
+    others = [str(n) for n in labels.variables if n not in sizes and labels[n].ndim in (1, 2)]
+    raise ParameterError(
+        f"select: {name!r} is not a dimension, nor a coordinate along one or two. The dimensions "
+        f"are {', '.join(sizes)}{', with ' * bool(others)}{', '.join(others[:20])}."
+    )
+
+
+def labelled_column(source: Source, name: str) -> xr.DataArray | None:
+    """The label of this name. `lat` also finds the only latitude, and `lon` the only longitude."""
+    labels, sizes = source.labels, _sizes(source)
+    if labels is None:
+        return None
+    usable = [n for n, v in labels.variables.items() if v.ndim in (1, 2) and {*v.dims} <= {*sizes}]
+    if name in usable:
+        return labels[name]
+    for axis in ("latitude", "longitude"):
+        if name not in sizes and name in (axis, axis[:3]):
+            angles = [labels[n] for n in usable if degrees_per_unit(labels[n], axis)]
+            return angles[0] if len(angles) == 1 else None
+    return None
+
+
+def _sizes(source: Source) -> dict[str, int]:
+    return {dim: size for field in source.fields for dim, size in field.sizes.items()}
+
+
+def _tally(counts: Field, dim: str, sums: bool) -> Array:
+    """For each cell or gene, the sum of its counts, or how many of them are above 0."""
+    parts, total = [], np.zeros(counts.shape[1])
+    for slab in _row_slabs(counts, slice(0, counts.shape[1])):
+        slab = scipy.sparse.csr_array(slab) if scipy.sparse.issparse(slab) else to_host(dense(slab))
+        terms = slab if sums else slab > 0
+        if dim == "obs":
+            parts.append(terms.sum(axis=1, dtype=np.float64))
+        else:
+            total += terms.sum(axis=0)
+    return np.concatenate(parts) if parts else total
+
+
+def _row_slabs(field: Field, columns: slice) -> Iterator[Array]:
+    """Read some columns of a matrix, in slabs of whole chunks."""
+    chunk = 1 if field.edges[0] is None else int(np.diff(field.edges[0]).max())
+    rows = 4 * SPARE_VALUES / (field.shape[1] * (field.density or 1))
+    for part in slabs(field.shape[0], max(1, int(rows // chunk)) * chunk):
+        values = field.values[part, columns]
+        yield values.compute() if field.is_dask else values
