@@ -207,7 +207,7 @@ def test_a_lost_tile_is_seen_behind_a_lazy_computation(tmp_path, compute, inline
 
 def test_a_lost_tile_behind_a_mask_is_a_gap(packed):
     field = xr.open_zarr(packed, consolidated=False).v
-    with pytest.raises(PCADistError, match="NaN .* time 40, y 0, x 1"):
+    with pytest.raises(PCADistError, match=r"NaN .* time 40, y 0, x 1"):
         PCA(2).fit(field.where(field.x > 0) - 273.15)
 
 
