@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PlainSerializer
 
 from pca_dist.preprocess.steps import as_steps, describe_step
-from pca_dist.sources.selection import plain_form
+from pca_dist.sources.choices import plain_form
 from pca_dist.validation import (
     AnyCase,
     Count,
