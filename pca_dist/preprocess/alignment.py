@@ -98,7 +98,8 @@ def _positions(
                 f"The new data has no coordinate {dim!r}, so it cannot be matched to the "
                 "model. Add the labels, or pass a plain array to match by position."
             )
-        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", loose)
+        partly = {"partly": True} if loose else {}
+        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", **partly)
     if offered != size and not ((loose or dim in layout.cut_dims) and dim in layout.coords.indexes):
         raise DataError(
             f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
