@@ -128,8 +128,11 @@ def flattened(values: xr.DataArray, sizes: dict[str, int]) -> Array:
     return values.variable.set_dims(sizes).transpose(*sizes).to_numpy().reshape(-1)
 
 
-def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Array:
-    """Where each wanted label is among the offered ones. Both are dimension coordinates."""
+def positions(
+    wanted: xr.DataArray, offered: xr.DataArray, subject: str, partly: bool = False
+) -> Array:
+    """Where each wanted label is among the offered ones. Both are dimension coordinates. If they
+    may match only `partly`, an absent label is at -1."""
     if in_other_units(wanted.attrs, offered.attrs):
         raise DataError(
             f"The coordinate {wanted.name!r} of {subject} is in {offered.attrs['units']!r}, and is "
@@ -149,13 +152,14 @@ def positions(wanted: xr.DataArray, offered: xr.DataArray, subject: str) -> Arra
                 f"The labels of {name!r} repeat, and {subject} has them in another order or "
                 "number, so they cannot be matched. Make the labels unique."
             )
-        return places[positions(wanted, offered[places], subject)]
+        return np.append(places, -1)[positions(wanted, offered[places], subject, partly)]
     places = theirs.get_indexer(ours)
     kinds = {wanted.dtype.kind, offered.dtype.kind}
     inexact = "f" in kinds or full_turn(wanted) is not None
     if (places < 0).any() and len(theirs) and kinds <= set("iuf") and inexact:
         places = np.where(places < 0, _nearest(wanted, offered), places)
-    if (places < 0).any() or len(np.unique(places)) < len(places):
+    needed = places[places >= 0] if partly and (places >= 0).any() else places
+    if (needed < 0).any() or len(np.unique(needed)) < len(needed):
         absent = ours[places < 0] if (places < 0).any() else ours[pd.Index(places).duplicated()]
         raise DataError(
             f"The coordinate {name!r} of {subject} lacks {len(absent)} of the {len(ours)} labels "
