@@ -49,6 +49,15 @@ def is_single(values: Array) -> bool:
     return bool(values.dtype == namespace(values).float32)
 
 
+def conjugate(values: Array) -> Array:
+    """The complex conjugate. Real values, which are all that a GPU is given, stay as they are."""
+    return values.conj() if isinstance(values, np.ndarray) and values.dtype.kind == "c" else values
+
+
+def adjoint(matrix: Array) -> Array:
+    return conjugate(matrix).T
+
+
 def slabs(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import arrays, eigen
-from pca_dist.linalg.arrays import Array, as_dtype, cast_like, safe_divide, to_host
+from pca_dist.linalg.arrays import Array, adjoint, as_dtype, cast_like, safe_divide, to_host
 from pca_dist.linalg.orthogonal import complete_basis, extend_basis
 
 _NEIGHBOURS = 16
@@ -32,15 +32,18 @@ class Ritz:
 
 
 class Krylov:
-    """An orthonormal basis that grows by one block with each product by a symmetric matrix C."""
+    """An orthonormal basis that grows by one block with each product by a symmetric matrix C, or
+    by a Hermitian one if the start is complex."""
 
     def __init__(self, start: Array, capacity: int, rng: np.random.Generator) -> None:
         """`start` is (block, size). The basis holds `capacity` rows, three blocks at least."""
         self._block, size = start.shape
         capacity = min(max(capacity, 3 * self._block), size)
         self._rng = rng
-        self._basis = arrays.namespace(start).empty((capacity, size))
-        self._projected = np.zeros((capacity, capacity))  # C basis[i] = Σ projected[i, j] basis[j]
+        self._dtype = np.result_type(np.float64, to_host(start[:1, :1]))
+        self._basis = as_dtype(arrays.namespace(start).empty((capacity, size)), self._dtype)
+        # C basis[i] = Σ projected[i, j] basis[j]
+        self._projected = np.zeros((capacity, capacity), self._dtype)
         self._basis[: self._block, :] = extend_basis(self._basis[:0, :], start, rng)
         # Rows before `done` have been multiplied; those from there to `filled` are next.
         self._done, self._filled = 0, self._block
@@ -56,18 +59,18 @@ class Krylov:
         newest, basis = slice(self._done, self._filled), self._basis[: self._filled, :]
         size = basis.shape[1]
         remainder = self._in_units(self._without_carried(multiply(basis[newest, :]), newest))
-        overlap = remainder @ basis.T
+        overlap = remainder @ adjoint(basis)
         remainder -= overlap @ basis
         self._projected[newest, : self._filled] = to_host(overlap)
         self._done = self._filled
 
         room = size - self._done
         if room >= remainder.shape[0]:
-            fresh = extend_basis(basis, as_dtype(remainder, np.float64, copy=True), self._rng)
+            fresh = extend_basis(basis, as_dtype(remainder, self._dtype, copy=True), self._rng)
         else:
             fresh = complete_basis(basis, room) if room else remainder[:0, :]
-        coupling = np.zeros((self._done, fresh.shape[0]))
-        coupling[newest] = to_host(remainder @ fresh.T)
+        coupling = np.zeros((self._done, fresh.shape[0]), self._dtype)
+        coupling[newest] = to_host(remainder @ adjoint(fresh))
         del remainder
 
         ritz = self._ritz(coupling)
@@ -91,7 +94,7 @@ class Krylov:
         """Scale a product, since squared residuals would overflow or vanish for a C far from 1."""
         if not self._unit:
             xp = arrays.namespace(product)
-            largest = max(float(xp.max(product)), -float(xp.min(product)))
+            largest = float(xp.max(xp.abs(product)))
             self._unit = 1.0 if 1e-60 < largest < 1e60 or not 0 < largest < np.inf else largest
         return product if self._unit == 1 else product / self._unit
 
@@ -110,14 +113,16 @@ class Krylov:
 
     def _ritz(self, coupling: Array) -> Ritz:
         projected = self._projected[: self._done, : self._done]
-        pairs = eigen.of_symmetric((projected + projected.T) / 2, self._done)
+        pairs = eigen.of_symmetric((arrays.conjugate(projected) + projected.T) / 2, self._done)
         values, residuals = pairs.values, np.linalg.norm(pairs.vectors @ coupling, axis=1)
         # The error is second order in the residual, given a gap to what the block cannot resolve.
         # The basis overstates that gap until the whole block has converged, hence the margin.
         gaps = (values - values[self._block - 1]).clip(0) / 3
         absolute = np.minimum(residuals, safe_divide(residuals**2, gaps, np.inf))
         # C is symmetric, so any asymmetry is a direct measurement of the products' rounding.
-        noise = np.square(pairs.vectors @ (projected - projected.T) @ pairs.vectors.T)
+        noise = (
+            np.abs(pairs.vectors @ (projected - adjoint(projected)) @ adjoint(pairs.vectors)) ** 2
+        )
         # Noise towards the much stronger directions bends a vector, but hardly moves its value.
         order = np.arange(self._done)
         first = np.minimum(order, self._done - _NEIGHBOURS)[:, None]
@@ -141,7 +146,7 @@ class Krylov:
         for columns in arrays.slabs(self._basis.shape[1], 8192):
             self._basis[:keep, columns] = turn @ self._basis[: self._done, columns]
         self._carried[:keep] = best @ self._carried[: self._done]
-        projected = best @ self._projected[: self._done, : self._done] @ best.T
+        projected = best @ self._projected[: self._done, : self._done] @ adjoint(best)
         self._projected[:] = 0
         self._projected[:keep, :keep] = projected
         self._done = keep

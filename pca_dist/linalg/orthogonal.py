@@ -7,7 +7,16 @@ the GIL. It squares the condition number, which is therefore measured each time:
 
 import numpy as np
 
-from pca_dist.linalg.arrays import EPS64, Array, cast_like, gathered, namespace, spread, to_host
+from pca_dist.linalg.arrays import (
+    EPS64,
+    Array,
+    adjoint,
+    cast_like,
+    gathered,
+    namespace,
+    spread,
+    to_host,
+)
 
 _NEGLIGIBLE_ERROR = 1e-12
 _ONE_ROUND_ERROR = 1e-8
@@ -18,7 +27,7 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
     """L with L Lᵀ = gram, its inverse, and the relative error that rounding may leave in any
     eigenvalue. That error is infinite if the factorisation breaks down."""
     xp = namespace(gram)
-    norms = xp.sqrt(xp.linalg.diagonal(gram))
+    norms = xp.sqrt(xp.abs(xp.linalg.diagonal(gram)))
     if not xp.all((norms > 1e-140) & (norms < 1e140)):
         return gram, gram, np.inf
     try:
@@ -26,7 +35,7 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
         inverse = _lower_inverse(lower)
     except np.linalg.LinAlgError:
         return gram, gram, np.inf
-    error = EPS64 * float(xp.sum(xp.square(inverse)))
+    error = EPS64 * float(xp.sum(xp.square(xp.abs(inverse))))
     return lower * norms[:, None], inverse / norms, error if np.isfinite(error) else np.inf
 
 
@@ -65,11 +74,11 @@ def triangular_factor(rows: Array, tol: float) -> tuple[Array, float]:
 
 def orthonormal_rows(rows: Array) -> Array:
     """Orthonormal rows, the first i of which span the first i given ones."""
-    _, inverse, error = _cholesky(rows @ rows.T)
+    _, inverse, error = _cholesky(rows @ adjoint(rows))
     if error > _TWO_ROUND_ERROR:
         return namespace(rows).linalg.qr(rows.T)[0].T
     rows = inverse @ rows
-    return rows if error <= _NEGLIGIBLE_ERROR else _cholesky(rows @ rows.T)[1] @ rows
+    return rows if error <= _NEGLIGIBLE_ERROR else _cholesky(rows @ adjoint(rows))[1] @ rows
 
 
 def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
@@ -77,9 +86,9 @@ def extend_basis(basis: Array, rows: Array, rng: np.random.Generator) -> Array:
     and are overwritten). Random directions stand in for those that vanish."""
     while True:
         rows = orthonormal_rows(rows)
-        overlap = rows @ basis.T
+        overlap = rows @ adjoint(basis)
         rows -= overlap @ basis
-        removed = np.square(to_host(overlap)).sum(axis=1)
+        removed = np.square(np.abs(to_host(overlap))).sum(axis=1)
         if removed.sum() < EPS64:
             return rows
         for lost in np.flatnonzero(removed > 1 - 1e-8).tolist():
@@ -90,11 +99,13 @@ def complete_basis(basis: Array, count: int) -> Array:
     """`count` more orthonormal rows. They depend only on the span of `basis`."""
     rng = np.random.default_rng(0)
     rows = cast_like(rng.standard_normal((count, basis.shape[1])), basis)
-    return extend_basis(basis, rows - (rows @ basis.T) @ basis, rng)
+    return extend_basis(basis, rows - (rows @ adjoint(basis)) @ basis, rng)
 
 
 def signs(components: Array) -> Array:
-    """The ±1 per row that makes its largest loading positive. Near-ties go to the first."""
+    """The ±1 per row, or the phase for a complex one, that makes its largest loading positive.
+    Near-ties go to the first."""
     sizes = np.abs(components)
     leading = np.argmax(sizes >= (1 - 1e-4) * sizes.max(axis=1, keepdims=True), axis=1)
-    return np.where(components[np.arange(len(components)), leading] < 0, -1.0, 1.0)
+    largest = components[np.arange(len(components)), leading]
+    return np.where(largest == 0, 1.0, np.sign(largest).conj())
