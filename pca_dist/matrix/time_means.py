@@ -1,5 +1,6 @@
 """Means over runs of time steps, formed as the stored chunks are read."""
 
+import dataclasses
 import functools
 import itertools
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+import xarray as xr
 from dask.task_spec import Task, TaskRef
 
 from pca_dist.linalg.arrays import Array, dense, to_host
@@ -32,10 +34,15 @@ class TimeMeans(Source):
 
     steps: Matrix = field(kw_only=True)  # the stored time steps of all the periods
     bounds: Array = field(kw_only=True)  # where each period begins among those, and the last ends
-    incomplete: int = field(kw_only=True)  # periods that were left out
+
+    @classmethod
+    def of(cls, steps: Matrix, bounds: Array, labels: xr.Dataset) -> "TimeMeans":
+        kept = {key.name: getattr(steps.source, key.name) for key in dataclasses.fields(Source)}
+        changed = {"fields": _mean_fields(steps, bounds), "labels": labels}
+        return cls(**kept | changed, steps=steps, bounds=bounds)
 
 
-def mean_fields(matrix: Matrix, bounds: Array) -> tuple[Field, ...]:
+def _mean_fields(matrix: Matrix, bounds: Array) -> tuple[Field, ...]:
     """The matrix's variables as float64 means over the steps between each two bounds. Lazy.
 
     Each stored chunk is decoded by one task, which leaves only sums. A period that goes on in the

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -9,8 +10,9 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import Layout, feature_side
+from pca_dist.preprocess.grids import places_within, with_model_names
 from pca_dist.sources import coordinates
-from pca_dist.sources.dimensions import default_sample_dim
+from pca_dist.sources.dimensions import COLUMN_DIMS, default_sample_dim
 from pca_dist.sources.selection import POSITIONS, at_positions
 from pca_dist.sources.source import Source
 from pca_dist.sources.units import in_other_units
@@ -37,7 +39,8 @@ def align(
                 f"{variable.attrs['units']!r}. Convert the values, and set their `units` attribute "
                 f"to {variable.attrs['units']!r}."
             )
-    source = _with_positions(layout, source)
+    if layout.coords is not None:
+        source = _with_positions(layout, with_model_names(layout.coords, source))
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
     source, labels = _with_scalar_samples(layout, source, source.labels)
@@ -49,11 +52,13 @@ def align(
                 "Rename its dimensions to those that the model was fitted on."
             )
     sizes = {dim: size for given in source.fields for dim, size in given.sizes.items()}
-    places = {d: _positions(layout, d, features[d], sizes[d], labels, loose) for d in features}
-    shared = {dim: np.flatnonzero(at >= 0) for dim, at in places.items()}
-    places = {dim: at[shared[dim]] for dim, at in places.items()}
-    ours = layout.coords.isel(shared, missing_dims="ignore")
-    _check_auxiliary(ours, labels.isel(places, missing_dims="ignore"))
+    match = partial(_shared_and_places, layout, features, sizes, labels, loose)
+    try:
+        shared, places = match({})
+    except DataError:
+        if not (located := places_within(layout.coords, labels)):
+            raise
+        shared, places = match(located)
     if not loose:
         cuts = {dim: np.sort(at) for dim, at in places.items() if len(at) < sizes[dim]}
         source = at_positions(source, cuts)
@@ -73,6 +78,27 @@ def align(
         pieces.append(np.transpose(numbers, [variable.dims.index(d) for d in dims]).reshape(-1))
     order = np.concatenate(pieces)
     return source, sample_dims, None if np.array_equal(order, np.arange(layout.size)) else order
+
+
+def _shared_and_places(
+    layout: Layout,
+    features: dict[str, int],
+    sizes: dict[str, int],
+    labels: xr.Dataset,
+    loose: bool,
+    located: dict[str, Array],
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Along each dimension: which of the model's positions the new data has, and where it has
+    them. Those that are `located` already need no labels."""
+    assert layout.coords is not None
+    unknown = [dim for dim in features if dim not in located]
+    places = {d: _positions(layout, d, features[d], sizes[d], labels, loose) for d in unknown}
+    places |= located
+    shared = {dim: np.flatnonzero(at >= 0) for dim, at in places.items()}
+    places = {dim: at[shared[dim]] for dim, at in places.items()}
+    ours = layout.coords.isel(shared, missing_dims="ignore")
+    _check_auxiliary(ours, labels.isel(places, missing_dims="ignore"))
+    return shared, places
 
 
 def _with_positions(layout: Layout, source: Source) -> Source:
@@ -100,7 +126,9 @@ def _positions(
             )
         partly = {"partly": True} if loose else {}
         places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", **partly)
-    if offered != size and not ((loose or dim in layout.cut_dims) and dim in layout.coords.indexes):
+    # A grid may reach beyond the model's, while further columns suggest another table.
+    may_differ = loose or dim in layout.cut_dims or dim not in COLUMN_DIMS
+    if offered != size and not (may_differ and dim in layout.coords.indexes):
         raise DataError(
             f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
             "model. Select the model's labels, or regrid the data."

@@ -99,11 +99,15 @@ def angles(axis: str, dims: Sequence[str], coords: xr.Dataset | None) -> list[xr
     return sorted(along, key=_preference)
 
 
+def is_rotated(angle: xr.DataArray) -> bool:
+    """Whether this is a latitude or longitude about a rotated pole."""
+    names = f"{angle.name} {angle.attrs.get('standard_name')}".lower()
+    return names.startswith(("rlat", "rlon")) or "grid_l" in names
+
+
 def _preference(angle: xr.DataArray) -> tuple[bool, bool, int]:
     """A sort key that puts a rotated pole's own angles first, as its grid is regular in those."""
-    names = f"{angle.name} {angle.attrs.get('standard_name')}".lower()
-    rotated = names.startswith(("rlat", "rlon")) or "grid_l" in names
-    return not rotated, angle.name not in angle.dims, angle.ndim
+    return not is_rotated(angle), angle.name not in angle.dims, angle.ndim
 
 
 def _cosine(degrees: Array) -> Array:

@@ -14,7 +14,7 @@ from pca_dist.errors import DataError, NothingSelectedError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import by_step
-from pca_dist.matrix.time_means import TimeMeans, mean_fields
+from pca_dist.matrix.time_means import TimeMeans
 from pca_dist.matrix.unwritten import NO_RUNS, in_runs
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.coordinates import is_time, wall_clock
@@ -52,18 +52,10 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     labels = _mean_labels(stored, bounds).assign_coords({name: stamps})
     if name != (dim := matrix.series_dim) and dim in matrix.source.labels.indexes:
         labels = labels.assign_coords({dim: stamps})
-    source = stored.source
-    means = TimeMeans(
-        mean_fields(stored, bounds),
-        labels,
-        source.location,
-        source.lazy,
-        source.xarray_out,
-        steps=stored,
-        bounds=bounds,
-        incomplete=incomplete,
-    )
-    return replace(stored, source=means, skipped=NO_RUNS, per_sample={})
+    means = TimeMeans.of(stored, bounds, labels)
+    matrix = replace(stored, source=means, skipped=NO_RUNS, per_sample={})
+    left_out = f", and {incomplete:,} incomplete left out" * bool(incomplete)
+    return matrix.noted(periods=f"{len(stamps):,} averaged{left_out}")
 
 
 def _dates(matrix: Matrix) -> tuple[str, pd.Index]:

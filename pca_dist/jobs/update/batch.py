@@ -16,13 +16,14 @@ from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth, options
 from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
 from pca_dist.jobs.update.periods import Periods
-from pca_dist.jobs.update.seen import NO_STEPS, Seen, check_repeats, refuse, steps_in
+from pca_dist.jobs.update.seen import NO_STEPS, Seen, check_repeats, refuse, step_labels, steps_in
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import joined_runs, runs_at
 from pca_dist.preprocess.opening import opened, sample_dims_of
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
+from pca_dist.sources.choices import moving_choices
 from pca_dist.sources.dimensions import ordered_dim
 from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
@@ -107,7 +108,9 @@ def first_batch(config: Config) -> Batch:
     for variable in whole.fields:
         feature_side(variable, dims)  # refuses dimensions that it lacks
     source, absent = growth.stored_part(whole, dim, 0, parameters.unwritten)
-    if source is None or not (blanks := Blanks.of(matrix := pca.prepare(source))).end:
+    dated = source and pca.prepare(source)
+    matrix = dated and growth.without_unfinished_periods(dated)
+    if source is None or dated is None or matrix is None or not (blanks := Blanks.of(matrix)).end:
         raise DataError(f"No sample of {config.source} has been written yet. Try again later.")
     steps = blanks.end
     if parameters.unwritten != "fill":
@@ -118,14 +121,17 @@ def first_batch(config: Config) -> Batch:
     check_repeats(new, 0)
     periods = Periods.from_rows([]).extended(new, blanks.digests[:steps])
     seen = Seen.of(new, config, periods)
-    return Batch(source, new, new, seen, absent + matrix.n_time_steps - steps)
+    return Batch(source, new, new, seen, absent + dated.n_time_steps - steps)
 
 
 def next_batch(earlier: Earlier) -> Batch:
     """The batch after a version. Reads the new samples, and old ones whose files have changed."""
     pca, seen, parameters = earlier.pca, earlier.seen, earlier.pca.validated()
+    if moving_choices(parameters.select):
+        return _moved_batch(earlier)
     source, absent = _reopened(earlier)
-    matrix = pca.match(source, select=parameters.select)
+    dated = pca.match(source, select=parameters.select)
+    matrix = growth.without_unfinished_periods(dated)
     passed = seen.passed_steps(matrix)
     parts = Parts.of(matrix)
     # Without digests that fit the source, the passed steps are one period of unknown values.
@@ -162,9 +168,27 @@ def next_batch(earlier: Earlier) -> Batch:
         whole,
         replace(tail.take(np.arange(added) + 1), absent_chunks=absent_chunks) if added else None,
         Seen.of(whole, earlier.config, periods).dropping(gross, steps_in(seen.drifted)),
-        absent + matrix.n_time_steps - whole.n_time_steps,
+        absent + dated.n_time_steps - whole.n_time_steps,
         revised,
         seen.refit_cause(matrix.take(np.arange(passed)), revised, earlier.config),
+    )
+
+
+def _moved_batch(earlier: Earlier) -> Batch:
+    """The batch of a selection that counts back from the last date. Old samples leave it as new
+    ones come, so any change calls for a fit from the start."""
+    batch, seen = first_batch(earlier.config), earlier.seen
+    values = [Periods.from_rows(each.periods).values.sum() for each in (seen, batch.seen)]
+    if (seen.labels, seen.weights, values[0]) == (batch.seen.labels, batch.seen.weights, values[1]):
+        return replace(batch, new=None)
+    labels = step_labels(batch.whole)
+    places = np.flatnonzero(labels is not None and labels.map(str) == seen.last_label)
+    steps = np.arange(places[0] + 1 if len(places) else 0, batch.seen.steps)
+    return replace(
+        batch,
+        new=batch.whole.take(steps) if len(steps) else None,
+        revised=np.arange(batch.seen.steps - len(steps)),
+        refit_cause="select counts back from the last date",
     )
 
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from pca_dist.errors import DataError
+from pca_dist.jobs.update.blanks import Blanks
 from pca_dist.linalg.arrays import Array, rows_of
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.lazy import in_memory
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.time_means import TimeMeans
 from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
@@ -36,6 +39,19 @@ def _stored_steps(field: Field, dim: str, known: int, fill_is_data: bool) -> int
         settled = begun[: max(1, int((edges[begun] < known).sum()) or len(begun) // 2)]
         whole &= present[:, present[settled].all(axis=0)].all(axis=1)
     return int(edges[np.flatnonzero(whole).max(initial=-1) + 1])
+
+
+def without_unfinished_periods(matrix: Matrix) -> Matrix:
+    """Time means without those at the end whose last step has a date, but no values yet. Their
+    means would pass for written, since the steps before count."""
+    source, count = matrix.source, matrix.n_time_steps
+    if not isinstance(source, TimeMeans):
+        return matrix
+    while count and not Blanks.of(source.steps.take(source.bounds[count : count + 1] - 1)).end:
+        count -= 1
+    if not count:
+        raise DataError("No period of time_mean has been written in full yet. Try again later.")
+    return matrix.take(np.arange(count))
 
 
 def in_memory_if_small(matrix: Matrix) -> Matrix:
