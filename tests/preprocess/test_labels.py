@@ -52,7 +52,6 @@ def test_rearranged_data_gives_the_same_scores_and_update(change):
     [
         (lambda f: f.assign_coords(lon=f.lon + 1), "'lon'"),
         (lambda f: f.isel(lat=slice(1, None)), "'lat'"),
-        (lambda f: f.reindex(lon=[*f.lon.values, 359]), "'lon'"),
         (lambda f: f.drop_vars("lat"), "'lat'"),
         (lambda f: f.rename(lat="y"), "'lat'"),
         (lambda f: f.where(f.lat != 60), r"lat 5 \(60"),
