@@ -66,6 +66,7 @@ INDEX = _text("--index", "NAME", "The column of a table that labels its samples.
 SELECT = _repeated("--select", "NAME=CHOICE", "As in time=1990..2020 or level=500,850.")
 UNWRITTEN = _text("--unwritten", "POLICY", "Absent chunks that may be lost: error, fill or skip.")
 MEMORY_LIMIT = _text("--memory-limit", "SIZE", "Peak memory of each process, as in 2GiB.")
+SCRATCH = _text("--scratch", "FOLDER", "For checkpoints, or false. Default: the temporary one.")
 DEVICE = _text("--device", "NAME", "cpu or cuda.")
 CLUSTER = _option(
     "--cluster", str, "threads", help="threads, local, or a scheduler's address.", metavar="WHERE"
@@ -78,7 +79,7 @@ REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.
 AS_JSON = _option("--json", bool, False, "as_json", help="Print every detail, as JSON.")
 PAGE = _argument("output", "The HTML file to write.")
 
-READING = (VARIABLES, INDEX, SELECT, UNWRITTEN, MEMORY_LIMIT)
+READING = (VARIABLES, INDEX, SELECT, UNWRITTEN, MEMORY_LIMIT, SCRATCH)
 FITTING = (
     _text(
         "-k --n-components",
@@ -116,6 +117,7 @@ FITTING = (
     _repeated("--step", "NAME", "A change to the values, such as counts.", "steps"),
     UNWRITTEN,
     MEMORY_LIMIT,
+    SCRATCH,
     DEVICE,
     _repeated("--set", "KEY=VALUE", "Any other parameter of the method.", "others"),
     CLUSTER,

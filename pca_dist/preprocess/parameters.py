@@ -1,5 +1,6 @@
 """The parameters that every method shares: which data, how it is prepared, and where to work."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -22,7 +23,7 @@ from pca_dist.validation import (
 )
 
 # These describe the machine and the store of a job, and leave its model as it is.
-RUNTIME_PARAMETERS = ("memory_limit", "device", "unwritten")
+RUNTIME_PARAMETERS = ("memory_limit", "device", "unwritten", "scratch")
 _MONTH_NAMES = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -67,6 +68,12 @@ def _degree(value: object) -> object:
     if isinstance(value, str):
         value = {"true": 1, "false": 0}.get(value.strip().lower(), value)
     return int(value) if isinstance(value, bool) else value or 0
+
+
+def _scratch(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() in ("false", "no", "off", "none"):
+        return False
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 Selection = Annotated[
@@ -170,5 +177,10 @@ class CommonParameters:
     ] = 0
     memory_limit: Annotated[
         Size, described("Such as '2GiB'. By default, half of the memory that is free.")
+    ] = None
+    scratch: Annotated[
+        str | Literal[False] | None,
+        BeforeValidator(_scratch),
+        described("A folder for checkpoints, or False for none. By default the temporary one."),
     ] = None
     device: Annotated[Literal["cpu", "cuda"], AnyCase, described("Where the kernels run.")] = "cpu"

@@ -16,6 +16,7 @@ from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.lags import PAIRS_FOR_MODES, pairs_for_noise
 from pca_dist.linalg.product import Sketch
 from pca_dist.linalg.scaling import ScaledMoments
+from pca_dist.matrix.progress import report_iteration
 from pca_dist.matrix.sizing import Needs, Plan, plan_on
 from pca_dist.solvers.gram import GramSolver
 from pca_dist.solvers.solver import FLOPS, SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
@@ -88,6 +89,7 @@ class RandomizedSolver(Solver):
             done = min(needed or count, count)
             convergence, rounding = ritz.convergence[:done], ritz.rounding[:done]
             accurate = (pairs.errors[:done] <= goal.tol) & (ritz.residuals[:done] <= residual_tol)
+            report_iteration(step, float(pairs.errors[:done].max()), goal.tol)
             # More steps remove the error of convergence, but never that of rounding.
             stuck = (rounding > goal.tol / 2) | (ritz.residual_floor[:done] > residual_tol / 2)
             hopeless = ~accurate & stuck & (convergence <= 10 * np.maximum(rounding, goal.tol))

@@ -49,6 +49,11 @@ class LostChunkGuard:
         self._verdicts = np.full(with_item(counts, axis, 1), _UNJUDGED, np.int8)
         self._axis = axis
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the verdicts, so that what a guard pickles to does not depend on its use."""
+        fresh = {} if self._axis is None else {"_verdicts": np.full_like(self._verdicts, _UNJUDGED)}
+        return vars(self) | fresh
+
     def __getitem__(self, region: Region) -> Array:
         box = map(chunks_holding, region, self._edges)
         if lost := self._lost([np.arange(along.start, along.stop) for along in box]):
