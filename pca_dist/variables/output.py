@@ -17,6 +17,7 @@ class Output:
     in_data_units: bool = False
     stored_as: str = ""  # its name in a result, if that is another
     whole: bool = False  # whether it holds whole numbers, with -1 for NaN
+    signed: bool = False  # whether a model's values for a mode change sign with that mode
 
     @property
     def attrs(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ OUTPUTS = {
         (MODE, FEATURES),
         "principal components",
         "Unit directions in the prepared data, orthogonal unless rotated; NaN where masked.",
+        signed=True,
     ),
     "explained_variance": Output(
         (MODE,), "explained variance", "Variance along each component, with divisor n - 1."
@@ -36,13 +37,17 @@ OUTPUTS = {
         True,
     ),
     "loadings": Output(
-        (MODE, FEATURES), "loadings", "Correlation of each mode's scores with each feature."
+        (MODE, FEATURES),
+        "loadings",
+        "Correlation of each mode's scores with each feature.",
+        signed=True,
     ),
     "pattern": Output(
         (MODE, FEATURES),
         "pattern",
         "Each feature regressed on the standardised scores: in the data's units, and unweighted.",
         True,
+        signed=True,
     ),
     "feature_variance": Output(
         (FEATURES,), "feature variance", "Variance of each prepared feature."
@@ -56,11 +61,13 @@ OUTPUTS = {
         (MODE, OTHER_MODE),
         "rotation matrix",
         "Turns the principal loadings into the rotated ones. Only if rotated.",
+        signed=True,
     ),
     "mode_correlation": Output(
         (MODE, OTHER_MODE),
         "correlation of modes",
         "Correlations between the rotated scores. Only if rotated.",
+        signed=True,
     ),
     "scree": Output(
         (SCREE_MODE,),
