@@ -1,8 +1,7 @@
 """`ForEach`: fit and apply one model for each value of a dimension."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ import xarray as xr
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.for_each.fits import FitsByLabel, aligned
 from pca_dist.estimators.for_each.slices import Slices
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.outputs import split_outputs
@@ -25,7 +25,6 @@ from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.labelling import checked_modes
 from pca_dist.preprocess.parameters import CommonParameters
-from pca_dist.sources.coordinates import positions
 from pca_dist.sources.formats import open_source
 from pca_dist.sources.slices import may_hold, positions_among
 from pca_dist.sources.source import Source
@@ -137,6 +136,25 @@ class ForEach(Estimator):
         errors: xr.Dataset = stacking.padded(parts, dim)
         return errors
 
+    def orient(self, reference: object = None, X: object = None) -> Self:
+        """Align the signs of the fits, so that their modes can be compared or averaged.
+
+        Parameters
+        ----------
+        reference : optional
+            Anything that `PCA.orient` takes, for every fit. `{dim: label}` stands for that value's
+            fit. By default, each fit follows the one before.
+        X : source, optional
+            The samples to compare with a series. By default, those at the path that was fitted.
+
+        Returns
+        -------
+        self
+        """
+        parts = aligned(self.estimators_, str(self._values.name), reference, X)
+        self._model = replace(self.model_, parts=parts)
+        return self
+
     def plan_scores(self, X: object) -> Plan:
         """The plan for scoring the samples of a fit, from metadata alone."""
         checked, data = self.validated(), self.prepare(X)
@@ -148,6 +166,11 @@ class ForEach(Estimator):
             raise ParameterError(
                 f"A fit for each value needs a PCA or a relative, not {self.estimator!r:.60}. Fit "
                 "that to one value at a time, with select."
+            )
+        if not getattr(self.estimator, "scores_each_sample", True):
+            raise ParameterError(
+                f"{type(self.estimator).__name__} cannot be fitted for each value. Fit one value "
+                "at a time, with select."
             )
         checked.estimator = self.estimator.validated()
         if checked.estimator.steps:
@@ -225,9 +248,9 @@ class ForEach(Estimator):
         return each
 
     @property
-    def estimators_(self) -> Mapping[Hashable, Decomposition]:
+    def estimators_(self) -> FitsByLabel:
         """The fitted estimator of each value, by its label."""
-        return _ByLabel(self._values, list(map(_estimator_of, self.model_.parts)))
+        return FitsByLabel(self._values, list(map(_estimator_of, self.model_.parts)))
 
     @property
     def n_components_(self) -> xr.DataArray:
@@ -252,35 +275,6 @@ class ForEach(Estimator):
     @property
     def _mode_count(self) -> int:
         return max(part.n_components for part in self.model_.parts)
-
-
-@dataclass(frozen=True, eq=False)
-class _ByLabel(Mapping[Hashable, Decomposition]):
-    """The fits by label, matched as in new data: 0.1 finds the float32 label nearest to it."""
-
-    labels: xr.DataArray
-    estimators: list[Decomposition]
-
-    def __getitem__(self, label: Hashable) -> Decomposition:
-        index, dim = self.labels.to_index(), self.labels.name
-        if label in index and isinstance(place := index.get_loc(label), int | np.integer):
-            return self.estimators[place]
-        if not isinstance(label, Real):
-            raise KeyError(label)
-        wanted = xr.DataArray([label], {dim: [label]}, [dim])[dim]
-        try:
-            return self.estimators[int(positions(wanted, self.labels, "the model")[0])]
-        except DataError:
-            raise KeyError(label) from None
-
-    def __iter__(self) -> Iterator[Hashable]:
-        yield from self.labels.to_index()
-
-    def __len__(self) -> int:
-        return len(self.estimators)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 def _slices_of(data: Matrix) -> Slices:

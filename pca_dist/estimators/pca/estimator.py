@@ -15,6 +15,7 @@ from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
 from pca_dist.estimators.pca import findings, parameters
 from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
+from pca_dist.estimators.pca.bootstrap import Resampling, bootstrap
 from pca_dist.estimators.pca.patterns import with_pattern
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
@@ -24,12 +25,14 @@ from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import provenance_of
+from pca_dist.model.signs import is_oriented, with_signs_of
 from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples, to_variables
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
+from pca_dist.validation import validated_dataclass
 from pca_dist.variables import MODE
 
 
@@ -98,6 +101,7 @@ class PCA(Decomposition):
                     f"{name}={value!r} reads all the samples again, and adding a batch sees only "
                     "the new ones. Give a number, or fit all the samples at once."
                 )
+        oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
         earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
         try:
             if earlier is None:
@@ -108,6 +112,8 @@ class PCA(Decomposition):
             return self
         check_rule(data, checked._goal())
         self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
+        if oriented is not None:
+            self._model = with_signs_of(self.model_, oriented)
         return self
 
     def reconstruction_error(self, X: object) -> Any:
@@ -182,8 +188,45 @@ class PCA(Decomposition):
             Its scores can now be joined to the reference's. The signs are saved.
         """
         if reference.n_features_in_ == self.n_features_in_:
-            self._model = findings.with_signs_of(self.model_, reference.model_)
+            self._model = with_signs_of(self.model_, reference.model_)
         return self
+
+    def bootstrap(
+        self,
+        X: object,
+        n: int = 1000,
+        *,
+        alpha: float = 0.05,
+        block_length: int | None = None,
+        sample_weight: object = None,
+    ) -> xr.Dataset:
+        """Find confidence intervals for the variances and components, by resampling in blocks.
+
+        Parameters
+        ----------
+        X : source
+            The samples that were fitted. A PCA that is not fitted yet is fitted to them first.
+        n : int, default 1000
+            How many replicates. More of them take no more passes over the data.
+        alpha : float, default 0.05
+            How often an interval may miss the truth.
+        block_length : int, optional
+            Samples in a block. By default it follows the persistence of the scores.
+        sample_weight : array or str, optional
+            As in the fit.
+
+        Returns
+        -------
+        xarray.Dataset
+            `explained_variance`, `explained_variance_ratio` and `components`, each also with the
+            ends `_lower` and `_upper`, and the `congruence` of each mode with its replicates.
+        """
+        given = {"n": n, "alpha": alpha, "block_length": block_length}
+        resampling = validated_dataclass(Resampling, given)
+        if not self.__sklearn_is_fitted__():
+            self.fit(X, sample_weight=sample_weight)
+        data = self.model_.preprocessor.open_batch(X, self.validated(), sample_weight)
+        return bootstrap(self.model_, data.measured(), resampling, self.validated().random_state)
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The names of the columns that `transform` gives, such as "pca0"."""

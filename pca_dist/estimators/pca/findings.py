@@ -189,15 +189,3 @@ def principal_axes(model: Model["PCA"]) -> Axes:
     components, facts = modes.principal(model.arrays["components"]), model.facts
     variances, total = modes.principal_variances, facts["total_variance"]
     return Axes(components, variances, model.scaling, total, facts["n_samples"])
-
-
-def with_signs_of(model: Model["PCA"], reference: Model["PCA"]) -> Model["PCA"]:
-    """The model with each mode pointing the same way as the reference's most similar one."""
-    cosines = model.arrays["components"] @ reference.arrays["components"].T
-    nearest = cosines[np.arange(len(cosines)), np.abs(cosines).argmax(axis=1)]
-    flips = np.where(nearest < 0, -1.0, 1.0)[:, None]
-    by_mode = ("components", "loadings", "pattern", "rotation_matrix", "mode_correlation")
-    arrays = {name: flips * model.arrays[name] + 0.0 for name in by_mode if name in model.arrays}
-    if "mode_correlation" in arrays:
-        arrays["mode_correlation"] *= flips.T
-    return model.with_arrays(**arrays)

@@ -1,0 +1,176 @@
+"""`orient`: choose the sign of each mode by a point, a region, a series or another model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pca_dist.errors import DataError, ParameterError, StoreError
+from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.regression import regress
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.model.model import Model
+from pca_dist.model.signs import as_oriented, flipped, flips_towards
+from pca_dist.preprocess.labelling import checked_modes
+from pca_dist.preprocess.places import features_at, on_grid_of
+from pca_dist.variables import MODE
+
+# Among the coordinates of a place, this names one of several variables.
+_VARIABLE = "variable"
+
+
+class Orientable(Estimator):
+    """An estimator whose modes have arbitrary signs."""
+
+    if TYPE_CHECKING:
+
+        def score_dataset(self, X: object) -> xr.Dataset: ...
+
+    def orient(
+        self, reference: object, X: object = None, *, modes: int | Sequence[int] | None = None
+    ) -> Self:
+        """Fix the sign of each mode. The signs are saved, and kept by updates.
+
+        Parameters
+        ----------
+        reference : dict, series, map, estimator or path
+            A point such as `{"lat": 0, "lon": 240}`, a region such as `{"lat": "-5..5", "lon":
+            "190..240"}` or a feature's name, where the patterns are to be positive. Or a series
+            for the scores to rise with, or a map or a fitted model for the patterns to resemble.
+        X : source, optional
+            The samples to compare with a series. By default, those at the path that was fitted.
+        modes : int or list of int, optional
+            The numbers of those to orient, from 1. By default, all.
+
+        Returns
+        -------
+        self
+        """
+        flips, count = flips_towards(self._similarities(reference, X)), self.model_.n_components
+        if modes is not None:
+            chosen = checked_modes(xr.DataArray(modes), count)
+            flips = np.where(np.isin(np.arange(1, count + 1), chosen), flips, 1)
+        self._model = as_oriented(self._flipped(flips))
+        return self
+
+    def fitted_source(self) -> str:
+        """The path or URL that was fitted. Raises if the data was in memory."""
+        if not (source := self.model_.provenance["source"]):
+            raise ParameterError(
+                "This model was fitted on data in memory, and keeps no copy of it. Pass the "
+                "samples as X, as in plot.scores(X) or orient(series, X)."
+            )
+        return source
+
+    def _flipped(self, flips: Array) -> Model[Any]:
+        """The model with each mode times its flip, 1 or -1."""
+        return flipped(self.model_, flips)
+
+    def _similarities(self, reference: object, X: object) -> Array:
+        """(modes, references), positive where a mode points along a reference."""
+        model, reference = self.model_, resolved(reference, self.model_)
+        if isinstance(reference, dict):
+            return _means_at(model, reference)[:, None]
+        if isinstance(reference, Estimator):
+            return _cosines(model, _patterns(reference.model_))
+        if isinstance(reference, xr.DataArray) and not is_series(reference, model):
+            return _cosines(model, [reference])
+        parameters = self.validated()._common_parameters()
+        data = self.match(self.fitted_source(), select=parameters.select) if X is None else X
+        scores, limit = self.score_dataset(data)["scores"], parameters.memory_limit
+        correlations = regress(scores, reference, memory_limit=limit)["correlation"].to_numpy()
+        if np.isnan(correlations).all():
+            raise DataError("The reference series is constant, so it fixes no sign. Use another.")
+        return np.nan_to_num(correlations.reshape(model.n_components, -1))
+
+
+def resolved(reference: object, model: Model[Any]) -> object:
+    """What text stands for: a feature by its name, `lat=0,lon=240`, or the model at a path."""
+    from pca_dist.estimators.loading import load  # which imports every estimator
+
+    if isinstance(reference, str):
+        coords = model.layout.coords
+        for dim, index in {} if coords is None else coords.indexes.items():
+            if index.inferred_type == "string" and reference in index:
+                return {dim: {"labels": [reference]}}
+        if is_place(reference):
+            return {
+                name.strip(): choice.strip()
+                for name, _, choice in (part.partition("=") for part in reference.split(","))
+            }
+    if isinstance(reference, str | os.PathLike):
+        with suppress(StoreError):  # it is no result, and so holds a series
+            return load(reference)
+    if isinstance(reference, pd.Series) and model.layout.coords is not None:
+        for dim, index in model.layout.coords.indexes.items():
+            if index.inferred_type == "string" and reference.index.isin(index).all():
+                return xr.DataArray(reference.to_numpy(), {dim: reference.index.to_numpy()})
+    return reference
+
+
+def is_series(reference: object, model: Model[Any]) -> bool:
+    """Whether a resolved reference lies along the samples."""
+    if not isinstance(reference, xr.DataArray):
+        return not isinstance(reference, dict | Estimator)
+    dims, features = {*reference.dims}, {d for each in model.layout.variables for d in each.dims}
+    return bool(dims & {*model.layout.sample_dims}) or not (len(dims) > 1 or dims & features)
+
+
+def is_place(text: str) -> bool:
+    """Whether text is like `lat=0,lon=240`, and so no path."""
+    return "/" not in text and all("=" in part for part in text.split(","))
+
+
+def _patterns(model: Model[Any]) -> list[xr.DataArray]:
+    """For each variable, the modes in the data's units, or else as components."""
+    name = next((name for name in ("pattern", "components") if name in model.arrays), None)
+    if name is None:
+        raise ParameterError(
+            f"A model of the method {model.method!r} has no one pattern for each mode, which a "
+            "place or a map would be compared with. Orient by a series."
+        )
+    return model.layout.unflatten(model.public_array(name), (MODE,))
+
+
+def _means_at(model: Model[Any], place: Mapping[str, Any]) -> Array:
+    """Each pattern's mean over a place, by area if the features are weighted by that."""
+    patterns, weights = _patterns(model), model.layout.unflatten(model.scaling.weights, ())
+    names, place, number = [str(pattern.name) for pattern in patterns], dict(place), 0
+    if len(names) > 1 or _VARIABLE not in patterns[0].coords:
+        if (name := place.pop(_VARIABLE, names[0])) not in names:
+            raise ParameterError(f"The model has no variable {name!r}. Use: {', '.join(names)}.")
+        number = names.index(name)
+    inside = features_at(weights[number], place)
+    values = patterns[number].to_numpy().reshape(model.n_components, -1)[:, inside]
+    known = ~np.isnan(values).any(axis=0)
+    if not known.any():
+        cause = "is masked, as land is in an ocean field" if inside.any() else "is off the grid"
+        raise ParameterError(f"The reference {place} {cause}. Choose a place that has values.")
+    areas = weights[number].to_numpy().ravel()[inside][known] ** 2
+    return np.average(values[:, known], axis=1, weights=areas if areas.any() else None)
+
+
+def _cosines(model: Model[Any], others: Sequence[xr.DataArray]) -> Array:
+    """(modes, others' modes), over the features that both have, scaled and weighted as ours."""
+    patterns = _patterns(model)
+    factor = model.scaling.factor if "pattern" in model.arrays else np.ones(model.layout.size)
+    by_name = {other.name: other for other in others}
+    if len(patterns) == 1 == len(others) or not by_name.keys() & {p.name for p in patterns}:
+        by_name = {patterns[0].name: others[0]}
+    products, lengths = 0, 0
+    for pattern, weight in zip(patterns, model.layout.unflatten(factor, ()), strict=True):
+        if pattern.name not in by_name:
+            continue
+        other = on_grid_of(weight, by_name[pattern.name]).transpose(..., *weight.dims)
+        ours, theirs = (
+            np.nan_to_num((part.to_numpy() * weight.to_numpy()).reshape(-1, weight.size))
+            for part in (pattern, other)
+        )
+        products, lengths = products + ours @ theirs.T, lengths + np.square(theirs).sum(axis=1)
+    if not np.any(lengths):
+        raise DataError("The reference has no values at the model's features. Check its labels.")
+    return safe_divide(products, np.sqrt(lengths))
