@@ -12,7 +12,7 @@ from sklearn.base import TransformerMixin
 
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.containers import as_configured, with_modes
-from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.orientation import Orientable
 from pca_dist.estimators.outputs import beside_result, fitted, split_outputs, times
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.linalg.arrays import Array, read_only, to_host
@@ -36,7 +36,7 @@ from pca_dist.solvers.goal import Goal
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Decomposition(TransformerMixin, CommonParameters, Estimator):  # type: ignore[misc]
+class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ignore[misc]
     """A method adds its parameters, `_needs` and `_fit`. If its scores are no plain projection
     onto its `components`, it also adds `_scorer` and `_decoder`."""
 
