@@ -19,6 +19,7 @@ from pca_dist.linalg.arrays import Array, read_only, to_host
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix import scoring
 from pca_dist.matrix.block import Block
+from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap, Rows, Scorer
 from pca_dist.matrix.sizing import Needs, Plan, plan_for
@@ -115,6 +116,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
         return self.validated()._plan_scores(self.prepare(X))
 
     def _plan_scores(self, data: Matrix, fits: int = 1) -> Plan:
+        data = as_expected(data)
         count = self._goal().expected_count(*data.shape)
         needs = scoring.scoring_needs(data.shape[1], count + 2)
         return plan_for(beside_result(data, count, fits), needs)
@@ -193,11 +195,13 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     def _restored(self, scores: object, scaling: Scaling, decoder: RowMap | None = None) -> Any:
         model = self.model_
         data, modes = labelling.open_scores(scores, model.n_components, self.validated())
-        data, size = with_design(data, scaling), model.layout.size
+        data, size = with_design(data, scaling), model.layout.whole.size
+        # Another decoder gives something else than data, to which the steps do not apply.
+        undo = model.layout.spread if decoder else model.preprocessor.restored
         decoder = decoder or self._decoder(model, scoring.output_dtype(data))
-        kernel = partial(_decoded, modes, model.n_components, decoder, scaling)
+        kernel = partial(_decoded, modes, model.n_components, decoder, scaling, undo)
         values = scoring.map_rows(data, kernel, size, 2 * size, "Reconstructing", equal_blocks=True)
-        return labelling.as_data(values, data, model.layout)
+        return labelling.as_data(values, data, model.layout.whole)
 
     def _for_scoring(self, X: object) -> Matrix:
         """New data matched to the model, with what centres each sample."""
@@ -227,7 +231,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     @classmethod
     def of_model(cls, model: Model[Any]) -> Self:
         """The fitted estimator of a model. The limits of the machine that fitted it are dropped."""
-        given = model.parameters._parameters() | {"steps": list(model.preprocessor.steps) or None}
+        given = model.parameters._parameters()
         estimator = cls(**{name: given[name] for name in given if name not in RUNTIME_PARAMETERS})
         estimator._model = model
         return estimator
@@ -273,8 +277,10 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     explained_variance_ratio_ = fitted("explained_variance_ratio")
 
 
-def _decoded(modes: Array, count: int, decoder: RowMap, scaling: Scaling, slab: Block) -> Array:
+def _decoded(
+    modes: Array, count: int, decoder: RowMap, scaling: Scaling, undo: RowMap, slab: Block
+) -> Array:
     """Turn a slab of scores into data. Modes that they lack count as 0."""
     scores = np.zeros((len(slab.values), count))
     scores[:, modes] = to_host(slab.values)
-    return scaling.restored(decoder(scores), slab.per_sample)
+    return undo(scaling.restored(decoder(scores), slab.per_sample))

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pca_dist.estimators.estimator import Estimator
-from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.arrays import Array, read_only, safe_divide
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap, Rows
-from pca_dist.model.model import SCALING_ARRAYS
+from pca_dist.model.model import SCALING_ARRAYS, along_features
 from pca_dist.variables import OUTPUTS
 
 # A result's arrays along modes and features, as they are held and as they are being written.
@@ -28,7 +28,8 @@ def fitted(name: str, meaning: str = "") -> Any:
             return attributes[name]
         if name not in model.arrays and name not in SCALING_ARRAYS:
             raise AttributeError(f"This {owner} has no {name.replace('_', ' ')}.")
-        return model.public_array(name)[()]
+        values = model.public_array(name)
+        return read_only(model.layout.spread(values)) if along_features(name) else values[()]
 
     return property(value, doc=meaning or OUTPUTS[name].description)
 

@@ -1,8 +1,10 @@
 """Blocks: a matrix cut by a plan, and the passes that can be made over it."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from operator import add, is_not
 from typing import Any, TypeVar
 
 import dask.array as da
@@ -10,7 +12,7 @@ import numpy as np
 from dask.task_spec import TaskRef
 from numpy.typing import DTypeLike
 
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, Positions
 from pca_dist.matrix import runner
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.lazy import computed, staged
@@ -19,6 +21,7 @@ from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_p
 from pca_dist.matrix.progress import Advance, progress_of
 from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
+from pca_dist.matrix.step import Step
 from pca_dist.matrix.tasks import Kernel, Merge, Tasks, apply, read, unique_name
 from pca_dist.matrix.tree import run_length
 
@@ -45,9 +48,31 @@ class Blocks:
         """The blocks of a plan, or of the best one for these needs. A staged plan reads now."""
         plan = needs if isinstance(needs, Plan) else plan_for(matrix, needs)
         matrix = matrix.measured()
+        reads: list[float] = []
         if plan.staged:
-            return cls(staged(matrix, plan.threads), plan, reads=[1])
-        return cls(matrix, plan)
+            matrix, reads = staged(matrix, plan.threads), [1]
+        if plan.grid.cuts_rows and matrix.unmeasured:
+            reads += [len(matrix.unmeasured)] * (not matrix.source.staged)
+            matrix = cls.measure(matrix)
+        return cls(matrix, plan, reads=reads)
+
+    @classmethod
+    def measure(cls, matrix: Matrix) -> Matrix:
+        """With what its steps measure of each sample, from a pass for each. Blocks that hold whole
+        rows need no such pass, since they are measured as they are read."""
+        samples = matrix.shape[0]
+        needs = Needs("measuring the samples", "tiles", per_line=64, resident=64 * samples)
+        for step in matrix.unmeasured:
+            earlier = tuple(itertools.takewhile(functools.partial(is_not, step), matrix.steps))
+            blocks = cls.of(replace(matrix.unprepared(), steps=earlier), needs)
+            parts = blocks.reduce(functools.partial(_measured, step), "Measuring the samples", add)
+            tallies = np.zeros((samples, parts[0][1].shape[1]))
+            for rows, part in parts:
+                tallies[rows] += part
+            matrix = matrix.with_per_sample(
+                **{step.name: step.conclude(tallies, np.arange(samples))}
+            )
+        return matrix
 
     @property
     def grid(self) -> Grid:
@@ -151,6 +176,10 @@ def read_whole(matrix: Matrix, stage: str) -> Block:
     """A matrix of a few samples as one block."""
     plan = plan_on(matrix, Needs(stage), Grid(uncut(matrix.sample_shape)), threads=1)
     return Blocks.of(matrix, plan).reduce(_unchanged, stage)
+
+
+def _measured(step: Step, block: Block) -> list[tuple[Positions, Array]]:
+    return [(block.rows, step.measure(block))]
 
 
 def _unchanged(block: Block) -> Block:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +14,7 @@ from pca_dist.sources.coordinates import coords_along
 from pca_dist.sources.dimensions import check_no_members, default_sample_dim
 from pca_dist.sources.source import Field, Source
 
-_KEPT_ATTRS: tuple[str, ...] = ("units", "long_name")
+_KEPT_ATTRS: tuple[str, ...] = ("units", "long_name", "other_columns")
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,16 @@ class Variable:
 
 @dataclass(frozen=True)
 class Layout:
-    """Features are numbered variable by variable, each in C order. Saved with the model."""
+    """Features are numbered variable by variable, each in C order. Saved with the model.
+
+    If only some are `kept`, the numbers, the `size` and all flat arrays count only those.
+    """
 
     variables: tuple[Variable, ...]
     sample_dims: tuple[str, ...]
     coords: xr.Dataset | None  # along the features; None if the input was a plain array
     cut_dims: tuple[str, ...] = ()  # new data may have more labels along these
+    kept: Array | None = None  # the ascending numbers that the features have in the `whole`
 
     @classmethod
     def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
@@ -57,14 +61,40 @@ class Layout:
     def ranges(self) -> tuple[slice, ...]:
         """The features of each variable."""
         ends = np.cumsum([0, *(math.prod(variable.shape) for variable in self.variables)]).tolist()
+        if self.kept is not None:
+            ends = np.searchsorted(self.kept, ends).tolist()
         return tuple(map(slice, ends, ends[1:]))
 
     @property
     def size(self) -> int:
         return int(self.ranges[-1].stop)
 
+    @cached_property
+    def whole(self) -> "Layout":
+        """With all the features, also those that are not kept."""
+        return self if self.kept is None else replace(self, kept=None)
+
+    def keeping(self, features: Array) -> "Layout":
+        """With only the features of these ascending numbers."""
+        return replace(self, kept=features if self.kept is None else self.kept[features])
+
+    def spread(self, values: Array, fill: float = np.nan) -> Array:
+        """Values of shape (..., features) along all the features of the `whole`. Stays lazy."""
+        if self.kept is None:
+            return values
+        places = np.full(self.whole.size, -1)
+        places[self.kept] = np.arange(self.size)
+        return np.where(places >= 0, values[..., places.clip(0)], fill)
+
+    def narrowed(self, values: Array) -> Array:
+        """The way back from `spread`."""
+        return values if self.kept is None else values[..., self.kept]
+
     def unflatten(self, values: Array, dims: Sequence[str]) -> list[xr.DataArray]:
-        """An array of shape (*dims, features) as one labelled array per variable. Stays lazy."""
+        """An array of shape (*dims, features) as one labelled array per variable, with NaN at the
+        features that are not kept. Stays lazy."""
+        if self.kept is not None:
+            return self.whole.unflatten(self.spread(values), dims)
         parts = []
         for variable, features in zip(self.variables, self.ranges, strict=True):
             part = values[..., features].reshape((*values.shape[:-1], *variable.shape))
@@ -97,6 +127,8 @@ class Layout:
         return ", ".join(parts)
 
     def _locate(self, feature: int) -> tuple[Variable, int]:
+        if self.kept is not None:
+            return self.whole._locate(int(self.kept[feature]))
         number = next(n for n, features in enumerate(self.ranges) if feature < features.stop)
         return self.variables[number], feature - self.ranges[number].start
 

@@ -1,7 +1,7 @@
 """Matrix: a source seen as samples by features."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -25,6 +25,8 @@ from pca_dist.sources.readers import Edges
 from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
+_STREAMED_BYTES = 2**22
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -39,7 +41,7 @@ class Matrix:
     layout: Layout  # the features that its columns are
     resources: Resources
     recipe: Recipe  # how a fit is to centre and scale it
-    order: Array | None = None  # the feature that each column of the source holds, if not in turn
+    order: Array | None = None  # the feature in each column of the source or -1, if not in turn
     per_sample: Mapping[str, Array] = field(default_factory=dict)  # vectors that go with the rows
     skipped: Array = field(default_factory=lambda: NO_RUNS)  # runs of samples in absent chunks
     absent_chunks: int = 0  # others, which read as the fill value
@@ -49,7 +51,10 @@ class Matrix:
     base_ends_reached: tuple[bool, bool] = (True, True)  # whether the dates span the base period
     steps: tuple[Step, ...] = ()  # made as each block is read
     steps_are_fitted: bool = True
-    all_features: Source | None = None  # the same samples before features were chosen, for steps
+    all_features: None = None
+    step_passes: int = 0  # that fitting them took
+    takes_gaps: bool = False  # whether samples are scored by least squares on the values they have
+    notes: Mapping[str, str] = field(default_factory=dict)  # what its preparation did, in words
     made_with: object = None  # the parameters of the estimator that opened it for a fit
 
     @classmethod
@@ -87,26 +92,77 @@ class Matrix:
         return replace(
             self,
             source=at_positions(self.source, positions),
-            all_features=self.all_features and at_positions(self.all_features, positions),
             skipped=runs_of(in_runs(skipped, rows)) if len(skipped) else skipped,
             per_sample={name: vector[rows] for name, vector in self.per_sample.items()},
         )
 
     def measured(self) -> "Matrix":
-        """With its steps ready to be made: each has measured the samples and, for a first fit,
-        learned from what the steps before it give. Either may take a pass."""
-        if not self.steps:
-            return self
-        matrix = replace(self, steps=(), steps_are_fitted=True)
-        for step in self.steps:
-            if step.measures and step.name not in matrix.per_sample:
-                whole = matrix
-                if self.all_features is not None:
-                    whole = replace(matrix, source=self.all_features, order=None, all_features=None)
-                matrix = matrix.with_per_sample(**{step.name: step.measure(whole)})
-            ready = step if self.steps_are_fitted else step.fit(matrix)
-            matrix = replace(matrix, steps=(*matrix.steps, ready))
+        """With its steps fitted, if it is the first data of a model. That may take a pass, and
+        may drop features."""
+        from pca_dist.matrix.learning import with_fitted_steps  # which makes passes over a Matrix
+
+        return self if self.steps_are_fitted or not self.steps else with_fitted_steps(self)
+
+    def with_steps(self, steps: Sequence[Step]) -> "Matrix":
+        """With these steps to make, once each has seen the source."""
+        matrix = replace(self, steps=(), takes_gaps=any(step.fills_gaps for step in steps))
+        for step in steps:
+            opened = step.opened(
+                replace(self.unprepared(), steps=matrix.steps, takes_gaps=matrix.takes_gaps)
+            )
+            matrix = replace(matrix, steps=(*matrix.steps, opened))
         return matrix
+
+    def narrowed(self, features: Array) -> "Matrix":
+        """With only the features of these ascending numbers."""
+        if len(features) == self.shape[1]:
+            return self
+        renumbered = np.full(self.shape[1] + 1, -1)  # the last is for -1
+        renumbered[features] = np.arange(len(features))
+        layout, recipe = self.layout.keeping(features), self.recipe
+        unweighted = renumbered[list(recipe.unweighted)]
+        recipe = replace(
+            recipe.for_columns(features),
+            balanced=recipe.balanced and layout.ranges,
+            unweighted=unweighted[unweighted >= 0],
+        )
+        return replace(
+            self,
+            layout=layout,
+            recipe=recipe,
+            order=renumbered[:-1] if self.order is None else renumbered[self.order],
+            steps=tuple(step.narrowed(features) for step in self.steps),
+            base_period_rows=self.base_period_rows and self.base_period_rows.narrowed(features),
+        )
+
+    def prepared_like(self, layout: Layout, steps: tuple[Step, ...]) -> "Matrix":
+        """With the fitted steps of a model, and only the features that its layout keeps."""
+        matrix, rows = replace(self, steps=()), self.base_period_rows
+        if (kept := layout.kept) is not None:
+            ours = self.layout.kept
+            matrix = matrix.narrowed(kept if ours is None else np.searchsorted(ours, kept))
+        recipe = matrix.recipe
+        for scale in (step.fixed_scale for step in steps if step.fixed_scale is not None):
+            recipe = replace(recipe, scale=scale)
+        rows = rows and rows.prepared_like(layout, steps)
+        return replace(
+            matrix, recipe=recipe, steps=steps, steps_are_fitted=True, base_period_rows=rows
+        )
+
+    def unprepared(self) -> "Matrix":
+        """All the columns of the source, as they are stored."""
+        if self.order is None:
+            return replace(self, steps=())
+        layout = Layout.of(self.source, self.sample_dims, ())
+        recipe = Recipe(np.broadcast_to(1.0, layout.size))
+        return replace(self, layout=layout, recipe=recipe, order=None, steps=())
+
+    def with_gaps(self) -> "Matrix":
+        """Without the step that fills them."""
+        return replace(self, steps=tuple(step for step in self.steps if not step.fills_gaps))
+
+    def noted(self, **notes: str) -> "Matrix":
+        return replace(self, notes={**self.notes, **notes})
 
     def with_per_sample(self, **vectors: Array) -> "Matrix":
         return replace(self, per_sample={**self.per_sample, **vectors})
@@ -132,8 +188,13 @@ class Matrix:
 
     @property
     def preliminary_passes(self) -> int:
-        """Those that come before a fit's own: for the base period, and for a step's numbers."""
-        return (self.base_period_rows is not None) + sum(step.measures for step in self.steps)
+        """Those that come before a fit's own: for the base period, and to fit the steps."""
+        return (self.base_period_rows is not None) + self.step_passes
+
+    @property
+    def unmeasured(self) -> list[Step]:
+        """The steps that have yet to measure the samples."""
+        return [step for step in self.steps if step.measures and step.name not in self.per_sample]
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -141,7 +202,19 @@ class Matrix:
 
     @cached_property
     def shape(self) -> tuple[int, int]:
-        return math.prod(self.sample_shape), sum(map(math.prod, self.feature_shapes))
+        return math.prod(
+            self.sample_shape
+        ), self.source_width if self.order is None else self.layout.size
+
+    @cached_property
+    def source_width(self) -> int:
+        """How many columns the source has, whether or not they are features."""
+        return sum(map(math.prod, self.feature_shapes))
+
+    @cached_property
+    def lacks_features(self) -> int:
+        """How many features the source does not hold. They read as NaN."""
+        return 0 if self.order is None else self.shape[1] - int((self.order >= 0).sum())
 
     @cached_property
     def sample_sizes(self) -> dict[str, int]:
@@ -228,25 +301,33 @@ class Matrix:
         first = self.fields[0]
         as_stored = first.dims[: len(self.sample_dims)] == self.sample_dims and self.order is None
         alone = len(self.fields) == 1 and not (len(self.skipped) or self.steps)
-        return alone and as_stored and isinstance(first.values, ZarrReader)
+        return alone and as_stored and (isinstance(first.values, ZarrReader) or _streams(first))
 
     @cached_property
     def bytes_per_value(self) -> float:
         """What a value takes in memory as it is read; for sparse data, on average."""
         if not self.is_sparse:
-            return float(np.result_type(*(field.dtype for field in self.fields)).itemsize)
+            stored = np.result_type(*(field.dtype for field in self.fields))
+            return float((self.dtype if self.steps else stored).itemsize)
         density = max(1.0 if field.density is None else field.density for field in self.fields)
-        return max(density, 1 / self.shape[1]) * (self.dtype.itemsize + 4)
+        return max(density, 1 / self.source_width) * (self.dtype.itemsize + 4)
 
     @property
     def nbytes(self) -> int:
         """What all the values would take in memory."""
-        return math.ceil(math.prod(self.shape) * self.bytes_per_value)
+        return math.ceil(self.shape[0] * self.source_width * self.bytes_per_value)
 
     @cached_property
     def chunk_bytes(self) -> int:
         """The most that is decoded at once."""
         return max(
-            int(field.chunk_values * field.dtype.itemsize * min(1, 3 * (field.density or 1)))
+            _STREAMED_BYTES
+            if _streams(field)
+            else int(field.chunk_values * field.dtype.itemsize * min(1, 3 * (field.density or 1)))
             for field in self.fields
         )
+
+
+def _streams(field: Field) -> bool:
+    """Whether its reader decodes a little at a time into the block, however long a chunk is."""
+    return bool(getattr(field.values, "streams", False))

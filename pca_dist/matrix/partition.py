@@ -1,7 +1,7 @@
 """Cut some dimensions into boxes that follow their chunks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -21,11 +21,29 @@ class Grid:
 
     rows: Cuts
     columns: tuple[Cuts, ...] | None = None  # for each variable; None if blocks span them all
+    wanted: tuple[int, ...] = ()  # the boxes of columns that are read, if not all
 
     @property
     def across(self) -> int:
         """How many blocks lie side by side."""
-        return sum(map(box_count, self.columns)) if self.columns else 1
+        return len(self.wanted) or (sum(map(box_count, self.columns)) if self.columns else 1)
+
+    @property
+    def cuts_rows(self) -> bool:
+        """Whether a block lacks some of the source's columns."""
+        return bool(self.wanted) or self.across > 1
+
+    def holding(self, is_wanted: Array, shapes: tuple[Shape, ...]) -> "Grid":
+        """Without the blocks that hold none of the wanted columns (a mask)."""
+        if not self.columns:
+            return self
+        masks, held = np.split(is_wanted, np.cumsum(list(map(math.prod, shapes)))[:-1]), []
+        for mask, shape, cuts in zip(masks, shapes, self.columns, strict=True):
+            boxes = mask.reshape(shape)
+            for axis, ends in enumerate(cuts):
+                boxes = np.logical_or.reduceat(boxes, ends[:-1], axis)
+            held += boxes.reshape(-1).tolist()
+        return self if all(held) else replace(self, wanted=tuple(np.flatnonzero(held).tolist()))
 
     @property
     def count(self) -> int:
@@ -36,6 +54,7 @@ class Grid:
         row, column = divmod(number, self.across)
         if not self.columns:
             return row, dict.fromkeys(range(len(shapes)), 0)
+        column = self.wanted[column] if self.wanted else column
         for variable, cuts in enumerate(self.columns):
             if column < box_count(cuts):
                 return row, {variable: column}

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, dense, namespace, numbers
+from pca_dist.linalg.arrays import Array, DenseOrSparse, dense, namespace, numbers, to_host
 from pca_dist.matrix import gpu
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
@@ -32,12 +33,13 @@ class BlockReader:
         pairs = zip(matrix.fields, matrix.feature_axes, strict=True)
         self.axes = [[*map(field.dims.index, matrix.sample_dims), *axes] for field, axes in pairs]
         self.order, self.skipped = matrix.order, matrix.skipped
+        self.n_features = matrix.shape[1]
         self.per_sample, self.steps = dict(matrix.per_sample), matrix.steps
         self.device, self.location = matrix.resources.device, matrix.source.location
 
     def read(self, number: int, *chunks: Array) -> Block:
         """Read one block. `chunks` are its parts of the variables that are Dask arrays."""
-        shapes, order = self.feature_shapes, self.order
+        shapes = self.feature_shapes
         row_box, column_boxes = self.grid.boxes(number, shapes)
         rows, given, parts = box_region(self.grid.rows, row_box), iter(chunks), []
         for variable, box in column_boxes.items():
@@ -48,18 +50,39 @@ class BlockReader:
         if len(parts) > 1:
             features = slice(0, values.shape[1])
         del parts
-        if order is not None and values.shape[1] == len(order):
-            values = values[:, np.argsort(order)]
-        elif order is not None:
-            features = order[features]
-        if len(self.skipped) and (blank := in_runs(self.skipped, numbers(samples))).any():
-            values = np.where(blank[:, None], np.float32(np.nan), dense(values))
         vectors = {name: vector[samples] for name, vector in self.per_sample.items()}
-        for step in self.steps:
-            values = step.apply(Block(values, samples, features, vectors))
-        if self.device == "cuda" and not scipy.sparse.issparse(values):
-            values = gpu.upload(values)
-        return Block(values, samples, features, vectors)
+        block, steps = Block(values, samples, features, vectors), list(self.steps)
+        del values
+        if len(self.skipped) and (blank := in_runs(self.skipped, numbers(samples))).any():
+            blanked = np.where(blank[:, None], np.float32(np.nan), dense(block.values))
+            block = replace(block, values=blanked)
+        # Steps measure all the source's columns. Once none is left to do so, the rest can go.
+        while any(step.measures and step.name not in vectors for step in steps):
+            if steps[0].name in vectors:
+                block = replace(block, values=steps.pop(0).apply(block))
+            else:
+                vectors[steps[0].name] = steps[0].conclude(
+                    steps[0].measure(block), numbers(samples)
+                )
+        block = self._as_features(block)
+        for step in steps:
+            block = replace(block, values=step.apply(block))
+        if self.device == "cuda" and not scipy.sparse.issparse(block.values):
+            block = replace(block, values=gpu.upload(block.values))
+        return block
+
+    def _as_features(self, block: Block) -> Block:
+        """From the source's columns to features. Whole rows get them all, in order."""
+        if self.order is None:
+            return block
+        features = self.order[block.columns]
+        picks = np.flatnonzero(features >= 0)
+        if self.grid.cuts_rows:
+            values = block.values if len(picks) == len(features) else _columns(block.values, picks)
+            return replace(block, values=values, columns=features[picks])
+        places = np.full(self.n_features, -1)
+        places[features[picks]] = picks
+        return replace(block, values=_columns(block.values, places), columns=slice(0, len(places)))
 
     def _read_box(
         self, variable: int, rows: Region, columns: Region, chunks: Iterator[Array]
@@ -78,6 +101,18 @@ class BlockReader:
         values = values.transpose(axes).reshape(shape)
         is_extended = namespace(values) is np and values.dtype.itemsize > 8
         return values.astype(np.float64) if is_extended else values
+
+
+def _columns(values: DenseOrSparse, places: Array) -> DenseOrSparse:
+    """A copy of the columns at these places, with NaN for the place -1."""
+    if (places < 0).any():
+        values = values if scipy.sparse.issparse(values) else to_host(values)
+        absent = np.full((values.shape[0], 1), np.nan, np.float32)
+        values, places = join([values, absent], axis=1), places % (values.shape[1] + 1)
+    if scipy.sparse.issparse(values):
+        return values[:, places]
+    xp = namespace(values)
+    return xp.take(values, xp.asarray(places), axis=1)
 
 
 def _as_csr(values: scipy.sparse.sparray, axes: list[int], shape: Shape) -> scipy.sparse.csr_array:

@@ -161,9 +161,10 @@ def _shrinking(
 def _grids(matrix: Matrix, needs: Needs, staged: bool) -> Iterator[Grid]:
     """The grids to try, from the best size of block down."""
     resources, by_columns = matrix.resources, needs.blocking == "columns"
-    split, spanned = matrix.shape[::-1] if by_columns else matrix.shape
+    shape = matrix.shape[0], matrix.source_width
+    split, spanned = shape[::-1] if by_columns else shape
     columns = None
-    if needs.blocking == "tiles":
+    if needs.blocking == "tiles" and not matrix.lacks_features:  # which only whole rows can show
         room = max(_LEAST_BLOCK_BYTES, resources.memory_bytes // (8 * resources.threads))
         columns = natural_grid(matrix, min(BLOCK_BYTES, room)).columns or ()
         spanned = max(map(largest_box, columns))
@@ -184,7 +185,10 @@ def _grids(matrix: Matrix, needs: Needs, staged: bool) -> Iterator[Grid]:
     while lines:
         pairs = zip(shapes, chunks, strict=True)
         cuts = tuple(cut(shape, None if staged else edges, lines) for shape, edges in pairs)
-        yield Grid(uncut(matrix.sample_shape), cuts) if by_columns else Grid(cuts[0], columns)
+        grid = Grid(uncut(matrix.sample_shape), cuts) if by_columns else Grid(cuts[0], columns)
+        yield (
+            grid if matrix.order is None else grid.holding(matrix.order >= 0, matrix.feature_shapes)
+        )
         longest = max(map(largest_box, cuts))
         if longest * (line_bytes + needs.per_line) <= _LEAST_BLOCK_BYTES:
             return
@@ -216,24 +220,28 @@ def plan_on(
         memory = max(reading + kept * block_bytes / workers, solving)
         plan = replace(plan, kept=kept, memory_bytes=int(memory))
     sweeps = 1 + (needs.sweeps - 1) * (1 - kept / grid.count)
-    return replace(plan, reads=1 if staged else sweeps * matrix.rereads(grid))
+    measuring = len(matrix.unmeasured) * grid.cuts_rows
+    return replace(plan, reads=1 if staged else measuring + sweeps * matrix.rereads(grid))
 
 
 def _block_and_task_bytes(matrix: Matrix, needs: Needs, grid: Grid) -> tuple[float, float]:
     """What a block takes when it is kept, and the peak of a task: reading it or working on it."""
     rows = largest_box(grid.rows)
-    columns = max(map(largest_box, grid.columns)) if grid.columns else matrix.shape[1]
+    columns = max(map(largest_box, grid.columns)) if grid.columns else matrix.source_width
+    columns = max(columns, matrix.shape[1] * matrix.lacks_features)
     lines, values = columns if needs.blocking == "columns" else rows, rows * columns
     raw, itemsize = values * matrix.bytes_per_value, needs.centred_itemsize
     # Centring marks the gaps, in up to three masks, and may convert the block.
     masks = 3 * values * bool(itemsize)
     if matrix.is_sparse:
-        loading = 5 * raw + 2**25 if itemsize else 3 * raw + matrix.chunk_bytes
+        loading = 5 * raw + 2**25 if itemsize or matrix.steps else 3 * raw + matrix.chunk_bytes
+        loading += 3 * 12 * rows * matrix.lacks_features  # each is stored as NaN
     elif matrix.is_read_in_place:
         converted = values * itemsize * (matrix.bytes_per_value != itemsize)
         loading = raw + max(2 * matrix.chunk_bytes, masks + converted)
     else:
-        loading = max(3 * raw + 2 * matrix.chunk_bytes, raw + masks + 2 * values * itemsize)
+        copies = 4 if matrix.steps else 3
+        loading = max(copies * raw + 2 * matrix.chunk_bytes, raw + masks + 2 * values * itemsize)
     block = raw if needs.kept_per_line is None else lines * needs.kept_per_line + needs.kept_besides
     scratch = min(lines, needs.slab_lines) * needs.per_slab_line + needs.per_task
     return block, lines * needs.per_line + max(loading, block + scratch + needs.summary)

@@ -1,39 +1,111 @@
 """Step: a change to the values that is made to each block as it is read."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+
+import numpy as np
 
 from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.feature_moments import FeatureMoments
 from pca_dist.matrix.block import Block
 
 if TYPE_CHECKING:
     from pca_dist.matrix.matrix import Matrix
 
+# A learned array with a value for each feature, or None before the fit.
+PerFeature: TypeAlias = Any
+# A function of each value by itself, which leaves 0 as it is.
+Elementwise: TypeAlias = Callable[[Array], Array]
+
 
 @dataclass(frozen=True)
 class Step:
-    """A subclass is a frozen dataclass of plain parameters, which are saved with the model.
+    """A subclass is a frozen dataclass. Its fields have defaults, and are saved with the model:
+    plain values as JSON, and `PerFeature` arrays as labelled variables.
 
-    Steps come before centring and scaling. Only `apply` must be written.
+    Steps come before centring and scaling. Each method has a default that does nothing.
     """
 
     name: ClassVar[str]  # in configs and results
     learned: ClassVar[tuple[str, ...]] = ()  # the fields that `fit` fills in
-    measures: ClassVar[bool] = False  # whether it has a `measure`. Then it must be the first step
+    transient: ClassVar[tuple[str, ...]] = ()  # those that `opened` fills in, which are not saved
+    measures: ClassVar[bool] = False  # whether it has a `measure`. Such steps come first
+    changes_values: ClassVar[bool] = True  # those of a sample without gaps
+    fills_gaps: ClassVar[bool] = False  # in a fit. Scores are then by least squares
 
-    def unfitted(self) -> Self:
-        """With only the parameters that its user chose."""
-        return type(self)(**{k: v for k, v in vars(self).items() if k not in self.learned})
+    @classmethod
+    def of(cls, parameters: Any) -> Self | None:
+        """The step that an estimator's named parameters ask for, if they do."""
+        return None
 
-    def fit(self, data: "Matrix") -> Self:
+    def opened(self, data: "Matrix") -> Self:
+        """Check a source with all its features, and take what is needed from its labels."""
+        return self
+
+    def measure(self, block: Block) -> Array:
+        """Tallies of shape (rows, any), which add up over the tiles of a sample. They run over
+        all the source's features, selected or not, and `block.columns` counts those."""
+        raise NotImplementedError
+
+    def conclude(self, tallies: Array, samples: Array) -> Array:
+        """From the tallies of whole samples to what `apply` finds in `block.per_sample[name]`."""
+        return tallies
+
+    @property
+    def surveys(self) -> Elementwise | None:
+        """If the step learns from moments: the function of the values whose moments it is given.
+        Such steps share one pass, so each must allow for those before it."""
+        return None
+
+    @property
+    def own_passes(self) -> int:
+        """How many passes `fit` makes itself."""
+        return 0
+
+    @property
+    def most_features(self) -> int | None:
+        """How many features `choose` keeps, if that is known beforehand."""
+        return None
+
+    def choose(self, moments: FeatureMoments) -> Array | None:
+        """For each feature, whether to keep it. The others cost nothing from then on."""
+        return None
+
+    def fit(self, data: "Matrix", moments: FeatureMoments | None) -> Self:
         """This step with whatever it learns from the first data, as the earlier steps leave it."""
         return self
 
-    def measure(self, data: "Matrix") -> Array:
-        """A number for each sample, such as its sum, that `apply` then finds in
-        `block.per_sample[self.name]`. `data` has all the features, also those not selected."""
-        raise NotImplementedError
+    @property
+    def fixed_scale(self) -> Array | None:
+        """What is to divide each feature in place of the spread that the step leaves it."""
+        return None
+
+    @property
+    def note(self) -> str:
+        """What the fitted step did, for the summary."""
+        return ""
 
     def apply(self, block: Block) -> Array:
-        """The block's new values. Sparse ones should stay sparse, and the old ones as they are."""
-        raise NotImplementedError
+        """The block's new values. Sparse ones should stay sparse, and the old ones as they are.
+        A step that measures must treat all columns alike."""
+        return block.values
+
+    def invert(self, values: Array) -> Array:
+        """Undo `apply` on dense, whole rows, as far as that is possible."""
+        return values
+
+    def unfitted(self) -> Self:
+        """With only the parameters that its user chose."""
+        derived = self.learned + self.transient
+        return type(self)(**{k: v for k, v in vars(self).items() if k not in derived})
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        """What it has learned about each feature."""
+        values = {name: getattr(self, name) for name in self.learned}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def narrowed(self, kept: Array) -> Self:
+        """For only the features at these positions."""
+        return replace(self, **{name: array[kept] for name, array in self.arrays.items()})

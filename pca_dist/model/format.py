@@ -14,6 +14,7 @@ from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout, Variable
 from pca_dist.model.model import SCALING_ARRAYS, Model, along_features
 from pca_dist.model.provenance import Provenance, library_versions
+from pca_dist.model.steps import STEP_ATTRIBUTES, notes_from, steps_from, with_kept, with_steps
 from pca_dist.model.variables import from_variables, to_variables
 from pca_dist.preprocess.opening import recipe_for
 from pca_dist.preprocess.parameters import CommonParameters
@@ -31,7 +32,7 @@ SAVED_WEIGHTS = "the saved weights"
 _SCALING = (*SCALING_ARRAYS, "weights", "seasonal_cycle")
 # The other attributes of a result are its model's facts.
 _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
-_NO_FACTS |= {"layout", "fitted", "update", "monitor"}
+_NO_FACTS |= {"layout", "fitted", "update", "monitor", *STEP_ATTRIBUTES}
 # The parameters that format 1 does not know.
 _LATER_PARAMETERS = [
     "clip",
@@ -56,7 +57,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
     if model.values is not None:
         parts = list(map(model_to_dataset, model.parts))
         return stacking.stacked(parts, model.values, model.facts)
-    scaling, steps = model.scaling, model.preprocessor.steps
+    scaling = model.scaling
     arrays = {name: model.public_array(name) for name in (*model.arrays, *SCALING_ARRAYS)}
     parameters = {f.name: getattr(model.parameters, f.name) for f in fields(model.parameters)}
     if parameters["weights"] is not None:
@@ -65,7 +66,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
             parameters["weights"] = SAVED_WEIGHTS
     if scaling.cycle is not None:
         arrays["seasonal_cycle"] = scaling.masked(scaling.cycle)
-    parameters["steps"] = list(map(describe_step, steps)) or None
+    parameters["steps"] = list(map(describe_step, parameters["steps"] or ())) or None
     # A reader of format 1 refuses a parameter that it does not know, even at its default.
     unused = [name for name in _LATER_PARAMETERS if parameters[name] == getattr(_DEFAULTS, name)]
     parameters = {name: parameters[name] for name in parameters if name not in unused}
@@ -73,7 +74,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
         **model.provenance,
         **model.facts,
         "versions": model.provenance["versions"] or library_versions(),
-        "format_version": _format_version(parameters),
+        "format_version": _format_version(parameters, model.preprocessor),
         "method": model.method,
         "parameters": parameters,
         "layout": _layout_attribute(model.layout),
@@ -81,7 +82,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
     }
     # Nested values are JSON text, so that the dataset can also be written as NetCDF.
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
-    return to_variables(arrays, model.layout).assign_attrs(attrs)
+    return with_steps(to_variables(arrays, model.layout).assign_attrs(attrs), model.preprocessor)
 
 
 def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
@@ -89,7 +90,7 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     if stacking.is_stacked(dataset):
         parts = tuple(model_from_dataset(part, declaration) for part in stacking.unstacked(dataset))
         return stack_of(parts, stacking.values_of(dataset), stacking.facts_of(dataset.attrs))
-    attrs, layout = dataset.attrs, _layout_from(dataset)
+    attrs, layout = dataset.attrs, with_kept(_layout_from(dataset), dataset)
     scaling, given = _scaling_from(dataset, layout), json.loads(attrs["parameters"])
     if given["weights"] == SAVED_WEIGHTS:
         given["weights"] = layout.labelled_weights(scaling.weights)
@@ -111,7 +112,7 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     return Model(
         attrs["method"],
         parameters,
-        Preprocessor(layout, tuple(parameters.steps or ()), recipe, scaling),
+        Preprocessor(layout, steps_from(dataset, layout), recipe, scaling, notes_from(dataset)),
         arrays,
         {name: value for name, value in attrs.items() if name not in _NO_FACTS},
         cast(Provenance, provenance),
@@ -124,10 +125,12 @@ def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str
     return replace(parts[0], method=method, arrays={}, facts=facts, parts=parts, values=values)
 
 
-def _format_version(parameters: Mapping[str, Any]) -> int:
+def _format_version(parameters: Mapping[str, Any], preprocessor: Preprocessor) -> int:
     """The first format whose readers prepare new data as these saved parameters ask."""
     is_later = (
         parameters.keys() & _LATER_PARAMETERS
+        or preprocessor.steps
+        or preprocessor.layout.kept is not None
         or parameters["standardize"] == "binomial"
         or parameters["weights"] == "area"
         or (parameters["base_period"] is not None and not parameters["anomalies"])

@@ -50,7 +50,8 @@ class Model(Generic[P]):
         return len(self.arrays["explained_variance"])
 
     def public_array(self, name: str) -> Array:
-        """An array as users see it: read-only, and NaN at masked features."""
+        """An array as users see it: read-only, and NaN at masked features. It lies along
+        those that the layout keeps."""
         values = getattr(self.scaling, name) if name in SCALING_ARRAYS else self.arrays[name]
         return read_only(self.scaling.masked(values) if along_features(name) else values)
 

@@ -1,22 +1,21 @@
 """Log-normalise counts as they are read, so that sparse data stays sparse and on disk."""
 
 import warnings
-from dataclasses import dataclass, replace
-from typing import Annotated, Self
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-import scipy.sparse
 
-from pca_dist.errors import DataError, PCADistWarning
-from pca_dist.linalg.arrays import Array, Positions, safe_divide, to_host
+from pca_dist.errors import DataError, ParameterError, PCADistWarning
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.entries import along_rows, entries_of, finite_entries, row_sums, with_entries
 from pca_dist.matrix.block import Block
-from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Needs
 from pca_dist.matrix.step import Step
-from pca_dist.validation import described
+from pca_dist.validation import Positive, described
 
-# In place of a row's factor: the row is normalised already.
+_USUAL_TOTAL = 1e4
+# In place of a row's sum: the row is normalised already.
 _AS_IT_IS = -1.0
 # No normalised value is larger, and the exponential of a larger one could overflow.
 _LARGEST_LOG = 50
@@ -27,99 +26,127 @@ class LogNormalize(Step):
     """log(1 + `total` · count / the sum of its row)."""
 
     name = "counts"
-    learned = ("genes",)
+    learned = ("genes", "median")
+    transient = ("is_new",)
     measures = True
 
-    total: Annotated[float, described("What each row adds up to.", gt=0, lt=np.inf)] = 1e4
-    genes: Annotated[int | None, described("How many the sums of the fit ran over.")] = None
+    total: Annotated[Positive | Literal["median"], described("What each row adds up to.")] = 1e4
+    # `log_normalized` stands for the logarithms, so they are what is restored.
+    restores_logs: bool = field(default=False, compare=False)
+    genes: int | None = None  # how many the sums of the fit ran over
+    median: float | None = None  # of those sums that are not 0
+    is_new: bool = False  # whether the data came after the fit
 
-    def fit(self, data: Matrix) -> Self:
-        whole = data if data.all_features is None else replace(data, source=data.all_features)
-        return replace(self, genes=whole.shape[1])
+    @classmethod
+    def of(cls, parameters: Any) -> Self | None:
+        if parameters.normalize == "counts":
+            return cls(parameters.target_sum)
+        if parameters.target_sum != _USUAL_TOTAL:
+            raise ParameterError("target_sum applies only to counts. Set normalize='counts' too.")
+        return None
 
-    def measure(self, data: Matrix) -> Array:
-        """Each row's factor, from one pass."""
-        if len(data.fields) > 1 or len(data.fields[0].dims) != 2:
+    def opened(self, data: Matrix) -> Self:
+        if list(map(len, data.feature_shapes)) != [1]:
             shapes = " and ".join(str(field.shape) for field in data.fields)
             raise DataError(
                 f"Counts must be one matrix, not of shape {shapes}. Pass cells by genes."
             )
-        sums, negative, fractional, undone = _row_tallies(data)
-        if negative.any() and self.genes:
-            return np.full(len(sums), _AS_IT_IS)  # no counts, but such as `inverse_transform` gives
-        if negative.any():
-            raise DataError(
-                f"Counts cannot be negative, and {data.describe(int(negative.argmax()))} has some "
-                "that are. Name the layer of raw counts in variables=, or fit these values as they "
-                "are."
-            )
-        if fractional.any() and self._is_normalized(undone[sums > 0], int(fractional.sum())):
-            return np.full(len(sums), _AS_IT_IS)
-        if self.genes not in (None, data.shape[1]):
+        is_complete = data.takes_gaps or self.name in data.per_sample
+        if self.genes and 2 * data.shape[1] < self.genes and not is_complete:
             raise DataError(
                 f"The model divides each count by a sum over {self.genes:,} genes, and these are "
-                f"{data.shape[1]:,}. Pass all the genes of the fit, or log_normalized(counts) to "
-                "sum over these."
+                f"only {data.shape[1]:,}. Pass all the genes that were counted, and not only those "
+                "that the model kept."
             )
-        return safe_divide(self.total, sums)
+        return replace(self, is_new=self.genes is not None)
 
-    def _is_normalized(self, undone: Array, fractions: int) -> bool:
+    def measure(self, block: Block) -> Array:
+        """For each row: its sum, how many of its values are negative, how many have a fraction,
+        and the sum of their exponentials less 1."""
+        values, entries = block.values, finite_entries(block.values)
+        tallies = np.zeros((values.shape[0], 4))
+        tallies[:, 0] = row_sums(values, entries)
+        # Whole numbers are counts, so the rest would only cost time.
+        if (fractional := entries != np.rint(entries)).any() or entries.min(initial=0) < 0:
+            others = entries < 0, fractional, np.expm1(entries.clip(max=_LARGEST_LOG))
+            tallies[:, 1:] = np.transpose([row_sums(values, other) for other in others])
+        return tallies
+
+    def conclude(self, tallies: Array, samples: Array) -> Array:
+        """Each row's sum, once its values are known to be counts."""
+        sums, negative, fractional, undone = tallies.T
+        if negative.any() and self.is_new and self.restores_logs:
+            return np.full(len(sums), _AS_IT_IS)  # such as `inverse_transform` gives
+        if negative.any():
+            raise DataError(
+                f"Counts cannot be negative, and sample {samples[negative > 0][0]} has some that "
+                "are. Name the layer of raw counts in variables=, or fit these values as they are."
+            )
+        if fractional.any() and self._is_normalized(undone[sums > 0]):
+            return np.full(len(sums), _AS_IT_IS)
+        return sums
+
+    def _is_normalized(self, undone: Array) -> bool:
         """Whether values with fractions are this step's own. `undone` are their rows' sums once
         the logarithm is taken back."""
-        if np.allclose(undone, self.total, rtol=1e-4):
+        if np.allclose(undone, self._target, rtol=1e-4):
             return True
         if len(undone) > 1 and np.allclose(undone, undone[0], rtol=1e-4):
             raise DataError(
                 f"The values are already log-normalised, to a total of {undone[0]:.6g} in place of "
-                f"{self.total:g}. Pass the raw counts."
+                f"{self.median or self.total}. Pass the raw counts."
             )
-        if self.genes and undone.max() < 10 * self.total:
+        if self.is_new and undone.max() < 10 * self._target:
             raise DataError(
-                f"{fractions:,} values are not whole numbers, so they could be counts or their "
-                "logarithms. Pass raw counts, or log_normalized(X) if these are counts."
+                "Some values are not whole numbers, so they could be counts or their logarithms. "
+                "Pass raw counts, or log_normalized(X) if these are counts."
             )
         warnings.warn(
-            f"{fractions:,} counts are not whole numbers. If the data is already normalised, fit "
-            "it as it is.",
+            "Some counts are not whole numbers. If they are normalised, fit them as they are.",
             PCADistWarning,
             stacklevel=2,
         )
         return False
 
+    @property
+    def _target(self) -> float:
+        return (self.median or 0) if self.total == "median" else self.total
+
+    @property
+    def own_passes(self) -> int:
+        return int(self.total == "median")
+
+    def fit(self, data: Matrix, moments: object) -> Self:
+        median = None
+        if self.total == "median":
+            sums = data.per_sample[self.name]
+            weights = data.per_sample.get("weight")
+            median = _median(sums[sums > 0], None if weights is None else weights[sums > 0])
+        return replace(self, genes=data.source_width, median=median)
+
+    @property
+    def note(self) -> str:
+        total = f"{self._target:,g}" + ", the median" * (self.total == "median")
+        return f"scaled to a sum of {total} over {self.genes:,} features, then log1p"
+
     def apply(self, block: Block) -> Array:
-        counts, dtype = block.values, np.result_type(np.float32, block.values.dtype)
-        factors = block.per_sample[self.name].astype(dtype)
-        if factors[0] == _AS_IT_IS:
+        counts, sums = block.values, block.per_sample[self.name]
+        if (sums == _AS_IT_IS).all():
             return counts
-        if not scipy.sparse.issparse(counts):
-            return np.log1p(to_host(counts) * factors[:, None], dtype=dtype)
-        values = np.log1p(counts.data * factors.repeat(np.diff(counts.indptr)))
-        return scipy.sparse.csr_array((values, counts.indices, counts.indptr), counts.shape)
+        entries = entries_of(counts)
+        scaled = entries * along_rows(counts, safe_divide(self._target, sums).astype(entries.dtype))
+        return with_entries(counts, np.log1p(scaled, out=scaled))
+
+    def invert(self, values: Array) -> Array:
+        """Counts that add up to the total, since a score does not hold a cell's own."""
+        return values if self.restores_logs else np.expm1(values)
 
 
-def _row_tallies(data: Matrix) -> Array:
-    needs = Needs("adding counts", "tiles", per_line=64, resident=64 * data.shape[0])
-    tallies = np.zeros((4, data.shape[0]))
-    for rows, part in Blocks.of(data, needs).reduce(_tally, "Adding counts", list.__add__):
-        tallies[:, rows] += part
-    return tallies
-
-
-def _tally(block: Block) -> list[tuple[Positions, Array]]:
-    """For each row: its sum, how many of its values are negative, how many have a fraction, and
-    the sum of their exponentials less 1. Gaps are the estimator's to mask or refuse."""
-    sparse = scipy.sparse.issparse(block.values)
-    values = block.values.data if sparse else to_host(block.values)
-    values = np.where(np.isfinite(values), values, 0)
-
-    def by_row(entries: Array) -> Array:
-        if not sparse:
-            return entries.sum(axis=1, dtype=np.float64)
-        pattern = block.values.indices, block.values.indptr
-        sums: Array = scipy.sparse.csr_array((entries, *pattern), block.values.shape) @ ones
-        return sums
-
-    ones, fractional = np.ones(block.values.shape[1]), values != np.rint(values)
-    # Whole numbers are counts, so the exponentials would only cost time.
-    undone = np.expm1(values.clip(max=_LARGEST_LOG)) if fractional.any() else fractional
-    return [(block.rows, np.array([by_row(v) for v in (values, values < 0, fractional, undone)]))]
+def _median(sums: Array, weights: Array | None) -> float:
+    """A weight counts as that many copies of its sample."""
+    if not len(sums):
+        raise DataError("Every count is 0, so there is no median to scale to. Check the source.")
+    order = np.argsort(sums)
+    running = np.cumsum(np.ones(len(sums)) if weights is None else weights[order])
+    middle = [np.searchsorted(running, running[-1] / 2, side) for side in ("left", "right")]
+    return float(sums[order][middle].mean())

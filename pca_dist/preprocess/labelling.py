@@ -29,8 +29,8 @@ def as_data(values: Rows, matrix: Matrix, layout: Layout) -> Any:
 
 def in_feature_shape(values: Rows, layout: Layout) -> Rows:
     """(*samples, features) values as a plain array, in the shape of the only variable."""
-    shape = layout.variables[0].shape if len(layout.variables) == 1 else (layout.size,)
-    shaped: Rows = values.reshape(*values.shape[:-1], *shape)
+    shape = layout.variables[0].shape if len(layout.variables) == 1 else (layout.whole.size,)
+    shaped: Rows = layout.spread(values).reshape(*values.shape[:-1], *shape)
     return shaped
 
 
@@ -47,11 +47,11 @@ def like_input(values: Rows, matrix: Matrix) -> Any:
     """(*samples, features) values of matched data, arranged and labelled as that data is."""
     source, fields = matrix.source, matrix.fields
     if matrix.order is not None:
-        values = values[..., matrix.order]
+        values = np.where(matrix.order >= 0, values[..., matrix.order.clip(0)], np.nan)
     if isinstance(source, FrameSource):
         return source.frame_of(values)
     if source.labels is None:
-        return as_data(values, matrix, matrix.layout)
+        return as_data(values, matrix, matrix.layout.whole)
     arranged = as_data(values, matrix, Layout.of(source, matrix.sample_dims, ()))
     if isinstance(arranged, xr.Dataset):
         return arranged.assign({f.name: arranged[f.name].transpose(*f.dims) for f in fields})

@@ -1,9 +1,13 @@
 """`log_normalized`: counts, marked to be normalised by whatever is fitted to them."""
 
+from dataclasses import replace
+
+from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.layout import Layout
 from pca_dist.preprocess.counts import LogNormalize
-from pca_dist.preprocess.opening import Input, as_matrix, check_variables, merged_steps, opened
+from pca_dist.preprocess.opening import Input, as_matrix, check_variables, opened
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.preprocess.steps import steps_of
 from pca_dist.validation import as_names, validated_dataclass
 
 
@@ -32,13 +36,13 @@ def log_normalized(
     Input
         To pass as `X` to any estimator. The model remembers the step, and then takes raw counts.
     """
-    step = validated_dataclass(LogNormalize, {"total": total})
+    step = validated_dataclass(LogNormalize, {"total": total, "restores_logs": True})
     options = {"variables": variables, "memory_limit": memory_limit}
     parameters = validated_dataclass(CommonParameters, options)
     given = opened(counts, as_names(parameters.variables), parameters)
     if given.steps:
-        return Input(given.source, merged_steps(given.steps, [step]), given.measured)
+        return replace(given, steps=steps_of(parameters, [*given.steps, step]))
     check_variables(as_names(parameters.variables), source := given.source)
     layout = Layout.of(source, source.fields[0].dims[:1], ())
-    factors = step.measure(as_matrix(source, layout, layout.sample_dims, parameters))
-    return Input(source, (step,), {step.name: factors})
+    matrix = as_matrix(source, layout, layout.sample_dims, parameters).with_steps([step])
+    return Input(source, (step,), Blocks.measure(matrix).per_sample)

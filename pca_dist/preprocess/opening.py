@@ -20,12 +20,14 @@ from pca_dist.matrix.step import Step
 from pca_dist.matrix.unwritten import describe_runs, runs_at
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.preprocess.steps import steps_of
 from pca_dist.preprocess.weights import feature_weights, sample_weights
 from pca_dist.sources.coordinates import flattened, is_time
 from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
 from pca_dist.sources.formats.frames import FrameSource
+from pca_dist.sources.formats.tables.roles import Roles, with_roles
 from pca_dist.sources.label_memory import label_bytes, limiting_labels
 from pca_dist.sources.selection import at_positions, chosen_positions, select
 from pca_dist.sources.source import Source
@@ -41,11 +43,35 @@ class Input:
     measured: Mapping[str, Array] = field(default_factory=dict)
 
 
-def opened(data: object, variables: Sequence[str] | None, parameters: CommonParameters) -> Input:
-    """Open any source. Labels that would not fit in memory are refused before they are loaded."""
+def opened(
+    data: object,
+    variables: Sequence[str] | None,
+    parameters: CommonParameters,
+    layout: Layout | None = None,
+    select: Mapping[str, object] | None = None,
+    sample_weight: object = None,
+) -> Input:
+    """Open any source, for a first fit or for a model of this `layout`. Labels that would not fit
+    in memory are refused before they are loaded."""
     if isinstance(data, Input):
         return data
-    with limiting_labels(lambda: resources_for(None, parameters).own_memory_bytes):
+    covariates = as_names(parameters.regress_out) or []
+    covariates = [*covariates, sample_weight] if isinstance(sample_weight, str) else covariates
+    roles = Roles(parameters.index, {*(parameters.select or ()), *(select or ())}, covariates)
+    if layout is not None:
+        labels = {} if layout.coords is None else layout.coords.indexes
+        by_name = "feature" in labels and not layout.cut_dims
+        by_name = by_name and variables == as_names(parameters.variables)
+        roles = replace(
+            roles,
+            index=None,
+            model_features=list(map(str, labels["feature"])) if by_name else [],
+            model_index=parameters.index or next(iter(layout.sample_dims), None),
+        )
+    with (
+        limiting_labels(lambda: resources_for(None, parameters).own_memory_bytes),
+        with_roles(roles),
+    ):
         return Input(open_input(data, variables))
 
 
@@ -65,7 +91,7 @@ def resources_for(source: Source | None, parameters: CommonParameters) -> Resour
     """Where to work on a source. Data in this process's memory is worked on here, since sending
     it costs more than that."""
     limit = cast(int | None, parameters.memory_limit)  # once it is validated
-    resources = Resources.detect(limit, source is None or not source.lazy)
+    resources = Resources.detect(limit, source is None or not source.lazy or source.local)
     if source is None:
         return resources
     return resources.on_device(parameters.device).less(label_bytes(source))
@@ -75,21 +101,51 @@ def open_for_fit(
     data: object, parameters: CommonParameters, sample_weight: object = None
 ) -> Matrix:
     """The first data of a model, which defines its features."""
-    given = opened(data, as_names(parameters.variables), parameters)
+    given = opened(data, as_names(parameters.variables), parameters, sample_weight=sample_weight)
     check_variables(as_names(parameters.variables), given.source)
     source, positions = chosen_positions(given.source, parameters.select or {})
     selected = at_positions(source, positions)
     layout = Layout.of(selected, as_names(parameters.sample_dims), tuple(positions))
-    matrix = as_matrix(selected, layout, layout.sample_dims, parameters)
-    steps = merged_steps(given.steps, parameters.steps or ())
-    steps = tuple(step.unfitted() for step in steps)
+    steps, choices = (
+        steps_of(parameters, [*given.steps, *(parameters.steps or ())]),
+        parameters.select or {},
+    )
+    read, order = selected, None
+    if any(step.measures for step in steps):  # they see all the features
+        order, choices = _order_at(positions, source, layout), of_samples(choices, source, layout)
+        positions = {dim: positions[dim] for dim in positions if dim in layout.sample_dims}
+        read = at_positions(source, positions)
+    matrix = as_matrix(read, layout, layout.sample_dims, parameters, order)
     matrix = with_steps(matrix, steps, replace(given, source=source), positions)
     weights = feature_weights(parameters.weights, layout, selected.labels)
     n_seasons = seasons.season_count(parameters.anomalies, matrix)
     recipe = recipe_for(parameters, layout, weights, n_seasons)
     matrix = replace(matrix, recipe=recipe, steps_are_fitted=False)
-    record = at_all_dates(source, parameters.select or {}) if parameters.base_period else None
+    record = at_all_dates(source, choices) if parameters.base_period else None
     return with_groups(matrix, record, parameters, sample_weight)
+
+
+def _order_at(positions: Mapping[str, Array], source: Source, layout: Layout) -> Array | None:
+    """The feature in each column of a source, whose part at these positions has the layout."""
+    masks = []
+    for variable, stored in zip(layout.variables, source.fields, strict=True):
+        masks.append(np.zeros([stored.sizes[dim] for dim in variable.dims], bool))
+        masks[-1][
+            np.ix_(*(positions.get(d, np.arange(stored.sizes[d])) for d in variable.dims))
+        ] = True
+    is_feature = np.concatenate(masks, axis=None)
+    return None if is_feature.all() else np.where(is_feature, is_feature.cumsum() - 1, -1)
+
+
+def of_samples(choices: Mapping[str, object], source: Source, layout: Layout) -> dict[str, object]:
+    """A selection without its filters on features. One that a batch lacks was such, if any was."""
+
+    def is_of_features(name: str) -> bool:
+        if source.labels is not None and name in source.labels.variables:
+            return any(dim in layout.cut_dims for dim in source.labels[name].dims)
+        return name not in layout.sample_dims and bool(layout.cut_dims)
+
+    return {name: choices[name] for name in choices if not is_of_features(name)}
 
 
 def at_all_dates(source: Source, choices: Mapping[str, object]) -> Source:
@@ -135,36 +191,15 @@ def as_matrix(
     return matrix
 
 
-def merged_steps(of_data: Sequence[Step], of_model: Sequence[Step]) -> tuple[Step, ...]:
-    """The steps to make. One that both the data and the model ask for is made once."""
-    if not (of_data and of_model):
-        return tuple(of_data or of_model)
-    if [step.unfitted() for step in of_data] != [step.unfitted() for step in of_model]:
-        raise DataError(
-            f"The data is prepared by {list(of_data)}, and the model by {list(of_model)}. Pass the "
-            "raw data, since the model makes its own steps."
-        )
-    return tuple(of_model)
-
-
 def with_steps(
     matrix: Matrix, steps: tuple[Step, ...], whole: Input, positions: Mapping[str, Array]
 ) -> Matrix:
     """The matrix, which is the `whole` input at these positions, with steps to make."""
-    if not steps:
-        return matrix
-    samples = {dim: at for dim, at in positions.items() if dim in matrix.sample_dims}
-    source = at_positions(whole.source, samples)
-    has_more = [field.shape for field in source.fields] != [field.shape for field in matrix.fields]
     # What was measured beforehand is for the samples along the first dimension.
-    first = whole.source.fields[0].dims[0]
-    rows = samples.get(first, slice(None))
+    first = next(iter(whole.source.fields[0].dims), None)
     known = whole.measured if matrix.sample_dims == (first,) else {}
-    measured = {name: vector[rows] for name, vector in known.items()}
-    matrix = replace(
-        matrix, steps=steps, all_features=source if has_more and steps[0].measures else None
-    )
-    return matrix.with_per_sample(**measured)
+    rows = positions.get(str(first), slice(None))
+    return matrix.with_per_sample(**{name: known[name][rows] for name in known}).with_steps(steps)
 
 
 def with_groups(
@@ -203,13 +238,13 @@ def _with_base_period(matrix: Matrix, record: Source, period: object) -> Matrix:
     outside = np.flatnonzero(by_step(whole, wanted[:, None]).any(axis=(0, 2)))
     if not len(outside):
         return matrix
-    if "weight" in matrix.per_sample or matrix.steps:
+    if "weight" in matrix.per_sample:
         raise ParameterError(
-            "With sample_weight or steps, base_period must lie within the selection. Widen select."
+            "With sample_weight, base_period must lie within the selection. Widen select."
         )
     source = at_positions(record, {dim: outside})
     baseline = Matrix.of(source, matrix.layout, matrix.resources, matrix.sample_dims)
-    baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order)
+    baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order, steps=matrix.steps)
     check_no_repeats(baseline)
     in_base = seasons.in_period(period, baseline)
     return replace(matrix, base_period_rows=_with_season_groups(baseline, in_base))

@@ -1,11 +1,15 @@
 """Preprocessor: all that a model does to raw data before its components see it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from pca_dist.errors import DataError, ParameterError
+from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Recipe, Scaling
 from pca_dist.matrix.layout import Layout
+from pca_dist.matrix.learning import with_gaps_counted
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
@@ -28,11 +32,27 @@ class Preprocessor:
     steps: tuple[Step, ...]
     recipe: Recipe  # what was asked of the linear stage
     scaling: Scaling  # what that came to
+    notes: Mapping[str, str] = field(default_factory=dict)  # what each part did, in words
 
     @classmethod
     def of(cls, data: Matrix, scaling: Scaling) -> "Preprocessor":
         """That of a fit of this data."""
-        return cls(data.layout, data.steps, data.recipe, scaling)
+        return cls(data.layout, data.steps, data.recipe, scaling, data.notes)
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the steps leave the values of a sample without gaps as they are."""
+        return not any(step.changes_values for step in self.steps)
+
+    def prepared(self, data: Matrix) -> Matrix:
+        """Data that was opened for a first fit of the same features, with what this one learned."""
+        return data.prepared_like(self.layout, _as_opened(self.steps, data)).noted(**self.notes)
+
+    def restored(self, values: Array) -> Array:
+        """Undo the steps on whole rows as far as possible, with NaN at features that they drop."""
+        for step in reversed(self.steps):
+            values = step.invert(values)
+        return self.layout.spread(values)
 
     def open(
         self,
@@ -46,14 +66,15 @@ class Preprocessor:
             return self._matched(data, parameters, variables, select or {})
         if variables or select:
             raise ParameterError("This data is matched already. Choose from it in that first call.")
-        if [s.unfitted() for s in data.steps] != [s.unfitted() for s in self.steps]:
-            raise DataError("This data was matched to a model with other steps. Pass it as it is.")
         resources = opening.resources_for(data.source, parameters)
         matrix = replace(data, resources=resources, made_with=None)
-        matrix = replace(matrix, steps=self.steps, steps_are_fitted=True)
-        if data.layout is self.layout:
+        if data.layout is self.layout and (data.steps_are_fitted or not data.steps):
             return matrix
-        return _matched_again(matrix, self.layout, parameters)
+        if [s.unfitted() for s in data.steps] != [s.unfitted() for s in self.steps]:
+            raise DataError("This data was matched to a model with other steps. Pass it as it is.")
+        if not data.steps_are_fitted and data.layout.variables is self.layout.variables:
+            return self.prepared(matrix)
+        return self._matched_again(matrix, parameters)
 
     def open_batch(
         self, data: object, parameters: CommonParameters, sample_weight: object
@@ -61,19 +82,21 @@ class Preprocessor:
         """More samples to fit. They pass the same filters on samples as the first did."""
         layout, record = self.layout, None
         if not isinstance(data, Matrix):
-            data = opening.opened(data, _variable_names(layout, parameters), parameters)
+            names = _variable_names(layout, parameters)
+            data = opening.opened(data, names, parameters, layout, sample_weight=sample_weight)
             # The features are matched by label, whichever filter chose them.
-            filters = dict(parameters.select or {})
-            filters = {
-                n: filters[n] for n in filters if not _is_of_features(n, data.source, layout)
-            }
+            filters = opening.of_samples(parameters.select or {}, data.source, layout)
             filters = with_present_labels(data.source, filters, layout.sample_dims)
             if parameters.base_period:
                 record = opening.at_all_dates(data.source, filters)
-                record = align(layout, record, type(parameters).__name__)[0]
+                record = self._aligned(record, parameters)[0]
             data = self._matched(data, parameters, None, filters)
         matrix = replace(self.open(data, parameters), recipe=self.recipe)
-        return opening.with_groups(matrix, record, parameters, sample_weight)
+        matrix = replace(matrix, notes={**self.notes, **matrix.notes})
+        matrix = opening.with_groups(matrix, record, parameters, sample_weight)
+        return with_gaps_counted(
+            matrix.prepared_like(layout, _as_opened(self.steps, matrix) or matrix.steps)
+        )
 
     def _matched(
         self,
@@ -83,35 +106,86 @@ class Preprocessor:
         select: Mapping[str, object],
     ) -> Matrix:
         names = variables or _variable_names(self.layout, parameters)
-        given = opening.opened(data, names, parameters)
+        given = opening.opened(data, names, parameters, self.layout, select)
         opening.check_variables(variables, given.source)
+        steps = _merged(given.steps, self.steps)
         whole, positions = chosen_positions(given.source, select)
-        owner = type(parameters).__name__
-        source, sample_dims, order = align(self.layout, at_positions(whole, positions), owner)
+        source, sample_dims, order = self._aligned(
+            at_positions(whole, positions), parameters, steps
+        )
+        if any(step.measures for step in steps) and not positions.keys() <= set(sample_dims):
+            positions = {dim: positions[dim] for dim in positions if dim in sample_dims}
+            source, sample_dims, order = self._aligned(
+                at_positions(whole, positions), parameters, steps
+            )
         matrix = opening.as_matrix(source, self.layout, sample_dims, parameters, order)
-        steps = opening.merged_steps(given.steps, self.steps)
-        return opening.with_steps(matrix, steps, replace(given, source=whole), positions)
+        return _complete(opening.with_steps(matrix, steps, replace(given, source=whole), positions))
+
+    def _matched_again(self, matrix: Matrix, parameters: CommonParameters) -> Matrix:
+        """A matrix that was opened for another model, whose features may lie in another order."""
+        places = {variable.name: place for place, variable in enumerate(self.layout.variables)}
+        fields = sorted(matrix.fields, key=lambda field: places.get(field.name, 0))
+        source = replace(matrix.source, fields=tuple(fields))
+        source, sample_dims, order = self._aligned(source, parameters)
+        if set(sample_dims) != set(matrix.sample_dims):
+            raise DataError(
+                "This data was matched to a model of other dimensions. Pass it as it is."
+            )
+        per_sample = {n: v for n, v in matrix.per_sample.items() if n not in ("season", "group")}
+        matrix = replace(
+            matrix, source=source, order=order, layout=self.layout, per_sample=per_sample
+        )
+        return _complete(
+            replace(matrix, steps=_as_opened(self.steps, matrix), steps_are_fitted=True)
+        )
+
+    def _aligned(
+        self, source: Source, parameters: CommonParameters, steps: Sequence[Step] = ()
+    ) -> tuple[Source, tuple[str, ...], Array | None]:
+        """`align`, to the features that are kept. Steps may need the source's other columns, and
+        may do without some of the model's."""
+        layout, loose = self.layout, bool(steps or self.steps) or self.layout.kept is not None
+        source, sample_dims, order = align(layout.whole, source, type(parameters).__name__, loose)
+        if layout.kept is not None:
+            renumbered = np.append(layout.spread(np.arange(layout.size), -1), -1)
+            order = renumbered[:-1] if order is None else renumbered[order]
+        return source, sample_dims, order
 
 
-def _is_of_features(name: str, source: Source, layout: Layout) -> bool:
-    """Whether a filter was on the features. One that a batch lacks was, if any was."""
-    if source.labels is not None and name in source.labels.variables:
-        return any(dim in layout.cut_dims for dim in source.labels[name].dims)
-    return name not in layout.sample_dims and bool(layout.cut_dims)
+def _merged(of_data: Sequence[Step], of_model: Sequence[Step]) -> tuple[Step, ...]:
+    """The steps to make. One that both the data and the model ask for is made once."""
+    ours = {step.name: step.unfitted() for step in of_model}
+    for step in (step for step in of_data if ours.get(step.name, step) != step):
+        raise DataError(
+            f"The data is prepared by {step}, and the model by {ours[step.name]}. Pass the raw "
+            "data, since the model makes its own steps."
+        )
+    return (*(step for step in of_data if step.name not in ours), *of_model)
+
+
+def _as_opened(steps: Sequence[Step], data: Matrix) -> tuple[Step, ...]:
+    """A model's fitted steps, with what the same steps of the data took from its source."""
+    opened = {step.name: step for step in data.steps}
+    return tuple(
+        replace(step, **{name: getattr(opened[step.name], name) for name in step.transient})
+        for step in steps
+    )
+
+
+def _complete(matrix: Matrix) -> Matrix:
+    """Refuse data that lacks features of the model, unless they can be taken for gaps."""
+    if matrix.lacks_features and (
+        not matrix.takes_gaps or matrix.lacks_features == matrix.shape[1]
+    ):
+        first = np.setdiff1d(np.arange(matrix.shape[1]), matrix.order)[0]
+        raise DataError(
+            f"The new data lacks {matrix.lacks_features:,} of the {matrix.shape[1]:,} features "
+            f"that the model uses, first {matrix.layout.name(first)}. Give it the same labels, or "
+            "fit with missing='mean' to score samples on the features that they have."
+        )
+    return matrix
 
 
 def _variable_names(layout: Layout, parameters: CommonParameters) -> list[str] | None:
     names = [variable.name for variable in layout.variables]
     return as_names(parameters.variables) if None in names else list(map(str, names))
-
-
-def _matched_again(matrix: Matrix, layout: Layout, parameters: CommonParameters) -> Matrix:
-    """A matrix that was opened for another model, whose features may lie in another order."""
-    places = {variable.name: place for place, variable in enumerate(layout.variables)}
-    fields = sorted(matrix.fields, key=lambda field: places.get(field.name, 0))
-    source = replace(matrix.source, fields=tuple(fields))
-    source, sample_dims, order = align(layout, source, type(parameters).__name__)
-    if set(sample_dims) != set(matrix.sample_dims):
-        raise DataError("This data was matched to a model of other dimensions. Pass it as it is.")
-    per_sample = {n: v for n, v in matrix.per_sample.items() if n not in ("season", "group")}
-    return replace(matrix, source=source, order=order, layout=layout, per_sample=per_sample)

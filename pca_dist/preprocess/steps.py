@@ -1,14 +1,18 @@
-"""The steps by the names that configs and results give them."""
+"""The steps by their names, in the order in which they are made."""
 
 import pkgutil
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
 
+from pca_dist.errors import ParameterError
 from pca_dist.matrix.step import Step
 from pca_dist.validation import validated_dataclass
 
 _REGISTERED = [
     "counts:LogNormalize",
+    "unit_length:UnitLength",
+    "top_features:TopFeatures",
+    "missing:DropGappy",
+    "missing:FillWithMean",
 ]
 _CLASSES = [pkgutil.resolve_name(f"{__package__}.{name}") for name in _REGISTERED]
 STEPS: dict[str, type[Step]] = {kind.name: kind for kind in _CLASSES}
@@ -18,17 +22,25 @@ def as_steps(given: object) -> list[Step]:
     """From a step, a name, a mapping with a `name` and parameters, or a list of those."""
     if isinstance(given, str):
         given = [name.strip() for name in given.split(",")]
-    steps = [_as_step(step) for step in (given if isinstance(given, list | tuple) else [given])]
-    if late := [step.name for step in steps[1:] if step.measures]:
-        raise ValueError(
-            f"give {late[0]!r} only once, and first, since it looks at all the features"
-        )
-    return steps
+    return [_as_step(step) for step in (given if isinstance(given, list | tuple) else [given])]
+
+
+def steps_of(parameters: object, others: Iterable[Step]) -> tuple[Step, ...]:
+    """The steps that the named parameters ask for, and `others`, unfitted and in order."""
+    steps: dict[str, Step] = {}
+    for step in (*others, *filter(None, (kind.of(parameters) for kind in STEPS.values()))):
+        if steps.setdefault(step.name, step.unfitted()) != step.unfitted():
+            raise ParameterError(
+                f"Both {steps[step.name]} and {step} are asked for. Leave one out."
+            )
+    ordered = (steps[name] for name in STEPS if name in steps)
+    return tuple(sorted(ordered, key=lambda step: not step.measures))
 
 
 def describe_step(step: Step) -> dict[str, object]:
-    """A step as JSON can hold it."""
-    return {"name": step.name} | asdict(step)
+    """A step as JSON can hold it, which is without its arrays."""
+    plain = vars(step).keys() - step.arrays.keys() - set(step.transient)
+    return {"name": step.name} | {k: v for k, v in vars(step).items() if k in plain}
 
 
 def _as_step(given: object) -> Step:

@@ -10,7 +10,7 @@ from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs
-from pca_dist.matrix.step import Step
+from pca_dist.matrix.step import PerFeature, Step
 from pca_dist.validation import Positive
 
 
@@ -18,16 +18,20 @@ from pca_dist.validation import Positive
 class Arcsinh(Step):
     name = "arcsinh"
     learned = ("sizes",)
+    own_passes = 1
 
     cofactor: Positive = 5.0
-    sizes: tuple[float, ...] = ()  # the largest of each feature
+    sizes: PerFeature = None  # the largest of each feature
 
-    def fit(self, data: Matrix) -> Self:
+    def fit(self, data: Matrix, moments: None) -> Self:
         sizes = Blocks.of(data, Needs("sizes")).reduce(_largest, "Measuring", np.maximum)
-        return replace(self, sizes=tuple(sizes.tolist()))
+        return replace(self, sizes=sizes)
 
     def apply(self, block: Block) -> Array:
-        return np.arcsinh(dense(block.values) * self.cofactor / np.array(self.sizes)[block.columns])
+        return np.arcsinh(dense(block.values) * self.cofactor / self.sizes[block.columns])
+
+    def invert(self, values: Array) -> Array:
+        return np.sinh(values) * self.sizes / self.cofactor
 
 
 def _largest(block: Block) -> Array:

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 import xarray as xr
 
-from pca_dist import PCA, ForEach, Monitor, SparsePCA, load, log_normalized
+from pca_dist import PCA, Monitor, SparsePCA, load, log_normalized
 from pca_dist.errors import DataError, ParameterError
 from tests.oracles import assert_exact, counts, write_field
 from tests.updating import append_field, update
@@ -51,7 +51,7 @@ def test_sums_run_over_all_genes_whichever_are_selected():
 
 
 def test_a_reconstruction_scores_as_it_is_and_unclear_values_are_refused():
-    pca = PCA(3, steps="counts").fit(COUNTS)
+    pca = PCA(3).fit(log_normalized(COUNTS))
     scores = pca.transform(COUNTS)
     np.testing.assert_allclose(pca.transform(pca.inverse_transform(scores)), scores, atol=1e-3)
     with pytest.raises(DataError, match="could be counts or their logarithms"):
@@ -63,19 +63,13 @@ def test_genes_by_cells_are_summed_over_the_genes():
 
 
 def test_zca_is_undone_without_the_step():
-    pca = PCA(steps="counts", whiten="zca").fit(COUNTS)
+    pca = PCA(whiten="zca").fit(log_normalized(COUNTS))
     np.testing.assert_allclose(pca.inverse_transform(pca.transform(COUNTS)), LOGS, atol=1e-3)
 
 
-def test_steps_are_refused_where_they_would_not_hold(paths):
-    with pytest.raises(ParameterError, match="only once"):
-        PCA(steps=["counts", "counts"]).fit(COUNTS)
-    with pytest.raises(ParameterError, match="takes no steps"):
-        ForEach(PCA(steps="counts"), "run").fit(CELLS.expand_dims(run=2))
-    with pytest.raises(ParameterError, match="Widen select"):
-        update(
-            paths[0], write_field(paths[1], CELLS), {"steps": "counts", "select": {"gene": "0..9"}}
-        )
+def test_steps_that_contradict_each_other_are_refused():
+    with pytest.raises(ParameterError, match="Leave one out"):
+        PCA(normalize="counts", target_sum=100).fit(log_normalized(COUNTS))
 
 
 def test_batches_and_monitors_take_raw_counts():

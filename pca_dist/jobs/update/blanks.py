@@ -1,6 +1,6 @@
 """Where stored chunks hold no values. Their unwritten parts read as NaN or as the fill value."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import add
 
@@ -53,7 +53,7 @@ class Blanks:
     @classmethod
     def of(cls, matrix: Matrix, parts: Parts | None = None) -> "Blanks":
         """Survey a matrix in one pass. One that is held in memory needs its source's `parts`."""
-        parts = parts or Parts.of(matrix)
+        matrix, parts = matrix.unprepared(), parts or Parts.of(matrix)
         count, steps = parts.numbers.max() + 1, matrix.n_time_steps
         first, last = np.full(count, np.inf), np.full(count, -1)
         gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
@@ -87,7 +87,7 @@ class Blanks:
 
 def usual_before(matrix: Matrix, stop: int, parts: Parts) -> Array:
     """The parts that have been blank in the steps just before `stop`, as counts often are."""
-    step_values = matrix.shape[0] // matrix.n_time_steps * matrix.shape[1]
+    step_values = matrix.shape[0] // matrix.n_time_steps * matrix.source_width
     length = min(stop, _PAST_STEPS, max(2, _PAST_VALUES // step_values))
     past = matrix.take(np.arange(stop - length, stop))
     return np.isfinite(Blanks.of(past, parts).first_blank)
@@ -97,7 +97,7 @@ def _survey_samples(matrix: Matrix, parts: Parts) -> tuple[Array, Array, Array]:
     """A row for each sample: which parts are written, its count of NaN, and its digest."""
     written = np.zeros((matrix.shape[0], parts.numbers.max() + 1), bool)
     nans, digests = np.zeros((matrix.shape[0], 1)), np.zeros((matrix.shape[0], 1), np.uint64)
-    blocks, kernel = tiles(replace(matrix, steps=()), 2), partial(_survey_tile, parts=parts)
+    blocks, kernel = tiles(matrix, 2), partial(_survey_tile, parts=parts)
     for rows, present, held, tile_nans, tile_digests in blocks.reduce(kernel, "Looking", add):
         written[np.ix_(rows, present)] |= held
         nans[rows, 0] += tile_nans
