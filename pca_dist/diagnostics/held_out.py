@@ -38,11 +38,12 @@ class Substitute:
     trending: Array  # their numbers
 
     def is_outgrown_by(self, later: Axes) -> bool:
-        """Whether the PCA has since met twice the samples, or other features or seasons."""
+        """Whether the PCA has since met twice the samples, or other features, seasons or levels."""
         before, after = self.model.scaling, later.scaling
         return (
             later.n_samples >= 2 * self.model.n_samples
             or not np.array_equal(before.valid, after.valid)
+            or (before.trend and before.trend.design) != (after.trend and after.trend.design)
             or (
                 before.cycle is not None
                 and after.cycle is not None
@@ -174,8 +175,10 @@ def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     # The folds keep no summary, so they may use the quickest solver.
     goal = replace(goal, solver="auto") if goal.solver == IncrementalSolver.name else goal
     matrix = with_base_period(matrix.measured())
-    trending = trending_features(matrix, model.scaling.active)
-    if not len(trending):
+    # A fold may take an end of the base period with it.
+    matrix = replace(matrix, recipe=replace(matrix.recipe, period_to_cover=""))
+    is_detrended = any(regressor.variable is None for regressor in matrix.recipe.design.regressors)
+    if is_detrended or not len(trending := trending_features(matrix, model.scaling.active)):
         return _held_out_folds(matrix, goal, model)
     weights = matrix.recipe.weights.copy()
     weights[trending] = 0

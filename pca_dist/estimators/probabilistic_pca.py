@@ -16,6 +16,7 @@ from pca_dist.linalg.relatives.gapped import GappedModel, prior_weights, student
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.scaling import Scaling, seasons_in
 from pca_dist.matrix.block import Block
+from pca_dist.matrix.first_pass import moments_size
 from pca_dist.matrix.gaps import gap_error
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
@@ -58,6 +59,7 @@ class ProbabilisticPCA(Density):
         cycle = 2 * data.recipe.n_seasons
         resident = size * (2 * sample + 5 * width**2 + 40 * width + 20 * cycle)
         row, summary = 8 * size + 5 * width**2, size * (width**2 + cycle)
+        summary += moments_size(data, gaps=True) * bool(data.recipe.design)
         return prepared.needs_in_floats("em", row, summary, resident, 8, sample * size)
 
     def _fit(self, data: Matrix) -> Model[Self]:
@@ -145,6 +147,8 @@ class ProbabilisticPCA(Density):
         # Every feature had the same values to fit its means and loadings, so one factor serves.
         samples, means = self.n_samples_, max(1, int(np.isfinite(cycle).any(axis=1).sum()))
         size, count = cycle.shape[1], self.n_components_
+        if (trend := model.scaling.trend) is not None:
+            means += len(trend.design.estimable(trend.means))
         if (freedom := samples - means - count) < 1:
             # No sample was left over to measure the noise, so any of the variance may be noise.
             return _FitError(self.explained_variance_.sum() / size / self.noise_variance_, None)

@@ -6,7 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from pca_dist.linalg.arrays import Array, as_dtype, cast_like, namespace, slabs, to_host
+from pca_dist.linalg.arrays import (
+    Array,
+    as_dtype,
+    cast_like,
+    namespace,
+    slab_length,
+    slabs,
+    to_host,
+)
 
 
 @dataclass(frozen=True)
@@ -14,8 +22,8 @@ class SparseDeviations:
     """The matrix `sparse - left @ right`, never formed. Only a slab of rows is ever dense."""
 
     sparse: scipy.sparse.csr_array
-    left: Array  # (rows, groups)
-    right: Array  # (groups, columns)
+    left: Array  # (rows, groups and regressors)
+    right: Array  # (groups and regressors, columns)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -129,6 +137,19 @@ def columns_of(deviations: Deviations, chosen: Array) -> Deviations:
         return SparseDeviations(sparse, deviations.left, right)
     xp = namespace(deviations)
     return xp.take(deviations, xp.asarray(np.flatnonzero(chosen)), axis=1)
+
+
+def without_span(deviations: Deviations, basis: Array) -> tuple[Deviations, Array]:
+    """The block less its projection on orthonormal columns, and its products with those. A dense
+    block is overwritten."""
+    products = combine(basis.T, deviations)
+    if isinstance(deviations, SparseDeviations):
+        left, right = np.hstack([deviations.left, basis]), np.vstack([deviations.right, products])
+        return SparseDeviations(deviations.sparse, left, right), products
+    height, width = deviations.shape
+    for rows in slabs(height, slab_length(deviations, max(1, _CACHED_VALUES // width))):
+        deviations[rows, :] -= cast_like(basis[rows], deviations) @ products
+    return deviations, to_host(products)
 
 
 def shift_and_scale(block: Deviations, members: Array, offsets: Array, factor: Array) -> Deviations:

@@ -12,8 +12,22 @@ import scipy.sparse
 from numpy.typing import DTypeLike
 
 from pca_dist.linalg import arrays
-from pca_dist.linalg.arrays import EPS32, EPS64, Array, as_dtype, cast_like, dense, safe_divide
+from pca_dist.linalg.arrays import (
+    EPS32,
+    EPS64,
+    Array,
+    Positions,
+    as_dtype,
+    cast_like,
+    dense,
+    safe_divide,
+)
+from pca_dist.linalg.design import Trend
 from pca_dist.linalg.deviations import Deviations, SparseDeviations, column_sums
+from pca_dist.linalg.regression import GappedRegression, Regression
+
+# In `Moments.period_ends`: there are values at the start, and at the end, of the base period.
+AT_START, AT_END = 0b0011, 0b1100
 
 
 @dataclass(frozen=True)
@@ -28,6 +42,8 @@ class Moments:
     unevenness: float = 0.0  # Σ w (w - 1) over the samples, which is 0 without weights
     resolution: float = EPS64  # the relative spacing of the numbers that the data came in
     counts: Array | None = None  # (groups, features) of values, if the data may have gaps
+    regression: Regression | GappedRegression | None = None  # if there are regressors
+    period_ends: int = AT_START | AT_END  # the bits of any of the samples
 
     @property
     def independent_samples(self) -> float:
@@ -55,10 +71,57 @@ class Moments:
         share = safe_divide(added, before + added)
         step = (other.origin - origin) + other.means - means[theirs]
         means[theirs] += share * step
-        between = (np.sqrt(before * share) * step)[before.any(axis=1)]
-        unevenness = self.unevenness + other.unevenness
+        roots, shared = np.sqrt(before * share), before.any(axis=1)
+        between, regression = (roots * step)[shared], None
+        if self.regression is not None and other.regression is not None:
+            count = max(self.regression.means.shape[1], other.regression.means.shape[1])
+            first, second = self.regression.widened(count), other.regression.widened(count)
+            centres = np.zeros((len(groups), *first.means.shape[1:]))
+            centres[mine] = first.means
+            step = second.means - centres[theirs]
+            centres[theirs] += share[:, None] * step
+            joined = replace(first.plus(second), means=centres)  # type: ignore[arg-type]
+            regression, between = joined.extended((roots[:, None] * step)[shared], between)
+        unevenness, ends = self.unevenness + other.unevenness, self.period_ends | other.period_ends
         resolution = max(self.resolution, other.resolution)
-        return Moments(groups, weights, origin, means, unevenness, resolution, counts), between
+        return Moments(
+            groups, weights, origin, means, unevenness, resolution, counts, regression, ends
+        ), between
+
+    def less(self, trend: Trend | None, squares: Array = 0.0) -> tuple["Moments", Array, Array]:
+        """The moments of the data less a trend, the rows that its scatter then gains, and what
+        becomes of the `squares` on that scatter's diagonal."""
+        if trend is None or self.regression is None:
+            return self, self.means[:0], squares
+        regression = self.regression.widened(len(trend.means))
+        explained = np.einsum("gaj,aj->gj", regression.means - trend.means[:, None], trend.slopes)
+        detrended = replace(self, means=self.means - explained, regression=None)
+        return detrended, *regression.residuals(trend.slopes, squares)
+
+    def as_rows(self, offsets: Array) -> Array:
+        """Rows with the scatter of offsets: first each group's, then those along unit vectors."""
+        extra = np.ones(len(offsets) - len(self.weights))
+        return np.sqrt(np.append(self.weights, extra))[:, None] * offsets
+
+    def subtract_from(self, values: Array, groups: Array, regressors: Array | None) -> None:
+        """Overwrite some samples with what is left of them by a fit within the groups."""
+        means, regression = self.means, self.regression
+        values -= self.origin
+        if regression is not None and regressors is not None:
+            slopes = regression.slopes(np.arange(regression.means.shape[1]))
+            values -= regressors @ slopes
+            means = means - regression.means[..., 0] @ slopes
+        for group, mean in zip(self.groups, means, strict=True):
+            values[groups == group] -= mean
+
+    def for_columns(self, columns: Positions) -> "Moments":
+        """Those of some features, from moments that allow for gaps."""
+        assert self.counts is not None
+        regression = self.regression and GappedRegression(
+            *(values[..., columns] for values in vars(self.regression).values())
+        )
+        along = {name: getattr(self, name)[..., columns] for name in ("origin", "means", "counts")}
+        return replace(self, regression=regression, **along)
 
     def without_gaps(self, squares: Array) -> tuple["Moments", Array]:
         """The moments and the sums of squares that are to be expected if nothing were missing."""

@@ -10,8 +10,9 @@ import scipy.sparse
 
 from pca_dist.linalg import arrays
 from pca_dist.linalg.arrays import Array, Positions, dense, numbers, slabs, to_host
+from pca_dist.linalg.design import PerSample
 from pca_dist.linalg.deviations import column_squares
-from pca_dist.linalg.scaling import PerSample, Scaling, at_rows
+from pca_dist.linalg.scaling import Scaling, at_rows
 
 # A slab of this size keeps its float64 copy in the processor's cache.
 SLAB_BYTES = 2**20

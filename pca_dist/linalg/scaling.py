@@ -1,22 +1,16 @@
-"""What is subtracted from each feature and what multiplies it, derived from the moments alone."""
+"""The linear stage: what is asked of it, and what it subtracts from and multiplies each feature."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal
 
 import numpy as np
 
-from pca_dist.errors import DataError
 from pca_dist.linalg import arrays
-from pca_dist.linalg.arrays import EPS64, Array, Positions, as_dtype, cast_like, safe_divide, spread
+from pca_dist.linalg.arrays import Array, Positions, as_dtype, cast_like, safe_divide, spread
+from pca_dist.linalg.design import Design, PerSample, Trend
 from pca_dist.linalg.moments import Moments
 
-# What is known of some samples besides their values, such as their seasons: vectors by name.
-PerSample: TypeAlias = Mapping[str, Array]
-
-# The relative error that sums and merges leave in a mean.
-_MEAN_ROUNDING = 1e-13
 # A feature with at most this share of the largest weight has no say in the components.
 _NO_WEIGHT = 1e-6
 
@@ -28,6 +22,11 @@ def group_codes(seasons: Array, in_base: Array | np.bool) -> Array:
 
 def seasons_of(groups: Array) -> Array:
     return groups // 2
+
+
+def binomial_scale(means: Array) -> Array:
+    """√(2p(1 - p)), for counts of an allele whose frequency p is half their mean."""
+    return np.sqrt((means * (1 - means / 2)).clip(0))
 
 
 def seasons_in(per_sample: PerSample) -> Array:
@@ -45,12 +44,15 @@ class Recipe:
 
     weights: Array  # (features,)
     center: bool = True
-    standardize: bool = False
+    standardize: bool | Literal["binomial"] = False
     n_seasons: int = 0  # how many a year has, or 0 to leave the seasonal cycle in
     balanced: tuple[slice, ...] = ()  # ranges of features that get equal variance
     has_base_period: bool = False
     unweighted: Array | tuple[()] = ()  # features of NaN weight, which must be masked
     base_period_moments: Moments | None = None  # of the base period's samples that are not fitted
+    design: Design = field(default_factory=Design)  # what is regressed out with the means
+    period_to_cover: str = ""  # the base period, if the values must reach its ends
+    scale: Array | None = None  # (features,) if it is fixed, in place of what `standardize` finds
 
     @cached_property
     def supplementary(self) -> Array:
@@ -60,27 +62,35 @@ class Recipe:
 
     @property
     def n_groups(self) -> int:
-        return self.n_seasons * (1 + self.has_base_period)
+        """How many groups of samples may have a mean of their own."""
+        return max(1, self.n_seasons) * (1 + self.has_base_period)
+
+    @property
+    def n_coefficients(self) -> int:
+        """How many means and slopes the first pass may hold for each feature."""
+        return self.n_groups + len(self.design)
 
     def for_columns(self, columns: Positions) -> "Recipe":
-        baseline = self.base_period_moments
-        if baseline is not None:
-            along = ("origin", "means", "counts")
-            baseline = replace(baseline, **{n: getattr(baseline, n)[..., columns] for n in along})
+        baseline = self.base_period_moments and self.base_period_moments.for_columns(columns)
+        weights, scale = self.weights[columns], None if self.scale is None else self.scale[columns]
         return replace(
-            self, weights=self.weights[columns], balanced=(), base_period_moments=baseline
+            self, weights=weights, scale=scale, balanced=(), base_period_moments=baseline
         )
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The analysed matrix is `(x - mean - cycle[season - 1]) * weights / scale`."""
+    """The analysed matrix is `(x - mean - cycle[season - 1] - trend) * weights / scale`.
+
+    Samples that carry a "baseline" of their own are centred by its `scaling` instead.
+    """
 
     mean: Array  # (features,)
     scale: Array  # (features,)
     weights: Array  # (features,)
     valid: Array  # (features,) bool: not masked
     cycle: Array | None = None  # (seasons, features); NaN for a season that was never seen
+    trend: Trend | None = None  # what time and the covariates explain
 
     @classmethod
     def identity(cls, features: int) -> "Scaling":
@@ -134,13 +144,17 @@ class Scaling:
 
     def follows_samples(self, per_sample: PerSample) -> bool:
         """Whether anything but `mean` is subtracted from these samples."""
-        return self.cycle is not None
+        return self.cycle is not None or self.trend is not None or "baseline" in per_sample
 
     def centres(self, per_sample: PerSample | None, columns: Positions) -> Array:
         """What is subtracted from these samples: (columns,) or (samples, columns)."""
         if per_sample is None or not self.follows_samples(per_sample):
             return self.mean[columns]
-        return self.mean[columns] + self.cycle[:, columns][seasons_in(per_sample) - 1]
+        scaling = per_sample["baseline"][0].scaling if "baseline" in per_sample else self
+        centres = scaling.mean[columns]
+        if scaling.cycle is not None:
+            centres = centres + scaling.cycle[:, columns][seasons_in(per_sample) - 1]
+        return centres if scaling.trend is None else centres + scaling.trend.at(per_sample, columns)
 
     def prepared(self, values: Array, per_sample: PerSample | None, columns: Positions) -> Array:
         """A dense float64 copy of these columns of the analysed matrix; 0 at inactive features."""
@@ -170,8 +184,10 @@ class ScaledMoments:
     """A Scaling, with what the solvers need to reach it from locally centred blocks."""
 
     scaling: Scaling
-    moments: Moments
-    offsets: Array  # (groups, features): each group's mean, less what is subtracted from it
+    moments: Moments  # of the data less its trend
+    # Each group's mean, less what is subtracted from it. Then what the trend leaves along each
+    # direction of the regression.
+    offsets: Array  # (groups + directions, features)
     squares: Array  # (features,) sums of squares of the analysed matrix
     unscaled_squares: Array  # (features,) the same before scales and weights
     recipe: Recipe
@@ -184,10 +200,13 @@ class ScaledMoments:
 
     @cached_property
     def n_means(self) -> int:
-        """How many means of these samples were subtracted from each feature."""
-        seasons = len(np.unique(seasons_of(self.moments.groups)))
-        are_fitted = self.recipe.n_seasons and self.recipe.base_period_moments is None
-        return seasons if are_fitted else int(self.recipe.center)
+        """How many means and slopes of these samples were subtracted from each feature."""
+        recipe, trend = self.recipe, self.scaling.trend
+        slopes = 0 if trend is None else len(trend.design.estimable(trend.means))
+        if recipe.base_period_moments is not None:
+            return slopes + int(recipe.center and bool(recipe.n_seasons))
+        is_centred = recipe.center or recipe.n_groups > 1 or trend is not None
+        return slopes + len(np.unique(seasons_of(self.moments.groups))) * is_centred
 
     @cached_property
     def rank(self) -> int:
@@ -204,82 +223,11 @@ class ScaledMoments:
 
     @property
     def offset_rows(self) -> Array:
-        return np.sqrt(self.moments.weights)[:, None] * self.offsets
+        return self.moments.as_rows(self.offsets)
 
-    def rows_for(self, local: Moments) -> Array:
-        """The rows that turn a block's scatter about its own means into its share of the total."""
+    def offsets_for(self, local: Moments) -> Array:
+        """The `offsets` of a block: what its own fit took out, and the analysed matrix keeps."""
+        local, rows, _ = local.less(self.scaling.trend)
         groups = np.searchsorted(self.moments.groups, local.groups)
         shifts = (local.origin - self.moments.origin) + local.means - self.moments.means[groups]
-        return np.sqrt(local.weights)[:, None] * (shifts + self.offsets[groups])
-
-
-def statistics(
-    moments: Moments, squares: Array, valid: Array, recipe: Recipe, n_samples: int
-) -> ScaledMoments:
-    """Apply a recipe to the moments. `squares` are the sums of squares about the group means."""
-    weights, total = moments.weights, moments.weights.sum()
-    overall = weights @ moments.means / total
-    reference = np.zeros_like(moments.means)
-    if recipe.n_seasons:
-        reference = _climatology(moments, recipe.base_period_moments, valid)
-    anomalies = moments.means - reference
-    drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
-    centred = anomalies - drift
-
-    if recipe.center:
-        mean, offsets = moments.origin + overall, centred
-    elif recipe.n_seasons:
-        mean, offsets = moments.origin + overall, anomalies
-    else:
-        mean, offsets = np.zeros_like(overall), moments.origin + anomalies
-    cycle = None
-    if recipe.n_seasons:
-        cycle = np.full((recipe.n_seasons, len(mean)), np.nan)
-        cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
-
-    noise = _rounding_squares(moments, recipe.standardize)
-    variation = squares + weights @ centred**2
-    varies = variation > noise
-    scale = np.ones(len(mean))
-    if recipe.standardize and total > 1:
-        scale[varies] = np.sqrt(variation[varies] / (total - 1))
-    unscaled = squares + weights @ offsets**2
-    unscaled = np.where(valid & (unscaled > noise), unscaled, 0)
-    energy = unscaled * (recipe.weights / scale) ** 2
-    for features in recipe.balanced:
-        variance = safe_divide(energy[features].sum(), total - 1) or 1.0
-        scale[features] *= np.sqrt(variance)
-        energy[features] /= variance
-    scaling = Scaling(mean, scale, recipe.weights, valid, cycle)
-    return ScaledMoments(scaling, moments, offsets, energy, unscaled, recipe, n_samples)
-
-
-def _rounding_squares(moments: Moments, standardize: bool) -> Array:
-    """The sum of squares that rounding alone can give a feature that is constant, or that is all
-    seasonal cycle.
-
-    A last digit that comes and goes in float32 may be exact data, so it counts unless standardising
-    would blow it up to the size of a real feature.
-    """
-    last_digit = max(4 * EPS64, moments.resolution * standardize)
-    with np.errstate(over="ignore"):
-        stored = np.square(last_digit * (moments.origin + moments.means))
-        return moments.weights @ (stored + np.square(_MEAN_ROUNDING * moments.means))
-
-
-def _climatology(moments: Moments, baseline: Moments | None, valid: Array) -> Array:
-    """For each group, the mean of its season over the base period."""
-    wanted = group_codes(seasons_of(moments.groups), np.True_)
-    if baseline is not None:
-        counts = np.outer(moments.weights, np.ones(len(valid)))
-        moments = replace(moments, counts=counts).merge(baseline)[0]
-    absent = np.setdiff1d(wanted, moments.groups)
-    if not len(absent) and moments.counts is not None:
-        counts = moments.counts[np.searchsorted(moments.groups, wanted)]
-        absent = wanted[(counts[:, valid] == 0).any(axis=1)]
-    if len(absent):
-        raise DataError(
-            f"The base period has no values in month or day {seasons_of(absent)[0]} of the year, "
-            "but the data has. Choose a base_period that covers every season."
-        )
-    return moments.means[np.searchsorted(moments.groups, wanted)]
+        return np.concatenate([shifts + self.offsets[groups], rows])

@@ -15,7 +15,7 @@ from pca_dist.linalg.arrays import (
     rows_of,
     slabs,
 )
-from pca_dist.linalg.scaling import PerSample, at_rows
+from pca_dist.linalg.scaling import at_rows
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class Block:
     def groups(self) -> Array:
         """The group of each sample in a fit. Each group has a mean of its own."""
         return self.per_sample.get("group", np.zeros(self.values.shape[0], np.int8))
-
-    @property
-    def seasons(self) -> PerSample:
-        return self.per_sample
 
     def part(self, rows: Positions) -> "Block":
         """Some of the rows, dense and read-only, since the block may be kept for another pass."""

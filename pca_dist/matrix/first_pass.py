@@ -11,12 +11,14 @@ from numpy.typing import DTypeLike
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array, Positions, namespace
-from pca_dist.linalg.deviations import Deviations
+from pca_dist.linalg.deviations import Deviations, without_span
 from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.missing import find_gaps, with_zeros
-from pca_dist.linalg.moments import Moments, centre, centre_with_gaps, membership
-from pca_dist.linalg.scaling import Recipe, ScaledMoments, statistics
+from pca_dist.linalg.moments import AT_END, AT_START, Moments, centre, centre_with_gaps, membership
+from pca_dist.linalg.regression import GappedRegression, Regression, orthonormalised
+from pca_dist.linalg.scaling import Recipe, ScaledMoments, seasons_of
 from pca_dist.linalg.scatter import Diagonal, Scatter
+from pca_dist.linalg.statistics import statistics
 from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.gaps import check_no_gaps
@@ -36,7 +38,7 @@ class Summary:
     n_samples: int  # those that hold any value
     valid: Array  # (features,) bool: holds a value in any sample
     moments: Moments
-    scatter: Scatter | None = None  # about the group means, and before any scaling
+    scatter: Scatter | None = None  # about the group means and regression, scaling
     finite: int = 0  # how many values are
     infinite: int = 0
     picked: tuple[Block, ...] = ()  # the samples that were asked for, as they were read
@@ -65,7 +67,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Centred:
-    """A block less its own means, with zeros in its gaps."""
+    """A block less its own means and its own regression, with zeros in its gaps."""
 
     deviations: Deviations
     summary: Summary  # without the scatter
@@ -74,6 +76,7 @@ class Centred:
     present: Array  # bool: the row holds a value
     rows: Positions
     columns: Positions
+    basis: Array  # (rows, directions): orthonormal, of what the groups leave of the regressors
 
     @classmethod
     def of(
@@ -86,21 +89,36 @@ class Centred:
         n_missing = 0 if missing is None else int(namespace(missing).count_nonzero(missing))
         finite = len(present) * len(valid) - n_missing
         weights = block.per_sample.get("weight", 1.0) * present
+        groups, regressors = block.groups, block.per_sample.get("regressors")
+        basis = np.empty((len(present), 0))
         if gaps:
-            deviations, moments = centre_with_gaps(block.values, block.groups, present)
-        else:
+            deviations, moments = centre_with_gaps(block.values, groups, present)
+            if regressors is not None:
+                members, seen = membership(groups, 1.0 * present), np.isfinite(block.values)
+                fit = GappedRegression.of(regressors.toarray(), members, seen, deviations)
+                moments = replace(moments, regression=fit)
+        elif regressors is None:
+            deviations, moments = centre(with_zeros(block.values, missing), groups, weights, dtype)
+        else:  # in float64, since the trend may dwarf what is left
             values = with_zeros(block.values, missing)
-            deviations, moments = centre(values, block.groups, weights, dtype)
+            deviations, moments = centre(values, groups, weights, np.float64)
+            members = membership(groups, weights)
+            basis, means, factor = orthonormalised(regressors.toarray(), members)
+            deviations, products = without_span(deviations, basis)
+            moments = replace(moments, regression=Regression(means, factor, products))
+        if (ends := block.per_sample.get("period_ends")) is not None:
+            moments = replace(moments, period_ends=int(np.bitwise_or.reduce(ends[present])))
         summary = Summary(int(present.sum()), valid, moments, None, finite, infinite, picked)
-        return cls(deviations, summary, block.groups, weights, present, block.rows, block.columns)
+        return cls(deviations, summary, groups, weights, present, block.rows, block.columns, basis)
 
     def summarised(self, scatter_of: ScatterOf, shrink: Shrink | None = None) -> Summary:
         scatter = scatter_of(self.deviations)
         return replace(self.summary, scatter=scatter if shrink is None else shrink(scatter))
 
     def members(self) -> Array:
-        """(rows, groups): the root of each row's weight, in the column of its group."""
-        return membership(self.groups, self.weights)
+        """(rows, groups + directions): what multiplies each offset. That is the root of a row's
+        weight in the column of its group, and then the regression's basis."""
+        return np.hstack([membership(self.groups, self.weights), self.basis])
 
     def __sizeof__(self) -> int:
         """Dask's workers weigh what they hold with this."""
@@ -123,14 +141,25 @@ def summary_of_slabs(block: Block, slab_rows: int, picks: Array | None, gaps: bo
     return functools.reduce(Summary.merge, (slab.summarised(Diagonal.of) for slab in centred))
 
 
+def moments_size(matrix: Matrix, gaps: bool) -> int:
+    """How many floats the moments of a matrix hold."""
+    groups, regressors = matrix.recipe.n_groups, len(matrix.recipe.design)
+    per_regressor = groups + regressors + 1 if gaps else 1
+    return matrix.shape[1] * (2 * groups + regressors * per_regressor)
+
+
+def needs_of_moments(name: str, matrix: Matrix, gaps: bool) -> Needs:
+    """The memory of a pass of `summary_of_slabs`."""
+    moments, line = 8 * moments_size(matrix, gaps), matrix.shape[1] + matrix.recipe.n_coefficients
+    return Needs(name, per_slab_line=48 * line, per_task=3 * moments, summary=moments)
+
+
 def with_base_period(matrix: Matrix) -> Matrix:
     """Read the samples of the base period that lie outside the matrix, if there are any, and add
     their seasonal means to its recipe."""
     if matrix.base_period_rows is None:
         return matrix
-    features = matrix.shape[1]
-    means = 16 * features * matrix.recipe.n_groups
-    needs = Needs("the base period", per_slab_line=40 * features, per_task=2 * means, summary=means)
+    needs = needs_of_moments("the base period", matrix, gaps=True)
     summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
     blocks = Blocks.of(replace(matrix.base_period_rows, resources=matrix.resources), needs)
     moments = summarise(blocks, summary_of, gaps=True).moments
@@ -149,10 +178,21 @@ def check_size(samples: int, features: int) -> None:
         )
 
 
+def check_covered(period: str, ends: int) -> None:
+    """Refuse a base period that would be cut to the data. `ends` are as in `Moments`."""
+    start, end = (ends & bits == bits for bits in (AT_START, AT_END))
+    if period and not (start and end):
+        fault = "ends before the end" if start else "begins after the start"
+        raise DataError(
+            f"The data {fault if start or end else 'reaches neither end'} of base_period {period}, "
+            "so its means would be those of other years. Give a base_period that the data covers."
+        )
+
+
 def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> ScaledMoments:
     """The checked statistics of a fit. `squares` are the sums of squares about the group means."""
     check_size(summary.n_samples, int(summary.valid.sum()))
-    moments, squares = summary.moments.without_gaps(squares)
+    moments = summary.moments
     if (weight := moments.weights.sum()) < 1.001:
         raise ParameterError(
             f"sample_weight adds up to {weight:g}. A weight counts as that many copies of the "
@@ -167,13 +207,25 @@ def statistics_of(summary: Summary, squares: Array, recipe: Recipe) -> ScaledMom
     _check_underflow(moments, squares, recipe)
     if summary.base_period_moments is not None:
         recipe = replace(recipe, base_period_moments=summary.base_period_moments)
+    outside = recipe.base_period_moments or moments
+    check_covered(recipe.period_to_cover, moments.period_ends | outside.period_ends)
+    if recipe.n_seasons and outside is moments:
+        _check_several_years(summary)
     result = statistics(moments, squares, summary.valid, recipe, summary.n_samples)
-    if recipe.n_seasons and summary.n_samples <= result.n_means:
+    if summary.n_samples <= result.n_means:
         raise DataError(
-            f"Each of the {result.n_means} months or days of the year has only one sample, so "
-            "every anomaly is 0. Fit on more than one year, or leave anomalies out."
+            f"The {summary.n_samples} samples are fitted exactly by {result.n_means} means and "
+            "slopes, so nothing is left. Fit more samples, or use less of detrend and regress_out."
         )
     return result
+
+
+def _check_several_years(summary: Summary) -> None:
+    if summary.n_samples <= len(np.unique(seasons_of(summary.moments.groups))):
+        raise DataError(
+            f"Each of the {summary.n_samples} months or days of the year has only one sample, so "
+            "every anomaly is 0. Fit on more than one year, or leave anomalies out."
+        )
 
 
 def _check_underflow(moments: Moments, squares: Array, recipe: Recipe) -> None:

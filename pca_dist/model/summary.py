@@ -8,6 +8,7 @@ from pca_dist.linalg.arrays import EPS64, Array
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.moments import Moments
+from pca_dist.linalg.regression import GappedRegression, Regression
 from pca_dist.matrix.first_pass import Summary
 from pca_dist.solvers.incremental import factor_of
 
@@ -29,15 +30,28 @@ _BASELINE = {
     name: [dim.replace("group", "baseline_group") for dim in dims]
     for name, dims in (_MOMENTS | {"counts": ["group", "column"]}).items()
 }
+_REGRESSION = {
+    "means": ["group", "regressor", "all_columns"],
+    "factor": ["direction", "regressor"],
+    "products": ["direction", "column"],
+}
+_BASELINE_REGRESSION = {
+    "means": ["baseline_group", "baseline_regressor", "column"],
+    "scatter": ["baseline_regressor", "other_baseline_regressor", "column"],
+    "products": ["baseline_regressor", "column"],
+}
 
 
 def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
     factor, moments = factor_of(summary, tol), summary.moments
+    baseline = summary.base_period_moments
     parts = [
         ("", moments, _MOMENTS),
         ("", factor, _FACTOR),
         ("lag_", summary.lags and summary.lags.compressed(), _LAGS),
-        ("baseline_", summary.base_period_moments, _BASELINE),
+        ("baseline_", baseline, _BASELINE),
+        ("regression_", moments.regression, _REGRESSION),
+        ("baseline_regression_", baseline and baseline.regression, _BASELINE_REGRESSION),
     ]
     variables = {
         prefix + name: (dims, values)
@@ -63,10 +77,15 @@ def summary_from(dataset: xr.Dataset, n_samples: int, valid: Array, tol: float) 
     resolution = attrs.get("resolution", EPS64)
     if missing := [name for name in _MOMENTS | _FACTOR if name not in dataset]:
         raise KeyError(missing[0])
+    moments = arrays("", _MOMENTS)
+    if regression := arrays("regression_", _REGRESSION):
+        moments["regression"] = Regression(**regression)
+    if regression := arrays("baseline_regression_", _BASELINE_REGRESSION):
+        baseline["regression"] = GappedRegression(**regression)
     return Summary(
         n_samples,
         valid,
-        Moments(**arrays("", _MOMENTS), unevenness=attrs["unevenness"], resolution=resolution),
+        Moments(**moments, unevenness=attrs["unevenness"], resolution=resolution),
         Factor(**arrays("", _FACTOR), tol=tol, error=attrs["error"]),
         lags=LagScatter(**lags) if lags else None,
         base_period_moments=Moments(**baseline) if baseline else None,

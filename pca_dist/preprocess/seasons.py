@@ -9,8 +9,8 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.sources.coordinates import flattened, is_time
-from pca_dist.sources.selection import chosen
+from pca_dist.sources.choices import chosen
+from pca_dist.sources.coordinates import flattened, is_time, wall_clock
 
 MONTHS, DAYS, DAYS_OF_360 = 12, 366, 360
 
@@ -28,8 +28,6 @@ def seasons(count: int, matrix: Matrix) -> Array:
     Days of another calendar go by their share of the year, so that December meets December.
     """
     dates = dates_of(matrix)
-    if dates.isnull().any():
-        raise DataError(f"The coordinate {dates.name!r} has missing dates. Fill or drop them.")
     season = dates.dt.month if count == MONTHS else dates.dt.dayofyear
     if count != MONTHS and _has_360_days(dates) != (count == DAYS_OF_360):
         season = (season - 0.5) * min(count, 365) // dates.dt.days_in_year + 1
@@ -100,17 +98,24 @@ def check_covered(period: Any, reached: tuple[bool, bool]) -> None:
 
 
 def dates_of(matrix: Matrix) -> xr.DataArray:
-    """The coordinate that dates the samples."""
+    """The samples' dates, as their own calendar and clocks show them."""
+    if (dates := date_coordinate(matrix)) is None:
+        along = ", ".join(matrix.sample_dims) or "the samples"
+        raise DataError(
+            f"anomalies need dates, as does a base_period, but no coordinate along {along} holds "
+            "any. Add a time coordinate, or check sample_dims."
+        )
+    return wall_clock(dates)
+
+
+def date_coordinate(matrix: Matrix) -> xr.DataArray | None:
+    """The coordinate that dates the samples, if there is one. No date may be missing."""
     coords = {} if matrix.sample_coords is None else matrix.sample_coords.coords
     dates: dict[object, xr.DataArray] = {name: c for name, c in coords.items() if is_time(c)}
-    for name in ("time", *matrix.sample_dims, *dates):
-        if name in dates:
-            return dates[name]
-    along = ", ".join(matrix.sample_dims) or "the samples"
-    raise DataError(
-        f"anomalies need dates, but no coordinate along {along} holds any. Add a time coordinate, "
-        "or check sample_dims."
-    )
+    name = next((name for name in ("time", *matrix.sample_dims, *dates) if name in dates), None)
+    if name is not None and dates[name].isnull().any():
+        raise DataError(f"The coordinate {name!r} has missing dates. Fill or drop them.")
+    return dates.get(name)
 
 
 def _chosen(dates: Array, period: object) -> Array:

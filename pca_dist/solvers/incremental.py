@@ -72,7 +72,7 @@ class IncrementalSolver(TsqrSolver):
 
     @property
     def groups(self) -> int:
-        return min(max(1, self.matrix.recipe.n_groups), self.split)
+        return min(self.matrix.recipe.n_coefficients, self.split)
 
     @property
     def factor_rows(self) -> float:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,12 +16,14 @@ from numpy.typing import DTypeLike
 from pca_dist.linalg import arrays, deviations, lags
 from pca_dist.linalg.arrays import Array, Positions, gathered, spread, to_host
 from pca_dist.linalg.deviations import Deviations
+from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.orthogonal import orthonormal_rows
 from pca_dist.linalg.product import scatter_times
-from pca_dist.linalg.scaling import Recipe, ScaledMoments, statistics
+from pca_dist.linalg.scaling import Recipe, ScaledMoments
 from pca_dist.linalg.scatter import Diagonal, Scatter
+from pca_dist.linalg.statistics import statistics
 from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, statistics_of
+from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, check_size, statistics_of
 from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.persistence import Neighbours, is_series
@@ -78,6 +80,29 @@ class _SideBySide:
         scatter = self.scatter.merge(other.scatter)
         return _SideBySide(self.parts + other.parts, self.present | other.present, scatter)
 
+    def joined(self, width: int) -> tuple[Moments, Array]:
+        """The moments and the squares of all the features."""
+        filled = [part for part in self.parts if len(part[1].moments.groups)]
+
+        def along_features(of: Callable[[Any, Array], Array]) -> Array:
+            parts = [
+                (columns, of(summary.moments, squares)) for columns, summary, squares in filled
+            ]
+            whole = np.zeros((*parts[0][1].shape[:-1], width))
+            for columns, values in parts:
+                whole[..., columns] = values
+            return whole
+
+        moments = replace(
+            filled[0][1].moments,
+            origin=along_features(lambda part, _: part.origin),
+            means=along_features(lambda part, _: part.means),
+        )
+        if moments.regression is not None:
+            products = along_features(lambda part, _: part.regression.products)
+            moments = replace(moments, regression=replace(moments.regression, products=products))
+        return moments, along_features(lambda _, squares: squares)
+
 
 class ColumnPanels:
     """The passes for XXᵀ, whose eigenvectors are the normalised scores."""
@@ -114,14 +139,9 @@ class ColumnPanels:
         gaps = samples * int(valid.sum()) - sum(summary.finite for summary in summaries)
         check_no_gaps(self._blocks, gaps, infinite, valid, merged.present)
         self._goal.check(samples, int(valid.sum()))
-        moments = max(summaries, key=lambda summary: summary.n_samples).moments
-        origin, squares = np.zeros((2, width))
-        means = np.zeros((len(moments.groups), width))
-        for columns, summary, part in merged.parts:
-            if len(summary.moments.groups):
-                origin[columns], means[:, columns] = summary.moments.origin, summary.moments.means
-                squares[columns] = part
-        whole = Summary(samples, valid, replace(moments, origin=origin, means=means))
+        check_size(samples, int(valid.sum()))
+        moments, squares = merged.joined(width)
+        whole = Summary(samples, valid, moments)
         self.statistics, self.active = statistics_of(whole, squares, recipe), merged.present
         return merged.scatter
 

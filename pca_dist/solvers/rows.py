@@ -172,12 +172,12 @@ def _product(
 ) -> _Product:
     scores, product = scores_and_product(vectors, block.deviations)
     moments = block.summary.moments
-    between = statistics.rows_for(moments)
-    add_scatter_of_rows(product, vectors, between)
+    offsets = statistics.offsets_for(moments)
+    add_scatter_of_rows(product, vectors, moments.as_rows(offsets))
     if scored is None or not len(rows := rows_in_block(block.rows, scored)):
         return product, []
-    # The block was centred on its own means, and its rows were weighted.
-    shifts = between @ to_host(vectors).T / np.sqrt(moments.weights)[:, None]
+    # The block was centred by its own fit, and its rows were weighted.
+    shifts = offsets @ to_host(vectors).T
     scores = arrays.rows_of(scores, rows) + block.members()[rows] @ shifts
     scores = arrays.safe_divide(scores, np.sqrt(block.weights[rows, None]), np.nan)
     return product, [(numbers(block.rows)[rows], scores)]

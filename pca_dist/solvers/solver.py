@@ -81,6 +81,7 @@ class Solver:
     def needs(self) -> Needs:
         """What any solver needs. A subclass adds its scratch, its summary and its algebra."""
         matrix, groups, features = self.matrix, self.groups, self.matrix.shape[1]
+        regressors = len(matrix.recipe.design)
         per_value: float = self.itemsize
         if matrix.is_sparse:
             per_value = matrix.bytes_per_value * (self.itemsize + 4) / (matrix.dtype.itemsize + 4)
@@ -91,13 +92,13 @@ class Solver:
         return Needs(
             self.name,
             "rows" if self.by_rows else "columns",
-            per_line=48 + 16 * groups,
-            summary=self.spanned * (8 * groups + 40),
+            per_line=48 + 16 * groups + 32 * regressors,
+            summary=self.spanned * (8 * groups + 40 + 40 * regressors),
             resident=8 * features * (10 + 6 * groups) + picked,
             algebra=8 * 4 * self.count * features,
             sweeps=self.sweeps + (not self.by_rows) * (1 + bool(matrix.recipe.balanced)),
             centred_itemsize=self.itemsize,
-            kept_per_line=per_value * self.spanned + 24,
+            kept_per_line=per_value * self.spanned + 24 + 8 * regressors,
             kept_besides=8 * (groups + 2) * self.spanned,
         )
 
@@ -150,6 +151,7 @@ class Solver:
         allowed = matrix.dtype == np.float32 and self.goal.tol >= 1e-6 and not self.float64
         # A sparse block keeps its seasonal cycle until after the products, where it costs digits.
         allowed = allowed and not (matrix.is_sparse and matrix.recipe.n_seasons)
+        allowed = allowed and not matrix.recipe.design  # a trend is taken out in float64
         return np.float32 if allowed and self.gains_by_float32 and not self.on_gpu else np.float64
 
     @property
@@ -168,8 +170,8 @@ class Solver:
 
     @property
     def groups(self) -> int:
-        """How many seasons and the like have a mean of their own."""
-        return min(max(1, self.matrix.recipe.n_groups), self.matrix.shape[0])
+        """How many means and slopes each feature has."""
+        return min(self.matrix.recipe.n_coefficients, self.matrix.shape[0])
 
     @property
     def on_gpu(self) -> bool:

@@ -8,6 +8,7 @@ import xarray as xr
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.held_out import HeldOut, Substitute
 from pca_dist.linalg.scaling import Scaling
+from pca_dist.model.trend import describe_regressors, trend_from
 
 _ROWS = "rows"
 _UNTURNED = "unturned_scores"
@@ -30,6 +31,9 @@ def held_out_to_dataset(held_out: HeldOut) -> xr.Dataset:
     variables |= {name: (dims, getattr(model.scaling, name)) for name, dims in scaling.items()}
     variables |= {_SUBSTITUTE_ROWS: rows, "trending": (("left_out",), held_out.trending)}
     attrs = {name: np.asarray(getattr(model, name)).item() for name in _FACTS}
+    if (trend := model.scaling.trend) is not None:
+        variables["slopes"] = ("regressor", "feature"), trend.slopes
+        attrs["regressors"] = describe_regressors(trend)
     return xr.Dataset(variables, attrs=attrs)
 
 
@@ -39,8 +43,11 @@ def held_out_from(dataset: xr.Dataset) -> HeldOut:
         return HeldOut.from_turned(arrays[_ROWS])
     if _ROWS in arrays:
         return HeldOut(arrays[_ROWS], arrays[_UNTURNED])
+    trend = (
+        trend_from(dataset.attrs["regressors"], arrays["slopes"]) if "slopes" in arrays else None
+    )
     model = Axes(
-        scaling=Scaling(**{name: arrays.get(name) for name in _SCALING_WITH_SEASONS}),
+        scaling=Scaling(**{name: arrays.get(name) for name in _SCALING_WITH_SEASONS}, trend=trend),
         **{name: arrays[name] for name in _AXES},
         **{name: dataset.attrs[name] for name in _FACTS},
     )

@@ -12,8 +12,8 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import Provenance, after, provenance_of
 from pca_dist.model.summary import SUMMARY
-from pca_dist.preprocess import seasons
-from pca_dist.preprocess.opening import opened, recipe_for, sample_dims_of
+from pca_dist.preprocess.design import recipe_for
+from pca_dist.preprocess.opening import opened, sample_dims_of
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.solvers.rank.search import components_of_summary, first_goal
 from pca_dist.solvers.solve import SUMMARY_FEATURES, add_samples
@@ -24,7 +24,11 @@ if TYPE_CHECKING:
     from pca_dist.estimators.pca import PCA
 
 # These shape the summary, so they cannot change between batches.
-_FIXED_BY_SUMMARY = ("anomalies", "base_period", "variables", "sample_dims", "steps")
+_FIXED_BY_SUMMARY = (
+    *("anomalies", "base_period", "detrend", "regress_out", "variables", "sample_dims", "steps"),
+    *("months", "time_mean", "normalize", "target_sum", "top_features", "max_missing", "missing"),
+    *("remove_field_mean", "clip"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,6 @@ class Batches:
     summary: Summary
     provenance: Provenance
     along_time: bool = False
-    base_ends_reached: tuple[bool, bool] = (True, True)
 
     @classmethod
     def of(cls, model: Model["PCA"]) -> "Batches":
@@ -53,7 +56,6 @@ class Batches:
     @cached_property
     def model(self) -> Model["PCA"]:
         parameters, recipe = self.parameters, self.preprocessor.recipe
-        seasons.check_covered(parameters.base_period, self.base_ends_reached)
         spectrum = components_of_summary(self.summary, recipe, parameters._goal())
         preprocessor = replace(self.preprocessor, scaling=spectrum.scaling)
         return model_of(parameters, spectrum, preprocessor, self.provenance, self.along_time)
@@ -61,9 +63,13 @@ class Batches:
     def next_batch(self, X: object, parameters: "PCA", sample_weight: object) -> Matrix:
         """Open more samples, matched to the earlier ones."""
         self._check_unchanged(parameters)
-        known, recipe = self.preprocessor, self.preprocessor.recipe
-        recipe = recipe_for(parameters, known.layout, recipe.weights, recipe.n_seasons)
-        recipe = replace(recipe, base_period_moments=self.summary.base_period_moments)
+        known, before = self.preprocessor, self.preprocessor.recipe
+        recipe = replace(
+            recipe_for(parameters, known.layout, before.weights, before.n_seasons),
+            base_period_moments=self.summary.base_period_moments,
+            design=before.design,
+            scale=before.scale,
+        )
         return replace(known, recipe=recipe).open_batch(X, parameters, sample_weight)
 
     def _check_unchanged(self, parameters: "PCA") -> None:
@@ -95,10 +101,8 @@ def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batc
     summary, passes = add_samples(data, goal, earlier.summary if earlier else None)
     before = earlier.summary.n_samples if earlier else 0
     provenance = provenance_of(data, summary.n_samples - before, ["incremental float64"], passes)
-    start, end = data.base_ends_reached
     if earlier is not None:
         provenance = after(earlier.provenance, before, provenance)
-        start, end = start or earlier.base_ends_reached[0], end or earlier.base_ends_reached[1]
     preprocessor = Preprocessor.of(data, Scaling.identity(data.shape[1]))
     along_time = data.time_dim is not None
-    return Batches(parameters, preprocessor, summary, provenance, along_time, (start, end))
+    return Batches(parameters, preprocessor, summary, provenance, along_time)

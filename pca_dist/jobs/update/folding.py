@@ -20,7 +20,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import as_series, by_step, stretches
 from pca_dist.model.summary import SUMMARY
-from pca_dist.preprocess.seasons import known_seasons, seasons
+from pca_dist.preprocess.design import can_be_centred
 from pca_dist.solvers.incremental import EXACT_FEATURES, IncrementalSolver
 
 # A sample this many times over a limit is a fault, and must not widen the limits.
@@ -42,9 +42,11 @@ def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
     if not held_out.is_enough and not len(batch.revised):
         held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
     monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
-    known = _steps_of_known_seasons(pca, new)
+    scaling = pca.model_.scaling
+    known = np.flatnonzero(by_step(new, can_be_centred(new, scaling)[:, None]).all(axis=(0, 2)))
     unknown = new.n_time_steps - len(known)
-    reason = f"{unknown:,} step(s) in seasons that the model has not met" if unknown else ""
+    kinds = "seasons or categories" if scaling.trend and scaling.trend.design.levels else "seasons"
+    reason = f"{unknown:,} step(s) in {kinds} that the model has not met" if unknown else ""
     if not len(known):
         return Check(None, reason, held_out)
     new = new.take(known)
@@ -56,14 +58,6 @@ def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
     result, rows = monitor.inspect(new)
     faulty = (rows[:, -2:] > _FAULT * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
     return Check(result, reason, held_out, None if result["drift"] else rows[~faulty])
-
-
-def _steps_of_known_seasons(pca: PCA, matrix: Matrix) -> Array:
-    cycle = pca.model_.scaling.cycle
-    if cycle is None:
-        return np.arange(matrix.n_time_steps)
-    season = seasons(len(cycle), matrix)
-    return np.flatnonzero(by_step(matrix, known_seasons(cycle)[season - 1, None]).all(axis=(0, 2)))
 
 
 def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:

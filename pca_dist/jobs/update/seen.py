@@ -14,7 +14,7 @@ from pca_dist.jobs.update.periods import Periods
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import describe_runs, first_and_last, runs_at
-from pca_dist.preprocess.opening import repeat_error
+from pca_dist.preprocess.repeats import repeat_error
 
 START_OVER = "Restore the source, or start over with --refit (in a config, refit: true)."
 NO_STEPS = np.zeros(0, int)

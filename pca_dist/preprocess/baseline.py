@@ -1,0 +1,94 @@
+"""Centre new data by its own mean, seasons and trend, in place of a model's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pca_dist.errors import ParameterError
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.moments import AT_END, AT_START
+from pca_dist.linalg.scaling import Recipe, Scaling, at_rows
+from pca_dist.matrix import first_pass
+from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.gaps import check_no_gaps
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.unwritten import in_runs, runs_of
+from pca_dist.preprocess import base_period, regressors, seasons
+from pca_dist.preprocess.design import with_fit_design
+from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.sources.selection import at_positions
+
+
+@dataclass(frozen=True, eq=False)
+class OwnBaseline:
+    """What centres some samples. Each of them carries it, as its "baseline"."""
+
+    scaling: Scaling  # whose scales and weights are not used
+    order: Array | None  # that of the matrix, which ties it to a model's features
+
+
+def with_baseline(
+    data: Matrix, baseline: object, parameters: CommonParameters, scalings: Sequence[Scaling]
+) -> Matrix:
+    """Matched data on the "model"'s baseline, or on its "own", which takes a pass. Of several
+    models, each has one value of the first sample dimension."""
+    if (choice := str(baseline).lower()) not in ("model", "own"):
+        raise ParameterError(f"baseline={baseline!r} is not known. Use 'model' or 'own'.")
+    if choice == "model":
+        return data
+    if not (parameters.center or scalings[0].mean.any() or scalings[0].follows_samples({})):
+        raise ParameterError(
+            "This model subtracts nothing (center=False), so it has no baseline to replace. "
+            "Leave baseline='own' out."
+        )
+    if parameters.clip is not None:
+        raise ParameterError(
+            "clip bounds the values about the model's mean, so they cannot have a baseline of "
+            "their own. Leave baseline='own' out, or fit without clip."
+        )
+    data = data.measured()
+    parts = [data] if len(scalings) == 1 else map(partial(_at_value, data), range(len(scalings)))
+    baselines = np.array([OwnBaseline(_own_scaling(p, parameters), data.order) for p in parts])
+    return data.with_per_sample(baseline=baselines.repeat(data.shape[0] // len(baselines)))
+
+
+def _at_value(data: Matrix, position: int) -> Matrix:
+    length = data.shape[0] // data.sample_shape[0]
+    rows = np.arange(position * length, (position + 1) * length)
+    return replace(
+        data,
+        source=at_positions(data.source, {data.sample_dims[0]: np.array([position])}),
+        per_sample=at_rows(data.per_sample, rows),
+        skipped=runs_of(in_runs(data.skipped, rows)),
+    )
+
+
+def _own_scaling(data: Matrix, parameters: CommonParameters) -> Scaling:
+    """The model's linear stage, fitted to this data. A base period counts if the dates cover it."""
+    period = parameters.base_period
+    if period is not None:
+        ends = np.bitwise_or.reduce(base_period.period_ends(period, data, data))
+        period = period if ends == AT_START | AT_END else None
+    n_seasons, weights = seasons.season_count(parameters.anomalies, data), np.ones(data.shape[1])
+    center = parameters.center or period is None
+    recipe = Recipe(weights, center, n_seasons=n_seasons, has_base_period=period is not None)
+    recipe = replace(recipe, design=regressors.design_for(replace(data, recipe=recipe), parameters))
+    data = replace(data, recipe=recipe, resources=data.resources.on_device("cpu"))
+    data = with_fit_design(data, period, data)
+    # Allowing for gaps is slower, and with many regressors takes far more memory.
+    summary = _summary(data, gaps=not recipe.design)
+    if summary.gaps and recipe.design:
+        summary = _summary(data, gaps=True)
+    assert summary.scatter is not None
+    return first_pass.statistics_of(summary, summary.scatter.squares, recipe).scaling
+
+
+def _summary(data: Matrix, gaps: bool) -> first_pass.Summary:
+    needs = first_pass.needs_of_moments("the baseline", data, gaps)
+    of = partial(first_pass.summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=gaps)
+    blocks = Blocks.of(data, needs)
+    summary: first_pass.Summary = blocks.reduce(of, "Finding the baseline")
+    check_no_gaps(blocks, 0, summary.infinite, summary.valid)
+    return summary
