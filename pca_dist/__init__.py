@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pca_dist.estimators.monitor import Monitor
     from pca_dist.estimators.pca import PCA
     from pca_dist.estimators.probabilistic_pca import ProbabilisticPCA
+    from pca_dist.estimators.regression import regress
     from pca_dist.estimators.robust_pca import RobustPCA
     from pca_dist.estimators.sparse_pca import SparsePCA
     from pca_dist.preprocess.normalized import log_normalized
@@ -33,6 +34,7 @@ __all__ = [
     "SparsePCA",
     "load",
     "log_normalized",
+    "regress",
 ]
 
 # Imported on first use, so that `import pca_dist` and `pca-dist --help` stay instant.
@@ -48,6 +50,7 @@ _MODULES = {
     "SparsePCA": "estimators.sparse_pca",
     "load": "estimators.loading",
     "log_normalized": "preprocess.normalized",
+    "regress": "estimators.regression",
 }
 
 
