@@ -120,9 +120,9 @@ def _rows_outside(matrix: Matrix, period: object, record: Matrix) -> Matrix | No
     outside = np.flatnonzero(by_step(record, wanted[:, None]).any(axis=(0, 2)))
     if not len(outside):
         return None
-    if "weight" in matrix.per_sample or matrix.steps:
+    if "weight" in matrix.per_sample:
         raise ParameterError(
-            "With sample_weight or steps, base_period must lie within the selection. Widen select."
+            "With sample_weight, base_period must lie within the selection. Widen select."
         )
     source = at_positions(record.source, {matrix.series_dim: outside})
     skipped = Matrix.of(source, matrix.layout, matrix.resources, matrix.sample_dims).skipped
