@@ -13,14 +13,19 @@ from pca_dist.errors import DataError, ParameterError, StoreError
 from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.regression import regress
 from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.matrix.layout import Layout
 from pca_dist.model.model import Model
 from pca_dist.model.signs import as_oriented, flipped, flips_towards
 from pca_dist.preprocess.labelling import checked_modes
 from pca_dist.preprocess.places import features_at, on_grid_of
+from pca_dist.sources.coordinates import from_series
+from pca_dist.sources.formats import open_source
 from pca_dist.variables import MODE
 
 # Among the coordinates of a place, this names one of several variables.
 _VARIABLE = "variable"
+# In a config, this asks each of several fits to follow the one before.
+PREVIOUS = "previous"
 
 
 class Orientable(Estimator):
@@ -72,7 +77,7 @@ class Orientable(Estimator):
 
     def _similarities(self, reference: object, X: object) -> Array:
         """(modes, references), positive where a mode points along a reference."""
-        model, reference = self.model_, resolved(reference, self.model_)
+        model, reference = self.model_, resolved(reference, self.model_.layout)
         if isinstance(reference, dict):
             return _means_at(model, reference)[:, None]
         if isinstance(reference, Estimator):
@@ -88,27 +93,34 @@ class Orientable(Estimator):
         return np.nan_to_num(correlations.reshape(model.n_components, -1))
 
 
-def resolved(reference: object, model: Model[Any]) -> object:
-    """What text stands for: a feature by its name, `lat=0,lon=240`, or the model at a path."""
+def check_reference(reference: object, layout: Layout, for_each: str | None = None) -> None:
+    """Refuse what metadata shows to be no reference, before a long fit."""
+    if reference == PREVIOUS and for_each:
+        return
+    reference = resolved(reference, layout)
+    if isinstance(reference, dict):
+        _located(layout, {name: reference[name] for name in reference if name != for_each})
+    elif isinstance(reference, str):
+        open_source(reference)
+
+
+def resolved(reference: object, layout: Layout) -> object:
+    """What text stands for: a feature by its name, `lat=0,lon=240`, or the model at a path. A
+    Series that is labelled by features is a map."""
     from pca_dist.estimators.loading import load  # which imports every estimator
 
-    if isinstance(reference, str):
-        coords = model.layout.coords
-        for dim, index in {} if coords is None else coords.indexes.items():
-            if index.inferred_type == "string" and reference in index:
-                return {dim: {"labels": [reference]}}
-        if is_place(reference):
-            return {
-                name.strip(): choice.strip()
-                for name, _, choice in (part.partition("=") for part in reference.split(","))
-            }
+    indexes = {} if layout.coords is None else dict(layout.coords.indexes)
+    for dim in (dim for dim, index in indexes.items() if index.inferred_type == "string"):
+        if isinstance(reference, str) and reference in indexes[dim]:
+            return {dim: {"labels": [reference]}}
+        if isinstance(reference, pd.Series) and reference.index.isin(indexes[dim]).all():
+            return from_series(reference, dim)
+    if isinstance(reference, str) and "=" in reference and "/" not in reference:
+        pairs = (part.partition("=") for part in reference.split(","))
+        return {name.strip(): choice.strip() for name, _, choice in pairs}
     if isinstance(reference, str | os.PathLike):
         with suppress(StoreError):  # it is no result, and so holds a series
             return load(reference)
-    if isinstance(reference, pd.Series) and model.layout.coords is not None:
-        for dim, index in model.layout.coords.indexes.items():
-            if index.inferred_type == "string" and reference.index.isin(index).all():
-                return xr.DataArray(reference.to_numpy(), {dim: reference.index.to_numpy()})
     return reference
 
 
@@ -118,11 +130,6 @@ def is_series(reference: object, model: Model[Any]) -> bool:
         return not isinstance(reference, dict | Estimator)
     dims, features = {*reference.dims}, {d for each in model.layout.variables for d in each.dims}
     return bool(dims & {*model.layout.sample_dims}) or not (len(dims) > 1 or dims & features)
-
-
-def is_place(text: str) -> bool:
-    """Whether text is like `lat=0,lon=240`, and so no path."""
-    return "/" not in text and all("=" in part for part in text.split(","))
 
 
 def _patterns(model: Model[Any]) -> list[xr.DataArray]:
@@ -136,22 +143,30 @@ def _patterns(model: Model[Any]) -> list[xr.DataArray]:
     return model.layout.unflatten(model.public_array(name), (MODE,))
 
 
-def _means_at(model: Model[Any], place: Mapping[str, Any]) -> Array:
-    """Each pattern's mean over a place, by area if the features are weighted by that."""
-    patterns, weights = _patterns(model), model.layout.unflatten(model.scaling.weights, ())
-    names, place, number = [str(pattern.name) for pattern in patterns], dict(place), 0
-    if len(names) > 1 or _VARIABLE not in patterns[0].coords:
-        if (name := place.pop(_VARIABLE, names[0])) not in names:
+def _located(layout: Layout, place: Mapping[str, Any]) -> tuple[int, Array]:
+    """The number of the variable that a place is in, and which of its features lie there."""
+    fields, place = layout.unflatten(np.zeros(layout.size), ()), dict(place)
+    names, number = [str(field.name) for field in fields], 0
+    if _VARIABLE in place and _VARIABLE not in fields[0].coords:
+        if (name := place.pop(_VARIABLE)) not in names:
             raise ParameterError(f"The model has no variable {name!r}. Use: {', '.join(names)}.")
         number = names.index(name)
-    inside = features_at(weights[number], place)
-    values = patterns[number].to_numpy().reshape(model.n_components, -1)[:, inside]
-    known = ~np.isnan(values).any(axis=0)
-    if not known.any():
-        cause = "is masked, as land is in an ocean field" if inside.any() else "is off the grid"
-        raise ParameterError(f"The reference {place} {cause}. Choose a place that has values.")
-    areas = weights[number].to_numpy().ravel()[inside][known] ** 2
-    return np.average(values[:, known], axis=1, weights=areas if areas.any() else None)
+    if not (inside := features_at(fields[number], place)).any():
+        raise ParameterError(f"The reference {place} is off the grid. Choose a place within it.")
+    return number, inside
+
+
+def _means_at(model: Model[Any], place: Mapping[str, Any]) -> Array:
+    """Each pattern's mean over a place, by area if the features are weighted by that."""
+    number, inside = _located(model.layout, place)
+    values = _patterns(model)[number].to_numpy().reshape(model.n_components, -1)
+    if not (inside := inside & ~np.isnan(values).any(axis=0)).any():
+        raise ParameterError(
+            f"The reference {place} is masked, as land is in an ocean field. Choose a place that "
+            "has values."
+        )
+    areas = model.layout.unflatten(model.scaling.weights**2, ())[number].to_numpy().ravel()[inside]
+    return np.average(values[:, inside], axis=1, weights=areas if areas.any() else None)
 
 
 def _cosines(model: Model[Any], others: Sequence[xr.DataArray]) -> Array:

@@ -75,7 +75,8 @@ def regress(
     scaling = _scaling(data) if any(getattr(parameters, name) for name in _LINEAR) else None
     arrays = _regressed(data, on_rows, scaling)
     arrays["significant"] = discoveries(arrays["p_value"], parameters.alpha)
-    result = to_variables(arrays, data.layout, REGRESSION).assign_attrs(alpha=parameters.alpha)
+    result = to_variables(arrays, data.layout, REGRESSION)
+    result.attrs["false_discovery_rate"] = parameters.alpha
     for name in map(str, result.data_vars):
         variable = result[name]
         if name.startswith("significant"):  # the features that were left out are no findings

@@ -10,7 +10,27 @@ os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_ENABLED", "true")
 # A first start builds a database, which can take longer than Prefect's default of 20 s.
 os.environ.setdefault("PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS", "180")
 
-from pca_dist.flows.definitions import FLOWS, fit, monitor, run_flow, transform, update
+from pca_dist.flows.definitions import (
+    FLOWS,
+    bootstrap,
+    fit,
+    monitor,
+    regress,
+    run_flow,
+    transform,
+    update,
+)
 from pca_dist.flows.deployments import deploy, serve
 
-__all__ = ["FLOWS", "deploy", "fit", "monitor", "run_flow", "serve", "transform", "update"]
+__all__ = [
+    "FLOWS",
+    "bootstrap",
+    "deploy",
+    "fit",
+    "monitor",
+    "regress",
+    "run_flow",
+    "serve",
+    "transform",
+    "update",
+]

@@ -57,7 +57,26 @@ def monitor(config: Config) -> Description:
     return _run("monitor", config)
 
 
-FLOWS = {"fit": fit, "update": update, "transform": transform, "monitor": monitor}
+@flow(name="pca-dist-regress", persist_result=False)
+def regress(config: Config) -> Description:
+    """Regress a source on a result's scores, and publish the slopes and their significance."""
+    return _run("regress", config)
+
+
+@flow(name="pca-dist-bootstrap", persist_result=False)
+def bootstrap(config: Config) -> Description:
+    """Resample the source of a saved PCA, and publish its confidence intervals."""
+    return _run("bootstrap", config)
+
+
+FLOWS = {
+    "fit": fit,
+    "update": update,
+    "transform": transform,
+    "monitor": monitor,
+    "regress": regress,
+    "bootstrap": bootstrap,
+}
 
 
 def run_flow(config: Config) -> Description:
@@ -98,7 +117,7 @@ def _run(job: str, config: Config) -> Description:
     summary = run_job(config, _as_task)
     if isinstance(summary, Outcome):
         _emit_events(config, summary.findings)
-    if job != "transform" and (result := summary.facts.get("result")):
+    if job in ("fit", "update", "monitor") and (result := summary.facts.get("result")):
         summary = _as_task("report", partial(with_report, summary, result))
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pca_dist.config import Config
 from pca_dist.description import Description
-from pca_dist.jobs import fit, monitor, transform
+from pca_dist.jobs import fit, inference, monitor, transform
 from pca_dist.jobs.stages import Stage, directly
 from pca_dist.jobs.update import job as update_job
 
@@ -13,6 +13,8 @@ JOBS: dict[str, Callable[[Config, Stage], Description]] = {
     "update": update_job.run,
     "transform": transform.run,
     "monitor": monitor.run,
+    "regress": inference.run_regress,
+    "bootstrap": inference.run_bootstrap,
 }
 
 

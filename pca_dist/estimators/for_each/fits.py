@@ -11,7 +11,8 @@ import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
-from pca_dist.estimators.orientation import is_series, resolved
+from pca_dist.estimators.orientation import PREVIOUS, is_series, resolved
+from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.preprocess.opening import opened
 from pca_dist.sources.coordinates import positions
@@ -52,11 +53,11 @@ class FitsByLabel(Mapping[Hashable, Decomposition]):
 def aligned(fits: FitsByLabel, dim: str, reference: object, X: object) -> tuple[Model[Any], ...]:
     """The fits' models, oriented as `ForEach.orient` describes."""
     estimators = fits.estimators
-    if reference is None:
+    if reference is None or (isinstance(reference, str) and reference == PREVIOUS):
         for before, fit in itertools.pairwise(estimators):
             fit.orient(before)
         return tuple(fit.model_ for fit in estimators)
-    reference = resolved(reference, estimators[0].model_)
+    reference = resolved(reference, estimators[0].model_.layout)
     if isinstance(reference, dict) and dim in reference:
         place = dict(reference)
         matches = np.flatnonzero(chosen(fits.labels, plain_form(place.pop(dim))))
@@ -75,7 +76,7 @@ def aligned(fits: FitsByLabel, dim: str, reference: object, X: object) -> tuple[
 
 def _samples_of(fit: Decomposition, X: object, dim: str, label: Hashable) -> object:
     """The samples of one value, matched to its fit."""
-    parameters = fit.validated()
+    parameters, X = fit.validated(), X.source if isinstance(X, Matrix) else X
     given = opened(
         fit.fitted_source() if X is None else X, as_names(parameters.variables), parameters
     )
