@@ -98,6 +98,7 @@ FITTING = (
     _switch("standardize", "Scale features to unit variance. For genotypes, add: binomial."),
     _switch("whiten", "Scale scores to unit variance."),
     _text("--rotation", "NAME", "varimax or promax."),
+    _text("--orient", "REFERENCE", "Fix the signs, as by lat=0,lon=240, a series or a result."),
     _text("--weights", "NAME", "coslat, area, or a variable that weights the features."),
     _switch("balance-variables", "Give each variable equal variance."),
     _text("--sample-weight", "NAME", "A variable that weights the samples."),
@@ -120,6 +121,23 @@ FITTING = (
     SCRATCH,
     DEVICE,
     _repeated("--set", "KEY=VALUE", "Any other parameter of the method.", "others"),
+    CLUSTER,
+)
+SERIES = _argument("model", "A result that holds scores, or a file of one or more series.")
+_OF_A_FIELD = {"variables", "index", "sample_dims", "select", "standardize", "months", "time_mean"}
+_OF_A_FIELD |= {"anomalies", "base_period", "remove_field_mean", "detrend", "regress_out"}
+_OF_A_FIELD |= {"normalize", "target_sum", "unwritten", "memory_limit", "others", "cluster"}
+REGRESSING = (
+    _text("--alpha", "RATE", "The false discovery rate. Default: 0.05."),
+    *(option for option in FITTING if option.name in _OF_A_FIELD),
+)
+RESAMPLING = (
+    _text("-n --replicates", "N", "How many. Default: 1000."),
+    _text("--alpha", "RATE", "How often an interval may miss. Default: 0.05."),
+    _text("--block-length", "N", "Samples in a block. Default: by their persistence."),
+    *(option for option in FITTING if option.name in ("sample_weight", "others")),
+    UNWRITTEN,
+    MEMORY_LIMIT,
     CLUSTER,
 )
 UPDATING = (
