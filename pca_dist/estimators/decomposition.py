@@ -28,7 +28,8 @@ from pca_dist.model.model import Model, along_features
 from pca_dist.model.provenance import provenance_of
 from pca_dist.model.variables import on_samples
 from pca_dist.plots import Plots
-from pca_dist.preprocess import labelling, seasons
+from pca_dist.preprocess import labelling
+from pca_dist.preprocess.base_period import check_dates_cover
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.opening import open_for_fit
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
@@ -102,7 +103,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
         return plan_for(data, self._needs(data))
 
     def _check(self, data: Matrix) -> None:
-        seasons.check_covered(self.base_period, data.base_ends_reached)
+        check_dates_cover(data)
         if not data.per_sample.get("weight", np.ones(1)).any():
             raise ParameterError("sample_weight needs a weight that is not zero.")
         self._goal().check(*data.shape)
@@ -188,7 +189,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
         Returns
         -------
         array or xarray object
-            In the data's own units, with its mask and its seasonal cycle restored.
+            In the data's own units, with its mask, seasonal cycle and trend restored.
         """
         return self._restored(with_modes(X, self.get_feature_names_out()), self.model_.scaling)
 

@@ -48,7 +48,6 @@ class Matrix:
     base_period_rows: "Matrix | None" = (
         None  # samples of the base period that are not among its own
     )
-    base_ends_reached: tuple[bool, bool] = (True, True)  # whether the dates span the base period
     steps: tuple[Step, ...] = ()  # made as each block is read
     steps_are_fitted: bool = True
     all_features: None = None

@@ -15,8 +15,9 @@ from pca_dist.matrix.layout import Layout, Variable
 from pca_dist.model.model import SCALING_ARRAYS, Model, along_features
 from pca_dist.model.provenance import Provenance, library_versions
 from pca_dist.model.steps import STEP_ATTRIBUTES, notes_from, steps_from, with_kept, with_steps
+from pca_dist.model.trend import REGRESSORS, SLOPES, trend_of, trend_variables
 from pca_dist.model.variables import from_variables, to_variables
-from pca_dist.preprocess.opening import recipe_for
+from pca_dist.preprocess.design import recipe_for
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.preprocess.seasons import DAYS, DAYS_OF_360
@@ -32,7 +33,7 @@ SAVED_WEIGHTS = "the saved weights"
 _SCALING = (*SCALING_ARRAYS, "weights", "seasonal_cycle")
 # The other attributes of a result are its model's facts.
 _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
-_NO_FACTS |= {"layout", "fitted", "update", "monitor", *STEP_ATTRIBUTES}
+_NO_FACTS |= {"layout", "fitted", "update", "monitor", REGRESSORS, *STEP_ATTRIBUTES}
 # The parameters that format 1 does not know.
 _LATER_PARAMETERS = [
     "clip",
@@ -82,7 +83,9 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
     }
     # Nested values are JSON text, so that the dataset can also be written as NetCDF.
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
-    return with_steps(to_variables(arrays, model.layout).assign_attrs(attrs), model.preprocessor)
+    slopes, regressors = trend_variables(scaling)
+    dataset = to_variables(arrays | slopes, model.layout).assign_attrs(attrs | regressors)
+    return with_steps(dataset, model.preprocessor)
 
 
 def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
@@ -97,8 +100,9 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     parameters = validated_dataclass(declaration, given)
     seasons = 0 if scaling.cycle is None else len(scaling.cycle)
     recipe = recipe_for(parameters, layout, scaling.weights, seasons)
+    recipe = recipe if scaling.trend is None else replace(recipe, design=scaling.trend.design)
     arrays = {d: dataset[d].to_numpy() for d in registry.LABELLED_DIMS if d in dataset.coords}
-    for name in (name for name in registry.fitted_outputs() if name not in _SCALING):
+    for name in (name for name in registry.fitted_outputs() if name not in (*_SCALING, SLOPES)):
         if (values := from_variables(dataset, name, layout)) is not None:
             is_masked = along_features(name) and not scaling.valid.all()
             arrays[name] = np.where(scaling.valid, values, 0) if is_masked else values
@@ -170,8 +174,8 @@ def _scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:
         raise KeyError("mean or scale")
     valid = ~np.isnan(mean)
     weights = np.ones(layout.size) if weights is None else weights
-    cycle = _without_padding_days(cycle)
-    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, cycle)
+    cycle, trend = _without_padding_days(cycle), trend_of(dataset, layout)
+    return Scaling(np.nan_to_num(mean), np.where(valid, scale, 1), weights, valid, cycle, trend)
 
 
 def _without_padding_days(cycle: Array | None) -> Array | None:

@@ -6,30 +6,27 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from pca_dist.errors import DataError, ParameterError, PCADistWarning
+from pca_dist.errors import PCADistWarning
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.scaling import Recipe, group_codes
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
-from pca_dist.matrix.series import by_step
 from pca_dist.matrix.step import Step
-from pca_dist.matrix.unwritten import describe_runs, runs_at
+from pca_dist.matrix.unwritten import describe_runs
 from pca_dist.preprocess import seasons
+from pca_dist.preprocess.base_period import at_all_dates
+from pca_dist.preprocess.design import recipe_for, with_groups
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.steps import steps_of
-from pca_dist.preprocess.weights import feature_weights, sample_weights
-from pca_dist.sources.coordinates import flattened, is_time
+from pca_dist.preprocess.weights import feature_weights
 from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
 from pca_dist.sources.formats.frames import FrameSource
 from pca_dist.sources.formats.tables.roles import Roles, with_roles
 from pca_dist.sources.label_memory import label_bytes, limiting_labels
-from pca_dist.sources.selection import at_positions, chosen_positions, select
+from pca_dist.sources.selection import at_positions, chosen_positions
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
 
@@ -148,29 +145,6 @@ def of_samples(choices: Mapping[str, object], source: Source, layout: Layout) ->
     return {name: choices[name] for name in choices if not is_of_features(name)}
 
 
-def at_all_dates(source: Source, choices: Mapping[str, object]) -> Source:
-    """The selection without its filters on dates, which a base period reaches beyond. Any other
-    filter, such as a quality flag, holds for that too."""
-    labels = {} if source.labels is None else source.labels.variables
-    dated = [name for name in choices if name in labels and is_time(xr.DataArray(labels[name]))]
-    return select(source, {name: choices[name] for name in choices if name not in dated})
-
-
-def recipe_for(
-    parameters: CommonParameters, layout: Layout, weights: Array, seasons: int
-) -> Recipe:
-    """How the parameters have the features centred and scaled."""
-    return Recipe(
-        np.nan_to_num(weights),
-        parameters.center,
-        parameters.standardize,
-        seasons,
-        layout.ranges if parameters.balance_variables else (),
-        parameters.base_period is not None,
-        np.flatnonzero(np.isnan(weights)),
-    )
-
-
 def as_matrix(
     source: Source,
     layout: Layout,
@@ -200,77 +174,3 @@ def with_steps(
     known = whole.measured if matrix.sample_dims == (first,) else {}
     rows = positions.get(str(first), slice(None))
     return matrix.with_per_sample(**{name: known[name][rows] for name in known}).with_steps(steps)
-
-
-def with_groups(
-    matrix: Matrix, record: Source | None, parameters: CommonParameters, sample_weight: object
-) -> Matrix:
-    """The matrix with the weight and the season of each sample, as a fit needs them. A base period
-    is taken from the `record`, which is the same at all its dates."""
-    check_no_repeats(matrix)
-    if sample_weight is not None:
-        weights = sample_weights(sample_weight, matrix.sample_sizes, matrix.source.labels)
-        matrix = matrix.with_per_sample(weight=weights)
-    period = parameters.base_period
-    if not matrix.recipe.n_seasons:
-        if period is not None:
-            raise ParameterError("base_period applies only to anomalies. Set anomalies too.")
-        return matrix
-    if period is None:
-        return _with_season_groups(matrix, np.True_)
-    matrix = _with_season_groups(matrix, seasons.in_period(period, matrix))
-    return _with_base_period(matrix, record or matrix.source, period)
-
-
-def _with_season_groups(matrix: Matrix, in_base: Array | np.bool_) -> Matrix:
-    season = seasons.seasons(matrix.recipe.n_seasons, matrix)
-    return matrix.with_per_sample(group=group_codes(season, in_base))
-
-
-def _with_base_period(matrix: Matrix, record: Source, period: object) -> Matrix:
-    """Add those of the record's samples that lie in the base period and outside the matrix."""
-    dim, whole = matrix.series_dim, replace(matrix, source=record, per_sample={})
-    matrix = replace(matrix, base_ends_reached=seasons.ends_reached(period, whole))
-    if whole.shape == matrix.shape:
-        return matrix
-    dates = pd.Index(flattened(seasons.dates_of(whole), whole.sample_sizes))
-    wanted = seasons.in_period(period, whole) & ~dates.isin(seasons.dates_of(matrix).data.ravel())
-    outside = np.flatnonzero(by_step(whole, wanted[:, None]).any(axis=(0, 2)))
-    if not len(outside):
-        return matrix
-    if "weight" in matrix.per_sample:
-        raise ParameterError(
-            "With sample_weight, base_period must lie within the selection. Widen select."
-        )
-    source = at_positions(record, {dim: outside})
-    baseline = Matrix.of(source, matrix.layout, matrix.resources, matrix.sample_dims)
-    baseline = replace(baseline, recipe=matrix.recipe, order=matrix.order, steps=matrix.steps)
-    check_no_repeats(baseline)
-    in_base = seasons.in_period(period, baseline)
-    return replace(matrix, base_period_rows=_with_season_groups(baseline, in_base))
-
-
-def check_no_repeats(matrix: Matrix) -> None:
-    """Refuse samples that are stored twice under the same dates, as by a repeated append.
-
-    Dates may also repeat by design, as in a table of several stations. Then the values differ, so
-    only a store or file is refused, and only if it has no other labels that tell its samples apart.
-    """
-    coords, dim = matrix.sample_coords, matrix.time_dim
-    if not matrix.source.lazy or coords is None or dim not in coords.indexes:
-        return
-    dates = coords.indexes[dim]
-    if dates.is_monotonic_increasing and dates.is_unique:
-        return
-    along = [c.to_numpy() for c in coords.coords.values() if c.dims == (dim,)]
-    repeats = np.flatnonzero(pd.MultiIndex.from_arrays(along).duplicated() & dates.notna())
-    if len(repeats):
-        raise repeat_error(str(dim), dates, repeats)
-
-
-def repeat_error(dim: str, labels: pd.Index, repeats: Array, remedy: str = "") -> DataError:
-    return DataError(
-        f"The source has the {dim} {labels[repeats[0]]} twice, as if an append was repeated. "
-        f"Remove the repeats, at {describe_runs(runs_at(repeats))} (counted from 0), or give each "
-        f"sample a label of its own.{remedy}"
-    )

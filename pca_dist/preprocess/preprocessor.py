@@ -14,6 +14,8 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
 from pca_dist.preprocess.alignment import align
+from pca_dist.preprocess.base_period import at_all_dates
+from pca_dist.preprocess.design import with_groups
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.selection import at_positions, chosen_positions, with_present_labels
 from pca_dist.sources.source import Source
@@ -88,12 +90,12 @@ class Preprocessor:
             filters = opening.of_samples(parameters.select or {}, data.source, layout)
             filters = with_present_labels(data.source, filters, layout.sample_dims)
             if parameters.base_period:
-                record = opening.at_all_dates(data.source, filters)
+                record = at_all_dates(data.source, filters)
                 record = self._aligned(record, parameters)[0]
             data = self._matched(data, parameters, None, filters)
         matrix = replace(self.open(data, parameters), recipe=self.recipe)
         matrix = replace(matrix, notes={**self.notes, **matrix.notes})
-        matrix = opening.with_groups(matrix, record, parameters, sample_weight)
+        matrix = with_groups(matrix, record, parameters, sample_weight)
         return with_gaps_counted(
             matrix.prepared_like(layout, _as_opened(self.steps, matrix) or matrix.steps)
         )
