@@ -108,6 +108,21 @@ def report(model: str, output: str, overwrite: bool) -> None:
     print(printable(write_report(model, output, overwrite=overwrite)))
 
 
+@_command(o.MODEL, o.OUTPUT, o.OVERWRITE)
+def export(model: str, output: str, overwrite: bool) -> None:
+    """Write a result in the format that the output's suffix names.
+
+    .nc or .zarr for all of it; .parquet, .csv or .npy for the scores; .npz or .safetensors for a
+    matrix and an offset; or an existing .h5ad or AnnData Zarr, to add the PCA to.
+    """
+    from pca_dist.cli.display import printable, watching
+    from pca_dist.jobs import export
+
+    with watching():
+        location = export.run(model, output, overwrite)
+    print(printable(location))
+
+
 @app.command()
 def run(config: Annotated[str, typer.Argument(help="A YAML file that describes one job.")]) -> None:
     """Run a config as a Prefect flow."""

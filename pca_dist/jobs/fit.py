@@ -1,21 +1,28 @@
 """Fit a model, score its samples, and publish both."""
 
+import re
 from dataclasses import replace
 
 from pca_dist.config import Config
 from pca_dist.description import Description, of_model
-from pca_dist.errors import OutputExistsError, PCADistError
+from pca_dist.errors import OutputExistsError, ParameterError, PCADistError
 from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.exports import with_scores
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import resolve, write_draft
+from pca_dist.store.outputs import Content, Output
+from pca_dist.store.results import listing, resolve
 
 
 def run(config: Config, stage: Stage) -> Description:
-    destination = Destination.checked(config.output, config.overwrite, [config.source])
+    output = Output.checked(config.output, "fit", config.overwrite, [config.source])
+    if output.format.content is Content.ANNOTATION and (config.for_each or not config.scores):
+        raise ParameterError(
+            f"{output.location} takes one row of scores for each cell. Leave out for_each, and "
+            "keep the scores on."
+        )
     estimator = config.estimator()
     with resources(config):
         # The source is opened once, so a store that grows meanwhile is scored as it was fitted.
@@ -25,15 +32,13 @@ def run(config: Config, stage: Stage) -> Description:
 
         def write(draft: str) -> None:
             if not config.scores:
-                return write_draft(draft, model, data.resources)
-            scored = model[""].merge(estimator.score_dataset(data), compat="override", join="exact")
-            write_draft(draft, model | {"": scored}, estimator.scoring_resources(data))
+                return output.write(draft, model, data.resources)
+            scored = with_scores(model, estimator.score_dataset(data))
+            output.write(draft, scored, estimator.scoring_resources(data))
             return check_fit_not_rewritten(estimator, data)
 
-        with destination.draft() as draft:
-            stage("score", lambda: write(draft))
-            stage("publish", lambda: publish(draft, destination))
-    return of_model(model[""], destination.location)
+        publish(output, stage, "score", write)
+    return of_model(model[""], output.location)
 
 
 def _fitted(estimator: Estimator, data: Matrix) -> Matrix:
@@ -48,8 +53,9 @@ def with_report(summary: Description, location: str) -> Description:
     from pca_dist.report import is_report, write_report  # Matplotlib is slow to import
 
     try:
-        result = resolve(location)
-        output = f"{result.removesuffix('.zarr')}.html"
+        if listing(result := resolve(location)) is None:  # a table, or the user's AnnData
+            return summary
+        output = re.sub(r"(\.zarr|\.nc4?)?$", ".html", result, count=1)
         outcome = write_report(result, output, overwrite=is_report(output))
     except OutputExistsError:
         outcome = f"not written, because {output} is something else. Use pca-dist report."

@@ -6,13 +6,12 @@ from pca_dist.description import Description, details, of_model
 from pca_dist.description.checks import findings, of_check
 from pca_dist.description.history import of_history
 from pca_dist.estimators.loading import load
-from pca_dist.store.publishing import root_metadata
-from pca_dist.store.results import history, read_result, resolve
+from pca_dist.store.results import history, listing, read_result, resolve
 
 
 def described(location: str) -> tuple[list[Description], dict[str, Any]]:
     """Describe a location in words, and with every detail as JSON can hold it."""
-    root = root_metadata(resolve(location))
+    root = listing(resolve(location))
     if root and {"alpha", "model"} <= root["attributes"].keys():
         check = read_result(location, ("top_feature", "top_feature_share"))[""]
         return [of_check(check)], check.attrs | findings(check)

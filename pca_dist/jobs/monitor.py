@@ -14,8 +14,9 @@ from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import stretches
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import read_model, write_draft
+from pca_dist.store.formats.table import VALUE_NAMES
+from pca_dist.store.outputs import Content, Output
+from pca_dist.store.results import read_model
 
 _STRETCH_VALUES = 2**21
 _NAME_IT = "Name the data that it was fitted to with --reference (in a config, reference)."
@@ -23,16 +24,17 @@ _NAME_IT = "Name the data that it was fitted to with --reference (in a config, r
 
 def run(config: Config, stage: Stage) -> Outcome:
     inputs = [config.source, config.model, config.reference]
-    destination = Destination.checked(config.output, config.overwrite, inputs)
+    output = Output.checked(config.output, "monitor", config.overwrite, inputs)
     with resources(config):
         monitor, matrix = stage("plan", lambda: _opened(config))
         check = stage("check", lambda: monitor.check(matrix))
         check = check.assign_attrs(model=config.model, source=config.source)
-        with destination.draft() as draft:
-            stage("write", lambda: write_draft(draft, {"": check}, matrix.resources))
-            stage("publish", lambda: publish(draft, destination))
+        if output.format.content is Content.TABLE:
+            names = {n: monitor.feature_label(n) for n in np.unique(check["top_feature"]) if n >= 0}
+            check["top_feature"].attrs[VALUE_NAMES] = names
+        publish(output, stage, "write", lambda at: output.write(at, {"": check}, matrix.resources))
     summary = of_check(check)
-    facts = summary.facts | {"result": destination.location}
+    facts = summary.facts | {"result": output.location}
     return Outcome(summary.title, facts, findings=findings(check))
 
 

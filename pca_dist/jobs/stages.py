@@ -7,8 +7,7 @@ from typing import Any, Protocol, TypeVar
 from pca_dist.cluster import connected
 from pca_dist.config import Config
 from pca_dist.matrix.resources import limiting_whole_processes
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import seal
+from pca_dist.store.outputs import Output
 
 T = TypeVar("T")
 
@@ -32,6 +31,8 @@ def resources(config: Config) -> Iterator[None]:
         yield
 
 
-def publish(draft: str, destination: Destination) -> None:
-    seal(draft)
-    destination.publish(draft)
+def publish(output: Output, stage: Stage, name: str, write: Callable[[str], object]) -> None:
+    """Fill a draft in the stage of this name, and publish it in one more."""
+    with output.draft() as draft:
+        stage(name, lambda: write(draft))
+        stage("publish", lambda: output.publish(draft))

@@ -5,15 +5,14 @@ from pca_dist.description import Description
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.exports import for_format
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.loading import load
-from pca_dist.estimators.monitor import Monitor
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import write_draft
+from pca_dist.store.outputs import Output
 
 # The rest of the parameters belong to the model.
 _ABOUT_NEW_DATA = ("variables", "select", *RUNTIME_PARAMETERS)
@@ -21,15 +20,14 @@ _ABOUT_NEW_DATA = ("variables", "select", *RUNTIME_PARAMETERS)
 
 def run(config: Config, stage: Stage) -> Description:
     inputs = [config.source, config.model]
-    destination = Destination.checked(config.output, config.overwrite, inputs)
+    output = Output.checked(config.output, "transform", config.overwrite, inputs)
     with resources(config):
         estimator, matrix, scoring_resources = stage("plan", lambda: _opened(config))
         scores = estimator.score_dataset(matrix)
         scores.attrs |= {"model": config.model, "source": config.source}
-        with destination.draft() as draft:
-            stage("score", lambda: write_draft(draft, {"": scores}, scoring_resources))
-            stage("publish", lambda: publish(draft, destination))
-    facts = {"source": config.source, "model": str(config.model), "result": destination.location}
+        datasets = {"": for_format(estimator, scores, output.format.content)}
+        publish(output, stage, "score", lambda at: output.write(at, datasets, scoring_resources))
+    facts = {"source": config.source, "model": str(config.model), "result": output.location}
     if isinstance(estimator, ForEach):
         count = scores.sizes[estimator.dim]
         each = f"for each of {count:,} values of {estimator.dim}"
@@ -40,8 +38,7 @@ def run(config: Config, stage: Stage) -> Description:
 
 def _opened(config: Config) -> tuple[Decomposition | ForEach, Matrix, Resources]:
     """The saved estimator, the source as a matrix that matches it, and where to score that."""
-    estimator = load(str(config.model))
-    estimator = estimator.estimator_ if isinstance(estimator, Monitor) else estimator
+    estimator = load(str(config.model))._sample_scorer()
     matrix = matched(config, estimator)
     return estimator, matrix, estimator.scoring_resources(matrix)
 

@@ -1,7 +1,9 @@
 """Compute Dask arrays into memory or into a store, on the threads or the cluster of a job."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -9,9 +11,10 @@ import dask.array as da
 import dask.core
 import numpy as np
 from dask.array.core import slices_from_chunks
+from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
 
-from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.matrix import runner
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.progress import progress_of
@@ -20,6 +23,9 @@ from pca_dist.matrix.runner import Graph
 from pca_dist.matrix.sizing import natural_grid
 from pca_dist.matrix.tasks import as_chunks, unique_name
 from pca_dist.sources.formats.arrays import ArrayReader
+
+# Of a worker's memory, for results that wait to be fetched.
+_WAVE_SHARE = 0.1
 
 
 class Target(Protocol):
@@ -31,17 +37,52 @@ class Target(Protocol):
 def store_arrays(
     arrays: Sequence[da.Array], targets: Sequence[Target], resources: Resources, stage: str
 ) -> None:
-    """Write lazy arrays, which have the targets' chunks, in one pass."""
-    graph: Graph = {}
-    name = unique_name("write")
+    """Write lazy arrays, which have the targets' chunks, in one pass. Workers write their own."""
+    graph, name = _graph_of(arrays), unique_name("write")
     keys: list[Any] = []
-    for array, target in zip(arrays, targets, strict=True):
-        graph |= array.__dask_graph__()
-        chunks = dask.core.flatten(array.__dask_keys__())
-        for chunk, region in zip(chunks, slices_from_chunks(array.chunks), strict=True):
-            keys.append(key := (name, len(keys)))
-            graph[key] = Task(key, functools.partial(target.__setitem__, region), TaskRef(chunk))
+    for chunk, target, region in _chunks_of(arrays, targets):
+        keys.append(key := (name, len(keys)))
+        graph[key] = Task(key, functools.partial(target.__setitem__, region), TaskRef(chunk))
     _run(resources, graph, keys, stage)
+
+
+def store_here(
+    arrays: Sequence[da.Array], targets: Sequence[Target], resources: Resources, stage: str
+) -> None:
+    """`store_arrays` for targets that only this process can reach. A cluster computes a wave of
+    rows at a time, so that its workers do not fill up with what is still to be fetched."""
+    if resources.client is None or not arrays:
+        return store_arrays(arrays, targets, resources, stage)
+    graph, depth = _graph_of(arrays), min(array.ndim for array in arrays)
+    # The arrays' chunks of the same rows come from one read, so they go in one wave.
+    rows = defaultdict(list)
+    for chunk in _chunks_of(arrays, targets):
+        rows[chunk[0][1 : 1 + depth]].append(chunk)
+    row_bytes = sum(math.prod(array.chunksize) * array.itemsize for array in arrays)
+    each = max(resources.threads, int(_WAVE_SHARE * resources.memory_bytes / max(1, row_bytes)))
+    groups, advance = list(rows.values()), progress_of(stage, len(rows))
+    for wave in slabs(len(groups), each * resources.workers):
+        chunks = [chunk for group in groups[wave] for chunk in group]
+        keys = [key for key, _, _ in chunks]
+        parts = runner.run(resources, resources.threads, cull(graph, keys)[0], keys, {}, None)
+        for _, target, region in chunks:
+            target[region] = runner.fetch(parts.pop(0))
+        if advance:
+            advance(len(groups[wave]))
+
+
+def _graph_of(arrays: Sequence[da.Array]) -> Graph:
+    return {key: task for array in arrays for key, task in array.__dask_graph__().items()}
+
+
+def _chunks_of(
+    arrays: Sequence[da.Array], targets: Sequence[Target]
+) -> Iterator[tuple[Any, Target, Any]]:
+    """The key of each chunk, with its target and its region there."""
+    for array, target in zip(arrays, targets, strict=True):
+        keys = dask.core.flatten(array.__dask_keys__())
+        for key, region in zip(keys, slices_from_chunks(array.chunks), strict=True):
+            yield key, target, region
 
 
 def computed(array: Array | da.Array, resources: Resources, stage: str) -> Array:
@@ -49,13 +90,7 @@ def computed(array: Array | da.Array, resources: Resources, stage: str) -> Array
     if not isinstance(array, da.Array):
         return array
     result = np.empty(array.shape, array.dtype)
-    if resources.client is None:
-        store_arrays([array], [result], resources, stage)
-        return result
-    keys = list(dask.core.flatten(array.__dask_keys__()))
-    parts = _run(resources, dict(array.__dask_graph__()), keys, stage)
-    for region, part in zip(slices_from_chunks(array.chunks), parts, strict=True):
-        result[region] = runner.fetch(part)
+    store_here([array], [result], resources, stage)
     return result
 
 

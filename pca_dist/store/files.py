@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from fsspec import AbstractFileSystem
 
-from pca_dist.sources.locations import filesystem, is_remote, join, split
+from pca_dist.sources.locations import filesystem, is_remote, join, resolved, retrying_at, split
 from pca_dist.sources.requests import concurrently, list_tree
 
 ROOT = "zarr.json"
@@ -32,6 +32,19 @@ def entries(location: str) -> set[str]:
     names = {entry.rstrip("/").rpartition("/")[2] for entry in listing if entry != f"{path}/"}
     # On exFAT and SMB, macOS keeps the attributes of each file in another that starts with "._".
     return {name for name in names - _CLUTTER if not name.startswith("._")}
+
+
+def is_file(location: str) -> bool:
+    """Whether a file, and no folder, has this name."""
+
+    def look(at: str) -> bool:
+        system, path = filesystem(at)
+        try:
+            return bool(system.info(path if is_remote(at) else resolved(path))["type"] == "file")
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    return retrying_at("open", location, look)
 
 
 def files_below(location: str) -> list[str]:

@@ -11,13 +11,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from pca_dist.errors import OutputExistsError, StoreError
 from pca_dist.sources import locations
 from pca_dist.sources.locations import is_remote, is_within, join, parents, resolved, split
 from pca_dist.store.drafts import beside, drafting
-from pca_dist.store.files import INCOMPLETE, ROOT, copy_result, entries, read_file, remove, rename
+from pca_dist.store.files import (
+    INCOMPLETE,
+    ROOT,
+    copy_result,
+    entries,
+    is_file,
+    read_file,
+    remove,
+    rename,
+)
 from pca_dist.store.turns import taking_turns
 
 MARKER, IDENTITY = "folder.json", {"software": "pca-dist", "kind": "model folder"}
@@ -52,14 +62,17 @@ def members(root: dict[str, Any] | None) -> dict[str, Any]:
 def last_good(location: str) -> str:
     """The location itself, or where its result was moved by a run that died while publishing."""
     previous = beside(resolved(location), "previous")
-    return previous if not root_metadata(location) and root_metadata(previous) else location
+    is_aside = not root_metadata(location) and root_metadata(previous) and not is_file(location)
+    return previous if is_aside else location
 
 
 def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> str:
     """The location of an output, which must have no file in common with an input."""
     location = resolved(locations.normalise(output))
-    for source in map(_whole_store, filter(None, inputs)):
-        if is_within(location, source) or is_within(source, location):
+    paths = (path for given in filter(None, inputs) for path in locations.listed(given))
+    for source in map(_whole_store, paths):
+        is_matched = PurePath(location).match(source) and is_file(location)  # by a glob
+        if is_matched or is_within(location, source) or is_within(source, location):
             raise OutputExistsError(
                 f"The output {location} is, holds or lies inside the input {source}. Choose a "
                 "path beside it."
@@ -88,7 +101,7 @@ def _folder_around(location: str) -> str | None:
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a result is to be published."""
+    """Where a Zarr result is to be published."""
 
     location: str
     overwrite: bool
@@ -99,14 +112,17 @@ class Destination:
     ) -> "Destination":
         """Refuse at once, before any work, a place that publishing would refuse."""
         destination = cls(apart_from(output, inputs), overwrite)
-        if destination._foreign_files():
+        destination._refuse_taken()
+        return destination
+
+    def _refuse_taken(self) -> None:
+        if self._foreign_files():
             # They may be those of a result that another run is just moving.
             with ExitStack() as stack:
                 with suppress(StoreError):  # nothing is moved where nothing can be written
-                    stack.enter_context(destination._turn())
-                destination._refuse_foreign_files()
-        destination._refuse_result("already holds a result")
-        return destination
+                    stack.enter_context(self._turn())
+                self._refuse_foreign_files()
+        self._refuse_result("already holds a result")
 
     @contextmanager
     def draft(self) -> Iterator[str]:
@@ -166,8 +182,11 @@ class Destination:
                 f"such as {min(foreign)!r}, so it is never overwritten. Choose another path."
             )
 
+    def _holds_output(self) -> bool:
+        return root_metadata(last_good(self.location)) is not None
+
     def _refuse_result(self, finding: str) -> None:
-        if not self.overwrite and root_metadata(last_good(self.location)):
+        if not self.overwrite and self._holds_output():
             raise OutputExistsError(
                 f"The output {self.location} {finding}. Choose another path, or replace it with "
                 "--overwrite (in a config or in Python, set overwrite to true)."

@@ -40,9 +40,9 @@ def _write_on_disk(path: str, contents: bytes, exclusive: bool) -> None:
     partial = join(folder, PARTIAL + owners.new_tag())
     try:
         write_file(partial, contents)
-        _flush(partial)
+        flush(partial)
         (_name_if_free if exclusive else rename)(partial, path)
-        _flush(folder)
+        flush(folder)
     finally:
         remove_file(partial)
 
@@ -64,10 +64,11 @@ def _name_if_free(partial: str, path: str) -> None:
 def flush_tree(root: str) -> None:
     """Bring a folder to the disk, so that no record names what a power cut has lost."""
     paths = [os.path.join(at, name) for at, _, files in os.walk(root) for name in ("", *files)]
-    concurrently(_flush, [*paths, split(root)[0]])
+    concurrently(flush, [*paths, split(root)[0]])
 
 
-def _flush(path: str) -> None:
+def flush(path: str) -> None:
+    """Bring a file, or the names in a folder, to the disk."""
     # Windows cannot open a folder, and flushes a file only if that is open for writing.
     if os.name == "nt" and os.path.isdir(path):
         return

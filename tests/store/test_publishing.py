@@ -18,6 +18,7 @@ from pca_dist import PCA, PCADistError, load
 from pca_dist.errors import OutputExistsError, TransientError
 from pca_dist.matrix.resources import Resources
 from pca_dist.store import drafts, files, labels, owners, publishing, records, results, turns
+from pca_dist.store.outputs import Output
 from pca_dist.store.publishing import Destination
 from tests.oracles import assert_exact, decaying, write_array
 from tests.updating import K3, append, update
@@ -83,7 +84,7 @@ def test_a_result_with_odd_names_is_saved_again_and_again_on_s3(s3):
     output = f"{s3.url}/ann@work/run[1].zarr"
     for number in range(3):
         dataset = xr.Dataset({"T [K]": ("x", [number])}, attrs={"source": ""})
-        results.save_result(output, True, {"": dataset}, Resources.detect(None, local=True))
+        Output.checked(output, "save", True).save({"": dataset}, Resources.detect(None, local=True))
     assert results.read_result(output)[""]["T [K]"] == [2]
     assert files.entries(f"{s3.url}/ann@work") == {"run[1].zarr"}
 

@@ -1,0 +1,174 @@
+"""A result as one NetCDF-4 file that follows CF, with a checksum on every chunk of numbers."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from pca_dist.errors import require
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.lazy import store_here
+from pca_dist.matrix.resources import Resources
+from pca_dist.sources.locations import filesystem, is_remote, retrying_at, split
+from pca_dist.store import cf, labels, maps
+from pca_dist.store.file_publishing import FileDestination, holds_bytes
+from pca_dist.store.files import is_file
+from pca_dist.store.long_labels import with_placeholders
+from pca_dist.variables import FORMAT_VERSION
+
+LIBRARY = ("netCDF4", "netcdf")
+_SIGNATURE = b"\x89HDF"
+_CHUNK_VALUES = 2**17
+# Holds, as JSON, the attributes for which NetCDF has no type.
+_OTHER_ATTRS = "other_attributes"
+_GROUPS = "groups"
+
+
+class NetCDFDestination(FileDestination):
+    """Only a result is replaced, so that a slip of the arguments cannot cost the user's data."""
+
+    def _foreign_files(self) -> set[str]:
+        if holds_bytes(self.location) and listing(self.location) is None:
+            return {split(self.location)[1]}
+        return super()._foreign_files()
+
+
+def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) -> None:
+    groups = [name for name in datasets if name]
+    root = labels.with_stored_names(datasets[""], groups, labels.NOT_IN_NETCDF)
+    root, long_labels = with_placeholders(root)
+    root, record_dims = maps.for_cdo(cf.described(labels.with_plain_labels(root, but=long_labels)))
+    root.attrs = {"format_version": FORMAT_VERSION} | root.attrs
+    root.attrs |= {"software": "pca-dist", _GROUPS: json.dumps(groups)}
+    lazy = {str(name): variable for name, variable in root.variables.items() if variable.chunks}
+    _write_group(draft, None, root.drop_vars(lazy), record_dims)
+    for name in groups:
+        stored = labels.with_stored_names(datasets[name], (), labels.NOT_IN_NETCDF)
+        _write_group(draft, name, labels.with_plain_labels(stored), [])
+    if not lazy:
+        return
+    with NETCDF4_PYTHON_LOCK:
+        file = require(*LIBRARY, "Writing NetCDF").Dataset(draft, "a")
+    try:
+        writers = {name: _Writer.of(file, name, variable) for name, variable in lazy.items()}
+        for name, coordinate in long_labels.items():
+            coordinate.write(writers.pop(name))
+        if arrays := [lazy[name].data for name in writers]:
+            store_here(arrays, list(writers.values()), resources, "Scoring")
+    finally:
+        with NETCDF4_PYTHON_LOCK:
+            file.close()
+
+
+def _write_group(draft: str, group: str | None, dataset: xr.Dataset, records: list[str]) -> None:
+    dataset = dataset.copy()
+    others = {name: value for name, value in dataset.attrs.items() if not _has_a_type(value)}
+    dataset.attrs = {name: value for name, value in dataset.attrs.items() if name not in others}
+    if others:
+        dataset.attrs[_OTHER_ATTRS] = json.dumps(others, default=lambda value: value.tolist())
+    for variable in dataset.variables.values():
+        variable.attrs = {key: v for key, v in variable.attrs.items() if _has_a_type(v)}
+        if variable.ndim and variable.size and variable.dtype.kind in "biuf":
+            chunks = _chunk_shape(variable.shape)
+            variable.encoding = variable.encoding | {"fletcher32": True, "chunksizes": chunks}
+    dataset.to_netcdf(
+        draft, "a" if group else "w", group=group, engine="netcdf4", unlimited_dims=records
+    )
+
+
+def _has_a_type(value: object) -> bool:
+    return np.asarray(value).dtype.kind in "iufU" and np.ndim(value) < 2
+
+
+def _chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Whole rows, as far as they fit, in chunks of even lengths: NetCDF pads the last one."""
+    most = (max(1, _CHUNK_VALUES // math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return tuple(math.ceil(n / math.ceil(n / m)) for n, m in zip(shape, most, strict=True))
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Fills a variable. The library is not thread-safe, and a source may be using it too."""
+
+    variable: Any
+
+    @classmethod
+    def of(cls, file: Any, name: str, like: xr.Variable) -> "_Writer":
+        kind, is_text = like.dtype.kind, like.dtype.kind == "T"
+        attrs = like.attrs | ({"dtype": "bool"} if kind == "b" else {})  # as xarray marks flags
+        with NETCDF4_PYTHON_LOCK:
+            for dim in like.sizes.keys() - file.dimensions:
+                file.createDimension(dim, like.sizes[dim])
+            variable = file.createVariable(
+                name,
+                str if is_text else np.int8 if kind == "b" else like.dtype,
+                like.dims,
+                fletcher32=not is_text,
+                chunksizes=_chunk_shape(like.shape) or None,
+                fill_value=like.encoding.get("_FillValue", np.nan if kind == "f" else None),
+            )
+            variable.setncatts({key: v for key, v in attrs.items() if _has_a_type(v)})
+            variable.set_auto_maskandscale(False)
+        return cls(variable)
+
+    def __setitem__(self, region: Any, values: Array) -> None:
+        with NETCDF4_PYTHON_LOCK:
+            self.variable[region] = values
+
+
+def listing(location: str) -> dict[str, Any] | None:
+    """A result's attributes and members, in the form of Zarr's root metadata. None if there is no
+    NetCDF result at this location."""
+    return retrying_at("read", location, _listing) if is_file(location) else None
+
+
+def _listing(location: str) -> dict[str, Any] | None:
+    system, path = filesystem(location)
+    if not system.size(path) or system.cat_file(path, start=0, end=4) != _SIGNATURE:
+        return None
+    if not is_remote(location) and location.lower().endswith(".h5ad"):
+        return None  # HDF5 too, which NetCDF's library may fail on
+    with _open(location, decode_cf=False, create_default_indexes=False) as raw:
+        if raw.attrs.get("software") != "pca-dist" or _GROUPS not in raw.attrs:
+            return None
+        nodes: dict[Any, Any] = {
+            name: {
+                "node_type": "array",
+                "dimension_names": variable.dims,
+                "attributes": {"coordinates": " ".join(cf.references(variable.attrs))},
+            }
+            for name, variable in raw.variables.items()
+        }
+        nodes |= {name: {"node_type": "group"} for name in json.loads(raw.attrs[_GROUPS])}
+        return {"attributes": _attrs(raw), "consolidated_metadata": {"metadata": nodes}}
+
+
+def open_group(location: str, group: str | None, **options: Any) -> xr.Dataset:
+    stored = _open(location, group=group, **options)
+    dataset = stored.copy() if group else cf.undescribed(maps.rejoined(stored))
+    dataset.attrs = _attrs(dataset)
+    dataset.set_close(stored.close)
+    return dataset
+
+
+def _open(location: str, **options: Any) -> xr.Dataset:
+    if not is_remote(location):
+        require(*LIBRARY, "Reading NetCDF")
+        return xr.open_dataset(location, engine="netcdf4", **options)
+    require("h5netcdf", "netcdf", "Reading NetCDF from a URL")
+    system, path = filesystem(location)
+    file = system.open(path, cache_type="blockcache", block_size=2**20)
+    return xr.open_dataset(file, engine="h5netcdf", **options)
+
+
+def _attrs(dataset: xr.Dataset) -> dict[str, Any]:
+    """A dataset's attributes as plain values, without those that only the file needs."""
+    attrs = {str(name): np.asarray(value).tolist() for name, value in dataset.attrs.items()}
+    attrs.pop(_GROUPS, None)
+    others = json.loads(attrs.pop(_OTHER_ATTRS, "{}"))
+    return attrs | dict(others)
