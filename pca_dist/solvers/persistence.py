@@ -69,15 +69,16 @@ class Neighbours:
         return autocorrelation(lag_squares(*self.paired(scores - np.nanmean(scores, axis=0))))
 
     def scatter(self, values: Array, matrix: Matrix, moments: Moments) -> LagScatter:
-        """The scatter of the pairs about their groups' means. Overwrites the raw `values`."""
+        """The scatter of the pairs about their means and trend. Overwrites the raw `values`."""
         groups, weights = (
             np.broadcast_to(matrix.per_sample.get(name, default), matrix.shape[0])[self.samples]
             for name, default in (("group", 0), ("weight", 1))
         )
         counted = (weights > 0) & ~np.isnan(values).all(axis=1)
-        values -= moments.origin
-        for group, mean in zip(moments.groups, moments.means, strict=True):
-            values[groups == group] -= mean
+        regressors = matrix.per_sample.get("regressors")
+        moments.subtract_from(
+            values, groups, None if regressors is None else regressors[self.samples]
+        )
         np.nan_to_num(values, copy=False)  # masked features
         values[~counted] = np.nan
         lags = LagScatter.of(*self.paired(values), self.weight, values[self.ends])
