@@ -30,10 +30,14 @@ class OwnBaseline:
 
 
 def with_baseline(
-    data: Matrix, baseline: object, parameters: CommonParameters, scalings: Sequence[Scaling]
+    data: Matrix,
+    baseline: object,
+    parameters: CommonParameters,
+    scalings: Sequence[Scaling],
+    for_each: bool,
 ) -> Matrix:
-    """Matched data on the "model"'s baseline, or on its "own", which takes a pass. Of several
-    models, each has one value of the first sample dimension."""
+    """Matched data on the "model"'s baseline, or on its "own", which takes a pass. That
+    may be `for_each` value of the first sample dimension."""
     if (choice := str(baseline).lower()) not in ("model", "own"):
         raise ParameterError(f"baseline={baseline!r} is not known. Use 'model' or 'own'.")
     if choice == "model":
@@ -48,8 +52,7 @@ def with_baseline(
             "clip bounds the values about the model's mean, so they cannot have a baseline of "
             "their own. Leave baseline='own' out, or fit without clip."
         )
-    data = data.measured()
-    parts = [data] if len(scalings) == 1 else map(partial(_at_value, data), range(len(scalings)))
+    parts = map(partial(_at_value, data), range(data.sample_shape[0])) if for_each else [data]
     baselines = np.array([OwnBaseline(_own_scaling(p, parameters), data.order) for p in parts])
     return data.with_per_sample(baseline=baselines.repeat(data.shape[0] // len(baselines)))
 
@@ -76,7 +79,7 @@ def _own_scaling(data: Matrix, parameters: CommonParameters) -> Scaling:
     recipe = Recipe(weights, center, n_seasons=n_seasons, has_base_period=period is not None)
     recipe = replace(recipe, design=regressors.design_for(replace(data, recipe=recipe), parameters))
     data = replace(data, recipe=recipe, resources=data.resources.on_device("cpu"))
-    data = with_fit_design(data, period, data)
+    data = with_fit_design(data.with_gaps(), period, data)
     # Allowing for gaps is slower, and with many regressors takes far more memory.
     summary = _summary(data, gaps=not recipe.design)
     if summary.gaps and recipe.design:

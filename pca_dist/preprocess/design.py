@@ -55,6 +55,8 @@ def with_groups(
     period, design = parameters.base_period, regressors.design_for(matrix, parameters)
     text = "" if period is None else base_period.describe_period(period)
     matrix = replace(matrix, recipe=replace(matrix.recipe, design=design, period_to_cover=text))
+    if design:
+        matrix = matrix.noted(**{"regressed out": regressors.describe_design(design)})
     whole = replace(matrix, source=record or matrix.source, per_sample={})
     matrix = with_fit_design(matrix, period, whole)
     if period is None or whole.shape[0] == matrix.shape[0]:

@@ -48,6 +48,15 @@ def design_for(matrix: Matrix, parameters: CommonParameters) -> Design:
     return Design(tuple(regressors))
 
 
+def describe_design(design: Design) -> str:
+    """The regressors in words, for the summary."""
+    degree = sum(regressor.variable is None for regressor in design.regressors)
+    parts = [f"a trend of degree {degree}"] if degree else []
+    for key, name in {r.key: r.variable for r in design.regressors if r.variable}.items():
+        parts.append(f"{name} ({len(design.levels[key])} levels)" if key in design.levels else name)
+    return ", ".join(parts)
+
+
 def with_variables(matrix: Matrix, design: Design) -> Matrix:
     """The matrix with each sample's values of the variables behind these regressors."""
     for key, regressor in {regressor.key: regressor for regressor in design.regressors}.items():
