@@ -124,8 +124,7 @@ def _positions(
                 f"The new data has no coordinate {dim!r}, so it cannot be matched to the "
                 "model. Add the labels, or pass a plain array to match by position."
             )
-        partly = {"partly": True} if loose else {}
-        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", **partly)
+        places = coordinates.positions(layout.coords[dim], labels[dim], "the new data", loose)
     # A grid may reach beyond the model's, while further columns suggest another table.
     may_differ = loose or dim in layout.cut_dims or dim not in COLUMN_DIMS
     if offered != size and not (may_differ and dim in layout.coords.indexes):

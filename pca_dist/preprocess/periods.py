@@ -20,6 +20,7 @@ from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.coordinates import is_time, wall_clock
 
 _SHORTEST_MONTH_DAYS = 27.5
+_ALL_MONTHS = list(range(1, 13))
 _SEASONS = [{12, 1, 2}, {3, 4, 5}, {6, 7, 8}, {9, 10, 11}]
 
 
@@ -28,7 +29,7 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     if not (parameters.months or parameters.time_mean):
         return matrix
     name, dates = _dates(matrix)
-    months, wanted = _month_numbers(dates), parameters.months or list(range(1, 13))
+    months, wanted = _month_numbers(dates), parameters.months or _ALL_MONTHS
     kept = np.isin(months % 12 + 1, wanted)
     if not kept.any():
         raise NothingSelectedError(f"No date of {name!r} lies in the months {wanted}.")
@@ -39,7 +40,7 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     if parameters.anomalies == "dayofyear":
         raise ParameterError("time_mean leaves no days for anomalies='dayofyear'. Use 'month'.")
     periods, length = _periods(months, parameters.time_mean, wanted)
-    whole = _in_complete_periods(matrix, dates, np.where(kept, periods, -1), length, name)
+    whole = _in_complete_periods(matrix, dates, periods, length, name)
     if not whole.any():
         raise NothingSelectedError(
             f"time_mean: the dates from {dates.min()} to {dates.max()} hold no complete "
@@ -56,6 +57,20 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     matrix = replace(stored, source=means, skipped=NO_RUNS, per_sample={})
     left_out = f", and {incomplete:,} incomplete left out" * bool(incomplete)
     return matrix.noted(periods=f"{len(stamps):,} averaged{left_out}")
+
+
+def unfinished_steps(matrix: Matrix, parameters: CommonParameters) -> Array:
+    """The steps of the period in which the dates end, unless that is complete."""
+    assert parameters.time_mean is not None
+    (name, dates), wanted = _dates(matrix), parameters.months or _ALL_MONTHS
+    periods, length = _periods(_month_numbers(dates), parameters.time_mean, wanted)
+    whole = _in_complete_periods(matrix, dates, periods, length, name)
+    return np.flatnonzero((periods == periods[-1]) & (periods >= 0) & ~whole)
+
+
+def follows(first: Matrix, second: Matrix) -> bool:
+    """Whether the dates of the second all come after those of the first."""
+    return bool(_dates(first)[1].max() < _dates(second)[1].min())
 
 
 def _dates(matrix: Matrix) -> tuple[str, pd.Index]:
@@ -85,20 +100,21 @@ def _month_numbers(dates: pd.Index) -> Array:
 
 
 def _periods(months: Array, kind: str, wanted: list[int]) -> tuple[Array, int]:
-    """For each month, the month that labels its period; and how many months a period has."""
-    if kind == "month":
-        return months, 1
+    """For each month, the month that labels its period, or -1; and the months in a period."""
+    labels, length = months, 1
     if kind == "season":
         if any(season & set(wanted) not in (season, set()) for season in _SEASONS):
             raise ParameterError(
                 f"The months {wanted} are not whole seasons (DJF, MAM, JJA, SON). To average each "
                 "run of them, use time_mean='year'."
             )
-        return (months + 1) // 3 * 3, 3
-    beginnings = [month for month in wanted if (month - 2) % 12 + 1 not in wanted]
-    first = (beginnings or wanted)[0] - 1
-    starts = (months - first) // 12 * 12 + first
-    return starts + (12 - first) * (min(wanted) <= first), len(wanted)
+        labels, length = (months + 1) // 3 * 3, 3
+    elif kind == "year":
+        beginnings = [month for month in wanted if (month - 2) % 12 + 1 not in wanted]
+        first = (beginnings or wanted)[0] - 1
+        starts, passes_new_year = (months - first) // 12 * 12 + first, min(wanted) <= first
+        labels, length = starts + (12 - first) * passes_new_year, len(wanted)
+    return np.where(np.isin(months % 12 + 1, wanted), labels, -1), length
 
 
 def _in_complete_periods(
