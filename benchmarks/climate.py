@@ -62,7 +62,10 @@ def ours(path):
 
     def work():
         with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()):
-            app(["fit", path, output := f"{folder}/nao.zarr", *options.split()], standalone_mode=False)
+            app(
+                ["fit", path, output := f"{folder}/nao.zarr", *options.split()],
+                standalone_mode=False,
+            )
             return xr.open_zarr(output, chunks=None).explained_variance_ratio.values
 
     return work

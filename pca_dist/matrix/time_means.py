@@ -88,7 +88,7 @@ def kept_if_small(matrix: Matrix) -> Matrix:
     kept = staged(matrix, threads, 1).source
     fields = tuple(replace(variable, stored_chunk=0) for variable in kept.fields)
     resources = resources.in_this_process().less(matrix.nbytes)
-    return replace(matrix, source=replace(kept, fields=fields), resources=resources)
+    return replace(matrix, source=replace(kept, fields=fields, local=True), resources=resources)
 
 
 def _means(

@@ -19,15 +19,15 @@ from pca_dist.sources.units import in_other_units
 
 
 def align(
-    layout: Layout, source: Source, owner: str, loose: bool = False
+    layout: Layout, source: Source, owner: str, loose: bool = False, cut: bool = False
 ) -> tuple[Source, tuple[str, ...], Array | None]:
     """Match new data to a layout's features by label.
 
     Returns the source cut to those features, its sample dimensions, and the
     feature that each of its columns holds (None if they are in order).
 
-    A `loose` match lets the source lack labels and have others. It is then left uncut, and a
-    column that is no feature holds -1.
+    A `loose` match lets the source lack labels and have others. Unless it is to be `cut`, it
+    then keeps those, and a column that is no feature holds -1.
     """
     if len(source.fields) != len(layout.variables):
         names = ", ".join(str(variable.name) for variable in layout.variables)
@@ -59,7 +59,7 @@ def align(
         if not (located := places_within(layout.coords, labels)):
             raise
         shared, places = match(located)
-    if not loose:
+    if cut or not loose:
         cuts = {dim: np.sort(at) for dim, at in places.items() if len(at) < sizes[dim]}
         source = at_positions(source, cuts)
         places |= {dim: np.searchsorted(cuts[dim], places[dim]) for dim in cuts}

@@ -1,4 +1,4 @@
-"""Recognise a model's grid in new data, under other names or within a larger curved grid."""
+"""Keep some cells of a grid, and recognise a model's grid under other names or in a larger one."""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -7,11 +7,30 @@ import numpy as np
 import scipy.spatial
 import xarray as xr
 
+from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.matrix import Matrix
 from pca_dist.preprocess.areas import angles, is_rotated
+from pca_dist.sources.coordinates import flattened
 from pca_dist.sources.source import Source
 
 _AXES = ("latitude", "longitude")
+
+
+def within_cells(matrix: Matrix, cells: xr.DataArray | None) -> Matrix:
+    """The matrix with only the marked cells of its grid, such as those of a box on a curved one."""
+    if cells is None:
+        return matrix
+    marks = []
+    for variable in matrix.layout.variables:
+        if samples := [dim for dim in cells.dims if dim in matrix.sample_dims]:
+            raise ParameterError(
+                f"select: a choice on two dimensions must be of features, and {samples[0]!r} counts "
+                "samples. Choose by a coordinate along one dimension."
+            )
+        is_on_grid = {*cells.dims} <= {*variable.dims}
+        marks.append(flattened(cells if is_on_grid else xr.DataArray(True), variable.sizes))
+    return matrix.narrowed(np.flatnonzero(np.concatenate(marks)))
 
 
 def with_model_names(coords: xr.Dataset, source: Source) -> Source:

@@ -18,6 +18,7 @@ from pca_dist.matrix.time_means import TimeMeans
 from pca_dist.matrix.unwritten import NO_RUNS, in_runs
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.coordinates import is_time, wall_clock
+from pca_dist.sources.source import Source
 
 _SHORTEST_MONTH_DAYS = 27.5
 _ALL_MONTHS = list(range(1, 13))
@@ -57,6 +58,15 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     matrix = replace(stored, source=means, skipped=NO_RUNS, per_sample={})
     left_out = f", and {incomplete:,} incomplete left out" * bool(incomplete)
     return matrix.noted(periods=f"{len(stamps):,} averaged{left_out}")
+
+
+def record_by_calendar(record: Source, like: Matrix, parameters: CommonParameters) -> Source:
+    """`by_calendar`, for a matrix's source at more dates."""
+    if not (parameters.months or parameters.time_mean):
+        return record
+    dims, policy = like.sample_dims, parameters.unwritten
+    matrix = Matrix.of(record, like.layout, like.resources, dims, policy, like.order)
+    return by_calendar(matrix, parameters).source
 
 
 def unfinished_steps(matrix: Matrix, parameters: CommonParameters) -> Array:

@@ -22,12 +22,13 @@ _WAITING_SHARE = 0.5
 
 
 def after_waiting(
-    waiting: Matrix | None, batch: object, parameters: CommonParameters
+    waiting: Matrix | None, batch: object, parameters: CommonParameters, sample_weight: object
 ) -> tuple[object, Matrix | None]:
     """A batch with the `waiting` steps in front, and a copy of those that must now wait."""
     if not parameters.time_mean or isinstance(batch, Matrix):
         return batch, waiting
-    given = opening.opened(batch, as_names(parameters.variables), parameters)
+    variables = as_names(parameters.variables)
+    given = opening.opened(batch, variables, parameters, sample_weight=sample_weight)
     matrix = _as_stored(given.source, parameters)
     if waiting is not None and periods.follows(waiting, matrix):
         matrix = _as_stored(_joined(waiting, matrix), parameters)

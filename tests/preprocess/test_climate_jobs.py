@@ -18,7 +18,11 @@ from tests.updating import append_field, update
 
 SPHERE = 4 * np.pi * 6_371_000**2
 NAO = "-k2 --select lat=10..80 --select lon=-90..50 --months DJF --time-mean year --weights area"
-PDO = {"anomalies": "month", "remove_field_mean": True, "select": {"lat": "10..80", "lon": "110..260"}}
+PDO = {
+    "anomalies": "month",
+    "remove_field_mean": True,
+    "select": {"lat": "10..80", "lon": "110..260"},
+}
 
 
 def atlantic(data):
@@ -136,14 +140,24 @@ def test_the_field_mean_in_batches_updates_and_slices(paths):
 @pytest.mark.slow
 def test_a_box_across_the_date_line_of_an_ocean_model(command, tmp_path):
     folder = Path(pytest.importorskip("iris_sample_data").path, "NEMO")
-    options = "-k2 --select nav_lat=-20..20 --select lon=150..-90 --weights area".split()
+    options = [
+        "-k2",
+        "--select",
+        "nav_lat=-20..20",
+        "--select",
+        "lon=150..-90",
+        "--weights",
+        "area",
+    ]
     done = command("fit", folder / "*.nc", tmp_path / "r.zarr", *options)
     assert done.returncode == 0, done.stderr
     months = [xr.load_dataset(path) for path in sorted(folder.glob("*.nc"))]
     grid, values = months[0], xr.concat([month.tos for month in months], "time_counter")
     inside = (abs(grid.nav_lat) <= 20) & ((grid.nav_lon >= 150) | (grid.nav_lon <= -90))
     # Girard's theorem: the area of a polygon is the excess of its angles.
-    lat, lon = (np.deg2rad(grid[n].values[inside].astype(float)) for n in ("bounds_lat", "bounds_lon"))
+    lat, lon = (
+        np.deg2rad(grid[n].values[inside].astype(float)) for n in ("bounds_lat", "bounds_lon")
+    )
     points = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
     first, second = (np.cross(points, np.roll(points, step, 1)) for step in (1, -1))
     angles = np.arctan2(np.linalg.norm(np.cross(first, second), axis=-1), (first * second).sum(-1))
@@ -161,7 +175,9 @@ def test_a_box_on_a_curved_grid_holds_in_later_batches_and_new_data(tmp_path):
     renamed = data.rename(y="j", x="i", nav_lat="latitude", nav_lon="longitude")
     np.testing.assert_allclose(pca_dist.load(tmp_path / "m.zarr").transform(renamed), result.scores)
     batches = PCA(2, select=box).partial_fit(data.isel(time=slice(9)))
-    assert_modes(batches.partial_fit(data.isel(time=slice(9, None))).to_dataset(), data.tos.where(inside))
+    assert_modes(
+        batches.partial_fit(data.isel(time=slice(9, None))).to_dataset(), data.tos.where(inside)
+    )
 
 
 def test_a_grid_that_contains_the_models_is_cut_to_it():
@@ -195,7 +211,11 @@ def test_areas_come_from_cell_measures_then_bounds_then_the_spacing():
 
 def test_areas_that_cannot_be_known_are_refused():
     unmarked = field(freq="MS").assign_coords(area=("lat", np.ones(6)))
-    for data, message in ((curved().tos, "bounds"), (np.eye(4), "neither"), (unmarked, "could mean")):
+    for data, message in (
+        (curved().tos, "bounds"),
+        (np.eye(4), "neither"),
+        (unmarked, "could mean"),
+    ):
         with pytest.raises(PCADistError, match=message):
             areas_of(data)
 
@@ -242,5 +262,5 @@ def test_rows_are_chosen_by_a_column_that_is_analysed():
     low = round(table.b.median(), 2)
     pca = PCA(2, select={"b": f"{low}..", "feature": ["a", "b", "c"]})
     assert_exact(pca.fit(table), table[table.b >= low][["a", "b", "c"]])
-    pca = PCA(2, **{"select": pca.select}).partial_fit(table[:30]).partial_fit(table[30:])
+    pca = PCA(2, select=pca.select).partial_fit(table[:30]).partial_fit(table[30:])
     assert_exact(pca, table[table.b >= low][["a", "b", "c"]])

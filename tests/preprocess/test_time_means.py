@@ -9,7 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pca_dist
-from pca_dist import PCA, FactorAnalysis, ForEach, KernelPCA, Monitor, PCADistError, ProbabilisticPCA
+from pca_dist import (
+    PCA,
+    FactorAnalysis,
+    ForEach,
+    KernelPCA,
+    Monitor,
+    PCADistError,
+    ProbabilisticPCA,
+)
 from pca_dist.matrix import time_means
 from pca_dist.matrix.blocks import read_whole
 from tests.fields import assert_modes, field, fitted, winters
@@ -255,4 +263,6 @@ def test_a_cluster_forms_the_same_means(scheduler, tmp_path):
     source = write_field(tmp_path / "x.zarr", field(), {"time": 100})
     with Client(scheduler):
         pca = PCA(2, **WINTERS).fit(source)
-        assert_modes(pca.to_dataset().assign(scores=pca.transform(source).compute()), winters(field()))
+        assert_modes(
+            pca.to_dataset().assign(scores=pca.transform(source).compute()), winters(field())
+        )
