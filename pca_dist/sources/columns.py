@@ -34,7 +34,7 @@ def named_column(source: Source, name: str) -> xr.DataArray:
             f"select: {name!r} names a column of the samples and one of the features. Write "
             f"{' or '.join(map(repr, meanings))}."
         )
-    if first.dims[1:] == ("feature",) and name in list(labels.indexes.get("feature", ())):
+    if _is_analysed(source, name):
         place = list(labels.indexes["feature"]).index(name)
         parts = _row_slabs(first, slice(place, place + 1))
         values = np.concatenate([to_host(dense(part))[:, 0].copy() for part in parts])
@@ -61,6 +61,22 @@ def labelled_column(source: Source, name: str) -> xr.DataArray | None:
             angles = [labels[n] for n in usable if degrees_per_unit(labels[n], axis)]
             return angles[0] if len(angles) == 1 else None
     return None
+
+
+def dims_of_column(source: Source, name: str) -> tuple[str, ...]:
+    """The dimensions of `named_column`, or none if it is no column. Reads nothing."""
+    if (column := labelled_column(source, name)) is not None:
+        return tuple(map(str, column.dims))
+    if _is_analysed(source, name):
+        return source.fields[0].dims[:1]
+    return _TALLIES[name][:1] if name in _TALLIES else ()
+
+
+def _is_analysed(source: Source, name: str) -> bool:
+    """Whether this is one of the columns of a table that are its features."""
+    if source.labels is None or source.fields[0].dims[1:] != ("feature",):
+        return False
+    return name in list(source.labels.indexes.get("feature", ()))
 
 
 def _sizes(source: Source) -> dict[str, int]:
