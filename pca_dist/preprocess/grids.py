@@ -25,8 +25,8 @@ def within_cells(matrix: Matrix, cells: xr.DataArray | None) -> Matrix:
     for variable in matrix.layout.variables:
         if samples := [dim for dim in cells.dims if dim in matrix.sample_dims]:
             raise ParameterError(
-                f"select: a choice on two dimensions must be of features, and {samples[0]!r} counts "
-                "samples. Choose by a coordinate along one dimension."
+                f"select: a choice on two dimensions must be of features, and {samples[0]!r} "
+                "counts samples. Choose by a coordinate along one dimension."
             )
         is_on_grid = {*cells.dims} <= {*variable.dims}
         marks.append(flattened(cells if is_on_grid else xr.DataArray(True), variable.sizes))

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import pca_dist
 from pca_dist import (
     PCA,
-    FactorAnalysis,
     ForEach,
     KernelPCA,
     Monitor,
     PCADistError,
     ProbabilisticPCA,
+    SparsePCA,
 )
 from pca_dist.matrix import time_means
 from pca_dist.matrix.blocks import read_whole
@@ -155,7 +155,7 @@ def test_each_member_of_an_ensemble_has_its_own_means():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", [PCA, FactorAnalysis, KernelPCA, ProbabilisticPCA])
+@pytest.mark.parametrize("method", [PCA, SparsePCA, KernelPCA, ProbabilisticPCA])
 def test_a_saved_model_of_any_method_averages_new_raw_data(method, tmp_path):
     data, later = field().isel(lon=[0, 2]), field("2010-01-01", "2011-12-31", seed=1)[..., [0, 2]]
     method(2, time_mean="month").fit(data).save(tmp_path / "m.zarr")
