@@ -17,15 +17,17 @@ from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
-from pca_dist.sources.locations import normalise
+from pca_dist.sources.locations import normalise, normalise_source
 from pca_dist.validation import AnyCase, Size, parameter_model, validated
 
-_PATHS = ("source", "output", "model", "reference")
+_SOURCES = ("source", "second_source", "reference")
+_PATHS = ("output", "model")
 _JOBS_OF = {
     "model": ("transform", "monitor"),
     "alpha": ("update", "monitor"),
     "reference": ("monitor",),
     "for_each": ("fit",),
+    "second_source": ("fit",),
     **dict.fromkeys(("check", "if_held", "hold_on_drift", "keep", "refit"), ("update",)),
 }
 
@@ -93,13 +95,23 @@ else:
 
 Job = Literal["fit", "update", "transform", "monitor"]
 Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise)]
+# Several files are validated into one text, as jobs and results hold them.
+if TYPE_CHECKING:
+    SourceLocation = str
+else:
+    SourceLocation = Annotated[
+        str | list[str], Field(min_length=1), pydantic.AfterValidator(normalise_source)
+    ]
 
 
 class Config(_Strict):
     """One job."""
 
     job: Annotated[Job, AnyCase] = Field("fit", description="What to do.")
-    source: Location = Field(description="The data: a path or a URL.")
+    source: SourceLocation = Field(description="The data: a path or a URL, or a list of files.")
+    second_source: SourceLocation | None = Field(
+        None, description="For mca, cca and rda: the second field, unless it is in source too."
+    )
     output: Location = Field(description="Where the result, or the model folder, goes.")
     model: Location | None = Field(
         None, description="For transform and monitor: a result or a folder."
@@ -135,7 +147,7 @@ class Config(_Strict):
         None, ge=1, description="For update: delete all but so many of the latest versions."
     )
     refit: bool = Field(False, description="For update: fit all the samples again.")
-    reference: Location | None = Field(
+    reference: SourceLocation | None = Field(
         None, description="For monitor: the model's own data, if it has moved."
     )
     schedule: Annotated[Schedule | None, BeforeValidator(as_schedule)] = Field(
@@ -219,5 +231,10 @@ def read_config(path: str | os.PathLike[str]) -> Config:
         k: normalise(v.strip(), file.parent)
         for k, v in values.items()
         if k in _PATHS and v and isinstance(v, str)
+    }
+    paths |= {
+        k: normalise_source(v.strip() if isinstance(v, str) else v, file.parent)
+        for k, v in values.items()
+        if k in _SOURCES and v and isinstance(v, str | list)
     }
     return make_config(values | paths)

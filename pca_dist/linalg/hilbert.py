@@ -54,13 +54,9 @@ class HilbertTransform:
         first[0] += 1
         last[-1] += 1
         fading, none = np.exp(-np.arange(length) / (length * self.decay)), np.zeros(length)
-        shapes = [
-            (none + 1,) * 2,
-            (time - length, time + length),
-            (fading[::-1], none),
-            (none, fading),
-        ]
-        return np.array([mean, slope, first, last]), np.array(shapes).reshape(4, -1)
+        before = [np.ones(length), time - length, fading[::-1], none]
+        after = [np.ones(length), time + length, none, fading]
+        return np.array([mean, slope, first, last]), np.hstack([before, after])
 
 
 def _quarter_turn(series: Array) -> Array:

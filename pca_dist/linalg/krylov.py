@@ -120,9 +120,8 @@ class Krylov:
         gaps = (values - values[self._block - 1]).clip(0) / 3
         absolute = np.minimum(residuals, safe_divide(residuals**2, gaps, np.inf))
         # C is symmetric, so any asymmetry is a direct measurement of the products' rounding.
-        noise = (
-            np.abs(pairs.vectors @ (projected - adjoint(projected)) @ adjoint(pairs.vectors)) ** 2
-        )
+        asymmetry = projected - adjoint(projected)
+        noise = np.square(np.abs(pairs.vectors @ asymmetry @ adjoint(pairs.vectors)))
         # Noise towards the much stronger directions bends a vector, but hardly moves its value.
         order = np.arange(self._done)
         first = np.minimum(order, self._done - _NEIGHBOURS)[:, None]

@@ -48,7 +48,7 @@ class Timeline:
         return 2 if self.unit == "months" else 3 if _least_gap(self.ticks) >= _DAY else 7
 
     def step(self) -> float:
-        """The length of a time step, in `unit`. Raises unless all the labels lie whole steps apart."""
+        """The length of a time step, in `unit`. Raises unless labels lie whole steps apart."""
         order = np.argsort(self.ticks, kind="stable")
         if not len(gaps := np.diff(self.ticks[order])):
             return 1.0

@@ -85,7 +85,7 @@ def leading_modes(
     pass in float64, which also measures the error. `tight` components are as exact as variances."""
     operand: Operand = matrix.reduced() if reduce else matrix
     quick = matrix.is_rough and not (tight or isinstance(operand, InMemory))
-    pairs = _leading_scores(operand, embedding, goal, math.sqrt(goal.tol) if quick else goal.tol)
+    pairs = leading_scores(operand, embedding, goal, math.sqrt(goal.tol) if quick else goal.tol)
     squares = (matrix.n_samples - 1) * np.square(matrix.spreads).sum() + embedding.squares(operand)
     del operand
     count, rows = pairs.vectors.shape
@@ -109,7 +109,7 @@ def leading_modes(
     return Modes(values / (rows - 1), errors, components, patterns, means, total)
 
 
-def _leading_scores(
+def leading_scores(
     operand: Operand, embedding: Embedding, goal: Goal, residual: float
 ) -> Eigenpairs:
     """Eigenpairs of Z Zᴴ, by an iteration on the shorter side."""
@@ -129,9 +129,8 @@ def _leading_scores(
         pairs = leading_pairs_of(lambda scores: scores_of(components_of(scores)), rows, *options)
         return Eigenpairs(pairs.values, centred(pairs.vectors), pairs.errors)
     pairs = leading_pairs_of(lambda vectors: components_of(scores_of(vectors)), columns, *options)
-    return Eigenpairs(
-        pairs.values, centred(orthonormal_rows(scores_of(pairs.vectors))), pairs.errors
-    )
+    scores = orthonormal_rows(scores_of(pairs.vectors))
+    return Eigenpairs(pairs.values, centred(scores), pairs.errors)
 
 
 def check_accuracy(errors: Array, tol: float) -> None:
