@@ -1,15 +1,11 @@
-"""The month or day of the year of each sample, and whether it lies in the base period."""
-
-from typing import Any
+"""The month or day of the year of each sample."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.sources.choices import chosen
 from pca_dist.sources.coordinates import flattened, is_time, wall_clock
 
 MONTHS, DAYS, DAYS_OF_360 = 12, 366, 360
@@ -58,45 +54,6 @@ def with_seasons(matrix: Matrix, *cycles: Array | None) -> Matrix:
     return matrix
 
 
-def in_period(period: object, matrix: Matrix) -> Array:
-    """Whether each sample lies in the period."""
-    return _chosen(flattened(dates_of(matrix), matrix.sample_sizes), period)
-
-
-def ends_reached(period: object, matrix: Matrix) -> tuple[bool, bool]:
-    """Whether the dates go back to the start of the period, and on to its end.
-
-    They do if one more step of the record would leave it. Annual or seasonal data has long steps.
-    """
-    if isinstance(period, dict):
-        start, stop = period.get("start"), period.get("stop")
-    else:
-        start, stop = (period[0], period[-1]) if isinstance(period, list) else (period, period)
-    dates = xr.DataArray(np.unique(dates_of(matrix)), dims="date")
-    dates = dates.assign_coords(date=dates).get_index("date")
-    step = pd.Timedelta(np.diff(dates).max() if len(dates) > 1 else "31D")
-    step = min(step, pd.Timedelta("366D")).to_pytimedelta()
-    if (dates := dates[_chosen(np.asarray(dates), period)]).empty:
-        return False, False
-    beyond = np.asarray((dates[:1] - step).append(dates[-1:] + step))
-    return (
-        start is None or not _chosen(beyond, {"start": start})[0],
-        stop is None or not _chosen(beyond, {"stop": stop})[1],
-    )
-
-
-def check_covered(period: Any, reached: tuple[bool, bool]) -> None:
-    """Refuse a base period that would be cut to the data."""
-    if not all(reached):
-        ends = period.values() if isinstance(period, dict) else np.ravel(period)
-        fault = "ends before the end" if reached[0] else "begins after the start"
-        raise DataError(
-            f"The data {fault if any(reached) else 'reaches neither end'} of "
-            f"base_period {'..'.join(str(end or '') for end in ends)}, so the seasonal means would "
-            "be those of other years. Give a base_period that the data covers."
-        )
-
-
 def dates_of(matrix: Matrix) -> xr.DataArray:
     """The samples' dates, as their own calendar and clocks show them."""
     if (dates := date_coordinate(matrix)) is None:
@@ -116,11 +73,6 @@ def date_coordinate(matrix: Matrix) -> xr.DataArray | None:
     if name is not None and dates[name].isnull().any():
         raise DataError(f"The coordinate {name!r} has missing dates. Fill or drop them.")
     return dates.get(name)
-
-
-def _chosen(dates: Array, period: object) -> Array:
-    period = period if isinstance(period, dict | list) else {"start": period, "stop": period}
-    return chosen(xr.DataArray(dates, dims="sample", name="base_period"), period)
 
 
 def _has_360_days(dates: xr.DataArray) -> bool:

@@ -77,6 +77,37 @@ def test_a_base_period_that_the_data_does_not_cover_is_refused(period, cause):
         PCA(2, anomalies="month", base_period=period).fit(FIELD)
 
 
+@pytest.mark.parametrize(
+    ("blank", "cause"), [(np.s_[:48], "begins after"), (np.s_[55:], "ends before")]
+)
+@pytest.mark.parametrize("options", [{}, {"anomalies": "month"}, {"select": {"time": "2003.."}}])
+def test_samples_without_values_do_not_cover_a_base_period(blank, cause, options):
+    field = FIELD.copy()
+    field[blank] = np.nan
+    for fit in (PCA.fit, PCA.partial_fit):
+        with pytest.raises(DataError, match=f"{cause} .* 2000..2004"):
+            fit(PCA(2, base_period="2000..2004", **options), field).transform(field)
+
+
+def test_a_base_period_may_start_in_a_short_hole():
+    field = FIELD.where(FIELD.time != FIELD.time[12])
+    pca = PCA(3, anomalies="month", base_period="2001..2004").fit(field)
+    base = field.sel(time=slice("2001", "2004")).groupby("time.month").mean()
+    assert_exact(pca, field.groupby("time.month") - base)
+
+
+@pytest.mark.parametrize("start", ["2000", "2003", "2006"])
+@pytest.mark.parametrize("years", [12, 7])
+def test_a_base_period_alone_gives_the_mean(solver, start, years):
+    field, base = FIELD[: 12 * years], FIELD.sel(time=slice("2001", "2004")).mean("time")
+    with small_blocks(2**13):
+        pca = PCA(3, solver=solver, base_period="2001..2004", select={"time": f"{start}.."}).fit(
+            field
+        )
+    assert_exact(pca, field.sel(time=slice(start, None)) - base, center=False)
+    np.testing.assert_allclose(pca.mean_, base.values.ravel())
+
+
 def test_batches_may_cover_the_base_period_only_together():
     pca = PCA(3, anomalies="month", base_period="2000..2009").partial_fit(FIELD[:60])
     with pytest.raises(DataError, match="ends before"):
