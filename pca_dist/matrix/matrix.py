@@ -97,10 +97,13 @@ class Matrix:
 
     def measured(self) -> "Matrix":
         """With its steps fitted, if it is the first data of a model. That may take a pass, and
-        may drop features."""
+        may drop features. Time means that are small are then kept in memory."""
         from pca_dist.matrix.learning import with_fitted_steps  # which makes passes over a Matrix
+        from pca_dist.matrix.time_means import kept_if_small
 
-        return self if self.steps_are_fitted or not self.steps else with_fitted_steps(self)
+        if self.steps_are_fitted:
+            return self
+        return with_fitted_steps(kept_if_small(self)) if self.steps else kept_if_small(self)
 
     def with_steps(self, steps: Sequence[Step]) -> "Matrix":
         """With these steps to make, once each has seen the source."""
@@ -187,8 +190,8 @@ class Matrix:
 
     @property
     def preliminary_passes(self) -> int:
-        """Those that come before a fit's own: for the base period, and to fit the steps."""
-        return (self.base_period_rows is not None) + self.step_passes
+        """Those that come before a fit's own: for time means, the base period and the steps."""
+        return self.source.staged + (self.base_period_rows is not None) + self.step_passes
 
     @property
     def unmeasured(self) -> list[Step]:

@@ -17,16 +17,19 @@ from pca_dist.matrix.unwritten import describe_runs
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.base_period import at_all_dates
 from pca_dist.preprocess.design import recipe_for, with_groups
+from pca_dist.preprocess.grids import within_cells
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.preprocess.periods import by_calendar
 from pca_dist.preprocess.steps import steps_of
-from pca_dist.preprocess.weights import feature_weights
+from pca_dist.preprocess.weights import feature_weights, with_areas
+from pca_dist.sources.columns import dims_of_column
 from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
 from pca_dist.sources.formats.frames import FrameSource
 from pca_dist.sources.formats.tables.roles import Roles, with_roles
 from pca_dist.sources.label_memory import label_bytes, limiting_labels
-from pca_dist.sources.selection import at_positions, chosen_positions
+from pca_dist.sources.selection import at_positions, chosen_cells, chosen_positions
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
 
@@ -107,17 +110,19 @@ def open_for_fit(
         steps_of(parameters, [*given.steps, *(parameters.steps or ())]),
         parameters.select or {},
     )
-    read, order = selected, None
+    weights = with_areas(parameters.weights, source, layout, positions)
+    weights = feature_weights(weights, layout, selected.labels)
+    cells, read, order = chosen_cells(selected, choices), selected, None
     if any(step.measures for step in steps):  # they see all the features
         order, choices = _order_at(positions, source, layout), of_samples(choices, source, layout)
         positions = {dim: positions[dim] for dim in positions if dim in layout.sample_dims}
         read = at_positions(source, positions)
     matrix = as_matrix(read, layout, layout.sample_dims, parameters, order)
     matrix = with_steps(matrix, steps, replace(given, source=source), positions)
-    weights = feature_weights(parameters.weights, layout, selected.labels)
+    matrix = by_calendar(matrix, parameters)
     n_seasons = seasons.season_count(parameters.anomalies, matrix)
     recipe = recipe_for(parameters, layout, weights, n_seasons)
-    matrix = replace(matrix, recipe=recipe, steps_are_fitted=False)
+    matrix = within_cells(replace(matrix, recipe=recipe, steps_are_fitted=False), cells)
     record = at_all_dates(source, choices) if parameters.base_period else None
     return with_groups(matrix, record, parameters, sample_weight)
 
@@ -138,8 +143,8 @@ def of_samples(choices: Mapping[str, object], source: Source, layout: Layout) ->
     """A selection without its filters on features. One that a batch lacks was such, if any was."""
 
     def is_of_features(name: str) -> bool:
-        if source.labels is not None and name in source.labels.variables:
-            return any(dim in layout.cut_dims for dim in source.labels[name].dims)
+        if dims := dims_of_column(source, name):
+            return any(dim in layout.cut_dims for dim in dims)
         return name not in layout.sample_dims and bool(layout.cut_dims)
 
     return {name: choices[name] for name in choices if not is_of_features(name)}

@@ -17,6 +17,7 @@ from pca_dist.preprocess.alignment import align
 from pca_dist.preprocess.base_period import at_all_dates
 from pca_dist.preprocess.design import with_groups
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.preprocess.periods import by_calendar
 from pca_dist.sources.selection import at_positions, chosen_positions, with_present_labels
 from pca_dist.sources.source import Source
 from pca_dist.validation import as_names
@@ -121,7 +122,8 @@ class Preprocessor:
                 at_positions(whole, positions), parameters, steps
             )
         matrix = opening.as_matrix(source, self.layout, sample_dims, parameters, order)
-        return _complete(opening.with_steps(matrix, steps, replace(given, source=whole), positions))
+        matrix = opening.with_steps(matrix, steps, replace(given, source=whole), positions)
+        return _complete(by_calendar(matrix, parameters))
 
     def _matched_again(self, matrix: Matrix, parameters: CommonParameters) -> Matrix:
         """A matrix that was opened for another model, whose features may lie in another order."""
@@ -147,7 +149,8 @@ class Preprocessor:
         """`align`, to the features that are kept. Steps may need the source's other columns, and
         may do without some of the model's."""
         layout, loose = self.layout, bool(steps or self.steps) or self.layout.kept is not None
-        source, sample_dims, order = align(layout.whole, source, type(parameters).__name__, loose)
+        owner, cut = type(parameters).__name__, not (steps or self.steps)
+        source, sample_dims, order = align(layout.whole, source, owner, loose, cut)
         if layout.kept is not None:
             renumbered = np.append(layout.spread(np.arange(layout.size), -1), -1)
             order = renumbered[:-1] if order is None else renumbered[order]

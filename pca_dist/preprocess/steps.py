@@ -10,6 +10,7 @@ from pca_dist.validation import validated_dataclass
 _REGISTERED = [
     "counts:LogNormalize",
     "unit_length:UnitLength",
+    "field_mean:RemoveFieldMean",
     "top_features:TopFeatures",
     "missing:DropGappy",
     "missing:FillWithMean",
