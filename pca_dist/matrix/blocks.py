@@ -15,10 +15,11 @@ from numpy.typing import DTypeLike
 from pca_dist.linalg.arrays import Array, Positions
 from pca_dist.matrix import runner
 from pca_dist.matrix.block import Block
+from pca_dist.matrix.checkpoints import resumed
 from pca_dist.matrix.lazy import computed, staged
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_place, uncut
-from pca_dist.matrix.progress import Advance, progress_of
+from pca_dist.matrix.progress import Advance, as_pass, progress_of
 from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
 from pca_dist.matrix.step import Step
@@ -50,7 +51,7 @@ class Blocks:
         matrix = matrix.measured()
         reads: list[float] = []
         if plan.staged:
-            matrix, reads = staged(matrix, plan.threads), [1]
+            matrix, reads = as_pass("Reading", functools.partial(staged, matrix, plan.threads)), [1]
         if plan.grid.cuts_rows and matrix.unmeasured:
             reads += [len(matrix.unmeasured)] * (not matrix.source.staged)
             matrix = cls.measure(matrix)
@@ -89,13 +90,10 @@ class Blocks:
 
     def reduce(self, of: Callable[[Any], T], stage: str, merge: Callable[[T, T], T] = _merge) -> T:
         """One pass: `of` each block, merged in order along a tree fixed by the block count."""
-        count, resources = self.grid.count, self.matrix.resources
-        self._count_reads(count - len(self.kept))
-        blocks, advance = self.map(of), progress_of(stage, count)
-        run = run_length(count, self.plan.threads, resources.workers)
-        parts = (blocks._reduced(wave, merge, run, advance) for wave in self._waves(count))
-        merged: T = blocks._only_block() if self._is_trivial else functools.reduce(merge, parts)
-        return merged
+        self._count_reads(unread := self.grid.count - len(self.kept))
+        make = functools.partial(self.map(of)._merged, stage, merge)
+        reads = unread and self.matrix.source.lazy and not self.matrix.source.staged
+        return as_pass(stage, make) if reads else make()
 
     def reduce_kept(self, count: int, of: Callable[[Any], T], merge: Callable[[T, T], T]) -> T:
         """`reduce` over about `count` of the kept blocks, evenly spaced. Reads nothing."""
@@ -111,13 +109,7 @@ class Blocks:
         if not (count := self.plan.kept):
             return self
         self._count_reads(count)
-        advance, kept = progress_of("Reading", count), []
-        if self._is_trivial:
-            kept = [self._only_block()]
-        else:
-            for numbers in self._waves(count):
-                tasks = Tasks(self)
-                kept += tasks.run([tasks.block(number) for number in numbers], advance)
+        kept = as_pass("Reading", functools.partial(self._first, count))
         return replace(self, kept=kept, kept_kernels=len(self.kernels))
 
     def to_array(
@@ -150,6 +142,29 @@ class Blocks:
         here = self.matrix.resources.client is None
         return here and self.grid.count == 1 and not self.matrix.has_dask
 
+    def _merged(self, stage: str, merge: Callable[[T, T], T]) -> T:
+        advance = progress_of(stage, self.grid.count)
+        run = run_length(self.grid.count, self.plan.threads, self.matrix.resources.workers)
+
+        def subtree(numbers: range) -> Any:
+            parts = (self._reduced(wave, merge, run, advance) for wave in self._waves(numbers))
+            return self._only_block() if self._is_trivial else functools.reduce(merge, parts)
+
+        def work() -> object:
+            return BlockReader(self.matrix, self.grid), self.kernels, merge
+
+        merged: T = resumed(self.matrix, self.plan, work, subtree, merge, advance)
+        return merged
+
+    def _first(self, count: int) -> list[Any]:
+        advance, blocks = progress_of("Reading", count), []
+        if self._is_trivial:
+            return [self._only_block()]
+        for numbers in self._waves(range(count)):
+            tasks = Tasks(self)
+            blocks += tasks.run([tasks.block(number) for number in numbers], advance)
+        return blocks
+
     def _only_block(self) -> Any:
         if self.kept:
             return apply(self.kernels[self.kept_kernels :], self.kept[0])
@@ -163,13 +178,13 @@ class Blocks:
         if not self.matrix.source.staged:
             self.reads.append(self.matrix.rereads(self.grid) * blocks / self.grid.count)
 
-    def _waves(self, count: int) -> list[range]:
+    def _waves(self, numbers: range) -> list[range]:
         """The blocks that go in one graph: all, or a few at a time if they share the chunks of a
         Dask array, since Dask holds a chunk until every block that needs it is done."""
-        size = count
+        size = len(numbers)
         if self.matrix.has_dask and self.matrix.rereads(self.grid) > 1:
             size = self.plan.threads * max(1, self.matrix.resources.workers)
-        return [range(count)[start : start + size] for start in range(0, count, size)]
+        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
 
 def read_whole(matrix: Matrix, stage: str) -> Block:

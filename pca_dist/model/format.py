@@ -61,6 +61,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
     scaling = model.scaling
     arrays = {name: model.public_array(name) for name in (*model.arrays, *SCALING_ARRAYS)}
     parameters = {f.name: getattr(model.parameters, f.name) for f in fields(model.parameters)}
+    del parameters["scratch"]  # a folder of one machine, which format 1 does not know either
     if parameters["weights"] is not None:
         arrays["weights"] = scaling.weights
         if not isinstance(parameters["weights"], str):
