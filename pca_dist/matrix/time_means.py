@@ -50,6 +50,7 @@ def _mean_fields(matrix: Matrix, bounds: Array) -> tuple[Field, ...]:
     """
     resources = matrix.resources
     room = min(BLOCK_BYTES / 2, _TILE_SHARE * resources.memory_bytes / resources.threads)
+    room = min(room, max(BLOCK_BYTES / 32, matrix.nbytes / (4 * resources.threads)))  # for balance
     grid = natural_grid(matrix, max(1, int(room * min(1, matrix.bytes_per_value / 4))))
     fields = []
     for stored, cuts in zip(matrix.fields, grid.columns or (), strict=True):

@@ -108,10 +108,12 @@ def first_batch(config: Config) -> Batch:
     for variable in whole.fields:
         feature_side(variable, dims)  # refuses dimensions that it lacks
     source, absent = growth.stored_part(whole, dim, 0, parameters.unwritten)
-    dated = source and pca.prepare(source)
-    matrix = dated and growth.without_unfinished_periods(dated)
-    if source is None or dated is None or matrix is None or not (blanks := Blanks.of(matrix)).end:
-        raise DataError(f"No sample of {config.source} has been written yet. Try again later.")
+    unwritten = DataError(f"No sample of {config.source} has been written yet. Try again later.")
+    if source is None:
+        raise unwritten
+    matrix = growth.without_unfinished_periods(dated := pca.prepare(source))
+    if not (blanks := Blanks.of(matrix)).end:
+        raise unwritten
     steps = blanks.end
     if parameters.unwritten != "fill":
         steps = blanks.before_unusual(blanks.usual_from_the_start)
@@ -156,7 +158,8 @@ def next_batch(earlier: Earlier) -> Batch:
     else:
         revised = np.arange(passed) if passed > seen.steps else NO_STEPS
         periods = Periods.from_rows([]).extended(whole, np.append(old_digests, new_digests))
-    if not len(revised):  # a revision may change the mask, which the refit will find
+    # A revision may change the mask, which the refit will find. Steps may fill or drop gaps.
+    if not (len(revised) or matrix.takes_gaps or matrix.source_width > matrix.shape[1]):
         masked = np.count_nonzero(~pca.model_.scaling.valid)
         for step in np.flatnonzero(blanks.gaps[1:stop] > masked)[:1]:
             _refuse_gap(matrix, passed + step, pca)
