@@ -14,6 +14,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import by_step
 from pca_dist.preprocess import base_period, regressors, seasons
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.preprocess.periods import record_by_calendar
 from pca_dist.preprocess.repeats import check_no_repeats
 from pca_dist.preprocess.weights import sample_weights
 from pca_dist.sources.coordinates import flattened
@@ -57,6 +58,7 @@ def with_groups(
     matrix = replace(matrix, recipe=replace(matrix.recipe, design=design, period_to_cover=text))
     if design:
         matrix = matrix.noted(**{"regressed out": regressors.describe_design(design)})
+    record = record and record_by_calendar(record, matrix, parameters)
     whole = replace(matrix, source=record or matrix.source, per_sample={})
     matrix = with_fit_design(matrix, period, whole)
     if period is None or whole.shape[0] == matrix.shape[0]:

@@ -72,7 +72,7 @@ class Seen:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
         if (sizes := _other_sizes(matrix)) != self.sizes:
             refuse(f"has the sizes {sizes} for {self.sizes}; only {dim!r} may grow")
-        if matrix.order is not None:
+        if matrix.order is not None and (np.diff(matrix.order[matrix.order >= 0]) < 0).any():
             refuse("has its features in another order")
         old = matrix.take(np.arange(self.steps))
         if _label_digest(old) != self.labels:
