@@ -90,9 +90,15 @@ class Trend:
 
     def at(self, per_sample: PerSample, columns: Positions) -> Array:
         """(samples, columns). NaN for a sample in a category that the fit had no values for."""
-        regressors = self.design.matrix(per_sample).toarray()
-        regressors[regressors[:, self.unmet].any(axis=1)] = np.nan
-        return (regressors - self.means) @ self.slopes[:, columns]
+        regressors = self.design.matrix(per_sample)
+        explained: Array = regressors @ self.slopes[:, columns]
+        explained -= self._at_means[columns]
+        explained[regressors @ self.unmet > 0] = np.nan
+        return explained
+
+    @cached_property
+    def _at_means(self) -> Array:
+        return self.means @ self.slopes
 
     @cached_property
     def unmet(self) -> Array:

@@ -92,7 +92,7 @@ class Solver:
         return Needs(
             self.name,
             "rows" if self.by_rows else "columns",
-            per_line=48 + 16 * groups + 32 * regressors,
+            per_line=48 + 16 * groups + 64 * regressors,
             summary=self.spanned * (8 * groups + 40 + 40 * regressors),
             resident=8 * features * (10 + 6 * groups) + picked,
             algebra=8 * 4 * self.count * features,
