@@ -1,13 +1,16 @@
 """Read one file, local or at a URL, and notice if it changes meanwhile."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 
 from pca_dist.errors import DataError, NotFoundError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.locations import filesystem, is_remote, retrying_at
 from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.stamps import file_stamp, listed_stamp
+
+T = TypeVar("T")
 
 
 def open_binary(path: str, block_bytes: int = 0) -> BinaryIO:
@@ -37,6 +40,19 @@ def has_stamp(path: str, stamp: int) -> bool:
         return False
 
 
+def read_unchanged(path: str, stamp: int, read: Callable[[], T]) -> T:
+    """Run `read`, naming the file if it fails, and refuse the outcome if the file has changed."""
+    try:
+        return retrying_at("read", path, lambda _: read())
+    finally:
+        # After the read, and in place of its failure, of which a change is the true cause.
+        if not has_stamp(path, stamp):
+            raise DataError(
+                f"The file {path} was rewritten or removed while it was being read. Run again "
+                "once its writer has finished."
+            )
+
+
 @dataclass(frozen=True)
 class FileReader:
     """A reader of one file whose failures name it, and which refuses it once it has changed."""
@@ -46,12 +62,4 @@ class FileReader:
     stamp: int
 
     def __getitem__(self, region: Region) -> Array:
-        try:
-            return retrying_at("read", self.path, lambda _: self.reader[region])
-        finally:
-            # After the read, and in place of its failure, of which a change is the true cause.
-            if not has_stamp(self.path, self.stamp):
-                raise DataError(
-                    f"The file {self.path} was rewritten or removed while it was being read. Run "
-                    "again once its writer has finished."
-                )
+        return read_unchanged(self.path, self.stamp, lambda: self.reader[region])

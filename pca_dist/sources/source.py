@@ -65,6 +65,7 @@ class Field:
     stored_chunk: int = 0  # after a selection, the values decoded for a chunk of the original
     suspects: Suspects | SeveralSuspects | None = None  # leads to any guard against lost chunks
     stamps: Stamps | None = None  # of the files that hold it, if the store can tell
+    streams: bool = False  # whether chunks of any size are decoded bit by bit, into the block
     # If it is computed from stored arrays: each starts one's guard, given the sample dimensions.
     upstream: tuple[Callable[[list[str]], None], ...] = ()
 
@@ -103,6 +104,8 @@ class Field:
     @property
     def chunk_values(self) -> int:
         """The most values that are decoded at once."""
+        if self.streams:
+            return SPARE_VALUES
         lengths = (int(np.diff(edges).max(initial=1)) for edges in self.edges if edges is not None)
         return max(self.stored_chunk, math.prod(lengths))
 
