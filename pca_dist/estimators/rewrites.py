@@ -16,6 +16,7 @@ from pca_dist.errors import DataError, PCADistWarning, StoreError
 from pca_dist.estimators.estimator import Estimator
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.time_means import TimeMeans
 from pca_dist.sources import locations
 from pca_dist.sources.file_access import has_stamp
 from pca_dist.sources.formats import open_input
@@ -42,6 +43,7 @@ def check_not_rewritten(
     An append rewrites the last files too, so if only those have changed and the source is longer,
     `has_same_values` decides. A source without a location or stamps passes.
     """
+    source = source.steps.source if isinstance(source, TimeMeans) else source
     touched = [path for path, stamp in source.files.items() if not has_stamp(path, stamp)]
     if source.files and not touched:
         return
