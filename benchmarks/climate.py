@@ -20,8 +20,7 @@ from benchmarks.timing import heading, parser, peak_gib, row, timed, worst_error
 
 MODES = 3
 SOUTH, NORTH, WEST, EAST = 20, 80, -90, 40
-LATITUDES, LONGITUDES = np.linspace(90, -90, 145), np.arange(288) * 1.25
-CHUNK_DAYS = 100
+DAYS, CHUNK_DAYS = 12_784, 100  # 35 years
 
 
 def write(folder, gib):
@@ -30,11 +29,11 @@ def write(folder, gib):
     if paths[1].exists():
         return paths
     folder.mkdir(exist_ok=True, parents=True)
-    shape, rng = (len(LATITUDES), len(LONGITUDES)), np.random.default_rng(0)
-    days = int(gib * 2**30 / 4 / np.prod(shape))
+    bands = round(np.sqrt(gib * 2**30 / 4 / DAYS / 2))
+    shape, rng = (bands + 1, 2 * bands), np.random.default_rng(0)
     patterns = rng.standard_normal((6, np.prod(shape)), np.float32)
-    slow = rng.standard_normal((days // 120 + 1, 5)).repeat(120, axis=0)[:days]
-    series = np.column_stack([slow * [400, 250, 150, 90, 50], np.linspace(0, 500, days)])
+    slow = rng.standard_normal((DAYS // 120 + 1, 5)).repeat(120, axis=0)[:DAYS]
+    series = np.column_stack([slow * [400, 250, 150, 90, 50], np.linspace(0, 500, DAYS)])
 
     def chunk(rows, block_id):
         noise = np.random.default_rng(block_id).random((len(rows), patterns.shape[1]), np.float32)
@@ -43,8 +42,8 @@ def write(folder, gib):
     rows = da.from_array(series.astype(np.float32), (CHUNK_DAYS, -1))
     chunks = (rows.chunks[0], *shape)
     values = rows.map_blocks(chunk, new_axis=2, chunks=chunks, meta=np.empty((0, 0, 0), np.float32))
-    time = pd.date_range("1979-01-01", periods=days)
-    coords = {"time": time, "lat": LATITUDES, "lon": LONGITUDES}
+    lat, lon = np.linspace(90, -90, shape[0]), np.linspace(0, 360, shape[1], endpoint=False)
+    coords = {"time": pd.date_range("1979-01-01", periods=DAYS), "lat": lat, "lon": lon}
     field = xr.DataArray(values, coords, name="slp", attrs={"units": "Pa"})
     field.to_zarr(paths[0], mode="w", consolidated=False)
     field.to_netcdf(draft := paths[1].with_suffix(".part"), engine="netcdf4")
