@@ -244,7 +244,10 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.takes_gaps
+        tags.input_tags.sparse, tags.input_tags.allow_nan = (
+            True,
+            self.takes_gaps or self.missing == "mean",
+        )
         return tags
 
     @property

@@ -29,7 +29,8 @@ class Density(Relative):
             LOG_2PI + np.log(gaussian.noise[counts]) - 2 * np.log(scaling.factor[counts])
         )
         precision = safe_divide(1, gaussian.noise)
-        terms = GaussianTerms(gaussian.loadings, precision, normaliser, self.takes_gaps)
+        takes_gaps = self.takes_gaps or model.parameters.missing == "mean"
+        terms = GaussianTerms(gaussian.loadings, precision, normaliser, takes_gaps)
         outputs = {"scores": model.n_components, "log_likelihood": 1, "q": 1}
         return Scorer(scaling, terms, outputs, terms.finish())
 

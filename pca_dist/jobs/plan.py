@@ -7,6 +7,7 @@ from pca_dist.description import Description
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.jobs import stages
+from pca_dist.matrix.learning import as_expected, costs
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Plan
 
@@ -15,7 +16,7 @@ def run(config: Config) -> Description:
     with stages.resources(config):
         data, plans = planned(config, config.estimator())
     plan, resources = plans[0], data.resources
-    samples, features = data.shape
+    samples, features = as_expected(data).shape
     places = f" on each of {resources.workers} workers" if resources.workers else ""
     size = format_bytes(data.nbytes)
     about = "about " if plan.needs.sweeps > 3 and plan.passes > 1 else ""
@@ -23,6 +24,7 @@ def run(config: Config) -> Description:
     peak = max(stage.memory_bytes for stage in plans) + resources.held_bytes
     facts = {
         "source": f"{data.source.location}, {size}",
+        **{step.name: cost for step, cost in zip(data.steps, costs(data, plan), strict=True)},
         "solver": f"{plan.solver} in float{8 * (plan.needs.centred_itemsize or 8)}",
         "passes": f"{about}{plan.passes}, and 1 more for scores",
         "blocks": f"{plan.grid.count:,} {kind}, "

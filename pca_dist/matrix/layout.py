@@ -74,9 +74,14 @@ class Layout:
         """With all the features, also those that are not kept."""
         return self if self.kept is None else replace(self, kept=None)
 
+    @property
+    def numbers(self) -> Array:
+        """Each feature's number in the `whole`."""
+        return np.arange(self.size) if self.kept is None else self.kept
+
     def keeping(self, features: Array) -> "Layout":
         """With only the features of these ascending numbers."""
-        return replace(self, kept=features if self.kept is None else self.kept[features])
+        return replace(self, kept=self.numbers[features])
 
     def spread(self, values: Array, fill: float = np.nan) -> Array:
         """Values of shape (..., features) along all the features of the `whole`. Stays lazy."""

@@ -14,7 +14,7 @@ from pca_dist.linalg.missing import find_gaps
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Needs, plan_for
+from pca_dist.matrix.sizing import Needs, Plan, plan_for
 from pca_dist.matrix.step import Elementwise, Step
 
 # The vector that says which samples hold any value, which a panel or a tile cannot see.
@@ -45,12 +45,12 @@ def with_fitted_steps(data: Matrix) -> Matrix:
     return matrix.prepared_like(matrix.layout, matrix.steps)
 
 
-def with_gaps_counted(batch: Matrix) -> Matrix:
+def with_gaps_counted(batch: Matrix, afresh: bool = False) -> Matrix:
     """More samples for a model whose steps are fixed. If one fills gaps, a pass counts them."""
     for place, step in enumerate(batch.steps):
         if step.fills_gaps and step.surveys:
             matrix, moments = survey(replace(batch, steps=batch.steps[:place]), [step.surveys])
-            counted = step.fit(matrix, moments[step.surveys])
+            counted = step.counting(moments[step.surveys], afresh)
             return replace(matrix, steps=(*matrix.steps, counted, *batch.steps[place + 1 :]))
     return batch
 
@@ -77,6 +77,25 @@ def as_expected(data: Matrix) -> Matrix:
         if most is not None and most < matrix.shape[1]:
             matrix = matrix.narrowed(np.arange(most) * matrix.shape[1] // most)
     return matrix
+
+
+def costs(data: Matrix, plan: Plan) -> list[str]:
+    """What each step of unfitted data adds to a fit by this plan, in words."""
+    surveying = [step.name for step in data.steps if step.surveys]
+    expected, words = as_expected(data), []
+    for step in data.steps:
+        measured_apart = step.name in expected.per_sample or (
+            plan.grid.cuts_rows and not plan.staged
+        )
+        is_measuring = step.measures and step.name not in data.per_sample and measured_apart
+        if step.surveys:
+            others = " and ".join(name for name in surveying if name != step.name)
+            words.append(f"1 pass, shared with {others}" if others else "1 pass")
+        elif count := step.own_passes or int(is_measuring):
+            words.append(f"{count} pass{'es' * (count > 1)}")
+        else:
+            words.append("no pass, since it is made as the values are read")
+    return words
 
 
 def survey(

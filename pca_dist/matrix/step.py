@@ -76,6 +76,10 @@ class Step:
         """This step with whatever it learns from the first data, as the earlier steps leave it."""
         return self
 
+    def counting(self, moments: FeatureMoments, afresh: bool) -> Self:
+        """A fitted step that fills gaps, once it has counted those of further samples."""
+        return self
+
     @property
     def fixed_scale(self) -> Array | None:
         """What is to divide each feature in place of the spread that the step leaves it."""

@@ -58,13 +58,13 @@ class FillWithMean(Step):
         return unchanged
 
     def fit(self, data: Matrix, moments: FeatureMoments | None) -> Self:
-        """A step that has its means keeps them, and only counts the further gaps."""
         assert moments is not None
-        fill = (
-            np.where(moments.weights > 0, moments.means, np.nan) if self.fill is None else self.fill
-        )
-        filled = self.n_filled + int(moments.gaps[~np.isnan(fill)].sum())
-        return replace(self, fill=fill, n_filled=filled)
+        fill = np.where(moments.weights > 0, moments.means, np.nan)
+        return replace(self, fill=fill).counting(moments, afresh=True)
+
+    def counting(self, moments: FeatureMoments, afresh: bool) -> Self:
+        filled = int(moments.gaps[~np.isnan(self.fill)].sum())
+        return replace(self, n_filled=filled if afresh else self.n_filled + filled)
 
     @property
     def note(self) -> str:

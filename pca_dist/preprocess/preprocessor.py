@@ -51,6 +51,10 @@ class Preprocessor:
         """Data that was opened for a first fit of the same features, with what this one learned."""
         return data.prepared_like(self.layout, _as_opened(self.steps, data)).noted(**self.notes)
 
+    def refitting(self, data: Matrix) -> Matrix:
+        """`prepared` for a fit of all the samples again, whose gaps are counted afresh."""
+        return with_gaps_counted(self.prepared(data), afresh=True)
+
     def restored(self, values: Array) -> Array:
         """Undo the steps on whole rows as far as possible, with NaN at features that they drop."""
         for step in reversed(self.steps):

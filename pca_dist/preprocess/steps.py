@@ -14,6 +14,7 @@ _REGISTERED = [
     "top_features:TopFeatures",
     "missing:DropGappy",
     "missing:FillWithMean",
+    "clipping:Clip",
 ]
 _CLASSES = [pkgutil.resolve_name(f"{__package__}.{name}") for name in _REGISTERED]
 STEPS: dict[str, type[Step]] = {kind.name: kind for kind in _CLASSES}

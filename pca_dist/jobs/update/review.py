@@ -76,7 +76,7 @@ def _gross_steps(
         steps = _in_refit(earlier, batch) if config.refit else _in_changes(earlier, batch, check)
     if steps is None:
         data = folding.to_fit(config.estimator(), config, batch)
-        steps = gross.apart_from_the_rest(data, config)
+        steps = gross.apart_from_the_rest(data.measured(), config)
     return NO_STEPS if steps is None else steps
 
 
@@ -106,7 +106,7 @@ def _has_cleared(check: folding.Check | None) -> bool:
 def _in_refit(earlier: Earlier, batch: Batch) -> Array | None:
     """Judge all the steps by the latest version, if that is still a model of this source."""
     pca, seen = earlier.pca, min(earlier.seen.steps, batch.seen.steps)
-    if pca.n_features_in_ == batch.whole.shape[1]:
+    if pca.model_.layout.whole.size == batch.whole.layout.whole.size:
         with suppress(DataError, ParameterError):
             matrix = pca.match(batch.whole)
             errors = gross.beyond_limits(matrix, pca, earlier.held_out, earlier.config)
