@@ -75,6 +75,7 @@ FOR_EACH = _text("--for-each", "DIM", "One fit for each value of this dimension.
 SCORES = _switch("scores", "Also write scores, t2 and q.", default=True)
 OVERWRITE = _flag("--overwrite", "Replace an earlier result.")
 ALPHA = _text("--alpha", "RATE", "The rate of false alarms. Default: 0.01.")
+BASELINE = _text("--baseline", "WHOSE", "own: remove the new data's own mean, seasons and trend.")
 REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.")
 AS_JSON = _option("--json", bool, False, "as_json", help="Print every detail, as JSON.")
 PAGE = _argument("output", "The HTML file to write.")
