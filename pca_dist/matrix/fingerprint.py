@@ -25,21 +25,25 @@ def is_identifiable(matrix: Matrix) -> bool:
 def fingerprint(*values: object) -> str:
     """Equal only for equal values. Equal values may rarely differ, which costs only time."""
     digest = hashlib.sha256()
-    pickler = _ByValue(SimpleNamespace(write=digest.update))
-    pickler.fast = True  # no references back, which would tell a copy from its original
-    pickler.dump(values)
+    _ByValue(SimpleNamespace(write=digest.update)).dump(values)
     return digest.hexdigest()[:32]
 
 
 class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
+    """Leaves out what differs between a value that was computed and one that was loaded."""
+
+    def persistent_id(self, value: object) -> object:
+        """Pickle would tell an array or a text that it has met from an equal one."""
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            digest = hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            return f"{value.dtype.str} {value.shape} {digest.hexdigest()}".encode()
+        return repr(value).encode() if isinstance(value, str | np.dtype | np.generic) else None
+
     def reducer_override(self, value: Any) -> Any:
-        """Leave out what depends on use: cached properties, and the layout of an array."""
+        """A dataclass is its fields, without its cached properties."""
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             held = [getattr(value, field.name) for field in dataclasses.fields(value)]
             return tuple, ([type(value), *held],)
-        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            digest = hashlib.sha256(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
-            return tuple, ([value.dtype.str, value.shape, digest.digest()],)
         return super().reducer_override(value)
 
 
