@@ -36,6 +36,11 @@ OUTPUTS = {
         "Subtracted besides the mean, by month or day of the year. Only for anomalies.",
         True,
     ),
+    "regression_slopes": Output(
+        ("regressor", FEATURES),
+        "regression slopes",
+        "Each feature's change per unit of a regressor. Only for detrend and regress_out.",
+    ),
     "loadings": Output(
         (MODE, FEATURES),
         "loadings",
