@@ -18,7 +18,7 @@ from pca_dist.jobs.fit import with_report
 from pca_dist.matrix.resources import Resources
 from pca_dist.plots import control_chart
 from pca_dist.report import is_report, write_report
-from pca_dist.store.results import save_result
+from pca_dist.store.outputs import Output
 from tests.oracles import climate_field, decaying
 
 pytestmark = pytest.mark.slow
@@ -185,7 +185,8 @@ def test_the_report_of_a_check_shows_anomalies_and_drift(browser, tmp_path):
     values = field(240)
     monitor = Monitor(PCA(3)).fit(values[:180])
     check = monitor.check(values[180:] + 50).assign_attrs(source="")
-    save_result(tmp_path / "check.zarr", False, {"": check}, Resources.detect(None, local=True))
+    output = Output.checked(tmp_path / "check.zarr", "monitor", overwrite=False)
+    output.save({"": check}, Resources.detect(None, local=True))
     write_report(tmp_path / "check.zarr", tmp_path / "check.html")
     text = opened(browser, tmp_path / "check.html").inner_text("body")
     assert "60 of 60 checked samples exceed a limit" in text
