@@ -30,6 +30,7 @@ from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples, to_variables
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.preprocess.waiting import after_waiting
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
 from pca_dist.validation import validated_dataclass
@@ -79,6 +80,7 @@ class PCA(Decomposition):
         -------
         self
         """
+        vars(self).pop("_waiting", None)
         return self._fitted_to(self.prepare(X, sample_weight))
 
     def partial_fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
@@ -88,7 +90,7 @@ class PCA(Decomposition):
         ----------
         X, y, sample_weight
             As for `fit`. Later batches are matched to the first by label, and each passes the
-            filters on samples in `select`.
+            filters on samples in `select`. An unfinished period of `time_mean` waits for the next.
 
         Returns
         -------
@@ -103,15 +105,18 @@ class PCA(Decomposition):
                 )
         oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
         earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
+        X, waiting = after_waiting(vars(self).get("_waiting"), X, checked, sample_weight)
         try:
             if earlier is None:
                 data = open_first_batch(X, checked, sample_weight).measured()
             else:
                 data = earlier.next_batch(X, checked, sample_weight)
         except NothingSelectedError:
+            self._waiting = waiting
             return self
         check_rule(data, checked._goal())
         self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
+        self._waiting = waiting
         if oriented is not None:
             self._model = with_signs_of(self.model_, oriented)
         return self
