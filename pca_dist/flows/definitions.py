@@ -1,14 +1,10 @@
 """One flow for each kind of job."""
 
-from collections.abc import Callable
 from datetime import timedelta
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from prefect import flow, task
+from prefect import flow
 from prefect.artifacts import create_markdown_artifact
-from prefect.cache_policies import NO_CACHE
-from prefect.client.schemas.objects import State
 from prefect.context import refresh_global_settings_context
 from prefect.events import emit_event
 from prefect.schedules import Cron, Interval, Schedule
@@ -19,15 +15,13 @@ from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
 from pca_dist.flows.server import check_server
+from pca_dist.flows.tasks import FlowTasks
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
-from pca_dist.sources.locations import is_transient
-
-T = TypeVar("T")
+from pca_dist.matrix.progress import watched_by
 
 DRIFT_EVENT = "pca-dist.drift"
 HELD_EVENT = "pca-dist.held"
-RETRY_DELAYS_SECONDS = [2.0, 10.0, 30.0]
 
 # In case the caller imported Prefect before this package set its defaults.
 refresh_global_settings_context()
@@ -114,11 +108,12 @@ def schedules(config: Config) -> list[Schedule]:
 def _run(job: str, config: Config) -> Description:
     if config.job != job:
         raise ParameterError(f"This is the {job} flow, but the config has job: {config.job}.")
-    summary = run_job(config, _as_task)
+    with watched_by(tasks := FlowTasks()):
+        summary = run_job(config, tasks.stage)
     if isinstance(summary, Outcome):
         _emit_events(config, summary.findings)
     if job in ("fit", "update", "monitor") and (result := summary.facts.get("result")):
-        summary = _as_task("report", partial(with_report, summary, result))
+        summary = tasks.stage("report", with_report, summary, result)
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
 
@@ -132,23 +127,3 @@ def _emit_events(config: Config, findings: dict[str, Any]) -> None:
     payload = {"model": model, "source": config.source, "held": False} | findings
     for event in [DRIFT_EVENT] * alarm + [HELD_EVENT] * held:
         emit_event(event, resource, payload=payload)
-
-
-def _as_task(name: str, step: Callable[[], T]) -> T:
-    # A closure gives Prefect no inputs to hash, copy or store.
-    def stage() -> T:
-        return step()
-
-    as_task = task(
-        name=name,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-        retries=len(RETRY_DELAYS_SECONDS),
-        retry_delay_seconds=list(RETRY_DELAYS_SECONDS),
-        retry_condition_fn=_failed_transiently,
-    )
-    return as_task(stage)()
-
-
-def _failed_transiently(task: object, task_run: object, state: State[Any]) -> bool:
-    return isinstance(state.data, BaseException) and is_transient(state.data)
