@@ -217,7 +217,7 @@ class ForEach(Estimator):
             return data
         policy = parameters.unwritten
         ordered = Matrix.of(data.source, layout, data.resources, dims, policy, data.order)
-        return ordered
+        return replace(ordered, steps=data.steps, takes_gaps=data.takes_gaps)
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         parts = self._matching((data := self.match(X)).source)

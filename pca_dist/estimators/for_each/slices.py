@@ -19,7 +19,8 @@ from pca_dist.matrix.resources import Resources
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import stack_of
 from pca_dist.model.model import Model
-from pca_dist.preprocess.opening import opened
+from pca_dist.preprocess.opening import of_samples, opened
+from pca_dist.preprocess.periods import by_calendar
 from pca_dist.sources.selection import at_positions, select
 from pca_dist.sources.slices import at_value, naming, values_of
 from pca_dist.sources.source import Source
@@ -65,7 +66,11 @@ class Slices:
         # Each fit applies the policy for absent chunks to its own part.
         policy = "skip" if estimator.unwritten == "skip" else "fill"
         dims = (dim, *first.sample_dims)
-        matrix = Matrix.of(select(source, others), first.layout, first.resources, dims, policy)
+        if any(step.measures for step in first.steps):  # they see all the features
+            others = of_samples(others, source, first.layout)
+        chosen = select(source, others)
+        matrix = Matrix.of(chosen, first.layout, first.resources, dims, policy, first.order)
+        matrix = by_calendar(matrix.with_steps(first.steps), estimator)
         facts = stacking.facts(dim, choice, whole.fields[0].sizes[dim])
         return cls(estimator, dim, source, sample_weight, values, facts, matrix)
 
@@ -105,7 +110,7 @@ class Slices:
                 data = self._at(position, resources.less(held))
                 if together is not None:
                     data = replace(data, source=at_value(together.source, self.dim, place))
-                fits.append(self.estimator._fit(data).materialized())
+                fits.append(self.estimator._fit(data.measured()).materialized())
 
     def _at(self, position: int, resources: Resources) -> Matrix:
         data = self.estimator._open(at_value(self.source, self.dim, position), self.sample_weight)
