@@ -200,7 +200,7 @@ def _reopened(earlier: Earlier) -> tuple[Source, int]:
     layout, parameters = earlier.pca.model_.layout, earlier.pca.validated()
     names = [str(variable.name) for variable in layout.variables if variable.name is not None]
     variables = names or as_names(parameters.variables)
-    whole = opened(earlier.config.source, variables, parameters).source
+    whole = opened(earlier.config.source, variables, parameters, layout).source
     dim = ordered_dim(layout.sample_dims, whole.labels)
     if any(dim not in field.dims for field in whole.fields):
         refuse(f"has no dimension {dim!r}")
