@@ -72,6 +72,11 @@ class LostChunkGuard:
         marked[tuple(np.transpose(lost))] = True
         return marked[numbers]
 
+    def refuse_lost(self) -> None:
+        """Raise now if any chunk is lost, for an array that another library will read."""
+        if lost := self._lost(list(map(np.arange, self._absent.shape))):
+            raise self._error(lost[0])
+
     def _lost(self, numbers: list[Array]) -> list[tuple[int, ...]]:
         """The lost chunks among those that have these numbers along each axis."""
         if (axis := self._axis) is None:
