@@ -9,6 +9,13 @@ from pca_dist.variables import MODE
 _MOST_ROWS = 20
 
 
+def of_inference(result: xr.Dataset) -> Description | None:
+    """Describe the outcome of either, or nothing if the dataset is something else."""
+    if "replicates" in result.attrs:
+        return of_bootstrap(result)
+    return of_regression(result) if "false_discovery_rate" in result.attrs else None
+
+
 def of_regression(result: xr.Dataset) -> Description:
     result = result if MODE in result.dims else result.expand_dims({MODE: [1]})
     correlations, findings = (

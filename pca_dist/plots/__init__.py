@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from pca_dist.errors import ParameterError
+from pca_dist.variables import MODE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,6 +40,41 @@ def control_chart(check: xr.Dataset, *, figure: "Figure | None" = None) -> "Figu
             "or xarray.open_zarr of the output of `pca-dist monitor`."
         )
     return draw_check(check, figure)
+
+
+def field(
+    values: xr.DataArray,
+    modes: int | Sequence[int] | None = None,
+    *,
+    stipple: xr.DataArray | None = None,
+    projection: object = None,
+    figure: "Figure | None" = None,
+) -> "Figure":
+    """Draw any labelled field as components are drawn, such as a slope from `regress`.
+
+    Parameters
+    ----------
+    values : xarray.DataArray
+        One field, or one for each `mode`.
+    modes, stipple, projection, figure
+        As for `plot.components`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
+    from pca_dist.plots.components import draw_fields
+    from pca_dist.plots.fields import Field
+
+    if not isinstance(values, xr.DataArray) or not {*values.dims} - {MODE}:
+        raise ParameterError(
+            f"This {type(values).__name__} is no field. Pass one labelled array, such as the "
+            "`slope` that regress gives."
+        )
+    if MODE not in values.dims:
+        values = values.expand_dims(MODE if MODE in values.coords else {MODE: [""]})
+    fields = [Field(values.compute(), str(values.name or ""))]
+    return draw_fields(xr.Dataset(), fields, modes, stipple, projection, figure)
 
 
 @dataclass(frozen=True)
@@ -74,6 +110,9 @@ class Plots:
         modes: int | Sequence[int] | None = None,
         *,
         loadings: bool = False,
+        show: str | Sequence[str] | None = None,
+        stipple: xr.DataArray | None = None,
+        projection: object = None,
         figure: "Figure | None" = None,
     ) -> "Figure":
         """Draw maps or images for 2-D features, bars for named ones, and else lines.
@@ -84,15 +123,34 @@ class Plots:
             How many to show, or their numbers from 1.
         loadings : bool, default False
             Show each feature's correlation with the scores instead.
+        show : str or list of str, optional
+            Other variables of the result to show instead, such as "heterogeneous_pattern".
+        stipple : xarray.DataArray of bool, optional
+            The cells of a map to dot, such as `significant` from `regress`.
+        projection : str or cartopy.crs.Projection, optional
+            A name such as "Robinson" is centred on the data. It needs the extra `maps`.
 
         Returns
         -------
         matplotlib.figure.Figure
         """
-        from pca_dist.plots.components import draw_components
+        from pca_dist.plots.components import draw_fields
+        from pca_dist.plots.fields import fields_of, models_among, usual_names
 
-        name = "loadings" if loadings else "components"
-        return draw_components(self.estimator.to_dataset(), modes, name, figure)
+        models = models_among(self.estimator.to_datasets())
+        names = ["loadings"] if loadings else [show] if isinstance(show, str) else show
+        fields = fields_of(models, names or usual_names(models[0], in_units=False))
+        return draw_fields(models[0], fields, modes, stipple, projection, figure)
+
+    def pattern(self, modes: int | Sequence[int] | None = None, **options: Any) -> "Figure":
+        """Draw the modes in the data's units, for one standard deviation of their scores.
+
+        It takes and returns what `components` does.
+        """
+        from pca_dist.plots.fields import usual_names
+
+        names = usual_names(self.estimator.to_dataset(), in_units=True)
+        return self.components(modes, **{"show": names} | options)
 
     def scores(
         self,
@@ -110,8 +168,9 @@ class Plots:
             The samples. By default, those at the path that was fitted.
         modes : list of int, optional
             Their numbers from 1.
-        color : array-like, optional
-            A number or a label for each sample. It asks for one mode against another.
+        color : str or array-like, optional
+            The name of a column of `X`, or a number or a label for each sample. It asks for one
+            mode against another.
 
         Returns
         -------
@@ -119,7 +178,8 @@ class Plots:
         """
         from pca_dist.plots.scores import draw_scores
 
-        return draw_scores(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
+        samples, color = self._scored(X, color)
+        return draw_scores(self.estimator.to_dataset(), samples, modes, color, ax)
 
     def biplot(
         self,
@@ -135,15 +195,18 @@ class Plots:
         """
         from pca_dist.plots.scores import draw_biplot
 
-        return draw_biplot(self.estimator.to_dataset(), self._scores(X), modes, color, ax)
+        samples, color = self._scored(X, color)
+        return draw_biplot(self.estimator.to_dataset(), samples, modes, color, ax)
 
-    def _scores(self, X: object) -> xr.DataArray:
+    def _scored(self, X: object, color: ArrayLike | None) -> tuple[xr.DataArray, ArrayLike | None]:
+        """The scores of the samples, and their colours with any name looked up."""
+        from pca_dist.preprocess.series import column_of
+
+        estimator, parameters = self.estimator, self.estimator.validated()
         if X is None:
-            source = self.estimator.to_dataset().attrs["source"]
-            if not source:
-                raise ParameterError(
-                    "This model was fitted on data in memory, and keeps no copy of it. Pass the "
-                    "samples to plot, as in plot.scores(X) or plot.biplot(X)."
-                )
-            X = self.estimator.match(source, select=self.estimator.validated().select)
-        return self.estimator.score_dataset(X)["scores"]
+            data = estimator.match(estimator.fitted_source(), select=parameters.select)
+        else:
+            data = estimator.match(X)
+        if isinstance(color, str):
+            color = column_of(data, color)
+        return estimator.score_dataset(data)["scores"], color

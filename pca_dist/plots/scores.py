@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
-from pca_dist.plots.components import feature_arrays
+from pca_dist.plots.fields import feature_arrays
 from pca_dist.plots.labels import Label, write_labels
 from pca_dist.plots.style import Target
 from pca_dist.sources.coordinates import from_series, positions, time_dim
@@ -55,8 +55,10 @@ def draw_scores(
     return ax
 
 
-def draw_series(model: xr.Dataset, scores: xr.DataArray, figure: Figure) -> Figure:
-    """The first modes, each on axes of its own."""
+def draw_series(
+    model: xr.Dataset, scores: xr.DataArray, second: xr.DataArray | None, figure: Figure
+) -> Figure:
+    """The first modes, each on axes of its own, with any `second` series such as an amplitude."""
     modes = style.chosen_modes(None, scores.sizes[MODE], 4)
     figure = style.sized(figure, 10, 0.5 + 1.3 * len(modes))
     axes = figure.subplots(len(modes), sharex=True, squeeze=False)[:, 0]
@@ -66,6 +68,11 @@ def draw_series(model: xr.Dataset, scores: xr.DataArray, figure: Figure) -> Figu
         ax.plot(x, values, color=style.BLUE, linewidth=1.3 if len(x) < 500 else 0.5)
         ax.set_title(style.mode_label(model, mode), loc="left", fontsize=10)
         ax.margins(x=0.005)
+    if second is not None:
+        for ax, values in zip(axes, _series(second, modes, axes[-1])[0].values(), strict=True):
+            ax.plot(x, values, color=style.RED, linewidth=1 if len(x) < 500 else 0.4)
+        names = [style.literal(each.attrs.get("long_name", each.name)) for each in (scores, second)]
+        axes[0].legend(axes[0].lines[1:], names, **style.BESIDE)
     return figure
 
 
@@ -101,7 +108,13 @@ def _scatter(
     for line in (ax.axhline, ax.axvline):
         line(0, color=style.GREY, linewidth=0.6, zorder=0)
     size, alpha = np.clip(9000 / len(points), 2, 20), np.clip(14 / np.sqrt(len(points)), 0.3, 0.9)
-    _draw_points(ax, points, colors, {"s": size, "alpha": alpha, "linewidths": 0})
+    _draw_points(
+        ax,
+        points,
+        colors,
+        {"s": size, "alpha": alpha, "linewidths": 0},
+        style.literal(getattr(color, "name", None) or ""),
+    )
     ax.set(xlabel=style.mode_label(model, pair[0]), ylabel=style.mode_label(model, pair[1]))
     names = style.names_along(shown, shown.dims[0]) if shown.ndim == 2 else None
     if names is None or len(names) > _MOST_NAMES:
@@ -133,7 +146,9 @@ def _per_sample(color: ArrayLike, scores: xr.DataArray, picks: dict[Hashable, Ar
     return np.asarray(color).reshape(shape)[np.ix_(*(picks[d] for d in scores.dims[:-1]))].ravel()
 
 
-def _draw_points(ax: Axes, points: Array, colors: Array | None, look: dict[str, Any]) -> None:
+def _draw_points(
+    ax: Axes, points: Array, colors: Array | None, look: dict[str, Any], title: str
+) -> None:
     x, y = points.T
     if colors is None:
         ax.scatter(x, y, color=style.BLUE, **look)
@@ -141,13 +156,15 @@ def _draw_points(ax: Axes, points: Array, colors: Array | None, look: dict[str, 
     codes, groups = pd.factorize(colors, sort=True, use_na_sentinel=False)
     if colors.dtype.kind == "f" or len(groups) > _MOST_GROUPS:
         dots = ax.scatter(x, y, c=colors if colors.dtype.kind in "iuf" else codes, **look)
-        ax.figure.colorbar(dots, ax=ax, shrink=0.7).ax.tick_params(labelsize=style.SMALL)
+        ax.figure.colorbar(dots, ax=ax, shrink=0.7, label=title).ax.tick_params(
+            labelsize=style.SMALL
+        )
         return
     for code, group in enumerate(groups):
         lap, shade = divmod(code, len(style.PALETTE))
         look |= {"color": style.PALETTE[shade], "marker": "o^s"[lap], "label": style.literal(group)}
         ax.scatter(x[codes == code], y[codes == code], **look)
-    ax.legend(markerscale=np.sqrt(30 / look["s"]), **style.BESIDE)
+    ax.legend(title=title or None, markerscale=np.sqrt(30 / look["s"]), **style.BESIDE)
 
 
 def draw_biplot(

@@ -20,6 +20,7 @@ from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.timeline import Timeline, labels_along, rows_by_step
 from pca_dist.sources.coordinates import is_time
 from pca_dist.sources.formats import open_source
+from pca_dist.sources.selection import select
 from pca_dist.sources.source import Source
 from pca_dist.variables import MODE
 
@@ -80,6 +81,27 @@ def as_table(series: object) -> object:
     if is_plain and (values := np.asanyarray(series)).dtype.kind in "biuf":
         return values[:, None]
     return series
+
+
+def column_of(data: Matrix, name: str) -> xr.DataArray:
+    """A value for each sample, by its name: a column that labels the samples, or a feature."""
+    labels = xr.Dataset() if data.source.labels is None else data.source.labels
+    columns = [
+        str(n) for n, v in labels.variables.items() if v.ndim and {*v.dims} <= {*data.sample_dims}
+    ]
+    if name in columns:
+        values = labels[name].variable.set_dims(data.sample_sizes).to_numpy()
+        return xr.DataArray(values, dims=data.sample_dims, name=name)
+    for dim in (dim for dim, index in labels.indexes.items() if index.inferred_type == "string"):
+        if dim not in data.sample_dims and name in labels.indexes[dim]:
+            source = select(data.source, {str(dim): {"labels": [name]}})
+            one = Matrix.of(source, Layout.of(source, data.sample_dims, ()), data.resources)
+            if one.shape[1] == 1:
+                values = Series(one, True).values().reshape(data.sample_shape)
+                return xr.DataArray(values, dims=data.sample_dims, name=name)
+    raise ParameterError(
+        f"The data has no column {name!r}. Name a feature, or one of: {', '.join(columns[:20])}."
+    )
 
 
 def _source_of(scores: object) -> Source:

@@ -39,11 +39,11 @@ def write_report(
         Where the page is.
     """
     location, output = resolve(model_location), locations.normalise(output_html)
-    model = read_model(location)[""]
-    _check_output(output, overwrite, [location, model.attrs.get("source")])
+    groups = read_model(location)
+    _check_output(output, overwrite, [location, groups[""].attrs.get("source")])
     with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
         samples = open_lazily(location)
-        html = page(location, model, samples, _check_in(location, samples))
+        html = page(location, groups, samples, _check_in(location, samples))
     _write(output, html)
     return output
 

@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVarTuple
 
 import numpy as np
@@ -13,14 +14,19 @@ import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from pca_dist import plots
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
+from pca_dist.description.inference import of_inference
 from pca_dist.description.text import Table
 from pca_dist.linalg.arrays import slabs
+from pca_dist.model.signs import ORIENTED
 from pca_dist.plots import charts, components, scores, scree, style
+from pca_dist.plots.fields import feature_arrays, fields_of, models_among, usual_names
 from pca_dist.plots.for_each import PlotsForEach
+from pca_dist.plots.geography import angles_of
 from pca_dist.plots.html import render
-from pca_dist.sources.coordinates import time_dim
+from pca_dist.sources.coordinates import is_time, time_dim
 from pca_dist.sources.locations import split
 from pca_dist.store.stacking import FOR_EACH, is_stacked, unstacked
 from pca_dist.variables import MODE
@@ -37,6 +43,14 @@ _DISTANCES = {
     "t2": "A large T² is an extreme of a known pattern.",
     "q": "A large Q is a pattern that the model lacks.",
 }
+_SHOWN = {
+    "components": "The leading patterns, in the units of the prepared data.",
+    "pattern": "The change of each feature for one standard deviation of the mode's scores.",
+    "amplitude": "How strongly each feature varies with the mode, and at what phase.",
+}
+# Drawn with the scores, if a result has them.
+_SECOND_SERIES = ("second_scores", "score_amplitude")
+_MOST_COLORS = 12
 _IN_TABLES = ("rules for k", "dimension")
 # These say nothing about the model, or have a line of their own.
 _UNREMARKABLE = ("memory_limit", "device", "unwritten", "random_state", "rotation", "tol", "solver")
@@ -58,7 +72,17 @@ class Section:
     tables: Mapping[str, object] = field(default_factory=dict)  # each a mapping, or a list of rows
 
 
-def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Dataset | None) -> str:
+def page(
+    location: str, groups: Mapping[str, xr.Dataset], samples: xr.Dataset, check: xr.Dataset | None
+) -> str:
+    if (summary := of_inference(model := groups[""])) is not None:
+        return _render(
+            Path(split(location)[1]).stem,
+            summary.title,
+            summary.facts,
+            [_inference(model, summary)],
+            "",
+        )
     detail = details(model)
     if "method" in detail:
         summary = of_model(model, location)
@@ -75,7 +99,7 @@ def page(location: str, model: xr.Dataset, samples: xr.Dataset, check: xr.Datase
     else:
         sections = [
             _variances(model, detail, table),
-            _components(model),
+            _components(models_among(groups)),
             # Each value has its own basis, so one picture of all their scores would mean nothing.
             None if FOR_EACH in detail else _scores(model, samples),
             _distances(model, samples if check is None else check),
@@ -145,32 +169,46 @@ def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Secti
 def _for_each(model: xr.Dataset, table: Table) -> list[Section | None]:
     """The fits side by side, and the components of the first, the middle and the last."""
     dim, fits = model.attrs[FOR_EACH], unstacked(model)
-    plots = PlotsForEach(model, dim)
-    pictures, note = [_picture("Scree plot", lambda on: plots.scree(ax=on))], ""
+    each = PlotsForEach(model, dim)
+    pictures, note = [_picture("Scree plot", lambda on: each.scree(ax=on))], ""
     if "dimension_measures" in model:
-        pictures.insert(0, _picture("Intrinsic dimension", lambda on: plots.dimension(ax=on)))
+        pictures.insert(0, _picture("Intrinsic dimension", lambda on: each.dimension(ax=on)))
         note = "The participation ratio counts the equal variances that would be as concentrated."
     sections: list[Section | None] = [Section(f"By {dim}", note, pictures, {"Fits": table})]
     for at in sorted({0, len(fits) // 2, len(fits) - 1}):
-        sections.append(_components(fits[at], f"Components of {dim} {model.indexes[dim][at]}"))
+        sections.append(_components([fits[at]], f"Components of {dim} {model.indexes[dim][at]}"))
     return sections
 
 
-def _components(model: xr.Dataset, title: str = "Components") -> Section | None:
-    if not (arrays := components.feature_arrays(model, "components")):
+def _components(models: list[xr.Dataset], title: str = "Components") -> Section | None:
+    """A map is shown in the data's units. Other features may each have units of their own."""
+    if not (arrays := feature_arrays(model := models[0], "components")):
         return None
-    note = "The leading patterns, in the units of the prepared data. A mode's sign is arbitrary."
+    names = usual_names(model, in_units=angles_of(arrays[0]) is not None)
+    note = _SHOWN.get(names[0].removeprefix("lagged_"), "")
+    note += "" if model.attrs.get(ORIENTED) else " A mode's sign is arbitrary."
     if any(array.ndim > 2 and array.isnull().any() for array in arrays):
         note += " Masked features are grey."
-    picture = _picture("Components", components.draw_components, model, None, "components")
-    tables = {"Correlation with each feature": _loadings(model)}
-    return Section(title, note, [picture], tables)
+    given = (model, fields_of(models, names), None, None, None)
+    picture = _picture("Components", components.draw_fields, *given)
+    return Section(title, note, [picture], {"Correlation with each feature": _loadings(model)})
+
+
+def _inference(result: xr.Dataset, summary: Description) -> Section:
+    """The outcome of `regress` or `bootstrap`, with a picture of the former's first variable."""
+    name = next((str(name) for name in result.data_vars if str(name).startswith("pattern")), None)
+    if name is None or not {*result[name].dims} - {MODE}:
+        return Section("By mode", "", [], {"Modes": summary.table})
+    dots = result[name.replace("pattern", "significant", 1)] if angles_of(result[name]) else None
+    picture = _picture("Regression", lambda on: plots.field(result[name], stipple=dots, figure=on))
+    note = "The change for one standard deviation of each series. Dots on a map are significant."
+    return Section("Regression", note, [picture], {"Modes": summary.table})
 
 
 def _loadings(model: xr.Dataset) -> Table:
     """A table of the loadings, if the features are few and named."""
-    arrays = components.feature_arrays(model, "loadings")
-    shares = components.feature_arrays(model, "feature_variance_ratio")
+    arrays = feature_arrays(model, "loadings")
+    shares = feature_arrays(model, "feature_variance_ratio")
     if not _are_named(arrays) or not shares or arrays[0].shape[1] > _MOST_ROWS:
         return []
     names, leading = arrays[0][arrays[0].dims[1]].to_numpy(), arrays[0].to_numpy()[:6]
@@ -193,17 +231,33 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
         return None
     values, pictures = samples["scores"], []
     count, note = values.size // values.sizes[MODE], "Each sample in the basis of the components."
-    color = samples.get("cluster_label")
+    color = samples.get("cluster_label", _grouping(values))
+    second = next((samples[name] for name in _SECOND_SERIES if name in samples), None)
     if time_dim(values) or values.sizes[MODE] == 1:
-        pictures.append(_picture("Scores in order", scores.draw_series, model, values))
-    if values.sizes[MODE] > 1 and _are_named(components.feature_arrays(model, "components")):
+        pictures.append(_picture("Scores in order", scores.draw_series, model, values, second))
+        if "score_phase" in samples:
+            pictures.append(
+                _picture("Phase", scores.draw_series, model, samples["score_phase"], None)
+            )
+            note += " The second picture is their phase, in radians."
+    if values.sizes[MODE] > 1 and _are_named(feature_arrays(model, "components")):
         note += " Arrows show the features that weigh most in the first two."
-        pictures.append(_picture("Biplot", scores.draw_biplot, model, values, (1, 2), None))
+        pictures.append(_picture("Biplot", scores.draw_biplot, model, values, (1, 2), color))
     elif values.sizes[MODE] > 1 and not pictures:
         pictures.append(_picture("Scores", scores.draw_scatter, model, values, None, color))
     if count > (scores.MOST_STEPS if time_dim(values) else scores.MOST_SAMPLES):
         note += f" A random part of the {count:,} samples is drawn."
     return Section("Scores", note, pictures)
+
+
+def _grouping(values: xr.DataArray) -> xr.DataArray | None:
+    """The first column of text that puts the samples in a few groups."""
+    for column in values.coords.values():
+        if column.dims == values.dims[:-1] and column.dtype.kind in "OUTb" and not is_time(column):
+            groups = len(set(column.isel(scores.thinned(values)).to_numpy().ravel()))
+            if 1 < groups <= min(_MOST_COLORS, column.size // 3):
+                return column
+    return None
 
 
 def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
