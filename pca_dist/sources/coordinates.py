@@ -88,7 +88,7 @@ def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:
 
 def rounding(coordinate: xr.DataArray) -> float:
     """How far a label may have moved by being stored as float32."""
-    labels = coordinate.to_numpy().astype(np.float64)
+    labels = coordinate.to_numpy().astype(np.float64).reshape(-1)
     largest = full_turn(coordinate) or np.nanmax(np.abs(labels))
     # Large float64 labels, such as seconds since 1970, lie closer together than that.
     spacing = np.diff(np.unique(labels[~np.isnan(labels)])) if coordinate.ndim == 1 else labels[:0]
