@@ -74,7 +74,8 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     detail = details(model)
     count, passes = detail["n_components"], counted(detail["passes"], "pass", "es")
     means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
-    masked = sum(int(mean.isnull().sum()) for mean in means)
+    kept = [model[name] for name in model.data_vars if str(name).startswith("kept_feature")]
+    masked = sum(int(m.isnull().sum()) for m in means) - sum(int((k == 0).sum()) for k in kept)
     steps = f", {detail['iterations']} iterations" if detail.get("iterations", 0) > 1 else ""
     errors, empty, absent = map(detail.get, ("error_estimate", "empty_samples", "absent_chunks"))
     skipped = detail.get("skipped_samples", [])
@@ -82,6 +83,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     facts = {
         "source": detail["source"],
         "method": detail["method"] != "pca" and detail["method"],
+        **detail.get("preparation", {}),
         "solver": f"{' > '.join(detail['attempts'])}, {passes}{steps}",
         "rotation": detail["parameters"].get("rotation"),
         "explained": "explained_variance_ratio" in detail
