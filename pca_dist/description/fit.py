@@ -92,6 +92,7 @@ def of_model(model: xr.Dataset, location: str) -> Description:
         "sampling": _sampling(detail),
         "rules for k": _joined(rules_in_words(detail)),
         "dimension": _joined(measures_in_words(detail)),
+        "not analysed": _other_columns(detail),
         "masked": masked and f"{masked:,} features that are always NaN",
         "left out": empty and f"{empty:,} samples with no values",
         "unwritten": ", ".join(f"samples {first} to {last}" for first, last in skipped[:8]),
@@ -101,6 +102,12 @@ def of_model(model: xr.Dataset, location: str) -> Description:
     shape = f"{detail['n_samples']:,} samples by {detail['n_features']:,} features"
     title = f"{counted(count, 'component')} of {shape}"
     return Description(title, {name: text for name, text in facts.items() if text}, _table(detail))
+
+
+def _other_columns(detail: dict[str, Any]) -> str:
+    """A table's columns that were left out of the features."""
+    names = detail["layout"]["variables"][0]["attrs"].get("other_columns")
+    return f"{names} (columns left out of the features)" if names else ""
 
 
 def _joined(words: dict[str, str]) -> str:

@@ -40,9 +40,10 @@ def with_modes(scores: object, columns: Array) -> object:
     if not is_frame(scores):
         return scores
     names, source = pd.Index(columns), from_frame(scores, None)
-    assert source.labels is not None
+    if source.labels is None or "feature" not in source.labels.indexes:
+        return source
     given = source.labels.indexes["feature"]
-    if source.columns.name == MODE:  # as from `DataArray.to_pandas`
+    if isinstance(scores, pd.DataFrame) and scores.columns.name == MODE:  # as from `DataArray.to_pandas`
         modes = given
     elif given.isin(names).all():
         modes = names.get_indexer(given) + 1
@@ -53,6 +54,6 @@ def with_modes(scores: object, columns: Array) -> object:
         )
     else:
         return source
-    field = replace(source.fields[0], dims=("sample", MODE))
+    field = replace(source.fields[0], dims=(source.fields[0].dims[0], MODE))
     labels = source.labels.drop_vars("feature").assign_coords({MODE: np.asarray(modes)})
     return Source((field,), labels, lazy=source.lazy)

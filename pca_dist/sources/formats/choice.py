@@ -7,6 +7,7 @@ import xarray as xr
 from pca_dist.errors import ParameterError
 
 _REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures")
+_MOST_LISTED = 50
 
 
 def data_variables(dataset: xr.Dataset) -> list[str]:
@@ -32,7 +33,8 @@ def choose(
     asked: Sequence[str] | None, candidates: Sequence[str], present: Sequence[str]
 ) -> list[str]:
     """The variables asked for, or else the only candidate."""
-    listing = ", ".join(candidates or present) or "none"
+    names, known = candidates or present, set(present)
+    listing = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED) or "none"
     if asked is None:
         if len(candidates) == 1:
             return list(candidates)
@@ -41,7 +43,7 @@ def choose(
             f"The source has {problem} (it holds: {listing}). Choose with variables= or --variable."
         )
     for name in asked:
-        if name not in present:
+        if name not in known:
             raise ParameterError(f"The source has no variable {name!r}. It holds: {listing}.")
     return list(dict.fromkeys(asked))
 

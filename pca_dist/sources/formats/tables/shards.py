@@ -1,0 +1,68 @@
+"""The files of one table, and the columns that their folders add, as `year=2024/` does."""
+
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+
+from pca_dist.sources.formats.tables.source import Column
+
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE_NUMBER = r"-?\d{1,18}"
+_DAY = r"\d{4}-\d\d-\d\d"
+
+
+class TemporaryFolder:
+    """A folder that only this user can read. It is removed when the last reader of it goes."""
+
+    def __init__(self) -> None:
+        self.path = tempfile.mkdtemp(prefix="pca-dist-")
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.path,)  # a worker's copy must not remove it
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A file as it was when the table was opened."""
+
+    path: str
+    stamp: int
+    folder: TemporaryFolder | None = field(default=None, compare=False)  # if it lies in one
+
+
+def partition_columns(shards: Sequence[Shard], rows: Sequence[int]) -> dict[str, Column]:
+    """The columns that Hive's `name=value` folders stand for. They are labels, never features."""
+    values = pd.DataFrame([_partitions(shard.path) for shard in shards])
+    return {
+        name: Column("label", partial(_repeated, values[name], rows), 8 * sum(rows))
+        for name in values
+    }
+
+
+def _partitions(path: str) -> dict[str, str | None]:
+    folders = map(_PARTITION.fullmatch, reversed(re.split(r"[/\\]", path)[:-1]))
+    pairs = [match.groups() for match in takewhile(bool, folders) if match]
+    return {unquote(k): None if v == _NULL else unquote(v) for k, v in reversed(pairs)}
+
+
+def _repeated(values: pd.Series, rows: Sequence[int]) -> pd.Series:
+    known = values.dropna().astype(str)
+    if known.str.fullmatch(_WHOLE_NUMBER).all():
+        values = values.astype("Int64")
+    elif known.str.fullmatch(_DAY).all():
+        values = pd.to_datetime(values)
+    else:
+        values = values.astype("category")
+    return values.repeat(np.array(rows)).reset_index(drop=True)
