@@ -11,6 +11,7 @@ from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.stamps import file_stamp, listed_stamp
 
 T = TypeVar("T")
+METADATA_BYTES = 2**18  # a block that is worth a request, and holds most headers
 
 
 def open_binary(path: str, block_bytes: int = 0) -> BinaryIO:
@@ -22,6 +23,19 @@ def open_binary(path: str, block_bytes: int = 0) -> BinaryIO:
     if block_bytes:
         return cast(BinaryIO, system.open(key, block_size=block_bytes, cache_type="blockcache"))
     return cast(BinaryIO, system.open(key, cache_type="none"))
+
+
+def read_into(file: BinaryIO, start: int, out: Array) -> None:
+    """Fill an array of bytes from a place in a file."""
+    file.seek(start)
+    if file.readinto(out.data) < len(out):  # type: ignore[attr-defined]
+        raise ValueError("it is truncated")
+
+
+def size_of(path: str) -> int:
+    """The length of a file in bytes."""
+    system, key = filesystem(path)
+    return int(system.size(key))
 
 
 def stamp_at(path: str) -> int:

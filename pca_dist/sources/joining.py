@@ -23,7 +23,7 @@ def concatenated(fields: Sequence[Field], dim: str) -> Field:
         shares = [1.0 if field.density is None else field.density for field in fields]
         density = float(np.average(shares, weights=np.diff(ends)))
     suspects = tuple(field.suspects for field in fields if field.suspects)
-    stamps = [field.stamps.merged() for field in fields if field.stamps]
+    stamps = [Stamps.single(f.shape, f.stamps.digest) for f in fields if f.stamps]
     return replace(
         first,
         shape=with_item(first.shape, axis, int(ends[-1])),
@@ -61,13 +61,14 @@ def reordered(field: Field, orders: Mapping[str, Array]) -> Field:
         return field
     picks = [orders[dim] if dim in orders else np.arange(n) for dim, n in field.sizes.items()]
     edges = tuple(
-        np.array([0, size]) if dim in orders and along is not None else along
-        for (dim, size), along in zip(field.sizes.items(), field.edges, strict=True)
+        np.array([0, len(orders[dim])]) if dim in orders and along is not None else along
+        for dim, along in zip(field.dims, field.edges, strict=True)
     )
     return replace(
         field,
+        shape=tuple(map(len, picks)),
         edges=edges,
-        values=Shuffled(field.values, picks, field.edges),
+        values=Shuffled(field.values, picks, field.edges, field.density or 1.0),
         absent=None,
-        stamps=field.stamps and field.stamps.merged(),
+        stamps=field.stamps and Stamps.single(tuple(map(len, picks)), field.stamps.digest),
     )

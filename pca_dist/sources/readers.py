@@ -108,11 +108,14 @@ class Shuffled:
     reader: Reader
     picks: list[Array]
     edges: tuple[Edges, ...]
+    density: float = 1.0
 
     def __getitem__(self, region: Region) -> Array:
         picks = [pick[part] for pick, part in zip(self.picks, region, strict=True)]
         ascending = [np.unique(pick) for pick in picks]
-        values = Window(self.reader, ascending, self.edges, 1.0)[(slice(None),) * len(picks)]
+        values = Window(self.reader, ascending, self.edges, self.density)[
+            (slice(None),) * len(picks)
+        ]
         for axis, pick in enumerate(picks):
             if not np.array_equal(pick, ascending[axis]):
                 places = np.searchsorted(ascending[axis], pick)

@@ -134,6 +134,10 @@ class Field:
         """Without a dimension of length one."""
         return self._arranged(tuple(a for a, name in enumerate(self.dims) if name != dim), dim)
 
+    def transposed(self, dims: Iterable[str]) -> "Field":
+        """With these dimensions, in this order. A reader must give one position of any other."""
+        return self._arranged(tuple(map(self.dims.index, dims)), "")
+
     def _arranged(self, axes: Axes, new_dim: str) -> "Field":
         values, ndim = self.values, len(self.dims)
         return replace(

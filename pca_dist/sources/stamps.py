@@ -38,10 +38,12 @@ class Stamps:
         edges = with_item(parts[0].edges, axis, np.append(0, np.cumsum(lengths)))
         return cls(edges, np.concatenate([part.values for part in parts], axis))
 
-    def merged(self) -> "Stamps":
+    @property
+    def digest(self) -> int:
         """One stamp for all the files together."""
-        stamp = self.values.item() if self.values.size == 1 else stamp_of(0, self.values.tobytes())
-        return Stamps.single(tuple(int(ends[-1]) for ends in self.edges), stamp)
+        return (
+            int(self.values.item()) if self.values.size == 1 else stamp_of(0, self.values.tobytes())
+        )
 
     def selected(self, picks: Sequence[Array]) -> "Stamps":
         """The files that hold these ascending positions along each dimension."""

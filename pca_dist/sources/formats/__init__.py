@@ -13,7 +13,7 @@ import zarr
 from zarr.abc.store import Store
 
 from pca_dist.errors import DataError, DataTypeError, PCADistWarning
-from pca_dist.sources.formats import anndata, files, opened, unmasked, zarr_stores
+from pca_dist.sources.formats import anndata_objects, files, opened, unmasked, zarr_stores
 from pca_dist.sources.formats.arrays import array_field, type_names
 from pca_dist.sources.formats.choice import data_variables
 from pca_dist.sources.formats.foreign import as_xarray
@@ -56,8 +56,8 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
     if isinstance(data, xr.DataArray | xr.Dataset):
         data = unmasked.with_real_zeros(data)
         return opened.with_absences(from_xarray(data, variables), data)
-    if anndata.is_collection(data) or (hasattr(data, "obs_names") and hasattr(data, "layers")):
-        return anndata.from_memory(data, variables)
+    if anndata_objects.is_cells(data):
+        return anndata_objects.open_cells(data, variables)
     if isinstance(converted := as_xarray(data), xr.DataArray):
         return opened.with_absences(from_xarray(converted, variables), data)
     if is_frame(data):

@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from typing import Any
 
@@ -15,7 +16,7 @@ from pca_dist.errors import DataError, DataTypeError
 from pca_dist.linalg.arrays import Array, DenseOrSparse, namespace, read_only
 from pca_dist.sources.formats.compressed import Compressed, as_float
 from pca_dist.sources.formats.packing import ATTRIBUTES, Packing, unpacked, with_default_fill
-from pca_dist.sources.readers import Region
+from pca_dist.sources.readers import Mapped, Reader, Region
 from pca_dist.sources.source import Field, check_chunk_count, dask_edges
 from pca_dist.sources.units import without_units
 
@@ -116,7 +117,37 @@ def memory_field(
     """Describe a NumPy or CuPy array, or one of the `sparse` package."""
     if _is_pydata(array):
         array = array.asformat("coo")
-    return Field.of(array, name, dims, ArrayReader(array), attrs=attrs, density=density_of(array))
+    return widened(array, name, dims, ArrayReader(array), attrs=attrs, density=density_of(array))
+
+
+def widened(
+    array: Array,
+    name: str | None,
+    dims: tuple[str, ...],
+    values: Reader,
+    chunks: Sequence[int | None] | None = None,
+    **rest: Any,
+) -> Field:
+    """As `Field.of`, but bfloat16 and its like are read as float32, which holds them exactly."""
+    if _is_small_float(array.dtype):
+        array = np.broadcast_to(np.float32(0), array.shape)
+        values = Mapped(values, methodcaller("astype", np.float32))
+    return Field.of(array, name, dims, values, chunks, **rest)
+
+
+def _is_small_float(dtype: np.dtype[Any]) -> bool:
+    module = getattr(dtype, "type", type(dtype)).__module__
+    return bool(module == "ml_dtypes" and np.can_cast(dtype, np.float32))
+
+
+def side_by_side(fields: Sequence[Field]) -> tuple[Field, ...]:
+    """Give each of several arrays without labels its own dimensions of features."""
+    if len(fields) == 1:
+        return tuple(fields)
+    return tuple(
+        replace(field, dims=(field.dims[0], *(f"{dim}_{field.name}" for dim in field.dims[1:])))
+        for field in fields
+    )
 
 
 def dask_field(
@@ -126,6 +157,8 @@ def dask_field(
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()
     density = None
+    if _is_small_float(array.dtype):
+        array = array.astype(np.float32)
     if is_sparse(array._meta):
         meta = array._meta
         if meta.format not in ("csr", "csc", "coo"):  # Dask cannot cut or join the others
@@ -190,6 +223,8 @@ def _convertible(data: Any) -> Any:
             f"plain array it could lose labels, units or a mask. {_ACCEPTED} If it has none of "
             "those, pass numpy.asarray of it."
         )
+    if ("torch", "Tensor") in names and str(data.dtype).startswith(("torch.bf", "torch.float8")):
+        return data.float()  # PyTorch hands NumPy only the types that NumPy has itself
     return _unmasked(data)
 
 

@@ -12,17 +12,28 @@ from zarr.storage import ZipStore
 
 from pca_dist.errors import NotFoundError, ParameterError, StoreError
 from pca_dist.sources.file_access import FileReader, open_binary, stamp_at
-from pca_dist.sources.formats import listing, zarr_stores
+from pca_dist.sources.formats import icechunk, listing, zarr_stores
 from pca_dist.sources.formats.many import open_many
 from pca_dist.sources.locations import filesystem, is_remote, listed, retrying_at, zarr_store
 from pca_dist.sources.source import Field, Source
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_UNREADABLE = {
+    (".mtx", ".mtx.gz"): "a Matrix Market text matrix, which cannot be read in pieces. Give the "
+    ".h5 file that Cell Ranger writes beside it, or pass scanpy.read_10x_mtx(folder).",
+    (".grib", ".grib1", ".grib2", ".grb", ".grb2"): "a GRIB file. In Python, pass "
+    "xarray.open_dataset(path, engine='cfgrib', chunks={'time': 10}), or convert it to NetCDF.",
+    (".vcf", ".vcf.gz", ".bcf"): "a VCF file, which cannot be read in pieces. Convert it with "
+    "vcf2zarr or with plink2 --make-bed.",
+}
 
 # Each is asked in turn, with a file's path or URL, its first 8 bytes and the variables that are
 # wanted. It answers None if the file is not of its format. Joining files is none of its business.
 FILE_FORMATS = [
     "npy:open_file",
+    "tensors:open_npz",
+    "tensors:open_safetensors",
+    "plink:open_file",
     "files:open_zip_file",
     "hdf5:open_file",
     "netcdf:open_file",
@@ -32,20 +43,24 @@ FILE_FORMATS = [
 def open_location(location: str, variables: Sequence[str] | None) -> Source:
     """Open a file, a store, a folder, a glob, or a list of those."""
     source = retrying_at("open", location, lambda at: _open(at, variables))
-    return replace(source, location=location, lazy=True, xarray_out=True)
+    return replace(source, lazy=True, xarray_out=True)
 
 
 def _open(location: str, variables: Sequence[str] | None) -> Source:
     paths = [path for item in listed(location) for path in _members(item)]
     if repeated := [path for path, count in Counter(paths).items() if count > 1]:
         raise ParameterError(f"{repeated[0]} is given twice, and would count twice. Give it once.")
+    source: Source
     if _is_table(paths[0]):
         # The shards of a table share one choice of columns and one parser.
-        source: Source = pkgutil.resolve_name(f"{__package__}.tables:open_files")(paths, variables)
-        return source
-    if len(paths) == 1:
-        return _open_one(paths[0], variables)
-    return open_many(paths, variables, _open_member)
+        source = pkgutil.resolve_name(f"{__package__}.tables:open_files")(paths, variables)
+    elif len(paths) > 1:
+        source = open_many(paths, variables, _open_member)
+    elif icechunk.is_pinned(paths[0]):
+        return icechunk.open_pinned(paths[0], variables)  # whose location names the snapshot
+    else:
+        source = _open_one(paths[0], variables)
+    return replace(source, location=location)
 
 
 def _is_table(path: str) -> bool:
@@ -57,16 +72,16 @@ def _is_table(path: str) -> bool:
 
 def _members(location: str) -> list[str]:
     """The files and stores that a location stands for."""
-    if _is_matrix_market(location):
-        raise StoreError(
-            f"{location} is a Matrix Market text matrix, which cannot be read in pieces. Give the "
-            ".h5 file that Cell Ranger writes beside it, or pass scanpy.read_10x_mtx(folder)."
-        )
+    _refuse_if_unreadable(location)
     if _is_file(location) or _is_zarr(location):
         return [location]
     system, path = filesystem(location)
     if "http" in system.protocol:  # web servers need not list their folders
         return [location]
+    if pinned := icechunk.pinned(location):
+        return [pinned]
+    if _is_file(f"{location}.bed"):  # PLINK's users name its three files by their prefix
+        return [f"{location}.bed"]
     if system.isdir(path):
         return listing.within(location) or [location]
     if matches := listing.matching(location):
@@ -97,6 +112,8 @@ def _open_member(path: str, variables: Sequence[str] | None) -> Source:
 
 
 def _open_one(location: str, variables: Sequence[str] | None) -> Source:
+    if icechunk.is_pinned(location):
+        return icechunk.open_pinned(location, variables)
     if not _is_file(location):
         return _open_zarr(location, variables)
     if is_remote(location) or os.path.isfile(location):
@@ -110,9 +127,12 @@ def split_archive(path: str, separator: str = os.sep) -> tuple[str, str]:
     return (f"{archive}.zip", inner.replace(separator, "/")) if suffix else (path, "")
 
 
-def _is_matrix_market(location: str) -> bool:
+def _refuse_if_unreadable(location: str) -> None:
+    """Say how the formats that cannot be read in pieces get in."""
     paths = location, *(os.path.join(location, name) for name in ("matrix.mtx", "matrix.mtx.gz"))
-    return any(path.endswith((".mtx", ".mtx.gz")) and os.path.isfile(path) for path in paths)
+    for suffixes, cause_and_remedy in _UNREADABLE.items():
+        if any(path.lower().endswith(suffixes) and os.path.isfile(path) for path in paths):
+            raise StoreError(f"{location} is {cause_and_remedy}")
 
 
 def _open_zarr(location: str, variables: Sequence[str] | None) -> Source:
@@ -145,8 +165,7 @@ def _watched(field: Field, path: str, stamp: int) -> Field:
 
 
 def open_zip_file(path: str, signature: bytes, variables: Sequence[str] | None) -> Source | None:
-    is_zip = signature.startswith(b"PK") and not path.lower().endswith(".npz")
-    return _open_zip(path, "", variables) if is_zip else None
+    return _open_zip(path, "", variables) if signature.startswith(b"PK") else None
 
 
 def _open_zip(path: str, inner: str, variables: Sequence[str] | None) -> Source:

@@ -1,60 +1,70 @@
 """Single-cell HDF5 files: AnnData's .h5ad, and the count matrices of 10x Genomics."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pca_dist.errors import StoreError, require
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.file_access import FileReader, stamp_at
 from pca_dist.sources.formats import anndata
 from pca_dist.sources.formats.choice import choose
 from pca_dist.sources.formats.compressed import Compressed
-from pca_dist.sources.readers import Region
+from pca_dist.sources.formats.hdf5_reader import LibraryReader, hdf5_file, reader_of
+from pca_dist.sources.formats.listing import format_by_suffix
+from pca_dist.sources.readers import Reader
 from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
-SUFFIXES = (".h5ad", ".h5")
 _10X_LABELS = ("barcodes", "features/name")
-
-
-@dataclass(frozen=True)
-class _Reader:
-    """Opens the file for each read, because a handle cannot travel to a worker."""
-
-    path: str
-    key: str
-
-    def __getitem__(self, region: Region) -> Array:
-        with _file(self.path) as file:
-            return file[self.key][region]
-
-
-def _file(path: str) -> Any:
-    return require("h5py", "h5ad", "Reading .h5ad and .h5 files").File(path, "r")
 
 
 def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> Source | None:
     """Open a file of cells. None for another kind of .h5 file, which may be NetCDF."""
-    if not path.lower().endswith(SUFFIXES):
+    if format_by_suffix(path) != "HDF5":
         return None
-    with _file(path) as file:
+    require("h5py", "h5ad", "Reading .h5ad and .h5 files")
+    with hdf5_file(path) as file:
         if anndata.is_anndata(file):
-            return anndata.open_anndata(file, variables, _dense_field, _vector_reader)
+            return anndata.open_anndata(file, variables, _Storage(path))
         if "matrix/features" in file:
-            return _from_10x(file["matrix"], variables)
+            return _from_10x(file["matrix"], variables, _Storage(path))
     if path.lower().endswith(".h5ad"):
         raise StoreError(f"{path} is an HDF5 file, but not AnnData. Check the path.")
     return None
 
 
-def _dense_field(node: Any, name: str) -> Field:
-    field = Field.of(node, name, anndata.DIMS, _Reader(node.file.filename, node.name), node.chunks)
-    if not node.chunks or not (absent := _absent_chunks(node)).any():
-        return field
-    subject = f"{node.name} in {node.file.filename}"
-    return field.with_absent_chunks(absent, node.fillvalue, subject)
+def matrix_field(node: Any) -> Field:
+    """Open a matrix of a local file that someone else has opened."""
+    path = os.path.abspath(node.file.filename)
+    field = anndata.matrix_field(node, _Storage(path))
+    return replace(field, values=FileReader(field.values, path, stamp_at(path)))
+
+
+@dataclass(frozen=True)
+class _Storage:
+    path: str
+
+    def dense(self, node: Any) -> Field:
+        field = Field.of(node, None, anndata.DIMS, reader_of(node, self.path), node.chunks)
+        if not node.chunks or not (absent := _absent_chunks(node)).any():
+            return field
+        return field.with_absent_chunks(absent, node.fillvalue, f"{node.name} in {self.path}")
+
+    def vector(self, node: Any) -> Reader:
+        """HDF5 stores chunks of zeros too, so none of a sparse matrix may be absent."""
+        if node.chunks and (absent := _absent_chunks(node)).any():
+            raise StoreError(
+                f"Chunk {absent.argmax()} of {node.name} in {self.path} was never written. "
+                "Finish writing the file."
+            )
+        return reader_of(node, self.path)
+
+    def column(self, node: Any) -> Reader:
+        return LibraryReader(self.path, node.name)
 
 
 def _absent_chunks(node: Any) -> Array:
@@ -70,24 +80,14 @@ def _absent_chunks(node: Any) -> Array:
     return absent
 
 
-def _vector_reader(node: Any) -> _Reader:
-    """Open an array of a sparse matrix. HDF5 stores chunks of zeros, so none may be absent."""
-    if node.chunks and (absent := _absent_chunks(node)).any():
-        raise StoreError(
-            f"Chunk {absent.argmax()} of {node.name} in {node.file.filename} was never written. "
-            "Finish writing the file."
-        )
-    return _Reader(node.file.filename, node.name)
-
-
-def _from_10x(matrix: Any, variables: Sequence[str] | None) -> Source:
+def _from_10x(matrix: Any, variables: Sequence[str] | None, storage: _Storage) -> Source:
     """Open a 10x matrix: genes by cells, compressed by column, is cells by genes, by row.
 
     Only the genes are read, since the antibody and guide counts beside them have other scales.
     """
     (name,) = choose(variables, ["X"], ["X"])
     genes, cells = map(int, matrix["shape"][:])
-    data, indices = _vector_reader(matrix["data"]), _vector_reader(matrix["indices"])
+    data, indices = storage.vector(matrix["data"]), storage.vector(matrix["indices"])
     reader = Compressed(data, indices, matrix["indptr"][:], (cells, genes), by_rows=True)
     frames: list[anndata.Frame] = [(anndata.text(matrix[key]), {}) for key in _10X_LABELS]
     field = reader.field(name, anndata.DIMS, matrix["data"].dtype)

@@ -1,77 +1,85 @@
-"""The length that a classic NetCDF file must have. Its library reads lost values as zeros."""
+"""Where the variables of a classic NetCDF file lie. Its library reads no URL, works under a lock,
+and takes the values that a truncated file has lost for zeros."""
 
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-from pca_dist.errors import StoreError
+import numpy as np
+
+from pca_dist.sources.file_access import METADATA_BYTES, open_binary, size_of
+from pca_dist.sources.formats.raw import RawArray, truncated
 
 # By type code: byte, char, short, int, float, double, and the five integers that CDF-5 adds.
-_TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))
+_TYPES = "i1 S1 i2 i4 f4 f8 u1 u2 u4 i8 u8"
+_DTYPES = {code: np.dtype(f">{name}") for code, name in enumerate(_TYPES.split(), start=1)}
 
 
-def check_length(path: str) -> None:
-    """Refuse a truncated file. The library must have opened it, so that its header is sound."""
-    with open(path, "rb") as file:
-        if file.read(3) != b"CDF":
-            return
-        needed = _Header(file, version=file.read(1)[0]).file_bytes()
-    if (present := os.path.getsize(path)) < needed:
-        raise StoreError(
-            f"{path} is truncated: it has {present:,} bytes, and its variables need "
-            f"{needed:,}. Copy or download it again."
-        )
+def read_header(path: str) -> tuple[bytes, dict[str, RawArray]]:
+    """The header's own bytes, and the variables by name. Refuses a truncated file."""
+    with open_binary(path, METADATA_BYTES) as file:
+        arrays, needed = _Header(path, file, version=file.read(4)[3]).variables()
+        length = file.tell()
+        file.seek(0)
+        header = file.read(length)
+    if (present := size_of(path)) < needed:
+        raise truncated(path, present, needed)
+    return header, arrays
 
 
 @dataclass(frozen=True)
 class _Header:
     """Reads on from the signature, in the order of Unidata's format specification."""
 
+    path: str
     file: BinaryIO
     version: int  # 1, 2 (64-bit offsets) or 5 (64-bit counts too)
 
-    def file_bytes(self) -> int:
-        """Where the last value ends."""
-        records, lengths, ends, slabs = self._count(), [], [0], []
-        for _ in self._entries():
-            lengths.append(self._count())
+    def variables(self) -> tuple[dict[str, RawArray], int]:
+        """The variables, and where the last value ends."""
+        records, arrays, ends, slabs = self._count(), {}, [0], {}
+        lengths = [self._count() for _ in self._entries()]
         self._skip_attributes()
-        for _ in self._entries():
-            shape = [lengths[self._count()] for _ in range(self._count())]
+        for name in self._entries():
+            shape = tuple(lengths[self._count()] for _ in range(self._count()))
             self._skip_attributes()
-            size = _TYPE_BYTES[self._integer(4)] * math.prod(filter(None, shape))
+            dtype = _DTYPES[self._integer(4)]
+            size = dtype.itemsize * math.prod(filter(None, shape))
             self._count()  # the stored size, which overflows for a large variable
             start = self._integer(4 if self.version == 1 else 8)
+            arrays[name] = RawArray(self.path, start, tuple(n or records for n in shape), dtype)
             if 0 in shape:  # the record dimension has no length of its own
-                slabs.append((start, size))
+                slabs[name] = size
             else:
                 ends.append(start + size)
         # A record holds one slab of each such variable, padded unless there is only one.
-        stride = sum(_padded(size) if len(slabs) > 1 else size for _, size in slabs)
-        ends += [start + (records - 1) * stride + size for start, size in slabs if records]
-        return max(ends)
+        stride = sum(_padded(size) if len(slabs) > 1 else size for size in slabs.values())
+        for name, size in slabs.items():
+            arrays[name] = replace(arrays[name], record_bytes=stride)
+            ends.append(records and arrays[name].start + (records - 1) * stride + size)
+        return arrays, max(ends)
 
-    def _entries(self) -> Iterator[None]:
-        """Steps over the name of each entry in a list, and leaves the rest to the caller."""
+    def _entries(self) -> Iterator[str]:
+        """Reads the name of each entry in a list, and leaves the rest to the caller."""
         self._integer(4)  # the kind of list
         for _ in range(self._count()):
-            self._skip(self._count())
-            yield
+            length = self._count()
+            yield self.file.read(_padded(length))[:length].decode()
 
     def _skip_attributes(self) -> None:
         for _ in self._entries():
-            self._skip(_TYPE_BYTES[self._integer(4)] * self._count())
-
-    def _skip(self, size: int) -> None:
-        self.file.seek(_padded(size), os.SEEK_CUR)
+            size = _DTYPES[self._integer(4)].itemsize * self._count()
+            self.file.seek(_padded(size), os.SEEK_CUR)
 
     def _count(self) -> int:
         return self._integer(8 if self.version == 5 else 4)
 
     def _integer(self, size: int) -> int:
-        return int.from_bytes(self.file.read(size), "big")
+        if len(encoded := self.file.read(size)) < size:
+            raise ValueError("it is truncated within its header")
+        return int.from_bytes(encoded, "big")
 
 
 def _padded(size: int) -> int:

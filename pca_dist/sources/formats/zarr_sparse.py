@@ -33,7 +33,7 @@ class SparseVectors:
             return None
         return stamp_of(0, b"".join(stamps.values.tobytes() for stamps in self._stamps))
 
-    def open(self, array: zarr.Array[Any]) -> Reader:
+    def vector(self, array: zarr.Array[Any]) -> Reader:
         """A reader of one of the arrays."""
         listing = list_files(array)
         self._stamps.append(listing)
@@ -45,7 +45,7 @@ class SparseVectors:
             subject = str(array.store_path)
             return LostChunkGuard(reader, (edges,), reader.absent, reader.fill, subject)
         folder = array.path.removeprefix(self._root.path).strip("/").rpartition("/")[0]
-        matrix: Any = self._root[folder]
+        matrix: Any = self._root[folder] if folder else self._root
         pointers = matrix["indptr"][:].astype(np.int64)
         could_be_fill = _pointers_fit if array.basename == "indptr" else _indices_fit
         for chunk in np.flatnonzero(reader.absent):

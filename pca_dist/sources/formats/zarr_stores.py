@@ -4,7 +4,7 @@ import posixpath
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ from zarr.errors import NodeNotFoundError
 from zarr.storage import LocalStore
 
 from pca_dist.errors import NotFoundError, StoreError
-from pca_dist.sources.formats import anndata
-from pca_dist.sources.formats.arrays import plain_dims
+from pca_dist.sources.formats import anndata, vcf_zarr
+from pca_dist.sources.formats.arrays import plain_dims, side_by_side
 from pca_dist.sources.formats.choice import choose, data_variables
 from pca_dist.sources.formats.conventions import decode_dataset
 from pca_dist.sources.formats.packing import Packing, unpacked
@@ -24,6 +24,7 @@ from pca_dist.sources.formats.zarr_groups import arrays_of, cf_attrs, dims_of, u
 from pca_dist.sources.formats.zarr_listing import can_list, list_files, shows_rewrites
 from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.sources.formats.zarr_sparse import SparseVectors
+from pca_dist.sources.readers import Reader
 from pca_dist.sources.source import Field, Source
 
 
@@ -79,11 +80,28 @@ def _open_node(store: Store, path: str) -> zarr.Group | zarr.Array[Any] | None:
             return None
 
 
+class _Storage(SparseVectors):
+    """How AnnData's arrays are read from Zarr."""
+
+    def dense(self, node: Any) -> Field:
+        return array_field(node, None)
+
+    def column(self, node: Any) -> Reader:
+        return cast(Reader, node)
+
+
+def matrix_field(node: Any) -> Field:
+    """Open the array, or the group of a sparse matrix, that an AnnData object is backed by."""
+    return anndata.matrix_field(node, _Storage(node))
+
+
 def _from_group(group: zarr.Group, variables: Sequence[str] | None) -> Source:
     if anndata.is_anndata(group):
-        vectors = SparseVectors(group)
-        source = anndata.open_anndata(group, variables, array_field, vectors.open)
-        return source.stamped(stamp) if (stamp := vectors.stamp) else source
+        storage = _Storage(group)
+        source = anndata.open_anndata(group, variables, storage)
+        return source.stamped(stamp) if (stamp := storage.stamp) else source
+    if vcf_zarr.is_vcf_zarr(group):
+        return vcf_zarr.open_group(group, variables, array_field)
     arrays = arrays_of(group, variables)
     bare = [name for name, array in arrays.items() if dims_of(array) is None]
     dataset = decode_dataset(undecoded_dataset(group, arrays))
@@ -119,13 +137,7 @@ def _check_written(
 
 
 def _from_bare_arrays(arrays: dict[str | None, zarr.Array[Any]]) -> Source:
-    fields = [array_field(array, name) for name, array in arrays.items()]
-    if len(fields) > 1:
-        fields = [
-            replace(field, dims=(field.dims[0], *(f"{dim}_{field.name}" for dim in field.dims[1:])))
-            for field in fields
-        ]
-    return Source(tuple(fields))
+    return Source(side_by_side([array_field(array, name) for name, array in arrays.items()]))
 
 
 def array_field(array: zarr.Array[Any], name: str | None) -> Field:
