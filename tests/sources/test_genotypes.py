@@ -19,7 +19,7 @@ def write_bed(path, calls=CALLS, chromosome="1", people=PEOPLE, first=0, **prope
     variants = {"sid": [f"rs{n}" for n in numbers], "bp_position": [n + 1 for n in numbers]}
     same = {"chromosome": chromosome, "allele_1": "A", "allele_2": "G"}
     variants |= {name: [value] * len(numbers) for name, value in same.items()}
-    to_bed(path, calls, {"iid": people, **variants, **properties})
+    to_bed(path, calls.copy(), {"iid": people, **variants, **properties})
     return path
 
 
