@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from pca_dist.errors import ParameterError, PCADistError
 from pca_dist.estimators import exports
+from pca_dist.matrix.checkpoints import checkpointing, with_earlier_memory
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
 from pca_dist.matrix.scoring import Scorer, plan_scoring
@@ -234,7 +235,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return replace(data.resources, threads=plan_scoring(data, scorers).threads)
 
     def set_runtime_parameters(self, **parameters: Any) -> None:
-        """Set `memory_limit`, `device` or `unwritten`, on whichever estimator has them."""
+        """Set `memory_limit`, `device`, `scratch` or `unwritten`, wherever they are held."""
         self._common_parameters().__dict__.update(parameters)
 
     @property
@@ -255,7 +256,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _fitted_to(self, data: Matrix) -> Self:
         (parameters := self.validated())._check(data)
-        self._model = parameters._fit(data.measured())
+        scratch = parameters._common_parameters().scratch
+        with checkpointing(scratch, lambda: (data.source.location, parameters._token())):
+            self._model = parameters._fit(with_earlier_memory(data).measured())
         return self
 
     def _parameters(self) -> dict[str, Any]:
