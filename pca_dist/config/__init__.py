@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field
 from pca_dist.config.schedule import Schedule, as_schedule
 from pca_dist.config.text import read_yaml, screen_for_secrets
 from pca_dist.errors import ParameterError
+from pca_dist.estimators.coupled import Coupled, TwoFields
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
@@ -178,6 +179,10 @@ class Config(_Strict):
                 )
         if self.job == "update" and self.method.name != "pca":
             raise ParameterError(f"Only pca can be updated, not {self.method.name}. Use job: fit.")
+        if self.second_source is not None and not issubclass(METHODS[self.method.name], Coupled):
+            raise ParameterError(
+                f"{self.method.name} takes one field. Remove second_source, or use mca, cca or rda."
+            )
         if self.hold_on_drift and not self.check:
             raise ParameterError("hold_on_drift needs the check, which is off. Turn it on.")
         if self.if_held == "drop" and not self.check:
@@ -187,6 +192,12 @@ class Config(_Strict):
     @property
     def limit_alpha(self) -> float:
         return self.alpha or Monitor.alpha
+
+    @property
+    def data(self) -> object:
+        """What the estimator is fitted to."""
+        second = self.second_source
+        return self.source if second is None else TwoFields(self.source, second)
 
     def estimator(self) -> Any:
         parameters = dict(self.method)

@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from pca_dist.description import fit, for_each
+from pca_dist.description import coupled, fit, for_each
 from pca_dist.description.text import Description
 from pca_dist.store.stacking import is_stacked
 
@@ -17,5 +17,6 @@ def details(model: xr.Dataset) -> dict[str, Any]:
 
 
 def of_model(model: xr.Dataset, location: str) -> Description:
-    describe = for_each.of_model if is_stacked(model) else fit.of_model
-    return describe(model, location)
+    if is_stacked(model):
+        return for_each.of_model(model, location)
+    return coupled.with_own_facts(fit.of_model(model, location), fit.details(model))

@@ -12,6 +12,12 @@ _REGISTERED = [
     "sparse_pca:SparsePCA",
     "robust_pca:RobustPCA",
     "kernel_pca:KernelPCA",
+    "coupled:MCA",
+    "coupled:CCA",
+    "coupled:RDA",
+    "embedded:ExtendedPCA",
+    "embedded:HilbertPCA",
+    "embedded:ComplexPCA",
 ]
 _CLASSES = [pkgutil.resolve_name(f"{__package__}.{name}") for name in _REGISTERED]
 METHODS: dict[str, type[Decomposition]] = {kind.method: kind for kind in _CLASSES}

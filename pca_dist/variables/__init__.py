@@ -1,6 +1,6 @@
 """The registry of output variables. It feeds Zarr attributes, validation and the docs."""
 
-from pca_dist.variables import monitoring, pca, relatives
+from pca_dist.variables import coupled, monitoring, pca, relatives
 from pca_dist.variables.output import CALENDAR_STEP, FEATURES, MODE, SAMPLES
 from pca_dist.variables.reserved import RESERVED_NAMES
 
@@ -22,11 +22,11 @@ __all__ = [
 # it. Any other has the latest, so that an older release refuses it and does not score wrongly.
 FORMAT_VERSION = 1
 LATEST_FORMAT_VERSION = 2
-OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS
+OUTPUTS = pca.OUTPUTS | monitoring.OUTPUTS | relatives.OUTPUTS | coupled.OUTPUTS
 # The coordinate of each of these counts from 1.
 COUNTED_DIMS = (MODE, CALENDAR_STEP, pca.SCREE_MODE)
 # A model holds the labels of these among its arrays.
-LABELLED_DIMS = (pca.RULE, pca.MEASURE, pca.BOUND, pca.OTHER_MODE)
+LABELLED_DIMS = (pca.RULE, pca.MEASURE, pca.BOUND, pca.OTHER_MODE, coupled.LAG)
 
 
 def fitted_outputs() -> list[str]:

@@ -38,7 +38,7 @@ class Embedding:
         return matrix.times(components)[:, self.rows]
 
     def components(self, matrix: Operand, scores: Array) -> Array:
-        return matrix.transposed_times(_placed(scores, self.rows, matrix.shape[0]))
+        return matrix.transposed_times(placed(scores, self.rows, matrix.shape[0]))
 
     def squares(self, matrix: Operand) -> float:
         """What Z's sum of squares has more than that of X."""
@@ -88,7 +88,7 @@ class Lagged(Embedding):
         count, (samples, features) = len(scores), matrix.shape
         by_lag = np.empty((count, self.lags, features))
         for lags in self._batches(matrix, count):
-            copies = [_placed(scores, self.rows_at(lag), samples) for lag in range(self.lags)[lags]]
+            copies = [placed(scores, self.rows_at(lag), samples) for lag in range(self.lags)[lags]]
             series = np.stack(copies, axis=1).reshape(-1, samples)
             by_lag[:, lags] = matrix.transposed_times(series).reshape(count, -1, features)
         return by_lag.reshape(count, -1)
@@ -118,7 +118,7 @@ class Analytic(Embedding):
 
     def components(self, matrix: Operand, scores: Array) -> Array:
         turned = _by_parts(lambda parts: self._transformed(parts, transposed=True), scores.conj())
-        series = _placed(scores.conj() + 1j * turned, self.rows, matrix.shape[0])
+        series = placed(scores.conj() + 1j * turned, self.rows, matrix.shape[0])
         return _by_parts(matrix.transposed_times, series)
 
     def squares(self, matrix: Operand) -> float:
@@ -153,12 +153,12 @@ class Paired(Embedding):
         return _by_parts(matrix.times, pairs)[:, self.rows]
 
     def components(self, matrix: Operand, scores: Array) -> Array:
-        series = _placed(scores.conj(), self.rows, matrix.shape[0])
+        series = placed(scores.conj(), self.rows, matrix.shape[0])
         first, second = np.hsplit(_by_parts(matrix.transposed_times, series), 2)
         return first + 1j * second
 
 
-def _placed(scores: Array, rows: Array, samples: int) -> Array:
+def placed(scores: Array, rows: Array, samples: int) -> Array:
     """Series along all the samples, with 0 at those that are not among the `rows`."""
     series = np.zeros((len(scores), samples), scores.dtype)
     series[:, rows] = scores

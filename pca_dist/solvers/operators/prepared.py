@@ -127,7 +127,8 @@ class PreparedMatrix:
         statistics = first_pass.statistics_of(summary, summary.scatter.squares, data.recipe)
         check_varies(statistics.squares)
         self.scaling, self.n_samples = statistics.scaling, summary.n_samples
-        self.rank = statistics.rank
+        self.freedom = self.n_samples - statistics.n_means  # how many samples are free to vary
+        self.earlier_passes = 0  # of an attempt that this one replaces
         # Of each feature: in the data's units, and in the analysed matrix.
         self.deviations = np.sqrt(statistics.unscaled_squares / statistics.divisor)
         self.spreads = self.deviations * self.scaling.factor
@@ -141,7 +142,7 @@ class PreparedMatrix:
 
     @property
     def passes(self) -> int:
-        return self._blocks.passes
+        return self.earlier_passes + self._blocks.passes
 
     @property
     def is_rough(self) -> bool:

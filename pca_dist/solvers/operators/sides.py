@@ -1,0 +1,137 @@
+"""One of two coupled fields, in the basis in which it meets the other."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pca_dist.linalg import eigen
+from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.operators import leading
+from pca_dist.solvers.operators.embeddings import Embedding, placed
+from pca_dist.solvers.operators.prepared import InMemory, Operand, PreparedMatrix, column_batches
+
+# A field with fewer samples for each feature is reduced before it is whitened.
+_SAMPLES_PER_FEATURE = 4
+# A whitening that loses more digits than this is made a second time.
+_ONE_ROUND = 1e-6
+
+
+def whitened_width(samples: int, features: int, count: int, asked: int | None) -> int:
+    """How many principal components of a field are whitened. With nearly as many as there are
+    samples, any two fields would correlate perfectly."""
+    if asked is None and _SAMPLES_PER_FEATURE * features <= samples:
+        return features
+    return min(features, asked or max(count, math.isqrt(samples)))
+
+
+@dataclass(frozen=True)
+class Route:
+    """How a field is to be treated, as far as metadata tells."""
+
+    width: int  # of its basis, at most
+    whitens: bool
+    reduces: bool  # whether the samples' Gram matrix is formed
+
+    def held_floats(self, data: Matrix) -> int:
+        """What its basis takes, and the work of finding that."""
+        samples, features = data.shape
+        held = 2 * samples**2 * self.reduces
+        if self.whitens and self.width < features:
+            return held + leading.iteration_floats(self.width, samples, features)
+        return held + 5 * features**2 * self.whitens
+
+
+@dataclass(frozen=True)
+class _Projected:
+    """The scores of a matrix on some axes."""
+
+    matrix: PreparedMatrix
+    axes: Array  # (count, features)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape[0], len(self.axes)
+
+    @property
+    def batch_bytes(self) -> int:
+        return self.matrix.batch_bytes
+
+    def times(self, vectors: Array) -> Array:
+        return self.matrix.times(vectors @ self.axes)
+
+    def transposed_times(self, series: Array) -> Array:
+        return self.matrix.transposed_times(series) @ self.axes.T
+
+    def columns(self, chosen: slice) -> Array:
+        return self.matrix.times(self.axes[chosen])
+
+
+@dataclass(frozen=True)
+class Side:
+    """A field's analysed matrix, and the same samples in a basis that may be smaller."""
+
+    matrix: PreparedMatrix
+    rows: Array  # its samples, in the order of the pairs
+    basis: Operand
+    axes: Array | None = None  # (width, features): what whitens it
+    error: float = 0  # of that whitening
+
+    @classmethod
+    def of(cls, matrix: PreparedMatrix, rows: Array, route: Route, goal: Goal) -> "Side":
+        """`goal` holds the number of principal components to whiten."""
+        side = cls(matrix, rows, matrix.exactly())
+        if not route.whitens:
+            return replace(side, basis=matrix.reduced()) if route.reduces else side
+        if (goal.count or 0) >= np.count_nonzero(matrix.spreads):
+            return side._whitened_whole()
+        modes = leading.leading_modes(matrix, Embedding([rows]), goal, route.reduces, tight=True)
+        kept = modes.variances > 0
+        axes = modes.components[kept] / np.sqrt(modes.variances[kept, None])
+        return replace(side._on(axes), error=modes.errors.max())
+
+    def _on(self, axes: Array) -> "Side":
+        basis: Operand = _Projected(self.matrix.exactly(), axes)
+        if 8 * math.prod(basis.shape) <= basis.batch_bytes / 2:
+            basis = InMemory(basis.columns(slice(None)).T, basis.batch_bytes)
+        return replace(self, basis=basis, axes=axes)
+
+    def _whitened_whole(self) -> "Side":
+        """Whiten from the correlations, so that the features' units cost no digits."""
+        spreads = self.matrix.spreads
+        standardised = replace(self, basis=self.matrix.exactly(1.0 * (spreads != 0)))
+        axes, weakest = standardised._whitening()
+        side = self._on(axes * safe_divide(1, spreads))
+        return side if weakest > _ONE_ROUND else side._on(side._whitening()[0] @ side.axes)
+
+    def _whitening(self) -> tuple[Array, float]:
+        """What whitens the basis, and its least variance as a share of the largest."""
+        pairs = eigen.of_symmetric(self.covariance(self), self.basis.shape[1])
+        pairs = pairs.first(np.count_nonzero(pairs.values > leading.NEGLIGIBLE * pairs.values[0]))
+        return pairs.vectors / np.sqrt(pairs.values)[:, None], pairs.values[-1] / pairs.values[0]
+
+    def along_samples(self, paired: Array) -> Array:
+        """Series in the order of the pairs, on this field's own samples."""
+        return placed(paired, self.rows, self.matrix.shape[0])
+
+    def covariance(self, other: "Side") -> Array:
+        """Between the columns of the two bases."""
+        if self.basis.shape[1] > other.basis.shape[1]:
+            return other.covariance(self).T
+        cross = np.empty((self.basis.shape[1], other.basis.shape[1]))
+        for batch in column_batches(self.basis, 3):
+            series = other.along_samples(self.basis.columns(batch)[:, self.rows])
+            cross[batch] = other.basis.transposed_times(series)
+        cross /= len(self.rows) - 1
+        return cross
+
+    def leading_series(self, count: int, seed: int | None) -> Array:
+        """(series, pairs): all of a whitened basis, or else so many principal components."""
+        if self.axes is not None or self.basis.shape[1] <= count:
+            return self.basis.columns(slice(0, self.basis.shape[1]))[:, self.rows]
+        # The test is as valid on rough components.
+        goal = Goal(count, 1e-2, seed=seed)
+        pairs = leading.leading_scores(self.basis, Embedding([self.rows]), goal, 0.1)
+        return pairs.vectors * np.sqrt(pairs.values)[:, None]
