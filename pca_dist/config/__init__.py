@@ -24,9 +24,12 @@ from pca_dist.validation import AnyCase, Size, parameter_model, validated
 _SOURCES = ("source", "second_source", "reference")
 _PATHS = ("output", "model")
 _JOBS_OF = {
-    "model": ("transform", "monitor"),
-    "alpha": ("update", "monitor"),
+    "model": ("transform", "monitor", "regress", "bootstrap"),
+    "alpha": ("update", "monitor", "regress", "bootstrap"),
+    "orient": ("fit", "update"),
+    **dict.fromkeys(("replicates", "block_length"), ("bootstrap",)),
     "reference": ("monitor",),
+    "baseline": ("transform", "monitor"),
     "for_each": ("fit",),
     "second_source": ("fit",),
     **dict.fromkeys(("check", "if_held", "hold_on_drift", "keep", "refit"), ("update",)),
@@ -94,7 +97,7 @@ if TYPE_CHECKING:
 else:
     Method = functools.reduce(operator.or_, _METHOD_MODELS.values())
 
-Job = Literal["fit", "update", "transform", "monitor"]
+Job = Literal["fit", "update", "transform", "monitor", "regress", "bootstrap"]
 Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise)]
 # Several files are validated into one text, as jobs and results hold them.
 if TYPE_CHECKING:
@@ -115,7 +118,7 @@ class Config(_Strict):
     )
     output: Location = Field(description="Where the result, or the model folder, goes.")
     model: Location | None = Field(
-        None, description="For transform and monitor: a result or a folder."
+        None, description="A result or a folder. For regress, also any file of series."
     )
     method: Annotated[Method, BeforeValidator(_method)] = Field(
         default_factory=_METHOD_MODELS["pca"], description="The estimator and its parameters."
@@ -125,6 +128,9 @@ class Config(_Strict):
     )
     sample_weight: str | None = Field(
         None, description="The variable of the source that weights the samples."
+    )
+    orient: str | dict[str, Any] | None = Field(
+        None, description="Fix the signs: a point, a region, or the path of a series or a result."
     )
     scores: bool = Field(True, description="Also write scores, t2 and q.")
     overwrite: bool = Field(False, description="Replace an earlier result.")
@@ -136,7 +142,9 @@ class Config(_Strict):
         True, description="For update: check new samples against the old model first."
     )
     alpha: Annotated[float, Field(gt=0, lt=1)] | None = Field(
-        None, description="The rate of false alarms. By default the model's, or else 0.01."
+        None,
+        description="The rate of false alarms: by default the model's, or else 0.01. For regress "
+        "the false discovery rate, and for bootstrap that of misses: by default 0.05.",
     )
     if_held: Annotated[Literal["wait", "accept", "drop"], AnyCase] = Field(
         "wait", description="For update: what to do with samples that would hold it back."
@@ -150,6 +158,13 @@ class Config(_Strict):
     refit: bool = Field(False, description="For update: fit all the samples again.")
     reference: SourceLocation | None = Field(
         None, description="For monitor: the model's own data, if it has moved."
+    )
+    baseline: Annotated[Literal["model", "own"], AnyCase] = Field(
+        "model", description="For transform and monitor: whose mean, seasons and trend to remove."
+    )
+    replicates: int = Field(1000, ge=2, description="For bootstrap: how many.")
+    block_length: int | None = Field(
+        None, ge=1, description="For bootstrap: samples in a block. By default it is measured."
     )
     schedule: Annotated[Schedule | None, BeforeValidator(as_schedule)] = Field(
         None, description="When serve runs the job."
@@ -248,4 +263,7 @@ def read_config(path: str | os.PathLike[str]) -> Config:
         for k, v in values.items()
         if k in _SOURCES and v and isinstance(v, str | list)
     }
+    orient = values.get("orient")
+    if isinstance(orient, str) and Path(orient).suffix and "=" not in orient:
+        paths["orient"] = normalise(orient.strip(), file.parent)
     return make_config(values | paths)

@@ -20,16 +20,19 @@ OUTPUTS = {
         (MODE, FEATURES),
         "homogeneous pattern",
         "Correlation of each feature with the scores of its own field.",
+        signed=True,
     ),
     "heterogeneous_pattern": Output(
         (MODE, FEATURES),
         "heterogeneous pattern",
         "Correlation of each feature with the scores of the other field.",
+        signed=True,
     ),
     "prediction_patterns": Output(
         (MODE, FEATURES),
         "prediction patterns",
         "Regression of each prepared feature on the scores of the other field.",
+        signed=True,
     ),
     "second_scores": Output(
         (SAMPLES, MODE),
@@ -37,19 +40,26 @@ OUTPUTS = {
         "Those of the sample that each one was paired with; NaN if there is none.",
     ),
     "lagged_components": Output(
-        (MODE, LAG, FEATURES), "lagged components", "Unit directions in a window of prepared data."
+        (MODE, LAG, FEATURES),
+        "lagged components",
+        "Unit directions in a window of prepared data.",
+        signed=True,
     ),
     "lagged_pattern": Output(
         (MODE, LAG, FEATURES),
         "lagged pattern",
         "Each feature, so many time steps later, regressed on the standardised scores.",
         True,
+        signed=True,
     ),
     "lagged_mean": Output(
         (LAG, FEATURES), "mean window", "Subtracted from each window of prepared data."
     ),
     "imaginary_components": Output(
-        (MODE, FEATURES), "imaginary components", "The imaginary part of complex components."
+        (MODE, FEATURES),
+        "imaginary components",
+        "The imaginary part of complex components.",
+        signed=True,
     ),
     "amplitude": Output(
         (MODE, FEATURES),

@@ -26,7 +26,10 @@ OUTPUTS = {
         (FEATURES,), "uniquenesses", "Variance of each prepared feature that no factor explains."
     ),
     "reconstruction_patterns": Output(
-        (MODE, FEATURES), "reconstruction patterns", "Regression of each feature on the scores."
+        (MODE, FEATURES),
+        "reconstruction patterns",
+        "Regression of each feature on the scores.",
+        signed=True,
     ),
     "cluster_components": Output(
         (CLUSTER, MODE, FEATURES),
@@ -48,7 +51,12 @@ OUTPUTS = {
         (LANDMARK, FEATURES), "landmarks", "The prepared samples that kernels are taken with."
     ),
     "dual_coefficients": Output(
-        (LANDMARK, MODE), "dual coefficients", "Turn kernels with the landmarks into scores."
+        (LANDMARK, MODE),
+        "dual coefficients",
+        "Turn kernels with the landmarks into scores.",
+        signed=True,
     ),
-    "score_offset": Output((MODE,), "score offset", "Subtracted to centre kernel scores."),
+    "score_offset": Output(
+        (MODE,), "score offset", "Subtracted to centre kernel scores.", signed=True
+    ),
 }

@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 from pca_dist import PCA, ForEach, MixturePPCA, PCADistError, ProbabilisticPCA, RobustPCA
-from pca_dist.estimators.methods import METHODS
+from tests.methods import METHODS
 from tests.oracles import climate_field, latent
 
 NAMES, SHUFFLED = list("abcdefgh"), list("cahebgdf")

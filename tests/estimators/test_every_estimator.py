@@ -16,8 +16,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import pca_dist
 from pca_dist import PCADistError, load
 from pca_dist.errors import MemoryLimitError
-from pca_dist.estimators.methods import METHODS
 from pca_dist.matrix.progress import reporting_to
+from tests.methods import METHODS
 from tests.oracles import CountingStore, latent, peak_bytes, small_blocks, write_array, write_field
 
 CASES = {

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from pca_dist import PCA, ForEach, Monitor
-from pca_dist.estimators.methods import METHODS
 from pca_dist.store.results import resolve
 from pca_dist.variables import OUTPUTS
+from tests.methods import METHODS
 from tests.oracles import climate_field, write_field
 from tests.scripts import ROOT
 from tests.updating import K3, append_field, update

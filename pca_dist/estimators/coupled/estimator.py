@@ -160,8 +160,8 @@ class Coupled(CoupledParameters, Decomposition):
     def _open(self, X: object, sample_weight: object) -> Matrix:
         if not isinstance(X, TwoFields) and not {"variables", "select"} & set(self.second or ()):
             raise ParameterError(
-                f"{type(self).__name__} needs two fields. Give fit(X, Y), or --second-source. If one "
-                "source holds both, choose the second by its variables or select in `second`."
+                f"{type(self).__name__} needs two fields. Give fit(X, Y), or --second-source. If "
+                "one source holds both, choose the second by variables or select in `second`."
             )
         first, second = X if isinstance(X, TwoFields) else (X, X)
         opened = super()._open(first, sample_weight)
@@ -236,7 +236,7 @@ class _Whitening(Coupled):
 
 
 class CCA(_Whitening):
-    """Canonical correlation analysis: weights for each of two fields, whose scores correlate most."""
+    """Canonical correlation analysis: weights for two fields, whose scores correlate most."""
 
     method: ClassVar[str] = "cca"
     whitens: ClassVar[tuple[bool, bool]] = (True, True)

@@ -16,7 +16,7 @@ from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators.coupling import Coupling, couple
 from pca_dist.solvers.operators.embeddings import placed
 from pca_dist.solvers.operators.leading import check_accuracy, is_reducible, iteration_floats
-from pca_dist.solvers.operators.prepared import precisions, product_needs
+from pca_dist.solvers.operators.prepared import precision_for, product_needs
 from pca_dist.solvers.operators.sides import Route, Side, whitened_width
 
 # Beside a field with no more columns, a wide one needs no Gram matrix.
@@ -32,6 +32,10 @@ class Outcome:
     facts: dict[str, Any]
     attempts: list[str]
     passes: int
+
+    @property
+    def errors(self) -> Array:
+        return self.coupling.shared["error_estimate"]
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,8 @@ class CoupledFit:
             routes.append(Route(samples if reduces and not whitens else own, whitens, reduces))
         return routes
 
-    def plans(self, attempt: int = 0) -> list[Plan]:
-        """For each field. The first attempt may be in float32."""
+    def plans(self, float64: bool = False) -> list[Plan]:
+        """The plan of each field."""
         matrices, count = self.data.common()[0], self.count
         routes, samples = self._routes(matrices), self.data.paired[0].size
         bases = [route.held_floats(data) for route, data in zip(routes, matrices, strict=True)]
@@ -103,9 +107,9 @@ class CoupledFit:
             )
         plans = []
         for data, route in zip(matrices, routes, strict=True):
-            dtype = precisions(data, self.goal.tol)[-attempt]
-            if route.whitens and route.width == data.shape[1]:
-                dtype = np.float64  # whitening would magnify the rounding
+            # Whitening a whole field would magnify the rounding.
+            exact = float64 or (route.whitens and route.width == data.shape[1])
+            dtype = np.float64 if exact else precision_for(data, self.goal.tol)
             name = "gram" if route.reduces else "products"
             plans.append(
                 plan_for(data, product_needs(name, data, dtype, held, 3 + 3 * route.whitens))
@@ -117,24 +121,25 @@ class CoupledFit:
 
     def run(self) -> Outcome:
         """Fit in float32 if that is quicker, and again in float64 if it proves too rough."""
-        attempts, passes = [], 0
-        for attempt in range(2):
-            sides, rows = self._sides(plans := self.plans(attempt))
-            is_rough = any(side.matrix.is_rough for side in sides)
-            attempts.append(f"{plans[0].solver} float{32 if is_rough else 64}")
-            coupling = couple(sides, self.goal)
-            if not is_rough or (coupling.shared["error_estimate"] <= self.goal.tol).all():
-                break
-            passes += max(side.matrix.passes for side in sides)
-            del sides
-        check_accuracy(coupling.shared["error_estimate"], self.goal.tol)
+        outcome = first = self._attempt(self.plans())
+        if first.attempts[0].endswith("32") and not (first.errors <= self.goal.tol).all():
+            outcome = self._attempt(self.plans(float64=True))
+            attempts, passes = first.attempts + outcome.attempts, first.passes + outcome.passes
+            outcome = replace(outcome, attempts=attempts, passes=passes)
+        check_accuracy(outcome.errors, self.goal.tol)
+        return outcome
+
+    def _attempt(self, plans: list[Plan]) -> Outcome:
+        sides, rows = self._sides(plans)
+        coupling, facts = couple(sides, self.goal), dict[str, Any](n_samples=len(sides[0].rows))
         if self.n_permutations:
             coupling.shared["permutation_p_value"] = self._p_values(sides, rows[0] >= 0)
-        facts: dict[str, Any] = {"n_samples": len(sides[0].rows)}
         if any(self.whitens):
             facts["reduction"] = "; ".join(map(self._reduction, ("first", "second"), sides))
-        passes += max(side.matrix.passes for side in sides)
-        return Outcome(coupling, [side.matrix.scaling for side in sides], facts, attempts, passes)
+        matrices = [side.matrix for side in sides]
+        attempt = f"{plans[0].solver} float{32 if any(m.is_rough for m in matrices) else 64}"
+        passes = max(matrix.passes for matrix in matrices)
+        return Outcome(coupling, [matrix.scaling for matrix in matrices], facts, [attempt], passes)
 
     def _sides(self, plans: list[Plan]) -> tuple[list[Side], list[Array]]:
         prepared, rows = self.data.prepared(plans)

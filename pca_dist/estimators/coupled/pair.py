@@ -1,4 +1,4 @@
-"""Two fields as the data of one fit: as they are given, as they are opened, and as they are read."""
+"""Two fields as the data of one fit: as they are given, opened and read."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple

@@ -27,7 +27,7 @@ from pca_dist.solvers.operators.leading import Modes
 from pca_dist.solvers.operators.prepared import (
     PreparedMatrix,
     batch_bytes_for,
-    precisions,
+    precision_for,
     product_needs,
 )
 from pca_dist.variables import MODE
@@ -71,7 +71,7 @@ class Embedded(Decomposition):
     def _reduces(self, data: Matrix) -> bool:
         return leading.is_reducible(data) and not self._embedding(data).mixes_features
 
-    def _needs(self, data: Matrix, attempt: int = 0) -> Needs:
+    def _needs(self, data: Matrix, float64: bool = False) -> Needs:
         embedding, (samples, features) = self._embedding(data), data.shape
         reduces, columns = self._reduces(data), len(embedding.along_columns(np.empty(features)))
         iterated = columns * samples // features if reduces else columns
@@ -79,29 +79,31 @@ class Embedded(Decomposition):
         held = max(held, 5 * (self.n_components + 1) * columns)
         held *= np.dtype(embedding.dtype).itemsize // 8
         name, sweeps = ("gram", 4) if reduces else ("products", 14)
-        dtype = precisions(data, self.tol)[-attempt]
+        dtype = np.float64 if float64 else precision_for(data, self.tol)
         return product_needs(name, data, dtype, max(held, 2 * samples**2 * reduces), sweeps)
 
     def _fit(self, data: Matrix) -> Model[Self]:
-        attempts, passes = [], 0
-        for attempt in range(2):
-            matrix = self._prepared(data, needs := self._needs(data, attempt))
-            attempts.append(f"{needs.name} {matrix.dtype}")
-            embedding = self._embedding(data, matrix.present)
-            self._check_embedding(embedding, matrix.scaling.valid)
-            modes = leading.leading_modes(matrix, embedding, self._goal(), self._reduces(data))
-            passes += matrix.passes
-            if not matrix.is_rough or (modes.errors <= self.tol).all():
-                break
-            del matrix, modes
-        leading.check_accuracy(modes.errors, self.tol)
+        """Fit in float32 if that is quicker, and again in float64 if it proves too rough."""
+        model = self._attempt(data, needs := self._needs(data))
+        if needs.centred_itemsize == 4 and not (model.arrays["error_estimate"] <= self.tol).all():
+            first, model = model.provenance, self._attempt(data, self._needs(data, float64=True))
+            model.provenance["attempts"][:0] = first["attempts"]
+            model.provenance["passes"] += first["passes"] - data.preliminary_passes
+        leading.check_accuracy(model.arrays["error_estimate"], self.tol)
+        return model
+
+    def _attempt(self, data: Matrix, needs: Needs) -> Model[Self]:
+        matrix = self._prepared(data, needs)
+        embedding = self._embedding(data, matrix.present)
+        self._check_embedding(embedding, matrix.scaling.valid)
+        modes = leading.leading_modes(matrix, embedding, self._goal(), self._reduces(data))
         arrays = explained(modes.variances, modes.total_variance) | self._arrays(modes)
         arrays["singular_values"] = np.sqrt(modes.variances * (len(embedding.rows) - 1))
         arrays["error_estimate"] = modes.errors
         facts = {"n_samples": matrix.n_samples, "total_variance": modes.total_variance}
-        return replace(
-            self._model_of(data, matrix.scaling, {}, facts, attempts, passes), arrays=arrays
-        )
+        attempts = [f"{needs.name} {matrix.dtype}"]
+        model = self._model_of(data, matrix.scaling, {}, facts, attempts, matrix.passes)
+        return replace(model, arrays=arrays)
 
     def _scorer(self, model: Model[Any]) -> Scorer:
         raise ParameterError(
@@ -134,7 +136,7 @@ class Embedded(Decomposition):
         return data, values
 
     def _combined(self, data: Matrix, coefficients: Array, fields: Array) -> Any:
-        """Restore the samples of `data` that are these real coefficients of some prepared fields."""
+        """Restore the samples of `data`, which have these coefficients on some prepared fields."""
         scores: Any = coefficients.reshape(*data.sample_shape, -1)
         if data.source.xarray_out:
             coords = None if data.sample_coords is None else data.sample_coords.coords

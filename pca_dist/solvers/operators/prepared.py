@@ -83,16 +83,19 @@ def batch_bytes_for(data: Matrix) -> int:
     return max(ample, 32 * max(data.shape))
 
 
-def precisions(data: Matrix, tol: float) -> list[type[np.floating]]:
-    """The floats to try in turn. Float32 halves the time, and its answer is checked."""
+def precision_for(data: Matrix, tol: float) -> type[np.floating]:
+    """The float to try first. Float32 halves the time, and its answer is checked."""
     gains = data.dtype == np.float32 and tol >= 1e-6 and math.prod(data.shape) > 4e6
-    return [np.float32, np.float64] if gains else [np.float64]
+    return np.float32 if gains else np.float64
 
 
 def product_needs(name: str, data: Matrix, dtype: DTypeLike, held: float, sweeps: int) -> Needs:
     """The needs of a `PreparedMatrix`, while its user holds so many float64 values."""
     (samples, features), batch = data.shape, batch_bytes_for(data)
-    itemsize, moments = np.dtype(dtype).itemsize, 8 * features * (5 + 2 * data.recipe.n_groups)
+    itemsize, moments = (
+        np.dtype(dtype).itemsize,
+        8 * features * (5 + 2 * data.recipe.n_coefficients),
+    )
     return Needs(
         name,
         per_slab_line=32 * features,
