@@ -27,6 +27,8 @@ def affine_map(estimator: Any, resources: Resources) -> xr.Dataset:
     if not model.preprocessor.is_affine:
         names = ", ".join(step.name for step in model.preprocessor.steps)
         raise _refusal(f"its preparation ({names}) is not the same linear map for every sample")
+    if model.parameters.time_mean:
+        raise _refusal("it scores the means of periods, and not each sample")
     if scaling.follows_samples({}):
         raise _refusal("what it subtracts (seasons, a trend or covariates) depends on the sample")
     matrix, offset = _on_prepared_rows(estimator._scorer(model))

@@ -30,14 +30,15 @@ def described(dataset: xr.Dataset) -> xr.Dataset:
     mappings = [str(name) for name in coords if _is_grid_mapping(coords[name].attrs)]
     bounds = [coordinate.attrs.get("bounds") for coordinate in coords.values()]
     auxiliary = [str(n) for n in coords if n not in (*dataset.dims, *mappings, *bounds)]
-    grid, units = horizontal_dims(dataset), _units(dataset.attrs)
+    grids = [set(grid) for grid in (*horizontal_dims(dataset), located_dims(dataset)) if grid]
+    units = _units(dataset.attrs)
     for name in coords:
         _describe_coordinate(dataset, name)
     for name in dataset.data_vars:
         variable = dataset.variables[name]
         if along := [n for n in auxiliary if set(coords[n].dims) <= set(variable.dims)]:
             variable.attrs["coordinates"] = " ".join(along)
-        if mappings and any(grid_dims <= set(variable.dims) for grid_dims in map(set, grid)):
+        if mappings and any(grid <= set(variable.dims) for grid in grids):
             variable.attrs["grid_mapping"] = mappings[0]
         if name in units:
             variable.attrs.setdefault("units", units[name])
@@ -60,26 +61,33 @@ def _is_grid_mapping(attrs: Mapping[str, Any]) -> bool:
     return "grid_mapping_name" in attrs or "crs_wkt" in attrs
 
 
-def horizontal_dims(dataset: xr.Dataset) -> list[tuple[str, ...]]:
-    """For each input variable that is a field, the dimensions of its maps: those of its latitudes
-    and longitudes, or else its last two."""
-    located = {
+def located_dims(dataset: xr.Dataset) -> set[Hashable]:
+    """The dimensions of latitudes, longitudes and a projection's axes."""
+    return {
         dim
         for name, coordinate in dataset.variables.items()
-        if coordinate.attrs.get("axis") in ("X", "Y")
+        if str(coordinate.attrs.get("axis")) in ("X", "Y")
+        or str(coordinate.attrs.get("standard_name")).startswith("projection_")
         or any(is_axis(dataset[name], axis) for axis in ("latitude", "longitude"))
         for dim in coordinate.dims
     }
+
+
+def horizontal_dims(dataset: xr.Dataset) -> list[tuple[Hashable, ...]]:
+    """The dimensions of each grid that a result has maps on: the located ones of an input variable,
+    or else its last two."""
+    located = located_dims(dataset)
     if "layout" in dataset.attrs:
         fields = [entry["dims"] for entry in json.loads(dataset.attrs["layout"])["variables"]]
-    else:  # a check holds no model
-        names = (name for name in dataset.data_vars if str(name).startswith("contribution"))
-        fields = [dataset[name].dims for name in names]
-    return [
+    else:  # it holds no model
+        variables = dataset.data_vars.variables.values()
+        fields = [each.dims for each in variables if located.intersection(each.dims)]
+    grids = (
         tuple([dim for dim in dims if dim in located] or dims[-2:])
         for dims in fields
         if len(dims) > 1 or located.intersection(dims)
-    ]
+    )
+    return list(dict.fromkeys(grids))
 
 
 def _units(attrs: Mapping[str, Any]) -> dict[str, str]:

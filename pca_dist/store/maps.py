@@ -11,7 +11,8 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from pca_dist.store.cf import horizontal_dims
+from pca_dist.store.cf import horizontal_dims, located_dims, references
+from pca_dist.store.formats.table import sample_dims_of
 from pca_dist.variables import MODE
 
 # The attribute that tells, for each map that was rearranged, the way back.
@@ -20,22 +21,23 @@ _REARRANGED = "rearranged_maps"
 
 def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     """The dataset with its maps rearranged, and its unlimited dimension if it needs one."""
-    grids, ways_back = horizontal_dims(dataset), {}
-    if not grids:
-        return dataset, []
-    dataset = dataset.copy()
-    fields = [name for name in dataset.data_vars if "description" in dataset[name].attrs]
-    others = {name: _other_dims(dataset.variables[name], grids) for name in fields}
-    records = [MODE] if any(MODE in dims and len(dims) > 1 for dims in others.values()) else []
-    for name, dims in others.items():
+    dataset, ways_back = dataset.copy(), {}
+    maps, located = _maps(dataset), located_dims(dataset)
+    records = [MODE] if any(MODE in dims and len(dims) > 1 for dims in maps.values()) else []
+    for name in dataset.data_vars.keys() - maps.keys() - _coordinates(dataset):
         variable = dataset.variables[name]
-        if not any(set(grid) <= set(variable.dims) for grid in grids):
-            if _baffles_cdo(variable, dataset, records):
-                variable.attrs["cdi"] = "ignore"  # CDO's own mark
-            continue
+        has_text = any(dataset[dim].dtype.kind in "OUT" for dim in variable.dims)
+        is_deep = variable.ndim > 2 + (len(located.intersection(variable.dims)) == 2)
+        if has_text or is_deep or any(dim in records for dim in variable.dims[1:]):
+            variable.attrs["cdi"] = "ignore"  # else CDO would warn of it, or stop
+    for name, dims in maps.items():
+        variable = dataset.variables[name]
+        for dim in (dim for dim in dims if dataset[dim].dtype.kind in "OU"):
+            if isinstance(dataset[dim].to_numpy()[0], str):  # CDO reads text only as characters
+                dataset.variables[dim].encoding = {"dtype": "S1"}
         leading, levels = [d for d in dims if d in records], [d for d in dims if d not in records]
         apart, order = levels[:-1], (*leading, *levels[-1:])
-        if not apart and variable.dims[: len(order)] == order:
+        if not apart and variable.dims[: len(leading)] == tuple(leading):
             continue
         ordered, parts = variable.transpose(*apart, *order, ...), {}
         for place in np.ndindex(ordered.shape[: len(apart)]):
@@ -47,16 +49,19 @@ def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     return dataset.assign_attrs({_REARRANGED: json.dumps(ways_back)} if ways_back else {}), records
 
 
-def _other_dims(variable: xr.Variable, grids: list[tuple[str, ...]]) -> list[Hashable]:
-    """The dimensions of a map besides its grid's. Any other variable has none."""
-    grid = max((grid for grid in grids if set(grid) <= set(variable.dims)), key=len, default=None)
-    return [] if grid is None else [dim for dim in variable.dims if dim not in grid]
+def _maps(dataset: xr.Dataset) -> dict[Hashable, list[Hashable]]:
+    """Each map of the features, with its dimensions besides those of its grid."""
+    grids, maps = sorted(horizontal_dims(dataset), key=len), {}
+    others = {*_coordinates(dataset), *sample_dims_of(dataset)}
+    for name, variable in dataset.data_vars.variables.items():
+        for grid in grids if name not in others else ():
+            if set(grid) <= set(variable.dims):
+                maps[name] = [dim for dim in variable.dims if dim not in grid]
+    return maps
 
 
-def _baffles_cdo(variable: xr.Variable, dataset: xr.Dataset, records: list[str]) -> bool:
-    """Whether CDO would warn of a variable that is no map, or stop at it."""
-    has_text = any(dataset[dim].dtype.kind in "OUT" for dim in variable.dims)
-    return has_text or variable.ndim > 2 or any(dim in records for dim in variable.dims[1:])
+def _coordinates(dataset: xr.Dataset) -> set[str]:
+    return {name for each in dataset.variables.values() for name in references(each.attrs)}
 
 
 def rejoined(dataset: xr.Dataset) -> xr.Dataset:

@@ -13,6 +13,7 @@ from pca_dist.errors import ParameterError, require
 from pca_dist.matrix.resources import Resources
 from pca_dist.sources.locations import is_remote, normalise, storage_errors
 from pca_dist.store.file_publishing import FileDestination
+from pca_dist.store.folders import Folder
 from pca_dist.store.formats import anndata, csv, netcdf, npy, parquet, tensors, zarr_result
 from pca_dist.store.publishing import Destination
 
@@ -62,8 +63,8 @@ FORMATS = (
     Format((".safetensors",), Content.AFFINE, tensors.write_safetensors, library=tensors.LIBRARY),
     ANNDATA,
 )
+# What each job can write. Any other, such as `save`, writes only a whole result.
 _CONTENTS = {
-    "save": {Content.RESULT},
     "fit": {Content.RESULT, Content.ANNOTATION},
     "monitor": {Content.RESULT, Content.TABLE},
     "transform": set(Content) - {Content.AFFINE},
@@ -98,12 +99,12 @@ class Output:
         inputs: Iterable[str | None] = (),
     ) -> "Output":
         """Refuse at once, before any work, an output that this job could not publish."""
-        location, contents = normalise(path), _CONTENTS[job]
+        location, contents = normalise(path), _CONTENTS.get(job, {Content.RESULT})
         format = format_named(location)
         if format is ZARR and Content.ANNOTATION in contents and anndata.is_stored(location):
             format = ANNDATA
         if format is None or format.content not in contents:
-            raise _unsuited(location, format, job)
+            raise _unsuited(location, format, job, contents)
         if format.library is not None:
             require(*format.library, f"Writing {location}")
         return cls(format, format.destination.checked(location, overwrite, inputs))
@@ -131,8 +132,21 @@ class Output:
             self.publish(draft)
 
 
-def _unsuited(location: str, format: Format | None, job: str) -> ParameterError:
-    suffixes = ", ".join(each.suffixes[0] for each in FORMATS if each.content in _CONTENTS[job])
+def model_folder(path: str | os.PathLike[str], inputs: Iterable[str | None]) -> Folder:
+    """Open a model folder for writing. A new one may not be named like a file of some format."""
+    folder = Folder.checked(path, inputs)
+    if format_named(normalise(path)) is not ZARR and not folder.exists():
+        raise ParameterError(
+            f"The output {folder.location} is named like a file, and update keeps a folder of "
+            "versions. Leave the suffix out, and use export for other formats."
+        )
+    return folder
+
+
+def _unsuited(
+    location: str, format: Format | None, job: str, contents: set[Content]
+) -> ParameterError:
+    suffixes = ", ".join(each.suffixes[0] for each in FORMATS if each.content in contents)
     if format is None:
         return ParameterError(
             f"The output {location} is named for a format that pca-dist does not write. End it in "
