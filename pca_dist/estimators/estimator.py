@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from pca_dist.errors import ParameterError, PCADistError
 from pca_dist.estimators import exports
 from pca_dist.matrix.checkpoints import checkpointing, with_earlier_memory
+from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
 from pca_dist.matrix.scoring import Scorer, plan_scoring
@@ -105,7 +106,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """
         parameters, data = self.validated(), self.prepare(X)
         parameters._check(data)
-        plan = parameters._plan(data)
+        plan = parameters._plan(data := as_expected(data))
         return replace(plan, reads=plan.reads + data.preliminary_passes)
 
     def fit(self, X: object, y: object = None, **options: Any) -> Self:
@@ -246,7 +247,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @property
     def n_features_in_(self) -> int:
         """How many features a sample has, the masked ones included."""
-        return self._stored_model().preprocessor.layout.size
+        return self._stored_model().preprocessor.layout.whole.size
 
     def _stored_model(self) -> Model[Any]:
         """The model as the fit left it, before `model_` applies any later change of parameters."""

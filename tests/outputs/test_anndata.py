@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from anndata.tests.helpers import assert_equal
 
 from pca_dist import PCA, load
 from pca_dist.errors import DataError, NotFoundError, OutputExistsError, StoreError
@@ -45,6 +44,20 @@ def store(request, tmp_path):
 
 def read(path):
     return anndata.read_zarr(path) if path.is_dir() else anndata.read_h5ad(path)
+
+
+def assert_equal(found, expected):
+    for name in ("obs", "var"):
+        pd.testing.assert_frame_equal(getattr(found, name), getattr(expected, name))
+    np.testing.assert_equal(plain(found.X), plain(expected.X))
+    for name in ("obsm", "varm", "obsp", "layers", "uns"):
+        np.testing.assert_equal(plain(getattr(found, name)), plain(getattr(expected, name)))
+
+
+def plain(element):
+    if hasattr(element, "items"):
+        return {key: plain(value) for key, value in element.items()}
+    return element.toarray() if scipy.sparse.issparse(element) else element
 
 
 def assert_annotated(adata, before):
