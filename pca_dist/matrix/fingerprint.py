@@ -40,9 +40,11 @@ class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
         return repr(value).encode() if isinstance(value, str | np.dtype | np.generic) else None
 
     def reducer_override(self, value: Any) -> Any:
-        """A dataclass is its fields, without its cached properties."""
+        """A dataclass is the fields that it compares, without its cached properties."""
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            held = [getattr(value, field.name) for field in dataclasses.fields(value)]
+            held = [
+                getattr(value, field.name) for field in dataclasses.fields(value) if field.compare
+            ]
             return tuple, ([type(value), *held],)
         return super().reducer_override(value)
 

@@ -1,0 +1,102 @@
+"""Read a slow source once: what a pass decodes is kept on local disk for the passes after it."""
+
+import uuid
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import distributed
+
+from pca_dist.context import setting
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.runner import scheduler_errors
+from pca_dist.matrix.sizing import Plan
+from pca_dist.sources.readers import Reader, Region
+from pca_dist.sources.scratch import Scratch
+from pca_dist.sources.source import Field
+from pca_dist.sources.spill import Spill
+
+# A smaller local source is read again in less time than the bookkeeping takes.
+LEAST_BYTES = 2**25
+
+# This process's spills. On a worker each is held by a future of the job's client, so that it goes
+# when the job ends or its client is killed.
+_spills: weakref.WeakValueDictionary[str, Spill] = weakref.WeakValueDictionary()
+
+
+@dataclass
+class _Job:
+    scratch: str | None
+    reads_again: bool
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    holders: list[Spill | distributed.Future] = field(default_factory=list)
+    readers: dict[int, Reader] = field(default_factory=dict)  # held, so that their ids stay theirs
+
+
+_current: ContextVar[_Job | None] = ContextVar("spilling", default=None)
+
+
+@contextmanager
+def spilling(scratch: Scratch, reads_again: bool) -> Iterator[None]:
+    """Within this, passes share their reads. `reads_again` says that even work of one pass is
+    followed by more, such as the scores. Within another such block, that one holds."""
+    if scratch is False or _current.get() is not None:
+        yield
+        return
+    job = _Job(scratch, reads_again)
+    try:
+        with setting(_current, job):
+            yield
+    finally:
+        _spills.pop(job.name, None)
+        job.holders.clear()
+
+
+def spilled(matrix: Matrix, plan: Plan) -> Matrix:
+    """The matrix read through the job's spill."""
+    job, source = _current.get(), matrix.source
+    is_worth_it = matrix.is_remote or matrix.nbytes >= LEAST_BYTES
+    if job is None or not (source.lazy and is_worth_it) or source.staged:
+        return matrix
+    keep = job.reads_again or plan.passes > 1
+    if keep and not job.holders:
+        job.holders = _holders(job, matrix.resources.client)
+
+    def through_spill(variable: Field) -> Field:
+        if variable.is_dask or isinstance(variable.values, _SpilledReader):
+            return variable
+        reader = job.readers[id(variable.values)] = variable.values
+        return replace(variable, values=_SpilledReader(reader, job.name, id(reader), keep))
+
+    return replace(matrix, source=replace(source, fields=tuple(map(through_spill, source.fields))))
+
+
+def _holders(job: _Job, client: distributed.Client | None) -> list[Spill | distributed.Future]:
+    if client is None:
+        return [_new_spill(job.name, job.scratch)]
+    options = {"pure": False, "priority": 1, "allow_other_workers": True}
+    start = partial(client.submit, _new_spill, job.name, job.scratch, **options)
+    with scheduler_errors():
+        return [start(workers=worker) for worker in client.nthreads()]
+
+
+def _new_spill(name: str, scratch: str | None) -> Spill:
+    return _spills.setdefault(name, Spill(scratch))
+
+
+@dataclass(frozen=True)
+class _SpilledReader:
+    reader: Reader
+    # These change no value, so they are no part of a checkpoint's fingerprint.
+    job: str = field(compare=False)
+    variable: int = field(compare=False)
+    keep: bool = field(compare=False)
+
+    def __getitem__(self, region: Region) -> Array:
+        if (spill := _spills.get(self.job)) is None:
+            return self.reader[region]
+        return spill.read(self.reader, self.variable, region, self.keep)
