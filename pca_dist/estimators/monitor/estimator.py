@@ -141,7 +141,7 @@ class Monitor(Estimator):
         matrix, watch, layout = self._for_scoring(X), self._watch, self.model_.layout
         plan, (t2_limit, q_limit) = self.plan_check(matrix), watch.limits
         matrix = replace(matrix.measured(), resources=plan.resources)
-        findings = SampleFindings.blank(*matrix.shape, plan.contributors)
+        findings = SampleFindings.blank(matrix.shape[0], layout.whole.size, plan.contributors)
         shares, tally = np.zeros(layout.size), None
         for steps in stretches(matrix, plan.stretch_rows):
             part, rows = matrix.take(steps), matrix.rows_at(steps)
@@ -161,7 +161,7 @@ class Monitor(Estimator):
                     watch.limits,
                     plan.contributors,
                 )
-                findings.top_feature[rows[flagged]] = causes.features
+                findings.top_feature[rows[flagged]] = layout.numbers[causes.features]
                 findings.top_feature_share[rows[flagged]] = causes.shares
                 shares += causes.totals
         assert tally is not None
@@ -181,7 +181,7 @@ class Monitor(Estimator):
                 f"feature={int(feature)} is not between 0 and {self.n_features_in_ - 1}. Take it "
                 "from top_feature at an anomaly; other samples have -1 there."
             )
-        return str(self.model_.layout.name(int(feature)))
+        return str(self.model_.layout.whole.name(int(feature)))
 
     @property
     def estimator_(self) -> PCA:
@@ -213,7 +213,7 @@ class Monitor(Estimator):
     @property
     def trending_features_(self) -> Array:
         """The numbers of the features that are not watched, because they only run on."""
-        return self.held_out_.trending.copy()
+        return self.model_.layout.numbers[self.held_out_.trending]
 
     @property
     def model_(self) -> Model[Any]:
@@ -243,5 +243,5 @@ class Monitor(Estimator):
 
 def held_out_rows(pca: PCA, data: Matrix) -> HeldOut:
     """Cross-validate a PCA on the samples that it was fitted to."""
-    data = replace(data, steps=pca.model_.preprocessor.steps, steps_are_fitted=True)
+    data = pca.model_.preprocessor.prepared(data)
     return cross_validate(data, pca.validated()._goal(), principal_axes(pca.model_))

@@ -72,15 +72,10 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     """All the batch's steps, other than the dropped ones, ready to be fitted."""
     data = pca.prepare(batch.source, config.sample_weight)
-    if data.base_period_rows is not None or data.all_features is not None:
-        needed = (
-            "the whole base_period"
-            if data.base_period_rows
-            else "all the features, which a step uses"
-        )
+    if data.base_period_rows is not None:
         raise ParameterError(
             "An update watches only the selected data for revisions and gross errors. Widen "
-            f"select to {needed}, or use fit."
+            "select to the whole base_period, or use fit."
         )
     return batch.without_dropped(data.take(np.arange(batch.seen.steps)))
 
@@ -104,7 +99,7 @@ def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, 
     assert batch.new is not None
     new = batch.without_dropped(batch.new)
     if SUMMARY not in pca.model_.groups or not _try_partial_fit(pca, new, config.sample_weight):
-        pca.refit(to_fit(pca, config, batch))
+        pca.refit(pca.model_.preprocessor.refitting(to_fit(pca, config, batch)))
     pca.align_signs(earlier.pca)
     axes = principal_axes(pca.model_)
     held_out = checked.held_out if checked else earlier.held_out

@@ -148,7 +148,6 @@ def _robust_scaling(matrix: Matrix) -> Scaling | None:
     positions[matrix.series_dim] = steps
     source = at_positions(matrix.source, positions)
     few = replace(matrix, source=source, skipped=NO_RUNS, per_sample={})
-    few = replace(few, all_features=few.all_features and at_positions(few.all_features, positions))
     values = values_of(few).astype(np.float64)
     values = values[~np.isnan(values).all(axis=1)]
     if not len(values):
