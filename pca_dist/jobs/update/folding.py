@@ -90,6 +90,8 @@ def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOu
         pca.fit(data)
     if before is not None:
         pca.align_signs(before)
+    if config.orient is not None:
+        pca.orient(config.orient, data)
     return pca, held_out_rows(pca, data) if config.check else None
 
 
@@ -101,6 +103,8 @@ def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, 
     if SUMMARY not in pca.model_.groups or not _try_partial_fit(pca, new, config.sample_weight):
         pca.refit(pca.model_.preprocessor.refitting(to_fit(pca, config, batch)))
     pca.align_signs(earlier.pca)
+    if config.orient is not None:
+        pca.orient(config.orient, to_fit(pca, config, batch))
     axes = principal_axes(pca.model_)
     held_out = checked.held_out if checked else earlier.held_out
     if held_out is None:
