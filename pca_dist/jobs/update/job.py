@@ -26,7 +26,8 @@ from pca_dist.model.format import model_to_dataset
 from pca_dist.model.variables import to_variables
 from pca_dist.store.files import remove_file
 from pca_dist.store.folders import Folder, Version
-from pca_dist.store.results import CHECK, seal, write_draft
+from pca_dist.store.formats.zarr_result import CHECK, seal, write_draft
+from pca_dist.store.outputs import model_folder
 from pca_dist.validation import as_names
 
 HELD_REPORT = "held.html"
@@ -34,7 +35,7 @@ HELD_REPORT = "held.html"
 
 def run(config: Config, stage: Stage) -> Outcome:
     """Update a model folder. A run that loses a race starts again from the winner's version."""
-    folder = Folder.checked(config.output, [config.source])
+    folder = model_folder(config.output, [config.source])
     with resources(config):
         while True:
             latest = folder.latest()
