@@ -1,6 +1,7 @@
 """Match new data to the features of a model."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -43,7 +44,7 @@ def align(
         source = _with_positions(layout, with_model_names(layout.coords, source))
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
-    source, labels = _with_scalar_samples(layout, source, source.labels)
+    source, labels = with_scalar_samples(layout.sample_dims, source, source.labels)
     features = {dim: size for v in layout.variables for dim, size in v.sizes.items()}
     for variable, given in zip(layout.variables, source.fields, strict=True):
         if absent := [dim for dim in variable.dims if dim not in given.dims]:
@@ -170,11 +171,11 @@ def _align_by_position(
     return source, sample_dims, None
 
 
-def _with_scalar_samples(
-    layout: Layout, source: Source, labels: xr.Dataset
+def with_scalar_samples(
+    dims: Sequence[str], source: Source, labels: xr.Dataset
 ) -> tuple[Source, xr.Dataset]:
     """Make one time step with a scalar `time` a series of length one."""
-    for dim in layout.sample_dims:
+    for dim in dims:
         if dim in labels.coords and not labels[dim].ndim:
             labels = labels.assign_coords({dim: labels[dim].variable.set_dims(dim)})
             fields = tuple(field.with_leading(dim) for field in source.fields)

@@ -35,7 +35,9 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
     if not kept.any():
         raise NothingSelectedError(f"No date of {name!r} lies in the months {wanted}.")
     assert matrix.source.labels is not None
-    mark = {"time_mean": f"{parameters.time_mean} of months {wanted}"}
+    of_months = f" of the months {wanted}" * bool(parameters.months)
+    # The means carry this mark, so that those which a model restores can be scored again.
+    mark = {"time_mean": f"{parameters.time_mean}{of_months}"}
     if not parameters.time_mean or mark.items() <= matrix.source.labels[name].attrs.items():
         return matrix.take(np.flatnonzero(kept))
     if parameters.anomalies == "dayofyear":
@@ -56,8 +58,8 @@ def by_calendar(matrix: Matrix, parameters: CommonParameters) -> Matrix:
         labels = labels.assign_coords({dim: stamps})
     means = TimeMeans.of(stored, bounds, labels)
     matrix = replace(stored, source=means, skipped=NO_RUNS, per_sample={})
-    left_out = f", and {incomplete:,} incomplete left out" * bool(incomplete)
-    return matrix.noted(periods=f"{len(stamps):,} averaged{left_out}")
+    left_out = f"; {incomplete:,} incomplete left out" * bool(incomplete)
+    return matrix.noted(periods=f"each a {mark['time_mean']}{left_out}")
 
 
 def record_by_calendar(record: Source, like: Matrix, parameters: CommonParameters) -> Source:

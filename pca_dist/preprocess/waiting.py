@@ -12,7 +12,10 @@ from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.lazy import staged
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.preprocess import opening, periods
+from pca_dist.preprocess.alignment import with_scalar_samples
 from pca_dist.preprocess.parameters import CommonParameters
+from pca_dist.sources.coordinates import is_time
+from pca_dist.sources.dimensions import time_dims
 from pca_dist.sources.formats.arrays import ArrayReader
 from pca_dist.sources.joining import concatenated
 from pca_dist.sources.source import Field, Source
@@ -29,7 +32,11 @@ def after_waiting(
         return batch, waiting
     variables = as_names(parameters.variables)
     given = opening.opened(batch, variables, parameters, sample_weight=sample_weight)
-    matrix = _as_stored(given.source, parameters)
+    source, labels = given.source, given.source.labels
+    if labels is not None and not time_dims(source.fields[0].dims, labels):  # a single step
+        dates = [str(name) for name in labels.coords if is_time(labels[name])]
+        source, _ = with_scalar_samples(["time"] if "time" in dates else dates[:1], source, labels)
+    matrix = _as_stored(source, parameters)
     if waiting is not None and periods.follows(waiting, matrix):
         matrix = _as_stored(_joined(waiting, matrix), parameters)
     batch = replace(given, source=matrix.source)

@@ -9,7 +9,7 @@ import xarray as xr
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array, dense, slabs, to_host
 from pca_dist.sources.coordinates import degrees_per_unit
-from pca_dist.sources.readers import SPARE_VALUES
+from pca_dist.sources.readers import SPARE_VALUES, Region, with_item
 from pca_dist.sources.source import Field, Source
 
 # What scanpy's filters go by: the dimension that each lies along, and whether it sums the counts.
@@ -36,9 +36,7 @@ def named_column(source: Source, name: str) -> xr.DataArray:
         )
     if _is_analysed(source, name):
         place = list(labels.indexes["feature"]).index(name)
-        parts = _row_slabs(first, slice(place, place + 1))
-        values = np.concatenate([to_host(dense(part))[:, 0].copy() for part in parts])
-        return xr.DataArray(values, dims=first.dims[0], name=name)
+        return xr.DataArray(_column(first, place), dims=first.dims[0], name=name)
     if name in _TALLIES and first.dims == ("obs", "var"):
         return xr.DataArray(_tally(first, *_TALLIES[name]), dims=_TALLIES[name][0], name=name)
     others = [str(n) for n in labels.variables if n not in sizes and labels[n].ndim in (1, 2)]
@@ -85,21 +83,29 @@ def _sizes(source: Source) -> dict[str, int]:
 
 def _tally(counts: Field, dim: str, sums: bool) -> Array:
     """For each cell or gene, the sum of its counts, or how many of them are above 0."""
-    parts, total = [], np.zeros(counts.shape[1])
-    for slab in _row_slabs(counts, slice(0, counts.shape[1])):
+    axis = counts.dims.index(dim)
+    totals = np.zeros(counts.shape[axis])
+    for region, slab in _slabs(counts):
         slab = scipy.sparse.csr_array(slab) if scipy.sparse.issparse(slab) else to_host(dense(slab))
-        terms = slab if sums else slab > 0
-        if dim == "obs":
-            parts.append(terms.sum(axis=1, dtype=np.float64))
-        else:
-            total += terms.sum(axis=0)
-    return np.concatenate(parts) if parts else total
+        totals[region[axis]] += (slab if sums else slab > 0).sum(axis=1 - axis, dtype=np.float64)
+    return totals
 
 
-def _row_slabs(field: Field, columns: slice) -> Iterator[Array]:
-    """Read some columns of a matrix, in slabs of whole chunks."""
-    chunk = 1 if field.edges[0] is None else int(np.diff(field.edges[0]).max())
-    rows = 4 * SPARE_VALUES / (field.shape[1] * (field.density or 1))
-    for part in slabs(field.shape[0], max(1, int(rows // chunk)) * chunk):
-        values = field.values[part, columns]
-        yield values.compute() if field.is_dask else values
+def _column(table: Field, place: int) -> Array:
+    values = np.empty(table.shape[0], table.dtype)
+    for (rows, _), slab in _slabs(table.selected({table.dims[1]: np.array([place])}), table):
+        values[rows] = to_host(dense(slab))[:, 0]
+    return values
+
+
+def _slabs(matrix: Field, stored: Field | None = None) -> Iterator[tuple[Region, Array]]:
+    """Read a matrix, or a part of a `stored` one, in slabs of whole chunks, cut along the axis
+    that has more of them."""
+    shape = (stored or matrix).shape
+    chunks = [1 if along is None else int(np.diff(along).max()) for along in matrix.edges]
+    axis = int(matrix.shape[1] / chunks[1] > matrix.shape[0] / chunks[0] and chunks[0] > 1)
+    lines = 4 * SPARE_VALUES / (shape[1 - axis] * (matrix.density or 1))
+    for part in slabs(matrix.shape[axis], max(1, int(lines // chunks[axis])) * chunks[axis]):
+        region = with_item([slice(0, size) for size in matrix.shape], axis, part)
+        values = matrix.values[region]
+        yield region, values.compute() if matrix.is_dask else values

@@ -16,6 +16,8 @@ from tests.fields import assert_modes, detrended, field, fitted, root_cosine, wi
 from tests.oracles import assert_exact, counts, decaying, write_field
 from tests.updating import append_field, update
 
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+
 SPHERE = 4 * np.pi * 6_371_000**2
 NAO = "-k2 --select lat=10..80 --select lon=-90..50 --months DJF --time-mean year --weights area"
 PDO = {
@@ -250,6 +252,7 @@ def test_cells_and_genes_are_chosen_by_ranges_of_their_columns_or_counts(tmp_pat
     cells = anndata.AnnData(scipy.sparse.csr_matrix(values))
     cells.obs["mito"], cells.var["length"] = rng.random(300), rng.integers(0, 100, 40)
     cells.write_h5ad(tmp_path / "cells.h5ad")
+    cells.X = cells.X.tocsc()
     select = {"mito": "..0.8", "length": "20..", "n_genes": "8..", "n_cells": "10.."}
     rows = (cells.obs.mito <= 0.8) & ((values > 0).sum(axis=1) >= 8)
     columns = (cells.var.length >= 20) & ((values > 0).sum(axis=0) >= 10)
