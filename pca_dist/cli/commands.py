@@ -74,13 +74,23 @@ def update(model_folder: str, **options: object) -> None:
     _run_job("update", options | {"output": model_folder})
 
 
-@_command(o.MODEL, o.SOURCE, o.OUTPUT, o.ALPHA, o.REFERENCE, *o.READING, o.CLUSTER, o.OVERWRITE)
+@_command(
+    o.MODEL,
+    o.SOURCE,
+    o.OUTPUT,
+    o.ALPHA,
+    o.REFERENCE,
+    o.BASELINE,
+    *o.READING,
+    o.CLUSTER,
+    o.OVERWRITE,
+)
 def monitor(**options: object) -> None:
     """Find the anomalies among new samples, and test them for drift."""
     _run_job("monitor", options)
 
 
-@_command(o.MODEL, o.SOURCE, o.OUTPUT, *o.READING, o.DEVICE, o.CLUSTER, o.OVERWRITE)
+@_command(o.MODEL, o.SOURCE, o.OUTPUT, o.BASELINE, *o.READING, o.DEVICE, o.CLUSTER, o.OVERWRITE)
 def transform(**options: object) -> None:
     """Score new samples with a model, matching them to it by label."""
     _run_job("transform", options)

@@ -20,6 +20,7 @@ from pca_dist.matrix.scoring import Scorer, plan_scoring
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_to_dataset
 from pca_dist.model.model import Model
+from pca_dist.preprocess.baseline import with_baseline
 from pca_dist.preprocess.opening import resources_for
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.store.outputs import Output
@@ -136,8 +137,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         X: object,
         variables: str | list[str] | None = None,
         select: Mapping[str, object] | None = None,
+        baseline: str = "model",
     ) -> Matrix:
-        """Open new data and match it to the model by label, without reading its values.
+        """Open new data and match it to the model by label.
 
         Parameters
         ----------
@@ -147,6 +149,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             The names of the variables, if they go by other names there.
         select : dict, optional
             A part of the data, in the form of the parameter `select`.
+        baseline : {"model", "own"}, default "model"
+            Whose mean, seasons and trend are removed. "own" reads the data once to fit its own,
+            as for a model run with a bias. Otherwise no values are read.
 
         Returns
         -------
@@ -158,7 +163,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             chosen = validated_dataclass(
                 CommonParameters, {"variables": variables, "select": select}
             )
-        return self._match(X, chosen)
+        data, model = self._match(X, chosen), self.model_
+        scalings = [part.scaling for part in model.parts or [model]]
+        return with_baseline(data, baseline, model.parameters, scalings, bool(model.parts))
 
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         """`chosen` holds the validated `variables` and `select`."""

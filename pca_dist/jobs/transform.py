@@ -53,4 +53,4 @@ def matched(config: Config, estimator: Estimator) -> Matrix:
         )
     variables, select = given.pop("variables", None), given.pop("select", None)
     estimator.set_runtime_parameters(**given)
-    return estimator.match(config.source, variables, select)
+    return estimator.match(config.source, variables, select, config.baseline)
