@@ -10,6 +10,7 @@ import xarray as xr
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.for_each.apart import at_position, scored_apart
 from pca_dist.estimators.for_each.fits import FitsByLabel, aligned
 from pca_dist.estimators.for_each.slices import Slices
 from pca_dist.estimators.methods import METHODS
@@ -94,9 +95,14 @@ class ForEach(Estimator):
 
     def score_dataset(self, X: object) -> xr.Dataset:
         """The `scores` of `transform`, with the method's other values, in one read."""
-        (data, scorers), dim = self._scoring(X), self._values.name
-        widths = output_widths(scorers) | {"scores": self._mode_count}
-        dataset = on_samples(split_outputs(score(data, scorers, widths=widths), widths), data)
+        data, dim = self.match(X), self._values.name
+        if self.model_.preprocessor.steps:
+            fits = list(map(_estimator_of, self._matching(data.source)))
+            dataset = scored_apart(data, fits, self._mode_count)
+        else:
+            data, scorers = self._scoring(data)
+            widths = output_widths(scorers) | {"scores": self._mode_count}
+            dataset = on_samples(split_outputs(score(data, scorers, widths=widths), widths), data)
         if dim not in dataset.indexes:
             dataset = dataset.assign_coords({dim: self._values})
         return dataset.assign_attrs({stacking.FOR_EACH: dim})
@@ -173,10 +179,6 @@ class ForEach(Estimator):
                 "at a time, with select."
             )
         checked.estimator = self.estimator.validated()
-        if checked.estimator.steps:
-            raise ParameterError(
-                "A fit for each value takes no steps. Fit one value at a time, with select."
-            )
         if getattr(checked.estimator, "whiten", None) == "zca":
             raise ParameterError(
                 "A fit for each value gives scores, and whiten='zca' does not. Use whiten=True."
@@ -199,6 +201,8 @@ class ForEach(Estimator):
 
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         model, dim = self.model_, str(self._values.name)
+        if isinstance(X, Matrix) and model.preprocessor.steps and X.sample_dims[:1] == (dim,):
+            return X  # each value is matched to its own fit as it is scored
         parameters, variables = self.validated()._common_parameters(), as_names(chosen.variables)
         layout = replace(model.layout, sample_dims=(dim, *model.layout.sample_dims))
         preprocessor = replace(model.preprocessor, layout=layout)
@@ -221,6 +225,8 @@ class ForEach(Estimator):
 
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         parts = self._matching((data := self.match(X)).source)
+        if self.model_.preprocessor.steps:  # the first stands for each in turn
+            return (fit := _estimator_of(parts[0]))._scoring(at_position(data, 0, fit))
         data = with_design(data, *(part.scaling for part in parts))
         return data, [part.parameters._scorer(part) for part in parts]
 

@@ -14,6 +14,7 @@ from pca_dist.errors import MemoryLimitError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.lazy import in_memory
+from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
 from pca_dist.matrix.sizing import Plan
@@ -83,8 +84,9 @@ class Slices:
         group = max(self._chunk_groups, key=len)
         batches = self._batches(group, self._expected_bytes)
         held = self._expected_bytes + self._staged_bytes(batches[0])
-        plan = self.estimator._plan(self._at(group[0], self.matrix.resources.less(held)))
-        reads = sum(plan.reads if len(batch) == 1 else 1 for batch in batches)
+        data = as_expected(self._at(group[0], self.matrix.resources.less(held)))
+        plan = self.estimator._plan(data)
+        reads = sum(plan.reads + data.step_passes if len(batch) == 1 else 1 for batch in batches)
         return replace(plan, reads=reads, memory_bytes=plan.memory_bytes + held)
 
     def fit(self) -> Model[Any]:
