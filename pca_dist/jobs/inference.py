@@ -10,14 +10,12 @@ from pca_dist.description import Description
 from pca_dist.description.inference import of_bootstrap, of_regression
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.loading import load
-from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.regression import regress
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.preprocess.opening import resources_for
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
-from pca_dist.store.publishing import Destination
-from pca_dist.store.results import write_draft
+from pca_dist.store.outputs import Output
 
 
 def run_regress(config: Config, stage: Stage) -> Description:
@@ -31,8 +29,7 @@ def run_bootstrap(config: Config, stage: Stage) -> Description:
     asked = config.model_dump(include={"alpha", "block_length", "sample_weight"}, exclude_none=True)
 
     def intervals() -> xr.Dataset:
-        pca = load(str(config.model))
-        pca = pca.estimator_ if isinstance(pca, Monitor) else pca
+        pca = load(str(config.model))._sample_scorer()
         if not isinstance(pca, PCA):
             raise ParameterError(
                 f"{config.model} holds a {type(pca).__name__}, and a bootstrap is for one PCA."
@@ -53,11 +50,9 @@ def _given(config: Config, allowed: list[str]) -> dict[str, object]:
 def _run(config: Config, stage: Stage, work: Callable[[], xr.Dataset]) -> xr.Dataset:
     """Do the work and publish its dataset, which then also says where it lies."""
     inputs = [config.source, config.model]
-    destination = Destination.checked(config.output, config.overwrite, inputs)
+    output = Output.checked(config.output, "save", config.overwrite, inputs)
     with resources(config):
         result = stage(config.job, work).assign_attrs(model=config.model, source=config.source)
         here = resources_for(None, CommonParameters(memory_limit=config.method.memory_limit))
-        with destination.draft() as draft:
-            stage("write", lambda: write_draft(draft, {"": result}, here))
-            stage("publish", lambda: publish(draft, destination))
-    return result.assign_attrs(result=destination.location)
+        publish(output, stage, "write", lambda draft: output.write(draft, {"": result}, here))
+    return result.assign_attrs(result=output.location)

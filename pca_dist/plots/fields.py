@@ -11,6 +11,7 @@ import xarray as xr
 
 from pca_dist.errors import ParameterError
 from pca_dist.plots import style
+from pca_dist.sources.units import powers
 from pca_dist.variables import MODE
 
 # The first of these that a model has shows its modes best.
@@ -33,6 +34,7 @@ class Field:
     def label(self) -> str:
         words = _LABELS.get(self.kind, self.kind.replace("_", " ").capitalize())
         units = "radians" if self.kind == "phase" else self.values.attrs.get("units")
+        units = "°C" if units and powers(units) == powers("degC") else units
         if units and self.kind.endswith("pattern") and self.kind not in _CORRELATIONS:
             return f"{style.literal(units)} per standard deviation"
         return style.literal(words) + f" ({style.literal(units)})" * bool(units)

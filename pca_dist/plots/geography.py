@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.ndimage
 import scipy.spatial
 import xarray as xr
 
@@ -79,6 +80,11 @@ class View:
         )
         return x, y if self.projection else y.clip(-90, 90)
 
+    @cached_property
+    def covered(self) -> Array:
+        """(y, x) bool: within the grid. An ocean model's has holes where there is only land."""
+        return scipy.ndimage.binary_fill_holes(self.cells >= 0)
+
     @property
     def aspect(self) -> float:
         """Height over width. Shapes are true at the middle latitude, unless that gives a sliver."""
@@ -104,9 +110,8 @@ def _west_edge(longitudes: Array, energy: Array, regular: bool) -> float:
     def cut(seam: float) -> float:
         return float(energy[np.abs((longitudes - seam + 180) % 360 - 180) < 20].sum())
 
-    stored = float(longitudes.min()) - 1e-6 if regular else _SEAMS[0]
-    best = min(_SEAMS, key=cut)
-    return best if cut(best) < cut(stored) / 3 else stored
+    stored, best = float(longitudes.min()) - 1e-6, min(_SEAMS, key=cut)
+    return best if not regular or cut(best) < cut(stored) / 3 else stored
 
 
 def _thinned(degrees: Array) -> tuple[Array, Array]:

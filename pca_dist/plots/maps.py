@@ -13,6 +13,7 @@ from pca_dist.plots import cartography, style
 from pca_dist.plots.geography import View
 
 _DOTS_PER_INCH = 15
+_DARK = 0.4  # dots on a colour below this brightness are white
 _COAST: dict[str, Any] = {"color": "#3d444d", "linewidth": 0.5, "solid_capstyle": "round"}
 _ROUND_DEGREES = [1, 1.5, 2, 3, 5, 6, 10]
 
@@ -29,18 +30,22 @@ def draw_map(
     (x, y), boxes = view.edges, view.boxes(values)
     # The view is projected already, so this goes past Cartopy's own slower method.
     mesh = Axes.pcolormesh(ax, x, y, boxes, transform=ax.transData, rasterized=True, **colors)
+    if not view.covered.all():  # what lies off the grid is no land
+        mesh.set_alpha(view.covered.astype(float))
     coast = _coastlines(view)
     line = _outline(view, np.isfinite(boxes)) if coast is None else coast
     ax.plot(*line, transform=ax.transData, **_COAST)
     if stipple is not None:
-        dots = _dots(view, (view.boxes(stipple) == 1) & np.isfinite(boxes), inches)
-        ax.scatter(*dots, s=1.3, color="black", alpha=0.75, linewidths=0, transform=ax.transData)
+        *dots, under = _dots(view, np.where(view.boxes(stipple) == 1, boxes, np.nan), inches)
+        is_dark = colors["cmap"](mesh.norm(under))[:, :3].mean(axis=1) < _DARK
+        inks = np.repeat(is_dark[:, None], 3, axis=1).astype(float)
+        ax.scatter(*dots, s=1.6, color=inks, alpha=0.8, linewidths=0, transform=ax.transData)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     if view.projection is None:
         ax.set_box_aspect(view.aspect)
         _label_degrees(ax, inches, view.aspect)
     else:
-        _draw_graticule(ax)
+        _draw_graticule(ax, view)
     return mesh
 
 
@@ -62,7 +67,8 @@ def _coastlines(view: View) -> tuple[Array, Array] | None:
 def _outline(view: View, known: Array) -> tuple[Array, Array]:
     """The edges between boxes that hold values and those that do not, with NaN between them."""
     x, y = view.edges
-    (rows, right), (above, columns) = (np.nonzero(np.diff(known, axis=axis)) for axis in (1, 0))
+    sides = np.where(view.covered, known, np.nan)
+    (rows, right), (above, columns) = (np.nonzero(abs(np.diff(sides, axis=a)) == 1) for a in (1, 0))
     starts = np.append(x[right + 1], x[columns]), np.append(y[rows], y[above + 1])
     ends = np.append(x[right + 1], x[columns + 1]), np.append(y[rows + 1], y[above + 1])
     across, up = (
@@ -71,8 +77,9 @@ def _outline(view: View, known: Array) -> tuple[Array, Array]:
     return across, up
 
 
-def _dots(view: View, marked: Array, inches: float) -> tuple[Array, Array]:
-    """An even lattice over the marked boxes, or one dot in each if they are larger than that."""
+def _dots(view: View, marked: Array, inches: float) -> tuple[Array, Array, Array]:
+    """An even lattice over the boxes that are not NaN, or one dot in each if they are larger than
+    that; and the value under each dot."""
     wanted = _DOTS_PER_INCH * inches * np.array([1, view.aspect])
     places = []
     for centres, edges, count in zip((view.x, view.y), view.edges, wanted, strict=True):
@@ -80,8 +87,9 @@ def _dots(view: View, marked: Array, inches: float) -> tuple[Array, Array]:
         along = centres if len(centres) <= 1.3 * count else even
         places.append((along, np.searchsorted(edges, along) - 1))
     (x, columns), (y, rows) = places
-    up, across = np.nonzero(marked[np.ix_(rows, columns)])
-    return x[across], y[up]
+    under = marked[np.ix_(rows, columns)]
+    up, across = np.nonzero(np.isfinite(under))
+    return x[across], y[up], under[up, across]
 
 
 def _label_degrees(ax: Axes, inches: float, aspect: float) -> None:
@@ -97,8 +105,11 @@ def _degrees(value: float, sides: str) -> str:
     return f"{abs(value):g}°{sides[int(value < 0)] * (abs(value) not in (0, 180))}"
 
 
-def _draw_graticule(ax: Any) -> None:
+def _draw_graticule(ax: Any, view: View) -> None:
+    """Labels go only along the sides where they have room, and tell lines apart."""
     lines = ax.gridlines(color=style.INK, linewidth=0.3, alpha=0.4, rotate_labels=False)
-    lines.left_labels = lines.bottom_labels = True
+    if "Polar" not in type(view.projection).__name__:
+        lines.left_labels = True
+        lines.bottom_labels = np.ptp(view.x) < 0.9 * np.ptp(view.projection.x_limits)
     lines.x_inline = lines.y_inline = False
     lines.xlabel_style = lines.ylabel_style = {"size": style.SMALL}
