@@ -10,6 +10,7 @@ import xarray as xr
 
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.cells import with_bounds, with_grid_mapping
 from pca_dist.sources.coordinates import coords_along
 from pca_dist.sources.dimensions import check_no_members, default_sample_dim
 from pca_dist.sources.source import Field, Source
@@ -43,6 +44,7 @@ class Layout:
     coords: xr.Dataset | None  # along the features; None if the input was a plain array
     cut_dims: tuple[str, ...] = ()  # new data may have more labels along these
     kept: Array | None = None  # the ascending numbers that the features have in the `whole`
+    cells: xr.Dataset | None = None  # `coords` with their bounds and grid mapping, for results
 
     @classmethod
     def of(cls, source: Source, sample_dims: Sequence[str] | None, cut: Sequence[str]) -> "Layout":
@@ -54,8 +56,12 @@ class Layout:
                 check_no_members(sizes, sample_dims[0], source.labels)
         variables = tuple(feature_side(field, sample_dims) for field in source.fields)
         features = {dim for variable in variables for dim in variable.dims}
-        coords = None if source.labels is None else coords_along(source.labels, features, True)
-        return cls(variables, tuple(sample_dims), coords, tuple(d for d in cut if d in features))
+        cut_dims = tuple(dim for dim in cut if dim in features)
+        if (labels := source.labels) is None:
+            return cls(variables, tuple(sample_dims), None, cut_dims)
+        coords, attrs = coords_along(labels, features, True), [f.attrs for f in source.fields]
+        cells = with_grid_mapping(with_bounds(coords, labels), labels, attrs)
+        return cls(variables, tuple(sample_dims), coords, cut_dims, cells=cells)
 
     @cached_property
     def ranges(self) -> tuple[slice, ...]:

@@ -22,6 +22,7 @@ from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.preprocess.seasons import DAYS, DAYS_OF_360
 from pca_dist.preprocess.steps import describe_step
+from pca_dist.sources.cells import with_bounds
 from pca_dist.sources.coordinates import coords_along
 from pca_dist.store import stacking
 from pca_dist.validation import validated_dataclass
@@ -166,7 +167,9 @@ def _layout_from(dataset: xr.Dataset) -> Layout:
     )
     dims = {dim for variable in variables for dim in variable.dims}
     coords = coords_along(dataset, dims, scalars=True) if saved["labelled"] else None
-    return Layout(variables, tuple(saved["sample_dims"]), coords, tuple(saved["cut_dims"]))
+    cells = None if coords is None else with_bounds(coords, dataset)
+    sample_dims, cut_dims = tuple(saved["sample_dims"]), tuple(saved["cut_dims"])
+    return Layout(variables, sample_dims, coords, cut_dims, cells=cells)
 
 
 def _scaling_from(dataset: xr.Dataset, layout: Layout) -> Scaling:

@@ -9,6 +9,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import Layout, Variable
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Rows
+from pca_dist.sources.cells import with_bounds
 from pca_dist.variables import COUNTED_DIMS, FEATURES, OUTPUTS, RESERVED_NAMES
 from pca_dist.variables.output import Output
 
@@ -25,7 +26,8 @@ def to_variables(
             variables[name] = xr.Variable(output.dims, values, output.attrs)
         else:
             variables |= along_layout(output.stored_as or name, values, output, layout)
-    return _dataset(variables, layout.coords, labels)
+    has_cells = layout.coords is not None and layout.cells is not None
+    return _dataset(variables, layout.cells if has_cells else layout.coords, labels)
 
 
 def from_variables(dataset: xr.Dataset, name: str, layout: Layout) -> Array | None:
@@ -70,7 +72,10 @@ def on_samples(arrays: Mapping[str, Rows], matrix: Matrix) -> xr.Dataset:
     for name, values in arrays.items():
         dims = (*matrix.sample_dims, *OUTPUTS[name].dims[1:])
         variables[name] = xr.Variable(dims, values, OUTPUTS[name].attrs)
-    return _dataset(variables, matrix.sample_coords, {})
+    coords, labels = matrix.sample_coords, matrix.source.labels
+    if coords is not None and labels is not None:
+        coords = with_bounds(coords, labels)
+    return _dataset(variables, coords, {})
 
 
 def _dataset(
