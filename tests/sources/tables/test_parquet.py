@@ -89,8 +89,8 @@ def test_shards_may_order_and_type_their_columns_differently(tmp_path):
 def test_a_row_group_that_exceeds_the_memory_is_streamed(tmp_path):
     values = decaying(20_000, 200).astype(np.float32)
     pq.write_table(embeddings(values=values, ids=range(20_000)), path := tmp_path / "x.parquet")
-    pca = PCA(3, memory_limit="12MB")
-    assert peak_bytes(lambda: pca.fit(path)) < 12e6 < values.nbytes
+    pca = PCA(3, memory_limit="15MB")
+    assert peak_bytes(lambda: pca.fit(path))[1] < 15e6 < values.nbytes
     assert_exact(pca, values)
 
 

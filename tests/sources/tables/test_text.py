@@ -196,10 +196,10 @@ def test_a_job_parses_once_within_its_memory_and_leaves_nothing(tmp_path, comman
     assert command("fit", path, tmp_path / "m.zarr", "-k", 2).returncode == 0
     assert 0.99 * path.stat().st_size < sum(parsed) <= path.stat().st_size
     pca = PCA(2, memory_limit="20MB")
-    assert peak_bytes(lambda: pca.fit(path)) < 20e6 < values.nbytes
+    assert peak_bytes(lambda: pca.fit(path))[1] < 20e6 < values.nbytes
     assert_exact(pca, values)
     gc.collect()
-    assert not list(scratch.glob("pca-dist-*"))
+    assert not list(scratch.glob("pca-dist-*/*"))
 
 
 def test_a_file_that_changes_while_it_is_parsed_is_refused(read, tmp_path, monkeypatch):
@@ -252,6 +252,6 @@ def test_published_values_from_the_command(data, tmp_path, command):
     assert "153 samples by 6" in fit("airquality", "-k", 2, "--missing", "mean")[1]
     assert "301 samples by 13" in fit("holzinger_swineford_1939", "-k", 2, "--missing", "mean")[1]
     tests = [f"x{number}" for number in range(1, 10)]
-    factors = FactorAnalysis(3, variables=tests).fit(data / "tables/holzinger_swineford_1939.csv")
+    factors = FactorAnalysis(3, variables=tests, standardize=True).fit(data / "tables/holzinger_swineford_1939.csv")
     published = [0.513, 0.749, 0.543, 0.279, 0.243, 0.305, 0.502, 0.469, 0.543]
-    np.testing.assert_allclose(factors.to_dataset().uniquenesses, published, atol=6e-4)  # as they are rounded
+    np.testing.assert_allclose(factors.noise_variance_, published, atol=6e-4)  # as they are rounded

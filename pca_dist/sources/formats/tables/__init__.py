@@ -19,7 +19,7 @@ def open_files(paths: Sequence[str], variables: Sequence[str] | None) -> TableSo
     formats = [format_by_suffix(path) or "Parquet" for path in paths]
     for path in (path for path, kind in zip(paths, formats, strict=True) if kind != formats[0]):
         raise DataError(f"{path} is no {formats[0]} file, as {paths[0]} is. Give one format.")
-    require("pyarrow", "tables", f"Reading {formats[0]}")
+    arrow = require("pyarrow", "tables", f"Reading {formats[0]}")
     from pca_dist.sources.formats.tables import parquet, text
 
     shards = list(map(Shard, paths, concurrently(stamp_at, paths)))
@@ -34,6 +34,7 @@ def open_files(paths: Sequence[str], variables: Sequence[str] | None) -> TableSo
     added = partition_columns(shards, rows)
     columns = {**table.columns, **{n: added[n] for n in added if n not in table.columns}}
     source = replace(table, columns=columns).source(variables)
+    arrow.default_memory_pool().release_unused()  # what reading the labels took
     field = source.fields[0]
     stamps = [shard.stamp for shard, count in zip(shards, rows, strict=True) if count]
     edges = np.unique(np.cumsum([0, *rows])), np.array([0, field.shape[1]])

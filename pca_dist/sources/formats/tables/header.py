@@ -59,7 +59,9 @@ def read_header(start: bytes, path: str, folder: str) -> Header:
     first = _first_row(full, numeric)
     above = [row for row in rows if row.number < first.number]
     is_named_above = bool(above) and 1 < len(above[-1].cells) == width - 1
-    if not _is_data(first, numeric) or (not is_named_above and _is_scale(first, full, numeric, path)):
+    if not _is_data(first, numeric) or (
+        not is_named_above and _is_scale(first, full, numeric, path)
+    ):
         names, skipped, size = first.cells, first.number, first.lines.stop
     else:
         names = _names_above(above, first, path)

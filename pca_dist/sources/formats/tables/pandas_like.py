@@ -72,18 +72,18 @@ def from_dask(frame: Any, repeats: bool) -> Table:
             part = part.map_partitions(
                 stack, meta=pd.DataFrame(np.empty((0, like.shape[1]), like.dtype))
             )
-            return replace(array_field(part.to_dask_array(lengths)), name=features[0])
+            return replace(array_field(part.to_dask_array()), name=features[0])
         single = all(dtype == np.float32 for dtype in part.dtypes)
-        return array_field(part.astype(np.float32 if single else np.float64).to_dask_array(lengths))
+        return array_field(part.astype(np.float32 if single else np.float64).to_dask_array())
 
-    # Only the values of objects say what they are.
-    has_objects = any(dtype.kind == "O" for dtype in frame.dtypes)
-    head = frame.head(_PROBED_ROWS) if has_objects else frame._meta
-    lengths = tuple(frame.map_partitions(len).compute())
+    # Only the values of objects say what they are, and how much memory they will take.
+    head, rows = frame._meta, 0
+    if any(dtype.kind == "O" for dtype in frame.dtypes):
+        head, rows = frame.partitions[0].compute().head(_PROBED_ROWS), len(frame)
     row_bytes = head.memory_usage(index=False, deep=True).to_numpy() / max(1, len(head))
-    nbytes = (np.maximum(8, row_bytes) * sum(lengths)).astype(int).tolist()
+    nbytes = (row_bytes * rows).astype(int).tolist()
     columns = _columns(frame, head, lambda at: frame.iloc[:, [at]].compute().iloc[:, 0], nbytes)
-    return Table("the table", sum(lengths), columns, field_of)
+    return Table("the table", rows, columns, field_of)
 
 
 def _columns(

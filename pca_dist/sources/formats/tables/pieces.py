@@ -27,14 +27,14 @@ class RowError(Exception):
         self.row, self.fields = row, fields  # from 0; None if the row is not UTF-8
 
 
-def whole_rows(file: BinaryIO, path: str) -> Iterator[bytes]:
+def whole_rows(file: BinaryIO, path: str) -> Iterator[memoryview]:
     """Read a file in pieces that end where a row does."""
     rest = b""
     while more := file.read(PIECE_BYTES):
         text = rest + more
         end = _end_of_rows(text)
         if end:
-            yield text[:end]
+            yield memoryview(text)[:end]
         if len(rest := text[end:]) > MAX_LINE_BYTES:
             raise DataError(
                 f"{path} has a row of over {MAX_LINE_BYTES // 2**20} MiB, which is the limit, "
@@ -46,7 +46,7 @@ def whole_rows(file: BinaryIO, path: str) -> Iterator[bytes]:
             "short. Close the quote, or copy the file again."
         )
     if rest:
-        yield rest + b"\n"
+        yield memoryview(rest + b"\n")
 
 
 def _end_of_rows(text: bytes) -> int:
@@ -59,7 +59,7 @@ def _end_of_rows(text: bytes) -> int:
 
 def _open_quote(text: bytes, end: int) -> int | None:
     """Where a quoted field begins that is still open at `end`."""
-    if b'"' not in text or text.count(b'"', 0, end) % 2 == 0:
+    if b'"' not in text or not np.count_nonzero(np.frombuffer(text, np.uint8, end) == ord('"')) % 2:
         return None
     return next((field.start() for field in _QUOTED.finditer(text, 0, end) if not field[1]), None)
 
@@ -77,12 +77,15 @@ class Piece:
     unread: dict[str, tuple[int, str]]  # the row and the text of a column's first other value
 
 
-def parse(piece: bytes, header: Header, numbers: Sequence[str], labels: Sequence[str]) -> Piece:
+def parse(
+    piece: memoryview, header: Header, numbers: Sequence[str], labels: Sequence[str]
+) -> Piece:
     """Parse the columns that may be features as `numbers`, and the `labels` as text."""
     plain = header.numeric.intersection(numbers).difference(labels)
     try:
         batch, rows, length = _split(piece, header, [*numbers, *labels], plain)
     except pa.ArrowInvalid:  # some number is not plainly written, so all are looked at closely
+        check_utf8(bytes(piece))
         batch, rows, length = _split(piece, header, [*numbers, *labels], set())
     columns, unread, empty = batch.columns[: len(numbers)], {}, np.ones(len(batch), bool)
     balance = np.array([len(column) - column.null_count for column in columns], int)
@@ -111,7 +114,7 @@ def parse(piece: bytes, header: Header, numbers: Sequence[str], labels: Sequence
 
 
 def _split(
-    piece: bytes, header: Header, names: Sequence[str], plain: set[str]
+    piece: memoryview, header: Header, names: Sequence[str], plain: set[str]
 ) -> tuple[pa.RecordBatch, Array, int]:
     """Split rows into fields: numbers in the `plain` columns, and text in the others. Also gives
     the number of each row, and how many there were with those that are no rows of the table."""
@@ -122,7 +125,6 @@ def _split(
         (ragged if is_row else skipped).append(row)
         return "error" if is_row else "skip"
 
-    check_utf8(piece)
     types = {name: pa.float64() if name in plain else pa.string() for name in names}
     try:
         table = pyarrow.csv.read_csv(
@@ -134,7 +136,6 @@ def _split(
                 delimiter=header.separator, ignore_empty_lines=False, invalid_row_handler=judge
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
                 null_values=NO_VALUE,
@@ -153,6 +154,6 @@ def _split(
 
 def check_utf8(piece: bytes) -> None:
     try:
-        piece.isascii() or piece.decode()
+        piece.decode()
     except UnicodeDecodeError as error:
         raise RowError(piece.count(b"\n", 0, error.start)) from None

@@ -10,13 +10,14 @@ from pca_dist.context import setting
 
 @dataclass(frozen=True)
 class Roles:
-    """The columns that the parameters name, and those that a fitted model has."""
+    """The columns that the parameters name, those that a fitted model has, and where to parse."""
 
     index: str | None = None
     filters: Collection[str] = ()  # needed for each sample, even if they are features too
     covariates: Collection[str] = ()  # needed for each sample, and no features by default
     model_features: Sequence[str] = ()  # those that the table has are its features
     model_index: str | None = None  # is the index, if the table has it
+    scratch: str | None = None  # where parsed text is kept, if not in the system's folder
 
     @property
     def needed(self) -> set[str]:

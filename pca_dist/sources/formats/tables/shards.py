@@ -14,7 +14,9 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
+from pca_dist.sources.formats.tables.roles import current_roles
 from pca_dist.sources.formats.tables.source import Column
+from pca_dist.sources.scratch import private_folder
 
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -26,7 +28,7 @@ class TemporaryFolder:
     """A folder that only this user can read. It is removed when the last reader of it goes."""
 
     def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="pca-dist-")
+        self.path = tempfile.mkdtemp(prefix="table-", dir=private_folder(current_roles().scratch))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def __reduce__(self) -> tuple[Any, ...]:

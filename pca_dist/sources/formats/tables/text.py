@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
 import fsspec.compression
@@ -33,6 +34,7 @@ from pca_dist.sources.readers import SPARE_VALUES, Region
 from pca_dist.sources.source import Field
 
 _BYTES_PER_THREAD = 2**27
+_NOT_PARSED = Column("label", pd.Series, sys.maxsize)  # is too large ever to be read
 _DATE_NAME = re.compile(r"(.*[_. ])?(date|datum|day|datetime|time|timestamp)", re.IGNORECASE)
 _SERIAL_DATES = (25_569, 73_051)  # a spreadsheet's numbers for the years 1970 and 2100
 _SUMMARY_ROW = re.compile(r"(grand |sub)?totals?|sum|mean|average", re.IGNORECASE)
@@ -78,7 +80,7 @@ class _Parsed:
         with ExitStack() as stack:
             texts, first_row = pieces.whole_rows(_decompressed(path, stack), path), 1
             try:
-                pieces.check_utf8(start := next(texts, b"") + next(texts, b""))
+                pieces.check_utf8(start := b"".join(islice(texts, 2)))
                 file = _File(path, header := read_header(start, path, self.folder.path))
                 self._choose_columns(file)
                 schema = pa.schema((name, pa.string()) for name in self.labels)
@@ -90,7 +92,7 @@ class _Parsed:
                     pieces.parse, header=header, numbers=self.numbers, labels=self.labels
                 )
                 first_row, last = header.rows + 1, None
-                for piece in _in_order(parse, chain([start[header.size :]], texts)):
+                for piece in _in_order(parse, chain([memoryview(start)[header.size :]], texts)):
                     values.write(piece.values)
                     rows.write(first_row + piece.rows)
                     text.write_batch(piece.text)
@@ -127,14 +129,15 @@ class _Parsed:
         # Those that begin with numbers come first, and are mostly all the features.
         ranked = sorted(header.names, key=lambda name: name not in header.numeric)
         self.numbers = [name for name in ranked if name in wanted]
-        plain, needed = wanted & header.numeric, roles.needed
+        plain = wanted & header.numeric
+        needed = {*roles.needed, *(n for n in header.names if source.is_id(n) and n not in plain)}
         others = [name for name in header.names if name not in plain and name not in needed]
         self.labels = [n for n in header.names if n in needed] + others[: source.MAX_KEPT_COLUMNS]
         return None
 
     def table(self, name: str) -> Table:
         files, rows = self.files, sum(file.rows for file in self.files)
-        columns = dict.fromkeys(files[0].header.names, Column("nested", pd.Series))
+        columns = dict.fromkeys(files[0].header.names, _NOT_PARSED)
         nbytes = np.zeros(len(self.labels), int) + sum(file.nbytes for file in files)
         for label, size in zip(self.labels, nbytes.tolist(), strict=True):
             columns[label] = Column("label", partial(self._label, label), 3 * size)
@@ -216,7 +219,7 @@ def _decompressed(path: str, stack: ExitStack) -> BinaryIO:
     return stack.enter_context(file)
 
 
-def _in_order(parse: Callable[[bytes], Piece], texts: Iterable[bytes]) -> Iterator[Piece]:
+def _in_order(parse: Callable[[memoryview], Piece], texts: Iterable[memoryview]) -> Iterator[Piece]:
     """Parse on threads, with no more pieces in memory than keep them busy."""
     threads = int(np.clip(free_bytes() / _BYTES_PER_THREAD, 1, CPU_COUNT))
     waiting: deque[Future[Piece]] = deque()
