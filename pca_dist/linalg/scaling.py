@@ -53,6 +53,7 @@ class Recipe:
     design: Design = field(default_factory=Design)  # what is regressed out with the means
     period_to_cover: str = ""  # the base period, if the values must reach its ends
     scale: Array | None = None  # (features,) if it is fixed, in place of what `standardize` finds
+    fixed: "Scaling | None" = None  # whose cycle and trend hold, so that only its mean may move
 
     @cached_property
     def supplementary(self) -> Array:
@@ -66,6 +67,11 @@ class Recipe:
         return max(1, self.n_seasons) * (1 + self.has_base_period)
 
     @property
+    def recentres(self) -> bool:
+        """Whether the analysed samples have a mean of 0. A base period alone sets another."""
+        return self.center and (bool(self.n_seasons) or not self.has_base_period)
+
+    @property
     def n_coefficients(self) -> int:
         """How many means and slopes the first pass may hold for each feature."""
         return self.n_groups + len(self.design)
@@ -73,8 +79,14 @@ class Recipe:
     def for_columns(self, columns: Positions) -> "Recipe":
         baseline = self.base_period_moments and self.base_period_moments.for_columns(columns)
         weights, scale = self.weights[columns], None if self.scale is None else self.scale[columns]
+        fixed = self.fixed and self.fixed.for_columns(columns)
         return replace(
-            self, weights=weights, scale=scale, balanced=(), base_period_moments=baseline
+            self,
+            weights=weights,
+            scale=scale,
+            fixed=fixed,
+            balanced=(),
+            base_period_moments=baseline,
         )
 
 
@@ -115,6 +127,12 @@ class Scaling:
     @property
     def active_factor(self) -> Array:
         return self.factor[self.active]
+
+    def for_columns(self, columns: Positions) -> "Scaling":
+        vectors = (vector[columns] for vector in (self.mean, self.scale, self.weights, self.valid))
+        cycle = None if self.cycle is None else self.cycle[:, columns]
+        trend = self.trend and replace(self.trend, slopes=self.trend.slopes[:, columns])
+        return replace(Scaling(*vectors), cycle=cycle, trend=trend)
 
     def masked(self, values: Array) -> Array:
         """Values along the features, with NaN at the masked ones."""
@@ -202,6 +220,8 @@ class ScaledMoments:
     def n_means(self) -> int:
         """How many means and slopes of these samples were subtracted from each feature."""
         recipe, trend = self.recipe, self.scaling.trend
+        if recipe.fixed is not None:
+            return int(recipe.recentres)
         slopes = 0 if trend is None else len(trend.design.estimable(trend.means))
         if recipe.base_period_moments is not None:
             return slopes + int(recipe.center and bool(recipe.n_seasons))

@@ -28,20 +28,28 @@ def statistics(
     moments: Moments, squares: Array, valid: Array, recipe: Recipe, n_samples: int
 ) -> ScaledMoments:
     """Apply a recipe to the moments. `squares` are the diagonal of the scatter about them."""
-    trend, baseline = _fitted_trend(moments, recipe.design), recipe.base_period_moments
+    fixed, baseline = recipe.fixed, recipe.base_period_moments
+    trend = _fitted_trend(moments, recipe.design) if fixed is None else fixed.trend
     noise = _rounding_squares(moments, trend, bool(recipe.standardize))
     moments, trend_rows, squares = moments.less(trend, squares)
     moments, squares = moments.without_gaps(squares)
     weights, total = moments.weights, moments.weights.sum()
     overall = weights @ moments.means / total
     reference = np.zeros_like(moments.means)
-    if recipe.n_groups > 1:
+    if fixed is not None:
+        reference += replace(fixed, trend=None).centres({"group": moments.groups}, slice(None))
+        reference -= moments.origin
+    elif recipe.n_groups > 1:
         reference = _climatology(moments, baseline and baseline.less(trend)[0], valid)
     anomalies = moments.means - reference
     drift = weights @ anomalies / total if len(weights) > 1 else anomalies[0]
     centred = anomalies - drift
 
-    if recipe.n_seasons:
+    if fixed is not None:
+        mean, offsets = (
+            (fixed.mean + drift, centred) if recipe.recentres else (fixed.mean, anomalies)
+        )
+    elif recipe.n_seasons:
         mean, offsets = moments.origin + overall, centred if recipe.center else anomalies
     elif recipe.has_base_period:
         mean, offsets = moments.origin + reference[0], anomalies
@@ -49,8 +57,8 @@ def statistics(
         mean, offsets = moments.origin + overall, centred
     else:
         mean, offsets = np.zeros_like(overall), moments.origin + anomalies
-    cycle = None
-    if recipe.n_seasons:
+    cycle = None if fixed is None else fixed.cycle
+    if recipe.n_seasons and fixed is None:
         cycle = np.full((recipe.n_seasons, len(mean)), np.nan)
         cycle[seasons_of(moments.groups) - 1] = reference + recipe.center * drift - overall
 
