@@ -43,7 +43,7 @@ def contributions(
     """Explain each anomaly, in one pass. `measured` holds each sample's scores, Q and T²."""
     anomalies = np.flatnonzero(anomaly)
     kernel = partial(_tile_candidates, anomalies, measured[anomaly], model, limits, top)
-    merged = scoring.tiles(matrix, top).reduce(kernel, "Explaining")
+    merged = scoring.tiles(matrix.with_gaps(), top).reduce(kernel, "Explaining")
     samples, features, shares = np.concatenate(merged.candidates, axis=1)
     order = np.lexsort((features, -shares, samples))
     firsts = np.searchsorted(samples[order], anomalies)
@@ -64,7 +64,7 @@ def _tile_candidates(
         per_sample = at_rows(block.per_sample, rows)
         prepared = scaling.prepared(block.values[rows], per_sample, block.columns)
         whitened = safe_divide(values[:, :-2], np.sqrt(model.variances[:count]))
-        residuals = prepared - values[:, :-2] @ axes
+        residuals = np.nan_to_num(prepared - values[:, :-2] @ axes)  # a gap leaves none
         parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit
         shares = parts / (values[:, -1] / t2_limit + values[:, -2] / q_limit)[:, None]
         tile.totals[features] += shares.sum(axis=0)

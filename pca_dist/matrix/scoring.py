@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from pca_dist.linalg.arrays import Array, Positions, numbers, to_host
+from pca_dist.linalg.least_squares import GappyTerms, gappy_terms, orthonormal_basis, solved
 from pca_dist.linalg.projection import SLAB_BYTES, LinearTerms, Projection, RowTerms, Terms
 from pca_dist.linalg.scaling import Scaling, at_rows
 from pca_dist.matrix.block import Block
@@ -63,6 +64,19 @@ class Scorer:
         terms = RowTerms(kernel, scaling.active, sum(outputs.values()), scratch)
         return cls(scaling, terms, outputs)
 
+    def by_least_squares(self) -> "Scorer":
+        """A linear scorer that takes gaps, and fits the axes to the values that a sample has."""
+        assert isinstance(self.terms, LinearTerms)
+        basis, to_products = orthonormal_basis(self.terms.axes * self.scaling.active)
+        terms, solve = GappyTerms(basis), partial(solved, to_products=to_products)
+        if terms.width <= basis.shape[1]:
+            return replace(self, terms=terms, finish=partial(_after_solving, solve, self.finish))
+        # Whole rows are smaller than those terms, and need them for only a slab at a time.
+        kernel = partial(_solved_rows, solve, basis[:, self.scaling.active].T)
+        scratch = 4 * terms.width + basis.size
+        rows = RowTerms(kernel, self.scaling.active, self.terms.width + 1, scratch, takes_gaps=True)
+        return replace(self, terms=rows, finish=partial(_after_solving, np.asarray, self.finish))
+
     def project(self, block: Block) -> Projection:
         return Projection.of(
             block.values, block.columns, block.per_sample, self.scaling, self.terms
@@ -85,6 +99,24 @@ class Scorer:
         return values
 
 
+def _solved_rows(solve: RowMap, basis: Array, slab: Array) -> Array:
+    return solve(gappy_terms(basis, slab))
+
+
+def _after_solving(solve: RowMap, finish: Finish, terms: Array, squares: Array) -> Array:
+    values = solve(terms)
+    return finish(values[:, :-1], squares + values[:, -1])
+
+
+def _for_gaps(matrix: Matrix, scorers: Sequence[Scorer]) -> tuple[Matrix, Sequence[Scorer]]:
+    """Leave the gaps of a matrix that takes them to the scorers, if those can do better than to
+    take them for the mean."""
+    if not matrix.takes_gaps:
+        return matrix, scorers
+    scorers = [s.by_least_squares() if isinstance(s.terms, LinearTerms) else s for s in scorers]
+    return matrix.with_gaps() if scorers[0].terms.takes_gaps else matrix, scorers
+
+
 def scoring_needs(features: int, width: int, terms: Terms | None = None) -> Needs:
     """The memory of scoring `width` values for each sample; by default with linear terms."""
     sums = width if terms is None else terms.width
@@ -94,6 +126,8 @@ def scoring_needs(features: int, width: int, terms: Terms | None = None) -> Need
         return Needs("scoring", "rows", per_line, slab_line, longest_slab=terms.slab_rows(features))
     # Columns that are no plain range gather a copy of their axes.
     axes = 8 * sums * min(features, SLAB_BYTES // 512)
+    if isinstance(terms, GappyTerms):  # of its basis, and of that at each gap of a slab
+        axes = 3 * len(terms.basis) * max(SLAB_BYTES, 8 * features)
     return Needs("scoring", "tiles", per_line, per_task=4 * SLAB_BYTES + axes)
 
 
@@ -106,7 +140,9 @@ def tiles(matrix: Matrix, width: int) -> Blocks:
 
 def plan_scoring(matrix: Matrix, scorers: Sequence[Scorer]) -> Plan:
     """The plan by which `score` works."""
-    widest = max((scorer.terms for scorer in scorers), key=lambda terms: terms.width)
+    matrix, scorers = _for_gaps(matrix, scorers)
+    all_terms = (scorer.terms for scorer in scorers)
+    widest = max(all_terms, key=lambda terms: (isinstance(terms, RowTerms), terms.width))
     width = sum(output_widths(scorers).values())
     return plan_for(matrix, scoring_needs(matrix.shape[1], width, widest))
 
@@ -130,6 +166,7 @@ def score(
     scorers, labels = [scorer] if isinstance(scorer, Scorer) else scorer, None
     if not isinstance(scorer, Scorer):
         labels = values_of(matrix.source, matrix.sample_dims[0]).indexes[matrix.sample_dims[0]]
+    matrix, scorers = _for_gaps(matrix, scorers)
     widths, dtype = widths or output_widths(scorers), dtype or output_dtype(matrix)
     width, blocks = sum(widths.values()), Blocks.of(matrix, plan_scoring(matrix, scorers))
     project = partial(_Tiles.of, scorers=scorers, length=matrix.shape[0] // len(scorers))
