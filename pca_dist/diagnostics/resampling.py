@@ -11,11 +11,6 @@ from pca_dist.linalg.arrays import Array
 LEAST_BLOCKS = 5
 
 
-def block_length(series: Array) -> int:
-    """How many rows of a (steps, columns) series make a block, by its most persistent column."""
-    return block_length_for(float(persistence_of(series).max()), len(series))
-
-
 def persistence_of(series: Array) -> Array:
     """For each column, the lag-one correlation of the red noise whose mean is as uncertain."""
     if len(series) < 2 * LEAST_BLOCKS:
@@ -43,14 +38,3 @@ def block_counts(steps: int, length: int, rng: np.random.Generator) -> Array:
     starts = rng.integers(steps, size=math.ceil(steps / length))
     drawn = (starts[:, None] + np.arange(length)).ravel()[:steps] % steps
     return np.bincount(drawn, minlength=steps)
-
-
-def block_permutations(steps: int, length: int, count: int, rng: np.random.Generator) -> Array:
-    """(count, steps) orders of the steps. Each cuts the series, as a ring, into blocks from a
-    random start, and shuffles those."""
-    blocks = np.arange(steps) // length
-    orders = [
-        np.argsort(rng.permutation(blocks[-1] + 1)[blocks], kind="stable") + rng.integers(steps)
-        for _ in range(count)
-    ]
-    return np.array(orders) % steps

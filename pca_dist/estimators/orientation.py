@@ -87,6 +87,8 @@ class Orientable(Estimator):
         parameters = self.validated()._common_parameters()
         data = self.match(self.fitted_source(), select=parameters.select) if X is None else X
         scores, limit = self.score_dataset(data)["scores"], parameters.memory_limit
+        if isinstance(reference, xr.DataArray) and MODE in reference.dims:  # another's scores
+            reference = reference.rename({MODE: "reference"})
         correlations = regress(scores, reference, memory_limit=limit)["correlation"].to_numpy()
         if np.isnan(correlations).all():
             raise DataError("The reference series is constant, so it fixes no sign. Use another.")

@@ -39,10 +39,11 @@ _Sums = dict[int, tuple[Array, SlopeSums]]
 @dataclass(kw_only=True, eq=False, repr=False)
 class _Parameters(CommonParameters):
     alpha: Annotated[float, described("The false discovery rate.", gt=0, lt=1)] = 0.05
+    lag: Annotated[int, described("Time steps by which the field follows the scores.")] = 0
 
 
 def regress(
-    scores: object, field: object, *, alpha: float = 0.05, **preparation: Any
+    scores: object, field: object, *, alpha: float = 0.05, lag: int = 0, **preparation: Any
 ) -> xr.Dataset:
     """Regress each feature of a field on each mode's scores, in one pass over the field.
 
@@ -55,6 +56,8 @@ def regress(
         feature uses those at which it has a value.
     alpha : float, default 0.05
         The share of the `significant` features of a map that may be false findings.
+    lag : int, default 0
+        Take the field so many time steps after the scores, or before them if it is negative.
     **preparation
         Parameters of every estimator, such as `variables`, `select`, `anomalies` or
         `memory_limit`. They apply to the field. Those that are learned from it take another pass.
@@ -65,10 +68,10 @@ def regress(
         On the field's own coordinates: `slope` for each unit of the scores, `pattern` for one
         standard deviation of them, `correlation`, `p_value` and `significant`.
     """
-    parameters = validated_dataclass(_Parameters, preparation | {"alpha": alpha})
+    parameters = validated_dataclass(_Parameters, preparation | {"alpha": alpha, "lag": lag})
     series = Series.of(scores, parameters)
     data = _open_field(field, series.matrix, parameters)
-    ours, theirs = paired_rows(series.matrix, data)
+    ours, theirs = paired_rows(series.matrix, data, parameters.lag)
     on_rows = np.full((data.shape[0], series.matrix.shape[1]), np.nan)
     on_rows[theirs] = series.values()[ours]
     data = data.measured()
@@ -108,13 +111,14 @@ def _regressed(data: Matrix, series: Array, scaling: Scaling | None) -> dict[str
     if np.isinf(series).any():
         raise DataError("The scores hold infinite values. Replace them, or make them NaN.")
     series[:, np.isnan(series).all(axis=0)] = 0  # modes that one of several fits lacks
-    used = ~np.isnan(series).any(axis=1) & series.any()
+    used = ~np.isnan(series).any(axis=1)
+    series -= series[used.argmax()].copy()  # so that a constant one becomes exactly 0
+    used &= series[used].any()
     if used.sum() < _LEAST_SAMPLES:
         raise DataError(
             f"The field has {used.sum()} sample(s) with scores that vary, and a regression needs "
             f"{_LEAST_SAMPLES}. Check the labels of both."
         )
-    series -= series[used][0]  # so that a constant one becomes exactly 0
     series -= series[used].mean(axis=0)
     positions, links = series_positions(data)[used], np.zeros((len(series), 3), int)
     links[used], memory = neighbour_links(positions), partial(SeriesMemory, positions=positions)

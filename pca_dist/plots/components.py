@@ -22,7 +22,6 @@ from pca_dist.variables.relatives import CLUSTER
 _WIDTH = 10.0
 _MOST_PANELS = 24
 _MOST_LAGS = 6
-_LAG = "lag"
 
 
 @dataclass(frozen=True)
@@ -112,8 +111,8 @@ def _steps(field: Field) -> list[dict[Hashable, int]]:
     if CLUSTER in sizes:
         return [{CLUSTER: cluster} for cluster in range(sizes[CLUSTER])]
     if field.kind.startswith("lagged") and len(sizes) > 3:
-        lags = np.linspace(0, sizes[_LAG] - 1, min(sizes[_LAG], _MOST_LAGS)).round()
-        return [{_LAG: int(lag)} for lag in lags]
+        lags = np.linspace(0, sizes[WINDOW_LAG] - 1, min(sizes[WINDOW_LAG], _MOST_LAGS)).round()
+        return [{WINDOW_LAG: int(lag)} for lag in lags]
     return [{}]
 
 

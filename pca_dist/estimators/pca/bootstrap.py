@@ -99,7 +99,7 @@ def bootstrap(model: Model["PCA"], data: Matrix, asked: Resampling, seed: int | 
 def _basis(model: Model["PCA"], data: Matrix, seed: int | None) -> Array:
     """Orthonormal rows along the active features: the model's principal axes, then the next."""
     own, active = principal_axes(model).components, model.scaling.active
-    most = min(model.facts["n_samples"], model.scaling.n_active)
+    most = min(model.facts["n_samples"], data.shape[0], model.scaling.n_active)
     size = (
         most if most <= _WHOLE_BASIS else min(most, len(own) + max(len(own), _LEAST_FURTHER_MODES))
     )
