@@ -25,8 +25,6 @@ from pca_dist.sources.readers import Edges
 from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
-_STREAMED_BYTES = 2**22
-
 
 @dataclass(frozen=True)
 class Matrix:
@@ -303,7 +301,8 @@ class Matrix:
         first = self.fields[0]
         as_stored = first.dims[: len(self.sample_dims)] == self.sample_dims and self.order is None
         alone = len(self.fields) == 1 and not (len(self.skipped) or self.steps)
-        return alone and as_stored and (isinstance(first.values, ZarrReader) or _streams(first))
+        streams = first.streams and not first.stored_chunk  # a selection makes copies
+        return alone and as_stored and (isinstance(first.values, ZarrReader) or streams)
 
     @cached_property
     def bytes_per_value(self) -> float:
@@ -323,13 +322,6 @@ class Matrix:
     def chunk_bytes(self) -> int:
         """The most that is decoded at once."""
         return max(
-            _STREAMED_BYTES
-            if _streams(field)
-            else int(field.chunk_values * field.dtype.itemsize * min(1, 3 * (field.density or 1)))
+            int(field.chunk_values * field.dtype.itemsize * min(1, 3 * (field.density or 1)))
             for field in self.fields
         )
-
-
-def _streams(field: Field) -> bool:
-    """Whether its reader decodes a little at a time into the block, however long a chunk is."""
-    return bool(getattr(field.values, "streams", False))

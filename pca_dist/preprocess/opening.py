@@ -26,8 +26,8 @@ from pca_dist.sources.columns import dims_of_column
 from pca_dist.sources.dimensions import default_sample_dim
 from pca_dist.sources.formats import open_input
 from pca_dist.sources.formats.choice import check_chosen
-from pca_dist.sources.formats.frames import FrameSource
 from pca_dist.sources.formats.tables.roles import Roles, with_roles
+from pca_dist.sources.formats.tables.source import TableSource
 from pca_dist.sources.label_memory import label_bytes, limiting_labels
 from pca_dist.sources.selection import at_positions, chosen_cells, chosen_positions
 from pca_dist.sources.source import Source
@@ -57,7 +57,8 @@ def opened(
         return data
     covariates = as_names(parameters.regress_out) or []
     covariates = [*covariates, sample_weight] if isinstance(sample_weight, str) else covariates
-    roles = Roles(parameters.index, {*(parameters.select or ()), *(select or ())}, covariates)
+    filters = {*(parameters.select or ()), *(select or ())}
+    roles = Roles(parameters.index, filters, covariates, scratch=parameters.scratch or None)
     if layout is not None:
         labels = {} if layout.coords is None else layout.coords.indexes
         by_name = "feature" in labels and not layout.cut_dims
@@ -82,8 +83,8 @@ def sample_dims_of(source: Source, parameters: CommonParameters) -> list[str]:
 
 
 def check_variables(asked: Sequence[str] | None, source: Source) -> None:
-    """Refuse `variables` for data that had none to choose from. A frame's are its columns."""
-    if not isinstance(source, FrameSource):
+    """Refuse `variables` for data that had none to choose from. A table's are its columns."""
+    if not isinstance(source, TableSource):
         check_chosen(asked, [field.name for field in source.fields])
 
 
