@@ -111,8 +111,8 @@ def _with_labels(weights: Any, sizes: dict[str, int], labels: xr.Dataset | None)
         # The rows of a frame with the default index are known by their numbers.
         ordered = weights.sort_index() if weights.index.dtype.kind in "iu" else weights
         weights = ordered if ordered.index.equals(pd.RangeIndex(sizes[dim])) else weights
-    if isinstance(weights.index, pd.DatetimeIndex):
-        weights = weights.tz_localize(None)  # as the dates of a frame are
+    if isinstance(weights.index, pd.DatetimeIndex) and weights.index.tz is not None:
+        weights = weights.tz_convert(None)  # in UTC, as the dates of a table are
     return from_series(weights, dim)
 
 
