@@ -38,7 +38,7 @@ class TimeMeans(Source):
     @classmethod
     def of(cls, steps: Matrix, bounds: Array, labels: xr.Dataset) -> "TimeMeans":
         kept = {key.name: getattr(steps.source, key.name) for key in dataclasses.fields(Source)}
-        changed = {"fields": _mean_fields(steps, bounds), "labels": labels}
+        changed: dict[str, Any] = {"fields": _mean_fields(steps, bounds), "labels": labels}
         return cls(**kept | changed, steps=steps, bounds=bounds)
 
 
