@@ -16,6 +16,7 @@ from pca_dist import PCA, load
 from pca_dist.matrix import spilling
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.progress import reporting_to
+from pca_dist.matrix.sizing import Plan
 from pca_dist.sources import spill
 from pca_dist.sources.spill import Spill
 from tests.oracles import assert_exact, decaying, small_blocks, write_array
@@ -50,12 +51,12 @@ def nothing_kept(monkeypatch):
     of = Blocks.of
 
     def unkept(matrix, needs):
-        made = of(matrix, needs)
-        return replace(made, plan=replace(made.plan, kept=0))
+        is_fit = isinstance(needs, Plan) and needs.kept
+        return of(matrix, replace(needs, kept=0, reads=5) if is_fit else needs)
 
     monkeypatch.setattr(Blocks, "of", unkept)
     monkeypatch.setattr(spilling, "LEAST_BYTES", 0)
-    with small_blocks(2**14):
+    with small_blocks(2**18):
         yield
 
 
@@ -101,9 +102,9 @@ def test_without_room_on_a_disk_the_source_is_read_again(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize("scratch", [True, False])
 def test_the_fit_and_the_scores_fetch_each_chunk_once(s3, tmp_path, command, nothing_kept, scratch):
-    values, fetched = decaying(1200, 100), []
+    values, fetched = decaying(2400, 100), []
     write_array(f"{s3.url}/x.zarr", values, (200, 50))
-    s3.fault = lambda method, path: fetched.append(path) if "/c/" in path else None
+    s3.fault = lambda method, path: fetched.append((method, path)) if "/c/" in path else None
     folder = tmp_path / "scratch" if scratch else "false"
     options = "-k", 3, "--solver", "randomized", "--scratch", folder
     assert command("fit", f"{s3.url}/x.zarr", tmp_path / "m.zarr", *options).returncode == 0
