@@ -25,9 +25,14 @@ def as_configured(estimator: object, output: Any, matrix: Matrix) -> Any:
         return output
     parts = output.data_vars.values() if isinstance(output, xr.Dataset) else [output]
     values = np.hstack([np.asarray(part).reshape(matrix.shape[0], -1) for part in parts])
-    if container != "pandas" or not (matrix.source.xarray_out and matrix.sample_dims):
+    # These leave other rows than those of the frame, whose index would not fit.
+    has_own_rows = any(getattr(estimator, name, None) for name in ("months", "time_mean"))
+    labelled = (
+        output if matrix.source.xarray_out else matrix.sample_coords if has_own_rows else None
+    )
+    if container != "pandas" or labelled is None or not matrix.sample_dims:
         return values
-    labels = [output.get_index(dim) for dim in matrix.sample_dims]
+    labels = [labelled.get_index(dim) for dim in matrix.sample_dims]
     return pd.DataFrame(
         values, labels[0] if len(labels) == 1 else pd.MultiIndex.from_product(labels)
     )
@@ -43,7 +48,9 @@ def with_modes(scores: object, columns: Array) -> object:
     if source.labels is None or "feature" not in source.labels.indexes:
         return source
     given = source.labels.indexes["feature"]
-    if isinstance(scores, pd.DataFrame) and scores.columns.name == MODE:  # as from `DataArray.to_pandas`
+    if (
+        isinstance(scores, pd.DataFrame) and scores.columns.name == MODE
+    ):  # as from `DataArray.to_pandas`
         modes = given
     elif given.isin(names).all():
         modes = names.get_indexer(given) + 1
