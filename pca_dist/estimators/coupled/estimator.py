@@ -14,12 +14,14 @@ from pca_dist.estimators.coupled.pair import Pair, TwoFields
 from pca_dist.estimators.coupled.parameters import CoupledParameters, plain_preparation
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
+from pca_dist.linalg.arrays import Array
 from pca_dist.matrix import scoring
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
+from pca_dist.model.signs import flipped
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.preprocess.timeline import Timeline, labels_along, shifted
@@ -205,6 +207,10 @@ class Coupled(CoupledParameters, Decomposition):
             model = owner._model_of(field, scaling, {}, own, outcome.attempts, outcome.passes)
             models.append(replace(model, arrays=arrays | coupling.shared))
         return replace(models[0], groups={SECOND: models[1]})
+
+    def _flipped(self, flips: Array) -> Model[Any]:
+        others = {name: flipped(model, flips) for name, model in self.model_.groups.items()}
+        return replace(super()._flipped(flips), groups=others)
 
     def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
         return times(model.arrays["reconstruction_patterns"], dtype)

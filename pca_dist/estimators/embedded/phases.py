@@ -12,6 +12,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.matrix import scoring
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Rows
+from pca_dist.model.model import Model
 from pca_dist.model.variables import on_samples
 from pca_dist.solvers.operators.leading import Modes
 
@@ -38,6 +39,10 @@ class WithPhases(Embedded):
             "amplitude": self._on_features(np.abs(modes.patterns)),
             "phase": self._on_features(np.angle(modes.patterns)),
         }
+
+    def _flipped(self, flips: Array) -> Model[Any]:
+        phase = np.angle(np.exp(1j * self.model_.arrays["phase"]) * flips[:, None])
+        return super()._flipped(flips).with_arrays(phase=phase)
 
     def _outputs(self, data: Matrix) -> dict[str, Rows]:
         scores = self._scores(data)
