@@ -105,7 +105,7 @@ class Field:
     def chunk_values(self) -> int:
         """The most values that are decoded at once."""
         if self.streams:
-            return SPARE_VALUES
+            return SPARE_VALUES // 2
         lengths = (int(np.diff(edges).max(initial=1)) for edges in self.edges if edges is not None)
         return max(self.stored_chunk, math.prod(lengths))
 

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 from zarr.abc.store import Store
 
-from pca_dist.errors import DataError, DataTypeError, PCADistWarning
+from pca_dist.errors import DataError, PCADistWarning
 from pca_dist.sources.formats import anndata_objects, files, opened, unmasked, zarr_stores
 from pca_dist.sources.formats.arrays import array_field, type_names
 from pca_dist.sources.formats.choice import data_variables
@@ -66,8 +66,6 @@ def open_source(data: Any, variables: Sequence[str] | None = None) -> Source:
         return from_frame(pd.DataFrame({name: data[name] for name in data.dtype.names}), variables)
     if ("polars", "Series") in type_names(data) and hasattr(data.dtype, "fields"):
         return from_frame(data.struct.unnest(), variables)
-    if ("polars", "LazyFrame") in type_names(data):
-        raise DataTypeError("A polars LazyFrame cannot be read in pieces. Pass frame.collect().")
     if isinstance(data, list | tuple) and data:
         return _from_list(data, variables)
     return _from_plain(data)
