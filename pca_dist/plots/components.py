@@ -17,6 +17,7 @@ from pca_dist.plots.geography import View, angles_of
 from pca_dist.plots.maps import draw_map
 from pca_dist.preprocess.places import on_grid_of
 from pca_dist.variables import MODE
+from pca_dist.variables.coupled import LAG
 from pca_dist.variables.relatives import CLUSTER
 
 _WIDTH = 10.0
@@ -111,8 +112,8 @@ def _steps(field: Field) -> list[dict[Hashable, int]]:
     if CLUSTER in sizes:
         return [{CLUSTER: cluster} for cluster in range(sizes[CLUSTER])]
     if field.kind.startswith("lagged") and len(sizes) > 3:
-        lags = np.linspace(0, sizes[WINDOW_LAG] - 1, min(sizes[WINDOW_LAG], _MOST_LAGS)).round()
-        return [{WINDOW_LAG: int(lag)} for lag in lags]
+        lags = np.linspace(0, sizes[LAG] - 1, min(sizes[LAG], _MOST_LAGS)).round()
+        return [{LAG: int(lag)} for lag in lags]
     return [{}]
 
 
@@ -141,7 +142,10 @@ def _panel(
         values = values.isel({dim: picks[dim]})
     if values.ndim == 2 and not mapped and str(values.dims[1]).lower() in profiles.NORTHWARD:
         values = values.T
-    place = [style.literal(f"{dim} {whole[dim].to_numpy()[at]}") for dim, at in picks.items()]
+    place = [
+        style.literal(f"{'lag' if dim == LAG else dim} {whole[dim].to_numpy()[at]}")
+        for dim, at in picks.items()
+    ]
     label = whole.coords[MODE].item() if MODE in whole.coords else mode
     name = style.mode_label(model, label) if isinstance(label, int) else style.literal(label)
     title = ", ".join(filter(None, [name, fields[number].title, *place]))

@@ -16,11 +16,18 @@ from pca_dist.variables import MODE
 _MOST_MODES = 60
 _KEPT: dict[str, Any] = {"fmt": "o", "color": style.BLUE, "ms": 5, "capsize": 2, "linewidth": 1}
 _VARIANCES = ("scree", "cluster_variance", "explained_variance")
+# What ranks the modes of two fields, in place of the variance of one.
+_COUPLING = {
+    "squared_covariance_fraction": "share of the squared covariance",
+    "correlations": "correlation of the two scores",
+}
 
 
 def draw_scree(
     model: xr.Dataset, modes: int | None, log: bool | None, target: style.Target
 ) -> Axes:
+    if _COUPLING.keys() <= model.keys():
+        return _draw_coupling(model, modes, target)
     known = next((model[name] for name in _VARIANCES if name in model), None)
     if known is None:
         raise ParameterError("This model has no variances for a scree plot. Plot its components.")
@@ -51,6 +58,19 @@ def draw_scree(
     _draw_rules(ax, detail.get("rules", {}), count)
     labelled = [line for line in ax.lines if str(line.get_label())[0] != "_"]
     ax.legend(handles=[*ax.containers, *labelled], **style.BESIDE)
+    return ax
+
+
+def _draw_coupling(model: xr.Dataset, modes: int | None, target: style.Target) -> Axes:
+    ax, numbers = (
+        style.axes_on(target, 9.6, 4.0),
+        style.chosen_modes(modes, model.sizes[MODE], _MOST_MODES),
+    )
+    for (name, label), color in zip(_COUPLING.items(), style.PALETTE, strict=False):
+        ax.plot(numbers, model[name][: len(numbers)], "o-", color=color, ms=5, label=label)
+    ax.set(xlabel="Mode", ylim=(0, 1.03))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.legend(**style.BESIDE)
     return ax
 
 

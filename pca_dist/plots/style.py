@@ -57,7 +57,7 @@ def literal(text: object) -> str:
 
 
 def mode_label(model: xr.Dataset, mode: int) -> str:
-    shares = model.get("explained_variance_ratio")
+    shares = model.get("squared_covariance_fraction", model.get("explained_variance_ratio"))
     if shares is None or CLUSTER in model.dims:  # a mixture's modes differ by cluster
         return f"Mode {mode}"
     share = float(shares[mode - 1])

@@ -146,7 +146,8 @@ def _picture(alt: str, draw: Callable[[*Given, Figure], object], *given: *Given)
 def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Section | None:
     if "explained_variance" not in model:
         return None
-    note = "The variance of each mode."
+    coupled = "correlations" in model
+    note = "How closely each mode ties the two fields." if coupled else "The variance of each mode."
     if "rules" in detail:
         note = (
             "Bars are North's sampling errors. A hollow mode lies within one error of a neighbour, "

@@ -13,12 +13,12 @@ from matplotlib import pyplot
 
 from pca_dist import PCA, Monitor, PCADistError, load
 from pca_dist.description import Description
-from pca_dist.estimators.methods import METHODS
 from pca_dist.jobs.fit import with_report
 from pca_dist.matrix.resources import Resources
 from pca_dist.plots import control_chart
 from pca_dist.report import is_report, write_report
 from pca_dist.store.outputs import Output
+from tests.methods import METHODS
 from tests.oracles import climate_field, decaying
 
 pytestmark = pytest.mark.slow
