@@ -48,7 +48,6 @@ class Matrix:
     )
     steps: tuple[Step, ...] = ()  # made as each block is read
     steps_are_fitted: bool = True
-    all_features: None = None
     step_passes: int = 0  # that fitting them took
     takes_gaps: bool = False  # whether samples are scored by least squares on the values they have
     notes: Mapping[str, str] = field(default_factory=dict)  # what its preparation did, in words
@@ -142,8 +141,8 @@ class Matrix:
             ours = self.layout.kept
             matrix = matrix.narrowed(kept if ours is None else np.searchsorted(ours, kept))
         recipe = matrix.recipe
-        for scale in (step.fixed_scale for step in steps if step.fixed_scale is not None):
-            recipe = replace(recipe, scale=scale)
+        for step in steps:
+            recipe = step.fixing(recipe)
         rows = rows and rows.prepared_like(layout, steps)
         return replace(
             matrix, recipe=recipe, steps=steps, steps_are_fitted=True, base_period_rows=rows
@@ -311,7 +310,9 @@ class Matrix:
             stored = np.result_type(*(field.dtype for field in self.fields))
             return float((self.dtype if self.steps else stored).itemsize)
         density = max(1.0 if field.density is None else field.density for field in self.fields)
-        return max(density, 1 / self.source_width) * (self.dtype.itemsize + 4)
+        stored = max(density, 1 / self.source_width) * (self.dtype.itemsize + 4)
+        densifies = any(step.densifies for step in self.steps)
+        return max(stored, densifies * 8 * self.shape[1] / self.source_width)
 
     @property
     def nbytes(self) -> int:

@@ -243,5 +243,8 @@ def _block_and_task_bytes(matrix: Matrix, needs: Needs, grid: Grid) -> tuple[flo
         copies = 4 if matrix.steps else 3
         loading = max(copies * raw + 2 * matrix.chunk_bytes, raw + masks + 2 * values * itemsize)
     block = raw if needs.kept_per_line is None else lines * needs.kept_per_line + needs.kept_besides
+    if matrix.is_sparse and matrix.shape[1] < matrix.source_width:
+        # The features that are kept may hold all the entries.
+        block = max(block, min(1.5 * raw, 12 * rows * matrix.shape[1]))
     scratch = min(lines, needs.slab_lines) * needs.per_slab_line + needs.per_task
     return block, lines * needs.per_line + max(loading, block + scratch + needs.summary)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.feature_moments import FeatureMoments
+from pca_dist.linalg.scaling import Recipe, Scaling
 from pca_dist.matrix.block import Block
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Step:
     name: ClassVar[str]  # in configs and results
     learned: ClassVar[tuple[str, ...]] = ()  # the fields that `fit` fills in
     transient: ClassVar[tuple[str, ...]] = ()  # those that `opened` fills in, which are not saved
+    shared: ClassVar[tuple[str, ...]] = ()  # those that `fit` and `loaded` fill in, likewise
     measures: ClassVar[bool] = False  # whether it has a `measure`. Such steps come first
     changes_values: ClassVar[bool] = True  # those of a sample without gaps
     fills_gaps: ClassVar[bool] = False  # in a fit. Scores are then by least squares
@@ -80,10 +82,18 @@ class Step:
         """A fitted step that fills gaps, once it has counted those of further samples."""
         return self
 
+    def fixing(self, recipe: Recipe) -> Recipe:
+        """The recipe of the linear stage, with whatever the fitted step has settled of it."""
+        return recipe
+
+    def loaded(self, scaling: Scaling) -> Self:
+        """The step with what it shares with its model's scaling, and so does not save itself."""
+        return self
+
     @property
-    def fixed_scale(self) -> Array | None:
-        """What is to divide each feature in place of the spread that the step leaves it."""
-        return None
+    def densifies(self) -> bool:
+        """Whether `apply` makes sparse blocks dense."""
+        return False
 
     @property
     def note(self) -> str:
@@ -101,7 +111,7 @@ class Step:
 
     def unfitted(self) -> Self:
         """With only the parameters that its user chose."""
-        derived = self.learned + self.transient
+        derived = self.learned + self.transient + self.shared
         return type(self)(**{k: v for k, v in vars(self).items() if k not in derived})
 
     @property

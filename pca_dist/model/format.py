@@ -118,7 +118,9 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     return Model(
         attrs["method"],
         parameters,
-        Preprocessor(layout, steps_from(dataset, layout), recipe, scaling, notes_from(dataset)),
+        Preprocessor(
+            layout, steps_from(dataset, layout, scaling), recipe, scaling, notes_from(dataset)
+        ),
         arrays,
         {name: value for name, value in attrs.items() if name not in _NO_FACTS},
         cast(Provenance, provenance),

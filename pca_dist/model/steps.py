@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.step import Step
 from pca_dist.model.variables import along_layout, flattened
@@ -41,14 +42,14 @@ def with_kept(layout: Layout, dataset: xr.Dataset) -> Layout:
     return layout if kept is None else layout.keeping(np.flatnonzero(kept))
 
 
-def steps_from(dataset: xr.Dataset, layout: Layout) -> tuple[Step, ...]:
+def steps_from(dataset: xr.Dataset, layout: Layout, scaling: Scaling) -> tuple[Step, ...]:
     steps = []
     for saved in json.loads(dataset.attrs.get("steps", "[]")):
         names = {name: f"{saved['name']}_{name}" for name in saved.pop("arrays")}
         arrays = {name: flattened(dataset, names[name], (), layout) for name in names}
         if lost := [names[name] for name in arrays if arrays[name] is None]:
             raise KeyError(lost[0])
-        steps.append(replace(as_steps(saved)[0], **arrays))
+        steps.append(replace(as_steps(saved)[0], **arrays).loaded(scaling))
     return tuple(steps)
 
 

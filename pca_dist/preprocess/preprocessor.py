@@ -15,7 +15,7 @@ from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
 from pca_dist.preprocess.alignment import align
 from pca_dist.preprocess.base_period import at_all_dates
-from pca_dist.preprocess.design import with_groups
+from pca_dist.preprocess.design import with_design, with_groups
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.periods import by_calendar
 from pca_dist.sources.selection import at_positions, chosen_positions, with_present_labels
@@ -101,9 +101,9 @@ class Preprocessor:
         matrix = replace(self.open(data, parameters), recipe=self.recipe)
         matrix = replace(matrix, notes={**self.notes, **matrix.notes})
         matrix = with_groups(matrix, record, parameters, sample_weight)
-        return with_gaps_counted(
-            matrix.prepared_like(layout, _as_opened(self.steps, matrix) or matrix.steps)
-        )
+        matrix = matrix.prepared_like(layout, _as_opened(self.steps, matrix) or matrix.steps)
+        fixed = matrix.recipe.fixed  # it must know the batch's seasons and categories
+        return with_gaps_counted(matrix if fixed is None else with_design(matrix, fixed))
 
     def _matched(
         self,

@@ -41,7 +41,7 @@ def steps_of(parameters: object, others: Iterable[Step]) -> tuple[Step, ...]:
 
 def describe_step(step: Step) -> dict[str, object]:
     """A step as JSON can hold it, which is without its arrays."""
-    plain = vars(step).keys() - step.arrays.keys() - set(step.transient)
+    plain = vars(step).keys() - step.arrays.keys() - {*step.transient, *step.shared}
     return {"name": step.name} | {k: v for k, v in vars(step).items() if k in plain}
 
 

@@ -200,6 +200,25 @@ def test_batches_keep_what_the_first_one_learned(tmp_path):
     assert f"filled {np.isnan(gappy).sum()} gaps" in pca.to_dataset().attrs["preparation"]
 
 
+@pytest.mark.parametrize("form", ["tall", "wide", "batches"])
+@pytest.mark.parametrize("linear", [{"regress_out": "depth"}, {"anomalies": "month"}])
+def test_clip_bounds_what_covariates_and_seasons_leave(tmp_path, linear, form):
+    values, depth = readings(60, 300 if form == "wide" else 20, gaps=0), np.sin(np.arange(60))
+    values += np.outer(depth + np.arange(60) % 12, np.arange(values.shape[1]) % 5)
+    dates = pd.date_range("2000", periods=60, freq="MS")
+    data = labelled(values).assign_coords(time=dates, depth=("time", depth))
+    design = np.eye(12)[dates.month - 1] if "anomalies" in linear else np.c_[np.ones(60), depth]
+    first = 36 if form == "batches" else 60
+    residuals = values - design @ np.linalg.lstsq(design[:first], values[:first])[0]
+    prepared = by_hand(residuals, first, standardize=True, clip=1.2)[0]
+    pca = PCA(3, standardize=True, clip=1.2, **linear)
+    with small_blocks(8192):
+        (pca.partial_fit if form == "batches" else pca.fit)(data[:first]).save(tmp_path / "m.zarr")
+    pca = load(tmp_path / "m.zarr")
+    assert_spectrum(pca.partial_fit(data[first:]) if form == "batches" else pca, prepared)
+    np.testing.assert_allclose(pca.transform(data), prepared @ pca.components_.T, atol=1e-9)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("exact_features", [1024, 0])
 def test_updates_keep_what_the_first_fit_learned(paths, monkeypatch, exact_features):

@@ -13,6 +13,7 @@ from pca_dist.jobs.update import folding, gross
 from pca_dist.jobs.update.batch import Batch, Earlier
 from pca_dist.jobs.update.seen import NO_STEPS, describe_steps, steps_in
 from pca_dist.linalg.arrays import Array
+from pca_dist.preprocess.clipping import Clip
 
 _IF_HELD = "update with --if-held {0} (in a config, if_held: {0})"
 
@@ -76,7 +77,8 @@ def _gross_steps(
         steps = _in_refit(earlier, batch) if config.refit else _in_changes(earlier, batch, check)
     if steps is None:
         data = folding.to_fit(config.estimator(), config, batch)
-        steps = gross.apart_from_the_rest(data.measured(), config)
+        unclipped = tuple(step for step in data.steps if not isinstance(step, Clip))
+        steps = gross.apart_from_the_rest(replace(data, steps=unclipped).measured(), config)
     return NO_STEPS if steps is None else steps
 
 
