@@ -54,6 +54,9 @@ def with_baseline(
         )
     parts = map(partial(_at_value, data), range(data.sample_shape[0])) if for_each else [data]
     baselines = np.array([OwnBaseline(_own_scaling(p, parameters), data.order) for p in parts])
+    # A model run may mask more cells than were fitted. It is then scored on the others.
+    if any((scalings[0].valid & ~own.scaling.valid).any() for own in baselines):
+        data = replace(data, takes_gaps=True)
     return data.with_per_sample(baseline=baselines.repeat(data.shape[0] // len(baselines)))
 
 
