@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+import zarr
 from bed_reader import to_bed
 
 from pca_dist import PCA, PCADistError
@@ -90,3 +91,25 @@ def test_vcf_zarr_equals_the_bed_file_that_it_was_made_from(tmp_path):
     with small_blocks():
         pca = PCA(3, select={"position": "7..31"}).fit(tmp_path / "x.vcz")
     assert_exact(pca, calls[:, 6:31])
+
+
+def test_the_same_people_are_not_counted_twice(tmp_path):
+    with pytest.raises(PCADistError, match="sample 007 is in two of them"):
+        PCA(2).fit([write_bed(tmp_path / "a.bed"), write_bed(tmp_path / "b.bed")])
+
+
+def test_calls_may_be_haploid_half_missing_or_of_a_third_allele(tmp_path):
+    group = zarr.open_group(tmp_path / "x.vcz", attributes={"vcf_zarr_version": "0.4"})
+    arrays = {
+        "call_genotype": np.int8([[[0, 1], [1, -2], [0, -2]], [[2, 1], [-1, 1], [0, 0]]]),
+        "variant_allele": np.array([["A", "G", ""], ["C", "T", "CA"]], "T"),
+        "variant_contig": np.int8([1, 0]),
+        "variant_position": np.int32([5, 9]),
+        "contig_id": np.array(["1", "X"], "T"),
+        "sample_id": np.array(["a", "b", "c"], "T"),
+    }
+    for name, values in arrays.items():
+        group.create_array(name, data=values)
+    source = open_source(tmp_path / "x.vcz")
+    np.testing.assert_array_equal(values_of(source), [[1, 2], [2, np.nan], [0, 0]])
+    assert list(source.labels.variant.values) == ["X:5:A:G", "1:9:C:T,CA"]

@@ -12,6 +12,8 @@ import scipy.sparse
 import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
+from pca_dist.config import read_config
+from pca_dist.jobs import run_job
 from tests.oracles import (
     assert_exact,
     climate_field,
@@ -98,8 +100,9 @@ def test_a_file_with_its_grid_the_other_way_up_is_matched_by_label(tmp_path):
         assert_exact(PCA(2).fit([tmp_path / "b.zarr", tmp_path / "a.nc"]), field)
 
 
-def test_files_without_dates_follow_their_names(tmp_path):
-    field = climate_field().drop_vars("time")
+@pytest.mark.parametrize("dim", ["time", "image"])
+def test_files_without_dates_follow_their_names(tmp_path, dim):
+    field = climate_field().drop_vars("time").swap_dims(time=dim)
     for year in range(4):
         field[12 * year : 12 * year + 12].to_netcdf(tmp_path / f"{8 + year}.nc")
     np.testing.assert_allclose(PCA(2).fit_transform(tmp_path), PCA(2).fit_transform(field), 0, 1e-8)
@@ -159,3 +162,23 @@ def test_files_of_cells_are_matched_by_gene_and_keep_their_barcodes(tmp_path):
     cells[:, 1:].copy().write_h5ad(tmp_path / "d3.h5ad")
     with pytest.raises(PCADistError, match=r"d3.h5ad lacks 1 of the 12.*gene0"):
         PCA(3).fit(tmp_path)
+
+
+def test_forecasts_are_joined_by_when_they_were_made(tmp_path):
+    runs = climate_field().rename(time="step").assign_coords(step=[0, 1, 2] * 16)
+    for day in range(16):
+        made = np.datetime64("2020-01-01", "ns") + np.timedelta64(day, "D")
+        valid = ("step", made + np.arange(3) * np.timedelta64(1, "D"))
+        run = runs[3 * day : 3 * day + 3].assign_coords(time=made, valid_time=valid)
+        run.to_netcdf(tmp_path / f"_{day}.nc")
+    assert_exact(PCA(2).fit(tmp_path / "*.nc"), runs.values.reshape(16, -1))
+
+
+@pytest.mark.slow
+def test_a_config_lists_its_files_from_its_own_folder(shards, tmp_path):
+    source = "[shards/part-1.npy, shards/part-0.npy, 'shards/part-1?.npy']"
+    (tmp_path / "fit.yaml").write_text(
+        f"source: {source}\noutput: out.zarr\ncluster: threads\nmethod: {{n_components: 2}}"
+    )
+    run_job(read_config(tmp_path / "fit.yaml"))
+    assert_exact(load(tmp_path / "out.zarr"), shards[1][np.r_[:10, 50:60]])

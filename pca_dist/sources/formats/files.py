@@ -12,7 +12,7 @@ from zarr.storage import ZipStore
 
 from pca_dist.errors import NotFoundError, ParameterError, StoreError
 from pca_dist.sources.file_access import FileReader, open_binary, stamp_at
-from pca_dist.sources.formats import icechunk, listing, zarr_stores
+from pca_dist.sources.formats import icechunk, listing, tables, zarr_stores
 from pca_dist.sources.formats.many import open_many
 from pca_dist.sources.locations import filesystem, is_remote, listed, retrying_at, zarr_store
 from pca_dist.sources.source import Field, Source
@@ -53,7 +53,7 @@ def _open(location: str, variables: Sequence[str] | None) -> Source:
     source: Source
     if _is_table(paths[0]):
         # The shards of a table share one choice of columns and one parser.
-        source = pkgutil.resolve_name(f"{__package__}.tables:open_files")(paths, variables)
+        source = tables.open_files(paths, variables)
     elif len(paths) > 1:
         source = open_many(paths, variables, _open_member)
     elif icechunk.is_pinned(paths[0]):
@@ -85,7 +85,7 @@ def _members(location: str) -> list[str]:
     if system.isdir(path):
         return listing.within(location) or [location]
     if matches := listing.matching(location):
-        return [path for match in matches for path in _members(match)]
+        return list(dict.fromkeys(path for match in matches for path in _members(match)))
     raise NotFoundError(f"The source {location} does not exist. Check the path.")
 
 

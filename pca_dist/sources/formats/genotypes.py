@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from functools import reduce
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 
 DIMS = ("sample", "variant")
+COUNTED_ALLELE = "counted_allele"
 # What a variant's labels take while they are read: its id, chromosome, position and alleles.
 VARIANT_BYTES = 400
 
@@ -31,3 +34,14 @@ def labels(people: Mapping[str, Array], variants: Mapping[str, Array]) -> xr.Dat
         for name, column in frame.items()
     }
     return xr.Dataset(coords=coords)
+
+
+def check_same_alleles(fitted: xr.DataArray, given: xr.DataArray) -> None:
+    """Refuse new data that counts other alleles than the model, which would mirror its calls."""
+    if len(others := np.flatnonzero(fitted.to_numpy() != given.to_numpy())):
+        ours, theirs = fitted[others[0]], given[others[0]]
+        raise DataError(
+            f"At {len(others):,} variants the new data counts another allele than the model, first "
+            f"at {ours[fitted.dims[0]].item()}: {theirs.item()} for {ours.item()}. Recode it, as "
+            "with plink2 --alt1-allele force and the .bim that was fitted."
+        )

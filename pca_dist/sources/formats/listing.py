@@ -35,12 +35,12 @@ def matching(pattern: str) -> list[str]:
     """Expand a glob. The folders at its start that exist are taken literally, like `run[1]`."""
     if is_remote(pattern):
         system, key = filesystem(pattern)
+        folder = next((at for at in parents(pattern) if not glob.has_magic(at)), "")
         matches = [_url_of(match, pattern) for match in system.glob(key)]
     else:
         folder = next(filter(os.path.isdir, parents(pattern)), "")
         matches = glob.glob(glob.escape(folder) + pattern.removeprefix(folder), recursive=True)
-    start = re.split(r"[*?\[]", pattern)[0]
-    return natural_order(path for path in matches if _is_data(path, start))
+    return natural_order(path for path in matches if _is_data(path, folder))
 
 
 def within(folder: str) -> list[str]:
@@ -75,11 +75,13 @@ def natural_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=key)
 
 
-def _is_data(path: str, start: str) -> bool:
-    """Whether a file is neither a sidecar nor, below `start`, hidden as `_SUCCESS` is."""
-    steps = re.split(r"[/\\]", path[len(start) :])[not start.endswith(("/", "\\")) :]
-    hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
-    return not hidden and not path.lower().endswith(_SIDECARS)
+def _is_data(path: str, folder: str) -> bool:
+    """Whether a file is neither a sidecar nor, below the folder, hidden as `_SUCCESS` is."""
+    *steps, name = re.split(r"[/\\]", path[len(folder) :])
+    if any(step.startswith((".", "_")) and "=" not in step for step in steps):
+        return False
+    is_marker = name.startswith("_") and not format_by_suffix(name)
+    return not (is_marker or name.startswith(".") or name.lower().endswith(_SIDECARS))
 
 
 def _url_of(key: str, like: str) -> str:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -97,8 +97,8 @@ def _remote(path: str, header: bytes, arrays: Mapping[str, Reader]) -> xr.Datase
 def _hdf5_reader(path: str, name: str, shape: tuple[int, ...]) -> Reader:
     """A reader of a NetCDF-4 variable, which leaves to the library what HDF5 alone gets wrong."""
     library = None if is_remote(path) else _LibraryReader(path, name)
-    # A writer in this process may hold the file, and the library alone then shares it.
-    with suppress(BlockingIOError), hdf5_file(path) as file:
+    # h5py is locked out of a file that this process has open for writing, and the library is not.
+    with suppress(OSError) if library else nullcontext(), hdf5_file(path) as file:
         dataset = file.get(_NOT_A_COORDINATE + name) or file[name]
         if dataset.shape == shape:  # and not short of an unlimited dimension's length
             return reader_of(dataset, path, library)

@@ -13,6 +13,7 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, dense
 from pca_dist.sources.coordinates import as_text, positions
 from pca_dist.sources.dimensions import ROW_DIMS, holds_members, time_dims
+from pca_dist.sources.formats import genotypes
 from pca_dist.sources.formats.agreement import (
     Part,
     are_same,
@@ -25,7 +26,7 @@ from pca_dist.sources.joining import concatenated, reordered
 from pca_dist.sources.locations import parents
 from pca_dist.sources.units import in_other_units
 
-VARIANTS = "variant"  # the only features that come in several files, one for each chromosome
+VARIANTS = genotypes.DIMS[1]  # the only features that come in several files, one to a chromosome
 _MEMBER_ATTRIBUTES = ("variant_label", "realization")  # of the files of CMIP6 and CMIP5
 
 
@@ -66,6 +67,8 @@ def _joined_rows(parts: Sequence[Part]) -> Part:
         _check_no_overlap(whole, VARIANTS)
         return whole
     whole = _along(dim, parts, "Every file needs the same features, in any order.")
+    if VARIANTS in first.field.dims:
+        _check_no_overlap(whole, dim)
     if dim not in whole.labels.indexes or whole.labels.indexes[dim].is_unique:
         return whole
     # Barcodes and row names recur from one file to the next, so the file tells such rows apart.
@@ -84,12 +87,12 @@ def _joined_fields(parts: Sequence[Part]) -> Part:
         raise DataError(
             f"The coordinate {dim!r} of {varying[dim]} differs from the others'. Regrid it."
         )
-    dates = [str(name) for name, at in labels.coords.items() if not at.ndim and is_date(at)]
-    dates = [name for name in dates if not _all_same(name, parts)]
-    unlabelled = [dim for dim in times if dim not in labels.coords]
-    dim = next(iter([*varying, *sorted(dates, key=lambda name: name != "time"), *unlabelled]), "")
+    # Samples without labels follow the order of the files. A map's rows are no samples.
+    grid = {dim for at in labels.coords.values() if at.ndim > 1 for dim in at.dims}
+    unlabelled = [d for d in times or first.field.dims[:1] if d not in {*labels.coords, *grid}]
+    dim = next(iter([*varying, *_own_dates(parts), *unlabelled]), "")
     if not dim:
-        return _as_members(parts)
+        return _as_members(parts, times)
     if all(dim in part.labels.coords for part in parts):
         for other in parts[1:]:
             check_units(dim, first, other)
@@ -102,14 +105,23 @@ def _joined_fields(parts: Sequence[Part]) -> Part:
 
 
 def _dated(parts: Sequence[Part]) -> Sequence[Part]:
-    """Label time by the dates beside it where its own labels only count, as NEMO's do."""
+    """Label time by the dates beside it where its own labels start anew in each file, as NEMO's
+    do. A forecast's lead times do too, but its files have dates of their own."""
     labels = parts[0].labels
-    for dim in time_dims(parts[0].field.dims, labels):
+    for dim in () if _own_dates(parts) else time_dims(parts[0].field.dims, labels):
         dates = [name for name, at in labels.coords.items() if at.dims == (dim,) and is_date(at)]
-        if dates and dim not in dates and all(dates[0] in part.labels for part in parts):
+        if not dates or dim in dates or any(dates[0] not in part.labels for part in parts):
+            continue
+        if len({part.labels[dim].to_numpy()[0] for part in parts}) < len(parts):
             dated = (p.labels.assign_coords({dim: p.labels.variables[dates[0]]}) for p in parts)
             parts = [replace(part, labels=new) for part, new in zip(parts, dated, strict=True)]
     return parts
+
+
+def _own_dates(parts: Sequence[Part]) -> list[str]:
+    """The scalar dates in which the files differ, with `time` in front."""
+    dates = [str(n) for n, at in parts[0].labels.coords.items() if not at.ndim and is_date(at)]
+    return sorted((n for n in dates if not _all_same(n, parts)), key=lambda name: name != "time")
 
 
 def _member_dim(parts: Sequence[Part]) -> str | None:
@@ -134,17 +146,15 @@ def _with_member(part: Part, dim: str, name: str | None = None) -> Part:
     return replace(part, labels=part.labels.assign_coords({dim: name or _run_of(part)}))
 
 
-def _as_members(parts: Sequence[Part]) -> Part:
-    """Take files with the same labels throughout for the members of an ensemble."""
-    first = parts[0]
-    if "member" in first.labels or not set(first.field.dims) & set(first.labels.coords):
-        raise _unordered(first, parts[1])
+def _as_members(parts: Sequence[Part], times: Sequence[str]) -> Part:
+    """Take files with the same times and the same grid for the members of an ensemble."""
+    if not times or "member" in parts[0].labels:
+        raise _unordered(parts[0], parts[1])
     seen: dict[int, Part] = {}
     for part in parts:
         # Members may start alike, but only a copy ends alike. No label can tell.
-        length, *others = part.field.shape
-        start = length - 1 if time_dims(part.field.dims[:1], part.labels) else 0
-        last = part.field.values[slice(start, length), *(slice(0, n) for n in others)]
+        sizes = part.field.sizes.items()
+        last = part.field.values[tuple(slice((n - 1) * (dim in times), n) for dim, n in sizes)]
         if (copy := seen.setdefault(hash(dense(last).tobytes()), part)) is not part:
             raise _unordered(copy, part)
     named = zip(parts, _names(parts), strict=True)
@@ -245,5 +255,5 @@ def _check_no_overlap(whole: Part, dim: str) -> None:
     if not index.is_unique:
         raise DataError(
             f"The files overlap: {dim} {index[index.duplicated()][0]} is in two of them, and would "
-            "count twice. Leave one out, or open them with xarray and drop the repeats."
+            "count twice. Leave one out, or drop the repeats."
         )
