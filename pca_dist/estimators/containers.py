@@ -48,10 +48,8 @@ def with_modes(scores: object, columns: Array) -> object:
     if source.labels is None or "feature" not in source.labels.indexes:
         return source
     given = source.labels.indexes["feature"]
-    if (
-        isinstance(scores, pd.DataFrame) and scores.columns.name == MODE
-    ):  # as from `DataArray.to_pandas`
-        modes = given
+    if isinstance(scores, pd.DataFrame) and scores.columns.name == MODE:
+        modes = given  # as from `DataArray.to_pandas`
     elif given.isin(names).all():
         modes = names.get_indexer(given) + 1
     elif given.isin(names).any():

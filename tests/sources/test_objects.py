@@ -169,8 +169,7 @@ class Labelled:
         ([pd.DataFrame(decaying(9, 5))] * 3, "DataFrame.*lose labels"),
         ({"a": [1.0, 2.0]}, "dict"),
         (iter([[1.0, 2.0]]), "iterator"),
-        (pl.LazyFrame({"a": [1.0, 2.0]}), "collect"),
-        (pl.DataFrame({"a": [1.0, 2.0], "note": ["x", "y"]}), "'note'.*text"),
+        (pl.DataFrame({"note": ["x", "y"]}), "'note'.*text"),
         (pa.table([[1.0, 2.0], [3.0, 5.0]], names=["a", "a"]), "names of their own"),
     ],
 )

@@ -169,7 +169,7 @@ def test_scattered_gaps_give_count_and_first_position(solver, chunks, value, mes
         (np.full((5, 3), np.nan), "0 sample"),
         (np.full((5, 300), np.nan), "0 sample"),
         (np.ones(5), "Reshape"),
-        (pd.DataFrame({"a": [1, 2], "name": ["x", "y"]}), "'name'.*text"),
+        (pd.DataFrame({"name": ["x", "y"]}), "'name'.*text"),
         (np.array([["a", "b"], ["c", "d"]]), "text"),
     ],
 )

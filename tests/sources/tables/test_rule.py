@@ -1,5 +1,6 @@
 """One rule for features, index and other columns, whatever holds the table."""
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -36,8 +37,6 @@ HOLDERS = {
 
 
 def dask_frame(frame):
-    import dask
-
     with dask.config.set({"dataframe.convert-string": False}):  # which would turn lists into text
         return dd.from_pandas(frame, 2)
 
@@ -150,3 +149,17 @@ def test_text_that_does_not_fit_is_left_behind_with_a_warning(frame, tmp_path, m
     )
     with pytest.warns(PCADistWarning, match="lack the columns 'page'"):
         assert_exact(PCA(2, memory_limit="20MB").fit(tmp_path / "x.parquet"), VALUES)
+
+
+def test_a_dask_frame_of_many_small_files_keeps_its_rows_in_order(frame, tmp_path):
+    dd.from_pandas(frame, 8).to_parquet(tmp_path)
+    pca = PCA(2).fit(lazy := dd.read_parquet(tmp_path))
+    scores = pca.score_dataset(lazy).scores
+    np.testing.assert_allclose(scores, scores_of(pca, VALUES), atol=1e-12)
+    assert scores["name"].values.tolist() == frame.name.tolist()
+
+
+@pytest.mark.slow
+def test_a_column_colours_the_scores(frame, held):
+    ax = PCA(2).fit(table := held(frame)).plot.scores(table, color="site")
+    assert sorted(text.get_text() for text in ax.get_legend().texts) == ["DE", "NA"]

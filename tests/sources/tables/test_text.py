@@ -252,6 +252,8 @@ def test_published_values_from_the_command(data, tmp_path, command):
     assert "153 samples by 6" in fit("airquality", "-k", 2, "--missing", "mean")[1]
     assert "301 samples by 13" in fit("holzinger_swineford_1939", "-k", 2, "--missing", "mean")[1]
     tests = [f"x{number}" for number in range(1, 10)]
-    factors = FactorAnalysis(3, variables=tests, standardize=True).fit(data / "tables/holzinger_swineford_1939.csv")
+    factors = FactorAnalysis(3, variables=tests, standardize=True).fit(
+        data / "tables/holzinger_swineford_1939.csv"
+    )
     published = [0.513, 0.749, 0.543, 0.279, 0.243, 0.305, 0.502, 0.469, 0.543]
     np.testing.assert_allclose(factors.noise_variance_, published, atol=6e-4)  # as they are rounded

@@ -173,8 +173,8 @@ class _ParquetReader:
     list_length: int | None
     # A row group can be decoded only from its start, and one of lists may hold many blocks. So
     # the next block goes on from where the last one stopped.
-    paused: list[_Cursor] = field(default_factory=list)
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    paused: list[_Cursor] = field(default_factory=list, compare=False)
+    lock: threading.Lock = field(default_factory=threading.Lock, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ParquetReader, (self.groups, self.ends, self.columns, self.dtype, self.list_length)

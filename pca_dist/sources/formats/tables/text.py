@@ -244,9 +244,9 @@ def _check_no_serial_dates(features: Sequence[str], first_row: Array, path: str)
     for name, value in zip(features, first_row, strict=True):
         if _SERIAL_DATES[0] <= value < _SERIAL_DATES[1] and _DATE_NAME.fullmatch(name):
             raise DataError(
-                f"The column {name!r} of {path} begins with {value:g}, which may be a spreadsheet's "
-                "number for a date. Save it as dates, make it the index, or name the features in "
-                "variables= or --variable."
+                f"The column {name!r} of {path} begins with {value:g}, which may be a "
+                "spreadsheet's number for a date. Save it as dates, make it the index, or name the "
+                "features in variables= or --variable."
             )
 
 
