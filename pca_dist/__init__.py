@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from pca_dist.errors import PCADistError, PCADistWarning
 
 if TYPE_CHECKING:
+    from pca_dist.estimators.coupled import CCA, MCA, RDA
+    from pca_dist.estimators.embedded import ComplexPCA, ExtendedPCA, HilbertPCA
     from pca_dist.estimators.factor_analysis import FactorAnalysis
     from pca_dist.estimators.for_each import ForEach
     from pca_dist.estimators.kernel_pca import KernelPCA
@@ -21,9 +23,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "CCA",
+    "MCA",
     "PCA",
+    "RDA",
+    "ComplexPCA",
+    "ExtendedPCA",
     "FactorAnalysis",
     "ForEach",
+    "HilbertPCA",
     "KernelPCA",
     "MixturePPCA",
     "Monitor",
@@ -48,6 +56,8 @@ _MODULES = {
     "ProbabilisticPCA": "estimators.probabilistic_pca",
     "RobustPCA": "estimators.robust_pca",
     "SparsePCA": "estimators.sparse_pca",
+    **dict.fromkeys(("MCA", "CCA", "RDA"), "estimators.coupled"),
+    **dict.fromkeys(("ExtendedPCA", "HilbertPCA", "ComplexPCA"), "estimators.embedded"),
     "load": "estimators.loading",
     "log_normalized": "preprocess.normalized",
     "regress": "estimators.regression",

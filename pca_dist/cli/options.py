@@ -121,6 +121,13 @@ FITTING = (
     MEMORY_LIMIT,
     SCRATCH,
     DEVICE,
+    _text("--second-source", "PATH", "For mca, cca and rda: the second field."),
+    _repeated(
+        "--second", "KEY=VALUE", "Its own preparation, as in variables=z or select.lat=0..60."
+    ),
+    _text("--lag", "STEPS", "Take the second field so many time steps later."),
+    _text("--lags", "N", "For extended-pca: the copies in a window, the unshifted one included."),
+    _text("--lag-step", "STEPS", "The time steps from one copy to the next.", "step"),
     _repeated("--set", "KEY=VALUE", "Any other parameter of the method.", "others"),
     CLUSTER,
 )
