@@ -60,7 +60,7 @@ def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     """The matrix read through the job's spill."""
     job, source = _current.get(), matrix.source
     is_worth_it = matrix.is_remote or matrix.nbytes >= LEAST_BYTES
-    if job is None or not (source.lazy and is_worth_it) or source.staged:
+    if job is None or not (source.lazy and is_worth_it) or source.staged or source.local:
         return matrix
     keep = job.reads_again or plan.passes > 1
     if keep and not job.holders:
