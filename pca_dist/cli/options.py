@@ -66,7 +66,7 @@ INDEX = _text("--index", "NAME", "The column of a table that labels its samples.
 SELECT = _repeated("--select", "NAME=CHOICE", "As in time=1990..2020 or level=500,850.")
 UNWRITTEN = _text("--unwritten", "POLICY", "Absent chunks that may be lost: error, fill or skip.")
 MEMORY_LIMIT = _text("--memory-limit", "SIZE", "Peak memory of each process, as in 2GiB.")
-SCRATCH = _text("--scratch", "FOLDER", "For checkpoints, or false. Default: the temporary one.")
+SCRATCH = _text("--scratch", "FOLDER", "For decoded blocks and checkpoints, or false.")
 DEVICE = _text("--device", "NAME", "cpu or cuda.")
 CLUSTER = _option(
     "--cluster", str, "threads", help="threads, local, or a scheduler's address.", metavar="WHERE"
