@@ -181,6 +181,6 @@ class CommonParameters:
     scratch: Annotated[
         str | Literal[False] | None,
         BeforeValidator(_scratch),
-        described("A folder for decoded blocks and checkpoints, or False. By default the temporary one."),
+        described("A folder for decoded blocks and checkpoints, or False for none."),
     ] = None
     device: Annotated[Literal["cpu", "cuda"], AnyCase, described("Where the kernels run.")] = "cpu"
