@@ -8,8 +8,8 @@ import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
+from pca_dist.sources.choices import chosen, plain_form
 from pca_dist.sources.coordinates import as_text, degrees_per_unit, flattened, full_turn
-from pca_dist.sources.selection import chosen, plain_form
 
 _AXES = ("latitude", "longitude")
 

@@ -15,8 +15,9 @@ from pca_dist.estimators.orientation import PREVIOUS, is_series, resolved
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.preprocess.opening import opened
+from pca_dist.sources.choices import chosen, plain_form
 from pca_dist.sources.coordinates import positions
-from pca_dist.sources.selection import chosen, plain_form, select
+from pca_dist.sources.selection import select
 from pca_dist.sources.slices import at_value, naming
 from pca_dist.validation import as_names
 
