@@ -50,9 +50,11 @@ def _given(config: Config, allowed: list[str]) -> dict[str, object]:
 def _run(config: Config, stage: Stage, work: Callable[[], xr.Dataset]) -> xr.Dataset:
     """Do the work and publish its dataset, which then also says where it lies."""
     inputs = [config.source, config.model]
-    output = Output.checked(config.output, "save", config.overwrite, inputs)
+    output = Output.checked(config.output, config.job, config.overwrite, inputs)
     with resources(config):
         result = stage(config.job, work).assign_attrs(model=config.model, source=config.source)
         here = resources_for(None, CommonParameters(memory_limit=config.method.memory_limit))
-        publish(output, stage, "write", lambda draft: output.write(draft, {"": result}, here))
+        publish(
+            output, stage, "write", lambda at, given: output.write(at, {"": given}, here), result
+        )
     return result.assign_attrs(result=output.location)
