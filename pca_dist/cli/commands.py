@@ -96,6 +96,18 @@ def transform(**options: object) -> None:
     _run_job("transform", options)
 
 
+@_command(o.SERIES, o.SOURCE, o.OUTPUT, *o.REGRESSING, o.OVERWRITE)
+def regress(**options: object) -> None:
+    """Regress a field on scores, and find where that is significant."""
+    _run_job("regress", options)
+
+
+@_command(o.MODEL, o.SOURCE, o.OUTPUT, *o.RESAMPLING, o.OVERWRITE)
+def bootstrap(**options: object) -> None:
+    """Find confidence intervals for a PCA, by resampling its source in blocks."""
+    _run_job("bootstrap", options)
+
+
 @_command(o.MODEL, o.AS_JSON)
 def info(model: str, as_json: bool) -> None:
     """Describe a result, the output of monitor, or a model folder and its history."""

@@ -6,44 +6,52 @@ from dataclasses import replace
 from pca_dist.config import Config
 from pca_dist.description import Description, of_model
 from pca_dist.errors import OutputExistsError, ParameterError, PCADistError
-from pca_dist.estimators.estimator import Estimator
+from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.exports import with_scores
+from pca_dist.estimators.for_each import ForEach
+from pca_dist.estimators.orientation import check_reference
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
-from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.jobs.stages import Stage, publish, resources, write_scores
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.store.outputs import Content, Output
 from pca_dist.store.results import listing, resolve
 
 
 def run(config: Config, stage: Stage) -> Description:
-    output = Output.checked(config.output, "fit", config.overwrite, [config.source])
+    inputs = [config.source, config.second_source]
+    output = Output.checked(config.output, "fit", config.overwrite, inputs)
     if output.format.content is Content.ANNOTATION and (config.for_each or not config.scores):
         raise ParameterError(
             f"{output.location} takes one row of scores for each cell. Leave out for_each, and "
             "keep the scores on."
         )
     estimator = config.estimator()
+
+    def write(draft: str, data: Matrix) -> Description:
+        model, facts = estimator.to_datasets(), {}
+        if config.scores:
+            scored = with_scores(model, estimator.score_dataset(data))
+            facts = write_scores(output, draft, scored, estimator, data)
+            check_fit_not_rewritten(estimator, data)
+        else:
+            output.write(draft, model, data.resources)
+        summary = of_model(model[""], output.location)
+        return replace(summary, facts=summary.facts | facts)
+
     with resources(config):
         # The source is opened once, so a store that grows meanwhile is scored as it was fitted.
-        data, _ = stage("plan", lambda: planned(config, estimator))
-        data = stage("decompose", lambda: _fitted(estimator, data))
-        model = estimator.to_datasets()
-
-        def write(draft: str) -> None:
-            if not config.scores:
-                return output.write(draft, model, data.resources)
-            scored = with_scores(model, estimator.score_dataset(data))
-            output.write(draft, scored, estimator.scoring_resources(data))
-            return check_fit_not_rewritten(estimator, data)
-
-        publish(output, stage, "score", write)
-    return of_model(model[""], output.location)
+        opened = stage("plan", lambda: planned(config, estimator))
+        data = stage("decompose", lambda opened: _fitted(config, estimator, opened[0]), opened)
+        return publish(output, stage, "score", write, data)
 
 
-def _fitted(estimator: Estimator, data: Matrix) -> Matrix:
+def _fitted(config: Config, estimator: Decomposition | ForEach, data: Matrix) -> Matrix:
     """Fit, and return the data with what its steps have measured, which the scores need again."""
+    check_reference(config.orient, data.layout, config.for_each)
     estimator.fit(data := data.measured())
+    if config.orient is not None:
+        estimator.orient(config.orient, data)
     return data
 
 

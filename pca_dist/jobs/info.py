@@ -5,6 +5,7 @@ from typing import Any
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.checks import findings, of_check
 from pca_dist.description.history import of_history
+from pca_dist.description.inference import of_bootstrap, of_regression
 from pca_dist.estimators.loading import load
 from pca_dist.store.results import history, listing, read_result, resolve
 
@@ -12,6 +13,10 @@ from pca_dist.store.results import history, listing, read_result, resolve
 def described(location: str) -> tuple[list[Description], dict[str, Any]]:
     """Describe a location in words, and with every detail as JSON can hold it."""
     root = listing(resolve(location))
+    if root and {"replicates", "false_discovery_rate"} & root["attributes"].keys():
+        result = read_result(location)[""]
+        describe = of_bootstrap if "replicates" in result.attrs else of_regression
+        return [describe(result)], dict(result.attrs)
     if root and {"alpha", "model"} <= root["attributes"].keys():
         check = read_result(location, ("top_feature", "top_feature_share"))[""]
         return [of_check(check)], check.attrs | findings(check)

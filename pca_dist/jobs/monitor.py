@@ -1,6 +1,7 @@
 """Check new samples against a saved model, and publish what was found."""
 
 import numpy as np
+import xarray as xr
 
 from pca_dist.config import Config
 from pca_dist.description.checks import Outcome, findings, of_check
@@ -25,14 +26,19 @@ _NAME_IT = "Name the data that it was fitted to with --reference (in a config, r
 def run(config: Config, stage: Stage) -> Outcome:
     inputs = [config.source, config.model, config.reference]
     output = Output.checked(config.output, "monitor", config.overwrite, inputs)
-    with resources(config):
-        monitor, matrix = stage("plan", lambda: _opened(config))
-        check = stage("check", lambda: monitor.check(matrix))
+
+    def write(draft: str, check: xr.Dataset) -> xr.Dataset:
         check = check.assign_attrs(model=config.model, source=config.source)
         if output.format.content is Content.TABLE:
             names = {n: monitor.feature_label(n) for n in np.unique(check["top_feature"]) if n >= 0}
             check["top_feature"].attrs[VALUE_NAMES] = names
-        publish(output, stage, "write", lambda at: output.write(at, {"": check}, matrix.resources))
+        output.write(draft, {"": check}, matrix.resources)
+        return check
+
+    with resources(config):
+        monitor, matrix = opened = stage("plan", lambda: _opened(config))
+        check = stage("check", lambda opened: opened[0].check(opened[1]), opened)
+        check = publish(output, stage, "write", write, check)
     summary = of_check(check)
     facts = summary.facts | {"result": output.location}
     return Outcome(summary.title, facts, findings=findings(check))

@@ -1,14 +1,22 @@
 """What every job does around its own work."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from pca_dist.cluster import connected
 from pca_dist.config import Config
+from pca_dist.description.text import counted
+from pca_dist.estimators.estimator import Estimator
 from pca_dist.matrix.checkpoints import checkpointing
+from pca_dist.matrix.lazy import computed
+from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import limiting_whole_processes
-from pca_dist.store.outputs import Output
+from pca_dist.store.drafts import local_draft
+from pca_dist.store.formats.npy import spilled
+from pca_dist.store.outputs import Datasets, Output
 
 T = TypeVar("T")
 
@@ -34,8 +42,24 @@ def resources(config: Config) -> Iterator[None]:
         yield
 
 
-def publish(output: Output, stage: Stage, name: str, write: Callable[[str], object]) -> None:
-    """Fill a draft in the stage of this name, and publish it in one more."""
+def publish(output: Output, stage: Stage, name: str, write: Callable[..., T], *inputs: Any) -> T:
+    """Call `write(draft, *inputs)` in the stage of this name, and publish the draft in one more."""
     with output.draft() as draft:
-        stage(name, lambda: write(draft))
-        stage("publish", lambda: output.publish(draft))
+        filled = stage(name, lambda *given: (draft, write(draft, *given)), *inputs)
+        stage("publish", lambda filled: output.publish(filled[0]), filled)
+    return filled[1]
+
+
+def write_scores(
+    output: Output, draft: str, datasets: Datasets, estimator: Estimator, data: Matrix
+) -> dict[str, str]:
+    """Write datasets whose root has the lazy scores of `data`. Returns facts for the summary."""
+    resources, unscored = estimator.scoring_resources(data), 0
+    with ExitStack() as stack:
+        if estimator.model_.parameters.missing == "mean":  # which leaves some samples unscored
+            root = spilled(datasets[""], stack.enter_context(local_draft()), resources)
+            datasets, resources = {**datasets, "": root}, resources.in_this_process()
+            is_blank = np.isnan(root["scores"].data[..., 0]).sum()
+            unscored = int(computed(is_blank, resources, "Counting"))
+        output.write(draft, datasets, resources)
+    return {"unscored": f"{counted(unscored, 'sample')} with too few values"} if unscored else {}

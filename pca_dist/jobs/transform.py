@@ -8,9 +8,8 @@ from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.exports import for_format
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.loading import load
-from pca_dist.jobs.stages import Stage, publish, resources
+from pca_dist.jobs.stages import Stage, publish, resources, write_scores
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.resources import Resources
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.store.outputs import Output
 
@@ -21,26 +20,32 @@ _ABOUT_NEW_DATA = ("variables", "select", *RUNTIME_PARAMETERS)
 def run(config: Config, stage: Stage) -> Description:
     inputs = [config.source, config.model]
     output = Output.checked(config.output, "transform", config.overwrite, inputs)
-    with resources(config):
-        estimator, matrix, scoring_resources = stage("plan", lambda: _opened(config))
+
+    def write(draft: str, opened: tuple[Decomposition | ForEach, Matrix]) -> dict[str, str]:
+        estimator, matrix = opened
         scores = estimator.score_dataset(matrix)
         scores.attrs |= {"model": config.model, "source": config.source}
         datasets = {"": for_format(estimator, scores, output.format.content)}
-        publish(output, stage, "score", lambda at: output.write(at, datasets, scoring_resources))
-    facts = {"source": config.source, "model": str(config.model), "result": output.location}
+        return write_scores(output, draft, datasets, estimator, matrix)
+
+    with resources(config):
+        estimator, matrix = opened = stage("plan", lambda: _opened(config))
+        facts = {"source": config.source, "model": str(config.model)}
+        facts |= publish(output, stage, "score", write, opened) | {"result": output.location}
     if isinstance(estimator, ForEach):
-        count = scores.sizes[estimator.dim]
+        count = matrix.sample_shape[0]
         each = f"for each of {count:,} values of {estimator.dim}"
         return Description(f"Scores of {matrix.shape[0] // count:,} samples {each}", facts)
     title = f"Scores of {matrix.shape[0]:,} samples on {estimator.n_components_} components"
     return Description(title, facts)
 
 
-def _opened(config: Config) -> tuple[Decomposition | ForEach, Matrix, Resources]:
-    """The saved estimator, the source as a matrix that matches it, and where to score that."""
+def _opened(config: Config) -> tuple[Decomposition | ForEach, Matrix]:
+    """The saved estimator, and the source as a matrix that matches it."""
     estimator = load(str(config.model))._sample_scorer()
     matrix = matched(config, estimator)
-    return estimator, matrix, estimator.scoring_resources(matrix)
+    estimator.scoring_resources(matrix)  # refuses what does not fit in memory
+    return estimator, matrix
 
 
 def matched(config: Config, estimator: Estimator) -> Matrix:

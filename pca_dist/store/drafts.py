@@ -2,12 +2,13 @@
 
 import os
 import re
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
-from pca_dist.sources.locations import filesystem, is_remote, join, split
+from pca_dist.sources.locations import filesystem, is_remote, join, split, storage_errors
 from pca_dist.store import owners
 from pca_dist.store.files import entries, files_below, remove
 
@@ -36,6 +37,17 @@ def drafting(location: str) -> Iterator[str]:
             remove(draft)
         except Exception:  # the fault that got us here matters more
             owners.give_up(draft)
+
+
+@contextmanager
+def local_draft(location: str | None = None) -> Iterator[str]:
+    """A draft that is a folder on this machine: beside a path, or else among temporary files."""
+    if location is None or is_remote(location):
+        location = join(tempfile.gettempdir(), "pca-dist")
+    with drafting(location) as draft:
+        with storage_errors(f"write to {split(draft)[0]}"):
+            os.makedirs(draft)
+        yield draft
 
 
 def draft_beside(location: str) -> str:

@@ -3,12 +3,11 @@ rename or one upload, so a reader sees the old file or the new one."""
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pca_dist.sources.locations import filesystem, is_remote, join, split, storage_errors
-from pca_dist.store.drafts import beside, drafting
+from pca_dist.store.drafts import beside, local_draft
 from pca_dist.store.files import is_file, remove, rename
 from pca_dist.store.publishing import Destination, root_metadata
 from pca_dist.store.records import flush
@@ -20,14 +19,9 @@ class FileDestination(Destination):
     @contextmanager
     def draft(self) -> Iterator[str]:
         """The name of a file to write, in a folder of its own that may also hold scratch files."""
-        here = (
-            join(tempfile.gettempdir(), "pca-dist") if is_remote(self.location) else self.location
-        )
-        with drafting(here) as draft:
-            with storage_errors(f"write to {split(draft)[0]}"):
-                os.makedirs(draft)
+        with local_draft(self.location) as folder:
             # Without its suffix, so that no glob over the folder's files finds the draft.
-            yield join(draft, "draft")
+            yield join(folder, "draft")
 
     def publish(self, draft: str) -> None:
         location, previous = self.location, beside(self.location, "previous")

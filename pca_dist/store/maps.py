@@ -32,10 +32,8 @@ def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
             variable.attrs["cdi"] = "ignore"  # else CDO would warn of it, or stop
     for name, dims in maps.items():
         variable = dataset.variables[name]
-        for dim in (dim for dim in dims if dataset[dim].dtype.kind in "OU"):
-            if isinstance(dataset[dim].to_numpy()[0], str):  # CDO reads text only as characters
-                dataset.variables[dim].encoding = {"dtype": "S1"}
         leading, levels = [d for d in dims if d in records], [d for d in dims if d not in records]
+        levels.sort(key=variable.sizes.__getitem__)  # the longest stays whole
         apart, order = levels[:-1], (*leading, *levels[-1:])
         if not apart and variable.dims[: len(leading)] == tuple(leading):
             continue

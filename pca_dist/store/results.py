@@ -14,14 +14,12 @@ from pca_dist.store import labels
 from pca_dist.store.files import is_file
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.formats import anndata, netcdf, zarr_result
-from pca_dist.store.formats.zarr_result import CHECK, seal, write_draft
 from pca_dist.store.publishing import last_good, members, root_metadata
 from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
-__all__ = ["CHECK", "seal", "write_draft"]
-
 T = TypeVar("T")
 
+CHECK = zarr_result.CHECK
 # Older xarray would take any variable in "days" or "hours", such as a mean, for a duration.
 _TIMEDELTAS = xr.coders.CFTimedeltaCoder(decode_via_units=False)
 

@@ -16,7 +16,7 @@ from pca_dist.errors import DataError, NotFoundError, OutputExistsError, StoreEr
 from pca_dist.store.formats import anndata as anndata_format
 from tests.oracles import counts
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning:(anndata|zarr)")]
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::anndata")]
 SELECT = {"passed": True, "highly_variable": True}
 
 

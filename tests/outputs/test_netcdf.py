@@ -185,5 +185,5 @@ def test_other_netcdf_is_never_replaced_and_damage_is_found(tmp_path):
     whole = path.read_bytes()
     for damaged in (whole[:-4000], whole.replace(pca.components_[0, :2].tobytes(), bytes(16))):
         path.write_bytes(damaged)
-        with pytest.raises(StoreError, match="m.nc"):
+        with pytest.raises(StoreError, match=r"m\.nc"):
             load(path)

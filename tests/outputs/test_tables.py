@@ -108,7 +108,7 @@ def test_the_command_exports_stored_scores_and_checks(tmp_path, command, monkeyp
     monkeypatch.chdir(tmp_path)
     data = labelled().assign_coords(feature=["=a", *"bcdef"]).rename("v")
     write_field("x.zarr", data)
-    write_field("odd.zarr", data + 50 * (data.feature == "=a") * (data.id == "s7"))
+    write_field("odd.zarr", data.where((data.feature != "=a") | (data.id != "s7"), 500))
     for line in (
         "fit x.zarr m.zarr -k 2",
         "fit x.zarr bare.nc -k 2 --no-scores",
@@ -180,3 +180,18 @@ def test_a_file_of_the_input_is_not_replaced(tmp_path):
     for source in (path, tmp_path / "*.npy"):
         with pytest.raises(OutputExistsError, match="input"):
             PCA(2).fit(VALUES).export(path, source, overwrite=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["s.zarr", "s.csv"])
+def test_the_summary_counts_samples_with_too_few_values(tmp_path, command, name):
+    PCA(2, missing="mean").fit(VALUES).save(tmp_path / "m.zarr")
+    gappy = np.where((np.arange(60)[:, None] < 3) & (np.arange(6) > 0), np.nan, VALUES)
+    source = write_array(tmp_path / "x.zarr", gappy, (5, 6))
+    with small_blocks(240):
+        done = command("transform", tmp_path / "m.zarr", source, path := tmp_path / name)
+    assert "3 samples with too few values" in done.stdout, done.stderr
+    scores = pd.read_csv(path)[PCS] if name == "s.csv" else xr.load_dataset(path).scores
+    assert np.isnan(np.asarray(scores)[:3]).all()
+    expected = svd_scores(VALUES, load(tmp_path / "m.zarr"))
+    np.testing.assert_allclose(scores[3:], expected[3:], atol=1e-8)

@@ -12,6 +12,7 @@ import xarray as xr
 from pca_dist import load
 from pca_dist.matrix.resources import Resources
 from pca_dist.store import results
+from pca_dist.store.formats import zarr_result
 from tests.oracles import assert_exact, climate_field, write_field
 
 DAYS = pd.date_range("1969-12-01", periods=50)
@@ -29,8 +30,8 @@ LABELS = {
 
 
 def write(location, dataset):
-    results.write_draft(str(location), {"": dataset}, Resources.detect(None, local=True))
-    results.seal(str(location))
+    zarr_result.write_draft(str(location), {"": dataset}, Resources.detect(None, local=True))
+    zarr_result.seal(str(location))
     return location
 
 

@@ -11,6 +11,7 @@ import xarray as xr
 
 from pca_dist import PCA, PCADistError, load
 from pca_dist.store import publishing, results
+from pca_dist.store.formats import zarr_result
 from pca_dist.variables import OUTPUTS
 from tests.oracles import assert_exact, climate_field, decaying, write_field
 
@@ -73,10 +74,10 @@ def test_a_newer_format_is_refused(saved):
 )
 def test_a_result_keeps_the_format_version_of_its_dataset(tmp_path, attrs, version):
     draft = str(tmp_path / "m.zarr")
-    results.write_draft(draft, {"": xr.Dataset({"mean": ("x", [1.0, 2.0])}, attrs=attrs)}, None)
+    zarr_result.write_draft(draft, {"": xr.Dataset({"mean": ("x", [1.0, 2.0])}, attrs=attrs)}, None)
     with pytest.raises(PCADistError, match="not a whole"):
         results.read_model(draft)
-    results.seal(draft)
+    zarr_result.seal(draft)
     assert xr.open_zarr(draft).format_version == version
     assert results.read_model(draft)[""].format_version == version
 

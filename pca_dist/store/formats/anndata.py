@@ -6,7 +6,6 @@ The draft is a copy that then takes the original's place at once, so a kill leav
 import io
 import os
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -25,7 +24,7 @@ from pca_dist.sources.formats.anndata import is_anndata, text
 from pca_dist.sources.locations import filesystem, is_remote, resolved, storage_errors, zarr_store
 from pca_dist.store import foreign_zarr
 from pca_dist.store.annotation import COMPONENTS, FACTS, SCORES, Annotation
-from pca_dist.store.drafts import beside
+from pca_dist.store.drafts import beside, local_draft
 from pca_dist.store.file_publishing import FileDestination
 from pca_dist.store.files import ROOT, is_file, read_file, remove
 from pca_dist.store.formats import npy, zarr_result
@@ -210,7 +209,7 @@ def kept_model(location: str) -> Iterator[str | None]:
     if archive is None:
         yield None
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with local_draft() as folder:
         with storage_errors(f"read the model in {location}"):
             zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
         yield folder

@@ -22,6 +22,11 @@ from pca_dist.store.long_labels import with_placeholders
 from pca_dist.variables import FORMAT_VERSION
 
 LIBRARY = ("netCDF4", "netcdf")
+# netCDF4 reads no URLs, and can crash when a file with text is open twice in one process.
+_READER = ("h5netcdf", "netcdf")
+_BUFFERING = {"cache_type": "blockcache", "block_size": 2**20}
+# Text up to this length is stored as characters, since CDO stops at an axis of NetCDF-4's strings.
+_LONGEST_CHARACTERS = 256
 _SIGNATURE = b"\x89HDF"
 _CHUNK_VALUES = 2**17
 # Holds, as JSON, the attributes for which NetCDF has no type.
@@ -76,9 +81,15 @@ def _write_group(draft: str, group: str | None, dataset: xr.Dataset, records: li
         if variable.ndim and variable.size and variable.dtype.kind in "biuf":
             chunks = _chunk_shape(variable.shape)
             variable.encoding = variable.encoding | {"fletcher32": True, "chunksizes": chunks}
+        elif variable.size and variable.dtype.kind == "O" and _is_short_text(variable.to_numpy()):
+            variable.encoding = {"dtype": "S1"}
     dataset.to_netcdf(
         draft, "a" if group else "w", group=group, engine="netcdf4", unlimited_dims=records
     )
+
+
+def _is_short_text(values: Array) -> bool:
+    return isinstance(values.flat[0], str) and max(map(len, values.flat)) <= _LONGEST_CHARACTERS
 
 
 def _has_a_type(value: object) -> bool:
@@ -131,44 +142,36 @@ def _listing(location: str) -> dict[str, Any] | None:
     system, path = filesystem(location)
     if not system.size(path) or system.cat_file(path, start=0, end=4) != _SIGNATURE:
         return None
-    if not is_remote(location) and location.lower().endswith(".h5ad"):
-        return None  # HDF5 too, which NetCDF's library may fail on
-    with _open(location, decode_cf=False, create_default_indexes=False) as raw:
-        if raw.attrs.get("software") != "pca-dist" or _GROUPS not in raw.attrs:
+    reader = require(*_READER, "Reading a NetCDF result")
+    with system.open(path, **_BUFFERING) as file, reader.File(file, "r") as root:
+        if str(root.attrs.get("software")) != "pca-dist" or _GROUPS not in root.attrs:
             return None
-        nodes: dict[Any, Any] = {
+        nodes: dict[str, Any] = {
             name: {
                 "node_type": "array",
-                "dimension_names": variable.dims,
+                "dimension_names": variable.dimensions,
                 "attributes": {"coordinates": " ".join(cf.references(variable.attrs))},
             }
-            for name, variable in raw.variables.items()
+            for name, variable in root.variables.items()
         }
-        nodes |= {name: {"node_type": "group"} for name in json.loads(raw.attrs[_GROUPS])}
-        return {"attributes": _attrs(raw), "consolidated_metadata": {"metadata": nodes}}
+        nodes |= {name: {"node_type": "group"} for name in json.loads(root.attrs[_GROUPS])}
+        return {"attributes": _plain(root.attrs), "consolidated_metadata": {"metadata": nodes}}
 
 
 def open_group(location: str, group: str | None, **options: Any) -> xr.Dataset:
-    stored = _open(location, group=group, **options)
+    require(*_READER, "Reading a NetCDF result")
+    system, path = filesystem(location)
+    file = system.open(path, **_BUFFERING) if is_remote(location) else path
+    stored = xr.open_dataset(file, engine="h5netcdf", group=group, **options)
     dataset = stored.copy() if group else cf.undescribed(maps.rejoined(stored))
-    dataset.attrs = _attrs(dataset)
+    dataset.attrs = _plain(dataset.attrs)
     dataset.set_close(stored.close)
     return dataset
 
 
-def _open(location: str, **options: Any) -> xr.Dataset:
-    if not is_remote(location):
-        require(*LIBRARY, "Reading NetCDF")
-        return xr.open_dataset(location, engine="netcdf4", **options)
-    require("h5netcdf", "netcdf", "Reading NetCDF from a URL")
-    system, path = filesystem(location)
-    file = system.open(path, cache_type="blockcache", block_size=2**20)
-    return xr.open_dataset(file, engine="h5netcdf", **options)
-
-
-def _attrs(dataset: xr.Dataset) -> dict[str, Any]:
-    """A dataset's attributes as plain values, without those that only the file needs."""
-    attrs = {str(name): np.asarray(value).tolist() for name, value in dataset.attrs.items()}
+def _plain(stored: Mapping[Any, Any]) -> dict[str, Any]:
+    """Attributes as plain values, without those that only the file needs."""
+    attrs = {str(name): np.asarray(value).tolist() for name, value in stored.items()}
     attrs.pop(_GROUPS, None)
     others = json.loads(attrs.pop(_OTHER_ATTRS, "{}"))
     return attrs | dict(others)

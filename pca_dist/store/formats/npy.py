@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.lib.format import open_memmap
@@ -37,6 +38,18 @@ def store(variables: Mapping[str, xr.Variable], resources: Resources) -> None:
         )
 
 
+def spilled(dataset: xr.Dataset, folder: str, resources: Resources) -> xr.Dataset:
+    """The dataset with its lazy variables computed into a folder, and read lazily from there."""
+    lazy = {name: v for name, v in dataset.data_vars.variables.items() if v.chunks}
+    paths = {name: os.path.join(folder, str(number)) for number, name in enumerate(lazy)}
+    store({paths[name]: variable for name, variable in lazy.items()}, resources)
+    for name, variable in lazy.items():
+        read, meta = NpyFile(paths[name]).block, np.empty((0,) * variable.ndim, variable.dtype)
+        values = da.map_blocks(read, chunks=variable.chunks, dtype=variable.dtype, meta=meta)
+        lazy[name] = variable.copy(data=values)
+    return dataset.assign(lazy)
+
+
 @dataclass(frozen=True)
 class NpyFile:
     """Maps its file only while a region is copied, since mapped pages count as memory in use."""
@@ -53,6 +66,11 @@ class NpyFile:
 
     def __setitem__(self, region: Any, values: Array) -> None:
         open_memmap(self.path, "r+")[region] = values
+
+    def block(self, block_info: Any = None) -> Array:
+        """The values of a chunk, as Dask's `map_blocks` asks for them."""
+        region = tuple(slice(*ends) for ends in block_info[None]["array-location"])
+        return np.array(open_memmap(self.path, "r")[region])
 
     def rows(self, rows: Positions, width: int) -> Array:
         """Some rows of the values, seen as a matrix of this width."""
