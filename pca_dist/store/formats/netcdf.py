@@ -172,6 +172,7 @@ def open_group(location: str, group: str | None, **options: Any) -> xr.Dataset:
 def _plain(stored: Mapping[Any, Any]) -> dict[str, Any]:
     """Attributes as plain values, without those that only the file needs."""
     attrs = {str(name): np.asarray(value).tolist() for name, value in stored.items()}
+    attrs |= {name: "" for name, value in attrs.items() if value == b""}  # as h5netcdf gives it
     attrs.pop(_GROUPS, None)
     others = json.loads(attrs.pop(_OTHER_ATTRS, "{}"))
     return attrs | dict(others)
