@@ -22,6 +22,7 @@ from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_p
 from pca_dist.matrix.progress import Advance, as_pass, progress_of
 from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
+from pca_dist.matrix.spilling import spilled
 from pca_dist.matrix.step import Step
 from pca_dist.matrix.tasks import Kernel, Merge, Tasks, apply, read, unique_name
 from pca_dist.matrix.tree import run_length
@@ -48,7 +49,7 @@ class Blocks:
     def of(cls, matrix: Matrix, needs: Needs | Plan) -> "Blocks":
         """The blocks of a plan, or of the best one for these needs. A staged plan reads now."""
         plan = needs if isinstance(needs, Plan) else plan_for(matrix, needs)
-        matrix = matrix.measured()
+        matrix = spilled(matrix.measured(), plan)
         reads: list[float] = []
         if plan.staged:
             matrix, reads = as_pass("Reading", functools.partial(staged, matrix, plan.threads)), [1]
