@@ -43,5 +43,5 @@ def run(config: Config) -> Description:
 def planned(config: Config, estimator: Decomposition | ForEach) -> tuple[Matrix, list[Plan]]:
     """The opened source, and the plans of its fit and its scores. A job that cannot be done is
     refused here."""
-    data = estimator.prepare(config.source, config.sample_weight)
+    data = estimator.prepare(config.data, config.sample_weight)
     return data, [estimator.plan(data), *([estimator.plan_scores(data)] if config.scores else [])]

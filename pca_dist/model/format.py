@@ -51,6 +51,7 @@ _LATER_PARAMETERS = [
     "time_mean",
     "top_features",
 ]
+_LATER_METHODS = ("mca", "cca", "rda", "extended-pca", "hilbert-pca", "complex-pca")
 _DEFAULTS = CommonParameters()
 
 
@@ -77,7 +78,7 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
         **model.provenance,
         **model.facts,
         "versions": model.provenance["versions"] or library_versions(),
-        "format_version": _format_version(parameters, model.preprocessor),
+        "format_version": _format_version(model.method, parameters, model.preprocessor),
         "method": model.method,
         "parameters": parameters,
         "layout": _layout_attribute(model.layout),
@@ -133,10 +134,11 @@ def stack_of(parts: tuple[Model[P], ...], values: xr.Dataset, facts: Mapping[str
     return replace(parts[0], method=method, arrays={}, facts=facts, parts=parts, values=values)
 
 
-def _format_version(parameters: Mapping[str, Any], preprocessor: Preprocessor) -> int:
+def _format_version(method: str, parameters: Mapping[str, Any], preprocessor: Preprocessor) -> int:
     """The first format whose readers prepare new data as these saved parameters ask."""
     is_later = (
-        parameters.keys() & _LATER_PARAMETERS
+        method in _LATER_METHODS
+        or parameters.keys() & _LATER_PARAMETERS
         or preprocessor.steps
         or preprocessor.layout.kept is not None
         or parameters["standardize"] == "binomial"
