@@ -109,7 +109,7 @@ class Blocks:
         """
         if not (count := self.plan.kept):
             return self
-        self._count_reads(count)
+        self._count_reads(count - len(self.kept))
         kept = as_pass("Reading", functools.partial(self._first, count))
         return replace(self, kept=kept, kept_kernels=len(self.kernels))
 
