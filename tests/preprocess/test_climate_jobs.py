@@ -34,7 +34,9 @@ def atlantic(data):
 def days_of(means):
     """Of each winter's label, 1 January, from xarray's, which is the 1 December before."""
     dates = means.indexes["time"]
-    return np.array([(date.replace(date.year + 1, 1) - dates[0]).days for date in dates], float)
+    return np.array(
+        [(date.replace(year=date.year + 1, month=1) - dates[0]).days for date in dates], float
+    )
 
 
 def pacific_anomalies(data):
