@@ -44,12 +44,17 @@ def cell_areas(field: Field, dims: Sequence[str], labels: xr.Dataset | None) -> 
     return solid_angles * _EARTH_RADIUS_METRES**2
 
 
+def area_measure(field: Field) -> str | None:
+    """The name that CF's `cell_measures` gives for the area."""
+    measure = re.search(r"area:\s*(\S+)", str(field.attrs.get("cell_measures")))
+    return measure[1] if measure else None
+
+
 def _stated(field: Field, dims: Sequence[str], labels: xr.Dataset) -> xr.DataArray | None:
     """The variable that CF's `cell_measures` names, or else the only one that is marked as area."""
     fitting = [n for n, v in labels.variables.items() if v.ndim and {*v.dims} <= {*dims}]
-    measure = re.search(r"area:\s*(\S+)", str(field.attrs.get("cell_measures")))
-    if measure and measure[1] in fitting:
-        return labels[measure[1]]
+    if (measure := area_measure(field)) in fitting:
+        return labels[measure]
     marked = [name for name in fitting if name in AREA_NAMES or is_marked_as_area(labels[name])]
     return labels[marked[0]] if len(marked) == 1 else None
 

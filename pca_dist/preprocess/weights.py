@@ -11,13 +11,13 @@ import xarray as xr
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import Layout, Variable
-from pca_dist.preprocess.areas import check_not_area, coslat
-from pca_dist.preprocess.cell_areas import cell_areas
+from pca_dist.preprocess.areas import check_not_area, coslat, is_marked_as_area
+from pca_dist.preprocess.cell_areas import area_measure, cell_areas
 from pca_dist.sources.coordinates import flattened, from_series, positions
 from pca_dist.sources.formats.arrays import as_numbers
 from pca_dist.sources.formats.foreign import as_xarray
 from pca_dist.sources.formats.labelled import without_quantities
-from pca_dist.sources.source import Source
+from pca_dist.sources.source import Field, Source
 
 
 def with_areas(
@@ -30,15 +30,9 @@ def with_areas(
         return weights
     roots, labels = dict(given), whole.labels
     for field, variable in zip(whole.fields, layout.variables, strict=True):
-        if field.name not in names:
+        if field.name not in names or _names_plain_weights(field, labels):
             continue
         areas = cell_areas(field, variable.dims, labels)
-        namesake = None if labels is None else labels.get("area")
-        if namesake is not None and not (areas is not None and areas.variable.equals(namesake)):
-            raise ParameterError(
-                "weights='area' could mean the source's variable of that name, or the root of the "
-                "cells' area. Give that variable the standard_name 'cell_area', or rename it."
-            )
         if areas is None:
             raise ParameterError(
                 "weights='area' found neither cell_measures nor a latitude along "
@@ -47,6 +41,13 @@ def with_areas(
         # A file's areas over land may be NaN, or a negative marker.
         roots[field.name] = areas.where(areas >= 0).isel(positions, missing_dims="ignore") ** 0.5
     return roots
+
+
+def _names_plain_weights(field: Field, labels: xr.Dataset | None) -> bool:
+    """Whether "area" is a variable that nothing marks as one, and so multiplies as any other."""
+    if labels is None or "area" not in labels.variables:
+        return False
+    return not (is_marked_as_area(labels["area"]) or area_measure(field) == "area")
 
 
 def feature_weights(weights: object, layout: Layout, labels: xr.Dataset | None) -> Array:

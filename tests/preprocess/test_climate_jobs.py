@@ -201,6 +201,8 @@ def test_areas_come_from_cell_measures_then_bounds_then_the_spacing():
     data["cells"] = ("y", "x"), np.random.default_rng(0).random(data.nav_lat.shape)
     data.tos.attrs["cell_measures"] = "volume: other area: cells"
     np.testing.assert_allclose(areas_of(data), data.cells)
+    data.tos.attrs["cell_measures"] = "area: area"
+    np.testing.assert_allclose(areas_of(data.rename(cells="area")), data.cells)
 
     regular = field(freq="MS").fillna(0).to_dataset()
     bands = -np.diff(np.sin(np.deg2rad(np.arange(90, -91, -30))))
@@ -214,12 +216,7 @@ def test_areas_come_from_cell_measures_then_bounds_then_the_spacing():
 
 
 def test_areas_that_cannot_be_known_are_refused():
-    unmarked = field(freq="MS").assign_coords(area=("lat", np.ones(6)))
-    for data, message in (
-        (curved().tos, "bounds"),
-        (np.eye(4), "neither"),
-        (unmarked, "could mean"),
-    ):
+    for data, message in ((curved().tos, "bounds"), (np.eye(4), "neither")):
         with pytest.raises(PCADistError, match=message):
             areas_of(data)
 
