@@ -18,6 +18,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
 from pca_dist.matrix.scoring import Scorer, plan_scoring
 from pca_dist.matrix.sizing import Plan
+from pca_dist.matrix.spilling import spilling
 from pca_dist.model.format import model_to_dataset
 from pca_dist.model.model import Model
 from pca_dist.preprocess.baseline import with_baseline
@@ -265,7 +266,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fitted_to(self, data: Matrix) -> Self:
         (parameters := self.validated())._check(data)
         scratch = parameters._common_parameters().scratch
-        with checkpointing(scratch, lambda: (data.source.location, parameters._token())):
+        with (
+            checkpointing(scratch, lambda: (data.source.location, parameters._token())),
+            spilling(scratch, reads_again=bool(data.steps)),
+        ):
             self._model = parameters._fit(with_earlier_memory(data).measured())
         return self
 

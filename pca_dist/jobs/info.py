@@ -5,7 +5,7 @@ from typing import Any
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.checks import findings, of_check
 from pca_dist.description.history import of_history
-from pca_dist.description.inference import of_bootstrap, of_regression
+from pca_dist.description.inference import of_inference
 from pca_dist.estimators.loading import load
 from pca_dist.store.results import history, listing, read_result, resolve
 
@@ -15,8 +15,8 @@ def described(location: str) -> tuple[list[Description], dict[str, Any]]:
     root = listing(resolve(location))
     if root and {"replicates", "false_discovery_rate"} & root["attributes"].keys():
         result = read_result(location)[""]
-        describe = of_bootstrap if "replicates" in result.attrs else of_regression
-        return [describe(result)], dict(result.attrs)
+        if inference := of_inference(result):
+            return [inference], dict(result.attrs)
     if root and {"alpha", "model"} <= root["attributes"].keys():
         check = read_result(location, ("top_feature", "top_feature_share"))[""]
         return [of_check(check)], check.attrs | findings(check)

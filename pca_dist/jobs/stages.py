@@ -14,6 +14,7 @@ from pca_dist.matrix.checkpoints import checkpointing
 from pca_dist.matrix.lazy import computed
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import limiting_whole_processes
+from pca_dist.matrix.spilling import spilling
 from pca_dist.store.drafts import local_draft
 from pca_dist.store.formats.npy import spilled
 from pca_dist.store.outputs import Datasets, Output
@@ -34,11 +35,16 @@ def directly(name: str, step: Callable[..., T], /, *inputs: Any) -> T:
 
 @contextmanager
 def resources(config: Config) -> Iterator[None]:
-    """The job's cluster, with its memory limit counting whole processes, and its checkpoints."""
+    """The job's cluster, with its memory limit counting whole processes, and its scratch."""
     size: dict[str, Any] = {} if isinstance(config.cluster, str) else dict(config.cluster)
     cluster = config.cluster if isinstance(config.cluster, str) else "local"
-    saving = checkpointing(config.method.scratch, lambda: (config.job, config.output))
-    with connected(cluster, **size), limiting_whole_processes(), saving:
+    scratch, reads_again = config.method.scratch, config.job in ("fit", "update")
+    with (
+        connected(cluster, **size),
+        limiting_whole_processes(),
+        checkpointing(scratch, lambda: (config.job, config.output)),
+        spilling(scratch, reads_again),
+    ):
         yield
 
 

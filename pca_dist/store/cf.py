@@ -31,19 +31,21 @@ def described(dataset: xr.Dataset) -> xr.Dataset:
     bounds = [coordinate.attrs.get("bounds") for coordinate in coords.values()]
     auxiliary = [str(n) for n in coords if n not in (*dataset.dims, *mappings, *bounds)]
     grids = [set(grid) for grid in (*horizontal_dims(dataset), located_dims(dataset)) if grid]
-    units = _units(dataset.attrs)
+    scalars, units = [n for n in auxiliary if not coords[n].dims], _units(dataset.attrs)
     for name in coords:
         _describe_coordinate(dataset, name)
     for name in dataset.data_vars:
         variable = dataset.variables[name]
-        if along := [n for n in auxiliary if set(coords[n].dims) <= set(variable.dims)]:
+        along = [n for n in auxiliary if coords[n].dims and set(coords[n].dims) <= {*variable.dims}]
+        # CDO skips a map that has both modes and a scalar height.
+        if along := along + scalars * (set(variable.dims) in grids):
             variable.attrs["coordinates"] = " ".join(along)
         if mappings and any(grid <= set(variable.dims) for grid in grids):
             variable.attrs["grid_mapping"] = mappings[0]
         if name in units:
             variable.attrs.setdefault("units", units[name])
     plain = dataset.reset_coords([name for name in coords if name not in dataset.dims])
-    return plain.assign_attrs(_FILE_ATTRS)
+    return plain.assign_attrs(_FILE_ATTRS | ({"coordinates": " ".join(scalars)} if scalars else {}))
 
 
 def _describe_coordinate(dataset: xr.Dataset, name: Hashable) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
+from pca_dist.sources.coordinates import is_time
 from pca_dist.store.cf import horizontal_dims, located_dims, references
 from pca_dist.store.formats.table import sample_dims_of
 from pca_dist.variables import MODE
@@ -24,12 +25,10 @@ def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
     dataset, ways_back = dataset.copy(), {}
     maps, located = _maps(dataset), located_dims(dataset)
     records = [MODE] if any(MODE in dims and len(dims) > 1 for dims in maps.values()) else []
-    for name in dataset.data_vars.keys() - maps.keys() - _coordinates(dataset):
-        variable = dataset.variables[name]
-        has_text = any(dataset[dim].dtype.kind in "OUT" for dim in variable.dims)
-        is_deep = variable.ndim > 2 + (len(located.intersection(variable.dims)) == 2)
-        if has_text or is_deep or any(dim in records for dim in variable.dims[1:]):
-            variable.attrs["cdi"] = "ignore"  # else CDO would warn of it, or stop
+    axes = located.union(*maps.values())
+    for name in dataset.variables.keys() - maps.keys() - _coordinates(dataset) - axes:
+        if not _is_placed(dataset[name], located, records):
+            dataset.variables[name].attrs["cdi"] = "ignore"  # else CDO would warn of it, or stop
     for name, dims in maps.items():
         variable = dataset.variables[name]
         leading, levels = [d for d in dims if d in records], [d for d in dims if d not in records]
@@ -45,6 +44,16 @@ def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
         sizes = {dim: variable.sizes[dim] for dim in apart}
         ways_back[name] = {"dims": variable.dims, "split": sizes, "parts": list(parts)}
     return dataset.assign_attrs({_REARRANGED: json.dumps(ways_back)} if ways_back else {}), records
+
+
+def _is_placed(variable: xr.DataArray, located: set[Hashable], records: list[str]) -> bool:
+    """Whether CDO can read a variable that is no map of the features, such as the scores."""
+    others = [variable[dim] for dim in variable.dims if dim not in located]
+    if any(dim in records for dim in variable.dims[1:]):
+        return False
+    if any(coordinate.dtype.kind in "OUT" and not is_time(coordinate) for coordinate in others):
+        return False
+    return len(others) < 2 or (len(others) == 2 and is_time(variable[variable.dims[0]]))
 
 
 def _maps(dataset: xr.Dataset) -> dict[Hashable, list[Hashable]]:

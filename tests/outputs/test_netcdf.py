@@ -54,6 +54,9 @@ FIELDS = {
     "levels": lambda: PCA(3, anomalies="month", rotation="varimax", **BOTH).fit(layered()),
     "each member": lambda: ForEach(PCA(2, **BOTH), "member").fit(layered(["a", "b"])),
     "each level": lambda: ForEach(PCA(2, variables="t"), "level").fit(layered()),
+    "scalar height": lambda: PCA(2).fit(
+        climate_field().assign_coords(height=((), 2.0, {"standard_name": "height", "units": "m"}))
+    ),
     "curvilinear": lambda: PCA(2, variables="sst").fit(curvilinear()),
     "monitor": lambda: Monitor(PCA(2)).fit(climate_field()),
 }

@@ -6,6 +6,7 @@ The draft is a copy that then takes the original's place at once, so a kill leav
 import io
 import os
 import shutil
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -146,6 +147,8 @@ def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) 
     result = datasets[""]
     with _opened(draft, "r+") as root, ExitStack() as stack:
         if isinstance(root, zarr.Group):
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "zarr v3 autosharding")  # of anndata's next default
             version = root.metadata.zarr_format
             stack.enter_context(anndata.settings.override(zarr_write_format=version))
         cells = _names(root["obs"])
