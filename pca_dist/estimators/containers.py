@@ -11,6 +11,7 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.sources.coordinates import zoned_index
 from pca_dist.sources.formats.frames import from_frame, is_frame
 from pca_dist.sources.source import Source
 from pca_dist.variables import MODE
@@ -32,7 +33,7 @@ def as_configured(estimator: object, output: Any, matrix: Matrix) -> Any:
     )
     if container != "pandas" or labelled is None or not matrix.sample_dims:
         return values
-    labels = [labelled.get_index(dim) for dim in matrix.sample_dims]
+    labels = [zoned_index(labelled, dim) for dim in matrix.sample_dims]
     return pd.DataFrame(
         values, labels[0] if len(labels) == 1 else pd.MultiIndex.from_product(labels)
     )

@@ -80,6 +80,12 @@ def wall_clock(dates: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(local.reshape(dates.shape), dims=dates.dims, name=dates.name)
 
 
+def zoned_index(labels: xr.DataArray | xr.Dataset, dim: str) -> pd.Index:
+    """The labels of a dimension for pandas, with dates in their time zone again."""
+    index, zone = labels.get_index(dim), labels[dim].attrs.get(TIME_ZONE)
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+
+
 def time_dim(samples: xr.DataArray | xr.Dataset) -> str | None:
     """The dimension that holds dates or is named for time, if there is one."""
     times = time_dims(samples.dims, samples)

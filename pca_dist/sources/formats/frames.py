@@ -12,7 +12,7 @@ import pandas as pd
 
 from pca_dist.errors import require
 from pca_dist.linalg.arrays import Array
-from pca_dist.sources.coordinates import TIME_ZONE
+from pca_dist.sources.coordinates import zoned_index
 from pca_dist.sources.formats.arrays import type_names
 from pca_dist.sources.formats.tables.labels import as_labels, is_dates
 from pca_dist.sources.formats.tables.pandas_like import (
@@ -58,9 +58,7 @@ class FrameSource(TableSource):
             return table.to_native()
         index = self.index
         if len(index) > len(values):  # some rows were selected
-            rows = self.labels.indexes[dim := self.fields[0].dims[0]]
-            if zone := self.labels[dim].attrs.get(TIME_ZONE):
-                rows = rows.tz_localize("UTC").tz_convert(zone)
+            rows = zoned_index(self.labels, dim := self.fields[0].dims[0])
             by_position = self.labels[dim].attrs == POSITIONS
             index = (
                 index[rows] if by_position else rows.rename(index.name if dim == "sample" else dim)

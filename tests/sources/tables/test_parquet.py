@@ -46,7 +46,8 @@ def assert_scored(pca, scores):
 def test_shards_are_read_in_natural_order(shards, pattern, block_bytes):
     with small_blocks(block_bytes):
         pca = PCA(3).fit(shards / pattern)
-        assert (scores := pca.transform(shards / pattern)).dtype == np.float32
+        scores = pca.transform(shards / pattern)
+        assert scores.dtype == np.float32
         assert_scored(pca, scores)
 
 

@@ -125,6 +125,20 @@ def test_a_column_of_lists_is_the_features(holder, tmp_path):
         PCA(2).fit(HOLDERS[holder](frame.assign(vector=lists), tmp_path))
 
 
+def test_scores_as_a_frame_have_their_time_zone(frame, tmp_path):
+    frame.set_axis(TIMES).to_parquet(tmp_path / "x.parquet")
+    scores = PCA(2).set_output(transform="pandas").fit_transform(tmp_path / "x.parquet")
+    assert scores.index.equals(TIMES)
+
+
+def test_halves_decimals_and_flags_are_numbers():
+    values = (4 * VALUES / VALUES.std(axis=0)).round() / 4
+    values[:, 2] = values[:, 2] > values[:, 2].mean()
+    types = pa.float16(), pa.decimal128(9, 2), pa.bool_()
+    columns = [pa.array(column).cast(to) for column, to in zip(values.T, types, strict=True)]
+    assert_exact(PCA(2).fit(pa.table(columns, list("abc"))), values)
+
+
 def test_dates_that_repeat_still_give_the_seasons(tmp_path):
     months = pd.date_range("2000-01", periods=24, freq="MS").repeat(2)
     values = decaying(48, 3)

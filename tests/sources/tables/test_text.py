@@ -68,6 +68,7 @@ def test_variants_read_alike(read, variant):
         ("3,1,2\n4,6,5\n", ["0", "1", "2"], [[3, 1, 2], [4, 6, 5]]),
         ("3,5;1,5\n4,1;6,5\n", ["0", "1"], [[3.5, 1.5], [4.1, 6.5]]),
         ("# p,q\n3,1\n4,6\n", ["p", "q"], [[3, 1], [4, 6]]),
+        ("3.0e+00 1.5\n4.0e+00 6.5\n", ["0", "1"], [[3, 1.5], [4, 6.5]]),
         ("0,1\n3,1\n4,6\n", ["0", "1"], [[3, 1], [4, 6]]),
         ("p q\n3\n4\n", ["p q"], [[3], [4]]),
         ('"p","q"\n"r1",3,1\n"r2",4,6\n', ["p", "q"], [[3, 1], [4, 6]]),
@@ -100,7 +101,8 @@ def test_spellings_of_dates(read, form):
 
 
 def test_labels_keep_their_spelling_and_their_offset(read):
-    text = "id,zip,at,a\n9007199254740993,01234,2024-01-01T00:30+05:30,1\n2,20000,2024-01-02T00:30+05:30,2\n"
+    text = "id,zip,at,a\n9007199254740993,01234,2024-01-01T00:30+05:30,1\n"
+    text += "2,20000,2024-01-02T00:30+05:30,2\n"
     _, labels = read(text, ["a"])
     assert labels.id.values.tolist() == [2**53 + 1, 2]
     assert labels.zip.values.tolist() == ["01234", "20000"]
@@ -127,6 +129,7 @@ REFUSED = {
     "ends within quotes": 'a,note\n1,"cut\n2,b\n',
     "Row 102 .* not UTF-8": ROWS.encode() + "é,1,2\n".encode("latin-1"),
     "Several columns .* 'a'": "a,a\n1,2\n",
+    "lists of numbers as text": 'a,e\n1,"[0.5, 1.5]"\n2,"[0.1, 2.5]"\n',
     "is empty": "\n",
     "no rows": "a,b\n",
     "no column of numbers": "a,b\nx,y\nu,v\n",

@@ -141,8 +141,9 @@ def describe_row(table: str, first: int, later: int) -> str:
 
 
 def _plain_numbers(values: pa.Array) -> pa.Array:
-    is_plain = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    return values if is_plain else values.cast(pa.float64())
+    """Numbers in a type that Arrow's tensors take. Flags, decimals and halves are not."""
+    is_plain = pa.types.is_integer(values.type) or values.type in (pa.float32(), pa.float64())
+    return values if is_plain else values.cast(pa.from_numpy_dtype(float_for([values.type])))
 
 
 def _storage(dtype: pa.DataType) -> pa.DataType:

@@ -96,6 +96,8 @@ def _separator(lines: Sequence[str], folder: str) -> str:
     lines = [line[:_SNIFFED_CHARACTERS].rstrip("\r\n") for line in lines[:_SNIFFED_LINES]]
     if all(re.search(r"[\d\"] *[;\t|]|[;\t|] *[-\d\"]", line) for line in lines[len(lines) // 2 :]):
         lines = [re.sub(r"(?<=\d),(?=\d)", ".", line) for line in lines]
+    if re.fullmatch(r"(-?\d+\.\d+(e[-+]\d+)? )+[-+.\de]+", lines[-1]):  # as NumPy saves
+        return " "
     sample = os.path.join(folder, "sample.csv")
     with open(sample, "w", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)

@@ -24,6 +24,7 @@ DIMS = ("sample", "feature")
 # What pandas and R call an index that had no name.
 _UNNAMED = re.compile(r"|Unnamed: 0|__index_level_0__")
 _ID = re.compile(rf"{_UNNAMED.pattern}|(?i:index|row(names)?|(.*[_. ])?id)")
+_LIST_AS_TEXT = re.compile(r"\[ *-?\d+\.\d*(e[-+]?\d+)?[, ]")
 _PROBED_ROWS = 1000
 
 # "integer" and "number" can be features; a "list" holds numbers, and "nested" is any other list
@@ -80,7 +81,8 @@ class Table:
                 f"{self.name} has no column of numbers: {_listed(others)} hold text, dates or ids. "
                 "Convert them, or name the features in variables= or --variable."
             )
-        own = self.own_index if len(self.own_index) == 1 and find_index else ()
+        is_sole = find_index and len(self.own_index) == 1
+        own = [name for name in self.own_index if is_sole and not _UNNAMED.fullmatch(name)]
         given = (name for name in (roles.index, roles.model_index, *own) if name in kept)
         index = next(given, None) or (_default_index(kept) if find_index else None)
         labels, dim = _labels(kept, index)
@@ -145,6 +147,11 @@ class Table:
         if not is_text(values) and values.dtype != object:
             return
         probe = values.iloc[:: max(1, len(values) // _PROBED_ROWS)]
+        if any(_LIST_AS_TEXT.match(str(cell)) for cell in probe.iloc[:10]):
+            raise DataTypeError(
+                f"The column {name!r} of {self.name} holds lists of numbers as text. Store them as "
+                "lists in Parquet, or name other features in variables= or --variable."
+            )
         numbers, wrong = _as_numbers(probe)
         if numbers.count() <= wrong.sum():
             return
