@@ -14,6 +14,7 @@ from pca_dist.matrix.layout import Layout, feature_side
 from pca_dist.preprocess.grids import places_within, with_model_names
 from pca_dist.sources import coordinates
 from pca_dist.sources.dimensions import COLUMN_DIMS, default_sample_dim
+from pca_dist.sources.formats.genotypes import COUNTED_ALLELE, check_same_alleles
 from pca_dist.sources.selection import POSITIONS, at_positions
 from pca_dist.sources.source import Source
 from pca_dist.sources.units import in_other_units
@@ -139,6 +140,8 @@ def _positions(
 def _check_auxiliary(coords: xr.Dataset, labels: xr.Dataset) -> None:
     """Compare the coordinates that pin down dimensions without labels of their own."""
     for name, ours in coords.coords.items():
+        if name == COUNTED_ALLELE and name in labels.coords:
+            check_same_alleles(ours, labels[name])
         # A coordinate that only counts says no more than none.
         counts = (ours[d].dtype.kind in "iu" and (np.diff(ours[d]) == 1).all() for d in ours.dims)
         unlabelled = name not in coords.indexes and any(counts)
