@@ -79,7 +79,7 @@ class KernelPCA(Relative):
     def _open(self, X: object, sample_weight: object) -> Matrix:
         data = super()._open(X, sample_weight)
         # Only two kernels ignore a shift, and for them centring saves digits.
-        center = self.standardize or self.kernel in ("rbf", "linear")
+        center = bool(self.standardize) or self.kernel in ("rbf", "linear")
         return replace(data, recipe=replace(data.recipe, center=center))
 
     def _needs(self, data: Matrix) -> Needs:

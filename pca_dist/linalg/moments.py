@@ -72,7 +72,8 @@ class Moments:
         step = (other.origin - origin) + other.means - means[theirs]
         means[theirs] += share * step
         roots, shared = np.sqrt(before * share), before.any(axis=1)
-        between, regression = (roots * step)[shared], None
+        between = (roots * step)[shared]
+        regression: Regression | GappedRegression | None = None
         if self.regression is not None and other.regression is not None:
             count = max(self.regression.means.shape[1], other.regression.means.shape[1])
             first, second = self.regression.widened(count), other.regression.widened(count)

@@ -129,10 +129,10 @@ class Scaling:
         return self.factor[self.active]
 
     def for_columns(self, columns: Positions) -> "Scaling":
-        vectors = (vector[columns] for vector in (self.mean, self.scale, self.weights, self.valid))
+        vectors = {n: getattr(self, n)[columns] for n in ("mean", "scale", "weights", "valid")}
         cycle = None if self.cycle is None else self.cycle[:, columns]
         trend = self.trend and replace(self.trend, slopes=self.trend.slopes[:, columns])
-        return replace(Scaling(*vectors), cycle=cycle, trend=trend)
+        return Scaling(**vectors, cycle=cycle, trend=trend)
 
     def masked(self, values: Array) -> Array:
         """Values along the features, with NaN at the masked ones."""

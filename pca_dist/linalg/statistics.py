@@ -110,7 +110,7 @@ def _fitted_trend(moments: Moments, design: Design) -> Trend | None:
 def _check_independent(design: Design, chosen: Array, factor: Array) -> None:
     """Refuse the first chosen regressor that those before it and the means account for."""
     padded = np.pad(factor[:, chosen], ((0, len(chosen)), (0, 0)))
-    for column, left in zip(chosen, np.abs(np.linalg.qr(padded, "r").diagonal()), strict=True):
+    for column, left in zip(chosen, np.abs(np.linalg.qr(padded).R.diagonal()), strict=True):
         regressor = design.regressors[column]
         if regressor.variable is None and left <= _COLLINEAR_POWERS:
             raise DataError(

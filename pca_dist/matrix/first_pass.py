@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.linalg.arrays import Array, Positions, namespace
+from pca_dist.linalg.arrays import Array, Positions, dense, namespace
 from pca_dist.linalg.deviations import Deviations, without_span
 from pca_dist.linalg.lags import LagScatter
 from pca_dist.linalg.missing import find_gaps, with_zeros
@@ -95,7 +95,7 @@ class Centred:
             deviations, moments = centre_with_gaps(block.values, groups, present)
             if regressors is not None:
                 members, seen = membership(groups, 1.0 * present), np.isfinite(block.values)
-                fit = GappedRegression.of(regressors.toarray(), members, seen, deviations)
+                fit = GappedRegression.of(dense(regressors), members, seen, deviations)
                 moments = replace(moments, regression=fit)
         elif regressors is None:
             deviations, moments = centre(with_zeros(block.values, missing), groups, weights, dtype)
@@ -103,7 +103,7 @@ class Centred:
             values = with_zeros(block.values, missing)
             deviations, moments = centre(values, groups, weights, np.float64)
             members = membership(groups, weights)
-            basis, means, factor = orthonormalised(regressors.toarray(), members)
+            basis, means, factor = orthonormalised(dense(regressors), members)
             deviations, products = without_span(deviations, basis)
             moments = replace(moments, regression=Regression(means, factor, products))
         if (ends := block.per_sample.get("period_ends")) is not None:

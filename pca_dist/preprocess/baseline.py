@@ -16,6 +16,7 @@ from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import in_runs, runs_of
 from pca_dist.preprocess import base_period, regressors, seasons
+from pca_dist.preprocess.clipping import Clip
 from pca_dist.preprocess.design import with_fit_design
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.sources.selection import at_positions
@@ -47,11 +48,6 @@ def with_baseline(
             "This model subtracts nothing (center=False), so it has no baseline to replace. "
             "Leave baseline='own' out."
         )
-    if parameters.clip is not None:
-        raise ParameterError(
-            "clip bounds the values about the model's mean, so they cannot have a baseline of "
-            "their own. Leave baseline='own' out, or fit without clip."
-        )
     parts = map(partial(_at_value, data), range(data.sample_shape[0])) if for_each else [data]
     baselines = np.array([OwnBaseline(_own_scaling(p, parameters), data.order) for p in parts])
     # A model run may mask more cells than were fitted. It is then scored on the others.
@@ -82,7 +78,9 @@ def _own_scaling(data: Matrix, parameters: CommonParameters) -> Scaling:
     recipe = Recipe(weights, center, n_seasons=n_seasons, has_base_period=period is not None)
     recipe = replace(recipe, design=regressors.design_for(replace(data, recipe=recipe), parameters))
     data = replace(data, recipe=recipe, resources=data.resources.on_device("cpu"))
-    data = with_fit_design(data.with_gaps(), period, data)
+    # Values are clipped about the baseline, so it is found without that step.
+    steps = tuple(step for step in data.with_gaps().steps if not isinstance(step, Clip))
+    data = with_fit_design(replace(data, steps=steps), period, data)
     # Allowing for gaps is slower, and with many regressors takes far more memory.
     summary = _summary(data, gaps=not recipe.design)
     if summary.gaps and recipe.design:

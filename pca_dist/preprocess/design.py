@@ -68,7 +68,8 @@ def with_groups(
 
 def with_fit_design(matrix: Matrix, period: object, record: Matrix) -> Matrix:
     """The matrix with the groups and the regressors that its recipe asks for."""
-    recipe, in_base = matrix.recipe, np.True_
+    recipe = matrix.recipe
+    in_base: Array | np.bool_ = np.True_
     if design := recipe.design:
         matrix = regressors.with_variables(matrix, design)
         _check_levels(matrix, Trend(design, np.ones(len(design)), np.empty(0)))

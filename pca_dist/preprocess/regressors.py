@@ -107,12 +107,12 @@ def _times(matrix: Matrix) -> tuple[Array, str]:
         dates, days = times.to_numpy(), _DAYS_IN_YEAR.get(times.dt.calendar, _GREGORIAN_YEAR)
         if dates.dtype == object:
             first = dates.flat[0]
-            start = cftime.datetime(
+            elapsed = dates - cftime.datetime(
                 2000, 1, 1, calendar=first.calendar, has_year_zero=first.has_year_zero
             )
         else:  # nanoseconds span only 292 years
-            dates, start = dates.astype("M8[us]"), np.datetime64("2000-01-01")
-        elapsed = (dates - start).astype("m8[us]") / np.timedelta64(1, "D")
+            elapsed = dates.astype("M8[us]") - np.datetime64("2000-01-01")
+        elapsed = np.asarray(elapsed, "m8[us]") / np.timedelta64(1, "D")
         return flattened(xr.DataArray(elapsed / days, dims=times.dims), matrix.sample_sizes), units
     coords, dim = matrix.sample_coords, matrix.time_dim
     if coords is None or dim not in coords.coords or coords[dim].dtype.kind not in "iufm":

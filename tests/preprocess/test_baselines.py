@@ -48,6 +48,12 @@ def test_the_base_period_counts_if_the_run_covers_it(start, base):
     assert_scores(pca, pca.transform(pca.match(new, baseline="own")), expected)
 
 
+def test_values_are_clipped_about_their_own_baseline():
+    pca, new = PCA(3, standardize=True, clip=1, **OPTIONS).fit(FIELD), model_run()
+    expected = (residuals(new, **OPTIONS) / pca.scale_).clip(-1, 1)
+    assert_scores(pca, pca.transform(pca.match(new, baseline="own")), expected)
+
+
 def test_sparse_data_gets_its_own_mean():
     old, new = (scipy.sparse.random_array((50, 8), density=0.3, rng=seed) for seed in (0, 1))
     pca, values = PCA(2).fit(old), new.toarray()

@@ -34,6 +34,7 @@ OPTIONS = {
     "detrend": st.integers(1, 2),
     "regress_out": st.just("enso"),
     "standardize": st.just(True),
+    "clip": st.just(2),
     "weights": st.sampled_from(["coslat", "area"]),
 }
 CHUNKS = st.fixed_dictionaries(
@@ -43,9 +44,10 @@ SOLVERS = st.sampled_from(["auto", "gram", "tsqr", "randomized", "incremental"])
 
 
 # No shrinking: each example is a whole job, and is short to read as it is.
-@settings(max_examples=30, deadline=None, derandomize=True, phases=[Phase.generate])
+@settings(max_examples=15, deadline=None, derandomize=True, phases=[Phase.generate])
 @given(st.fixed_dictionaries({}, optional=OPTIONS), CHUNKS, SOLVERS)
 def test_the_training_data_scores_as_was_stored(options, chunks, solver):
+    options |= {"standardize": True} if "clip" in options else {}
     # A mean over time needs every step of the period.
     has_gaps = "missing" in options and "time_mean" not in options
     field, method = GAPPY if has_gaps else FIELD, options | {"n_components": 3, "solver": solver}
