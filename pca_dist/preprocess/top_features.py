@@ -15,11 +15,13 @@ from pca_dist.preprocess.counts import LogNormalize
 from pca_dist.validation import Count
 
 _BINS = 20
+_TIE = 1e-9  # equal genes differ by the rounding of their merged moments
 
 
 @dataclass(frozen=True)
 class TopFeatures(Step):
-    """The `count` most variable features. Of several that tie for the last place, the first."""
+    """The `count` most variable features. Of several that tie for the last place it keeps the
+    first, but for counts all, as scanpy does."""
 
     name = "top_features"
     transient = ("of_counts",)
@@ -48,7 +50,9 @@ class TopFeatures(Step):
         spread = np.where(moments.counts > 0, spread, np.nan)
         chosen = np.zeros(len(spread), bool)
         chosen[np.argsort(-spread, kind="stable")[: self.count]] = True  # NaN sorts last
-        return chosen & ~np.isnan(spread)
+        chosen &= ~np.isnan(spread)
+        is_tied = spread >= spread[chosen].min(initial=np.inf) - _TIE
+        return is_tied if self.of_counts else chosen
 
 
 def normalized_dispersions(moments: FeatureMoments) -> Array:

@@ -155,6 +155,15 @@ def test_absent_features_are_gaps_and_too_few_values_score_nan(count):
     assert result.scores[3:].isnull().all()
 
 
+def test_many_components_take_few_gaps_and_many():
+    values, new = readings(gaps=0), readings(40, gaps=0, seed=1)
+    pca = PCA(8, missing="mean").fit(values)
+    new[np.arange(40)[:, None] % 12 > np.random.default_rng(0).permutation(20)] = np.nan
+    for rows in (new, new[:7]):
+        expected = least_squares(pca.components_, rows - pca.mean_)
+        np.testing.assert_allclose(pca.transform(rows), expected, atol=1e-8)
+
+
 def test_only_the_kept_features_are_needed_in_new_data():
     data = labelled(readings(gaps=0))
     pca = PCA(2, top_features=5).fit(data)
