@@ -1,4 +1,4 @@
-"""Simulated rates on red noise: the false findings of `regress`, and the coverage of `bootstrap`."""
+"""On simulated red noise, the false findings of `regress` and the coverage of `bootstrap`."""
 
 import argparse
 

@@ -122,6 +122,9 @@ def _regressed(data: Matrix, series: Array, scaling: Scaling | None) -> dict[str
     series -= series[used].mean(axis=0)
     positions, links = series_positions(data)[used], np.zeros((len(series), 3), int)
     links[used], memory = neighbour_links(positions), partial(SeriesMemory, positions=positions)
+    free = 1.0
+    if scaling is not None and scaling.cycle is not None:  # each season's mean uses up a sample
+        free -= (np.isfinite(scaling.cycle).any(axis=1).sum() - 1) / len(series)
     steps = by_step(data, used[:, None]).any(axis=(0, 2))
     data = data.with_per_sample(series=series, links=links, used=used).take(np.flatnonzero(steps))
     plan, together = _plan(data, series.shape[1], most_loose_ends(positions))
@@ -134,7 +137,7 @@ def _regressed(data: Matrix, series: Array, scaling: Scaling | None) -> dict[str
             if np.isnan(part.squares).any():
                 place = data.layout.describe(columns[np.isnan(part.squares)][0])
                 raise DataError(f"The field has an infinite value at {place}. Make it NaN.")
-            for name, values in _statistics(part, known, deviations).items():
+            for name, values in _statistics(part, known, deviations, free).items():
                 arrays[name][modes, columns] = values
     return arrays | {"n_samples": arrays["n_samples"][0].astype(int)}
 
@@ -183,7 +186,10 @@ def _merged(first: _Sums, second: _Sums) -> _Sums:
         return first | second | {n: (first[n][0], first[n][1].merge(second[n][1])) for n in shared}
 
 
-def _statistics(sums: SlopeSums, memory: SeriesMemory, deviations: Array) -> dict[str, Array]:
+def _statistics(
+    sums: SlopeSums, memory: SeriesMemory, deviations: Array, free: float
+) -> dict[str, Array]:
+    """The variables for some features. The preparation has left this share of the samples free."""
     counts, differences = sums.counts, sums.differences
     spreads = np.where(counts >= _LEAST_SAMPLES, sums.series_squares, 0)
     varies = sums.squares > counts * np.square(8 * np.spacing(sums.means))
@@ -191,7 +197,7 @@ def _statistics(sums: SlopeSums, memory: SeriesMemory, deviations: Array) -> dic
     lengths = np.sqrt(spreads) * np.sqrt(sums.squares) * varies
     correlations = safe_divide(sums.products, lengths, np.nan).clip(-1, 1)
     persistence = differences.autocorrelation(safe_divide(sums.squares, counts - 1), counts)
-    sizes = memory.effective_samples(persistence, counts, differences.pairs)
+    sizes = free * memory.effective_samples(persistence, counts, differences.pairs)
     return {
         "slope": slopes,
         "pattern": slopes * deviations[:, None],

@@ -19,6 +19,7 @@ _PIXELS = 900  # across a map that is not drawn cell by cell
 _LEAST_CELLS = 500
 # Where a map of the world may be cut: the date line, or through Africa, which spares the oceans.
 _SEAMS = (-180, 20)
+_COARSE = 10  # degrees between longitudes, beyond which a grid shows no such detail
 
 
 def angles_of(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray] | None:
@@ -103,13 +104,15 @@ def _west_edge(longitudes: Array, energy: Array, regular: bool) -> float:
     """Where the map begins: after the widest gap, so that a region stays in one piece."""
     ordered = np.unique(longitudes % 360)
     gaps = np.diff(ordered, append=ordered[0] + 360)
-    if gaps.max() > max(1.5 * np.median(gaps), 0 if regular else 10):
+    if gaps.max() > max(1.5 * np.median(gaps), 0 if regular else _COARSE):
         west = ordered[(gaps.argmax() + 1) % len(ordered)] - 1e-6
         return float(west - 360 * (west + 360 - gaps.max() > 360 or west > longitudes.max()))
 
     def cut(seam: float) -> float:
         return float(energy[np.abs((longitudes - seam + 180) % 360 - 180) < 20].sum())
 
+    if regular and gaps.max() > _COARSE:
+        return float(longitudes.min()) - 1e-6
     stored, best = float(longitudes.min()) - 1e-6, min(_SEAMS, key=cut)
     return best if not regular or cut(best) < cut(stored) / 3 else stored
 

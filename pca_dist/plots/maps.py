@@ -82,9 +82,9 @@ def _dots(view: View, marked: Array, inches: float) -> tuple[Array, Array, Array
     that; and the value under each dot."""
     wanted = _DOTS_PER_INCH * inches * np.array([1, view.aspect])
     places = []
-    for centres, edges, count in zip((view.x, view.y), view.edges, wanted, strict=True):
+    for edges, count in zip(view.edges, wanted, strict=True):
         even = np.linspace(edges[0], edges[-1], 2 * max(1, round(count)) + 1)[1::2]
-        along = centres if len(centres) <= 1.3 * count else even
+        along = (edges[1:] + edges[:-1]) / 2 if len(edges) <= 1.3 * count else even
         places.append((along, np.searchsorted(edges, along) - 1))
     (x, columns), (y, rows) = places
     under = marked[np.ix_(rows, columns)]
