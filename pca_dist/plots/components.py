@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from pca_dist.errors import ParameterError
 from pca_dist.plots import profiles, style
@@ -102,6 +103,7 @@ def _draw_on_one_scale(
     if mesh is not None:
         place: dict[str, Any] = {"location": "bottom", "pad": 0.03} if below else {"pad": 0.02}
         bar = figure.colorbar(mesh, ax=[*panels], shrink=0.8, aspect=28, extend=open_ends, **place)
+        bar.locator = MaxNLocator(6 if below else 9, steps=[1, 2, 2.5, 5, 10])
         bar.set_label(field.label, fontsize=style.SMALL)
         bar.ax.tick_params(labelsize=style.SMALL)
 

@@ -51,7 +51,9 @@ class Field:
             name, low, high, open_ends = "twilight", -np.pi, np.pi, "neither"
         elif self.kind in ("amplitude", "p_value"):
             name, low, open_ends = "YlOrRd", 0, "max"
-        colors = matplotlib.colormaps[name].with_extremes(bad=_LAND)
+        colors = matplotlib.colormaps[name].with_extremes(
+            bad="white" if self.kind == "phase" else _LAND
+        )
         return {"cmap": colors, "vmin": low, "vmax": high}, open_ends
 
 

@@ -50,7 +50,7 @@ class Resampling:
     block_length: Annotated[Count | None, described("Samples in a block.")] = None
 
 
-def bootstrap(model: Model["PCA"], data: Matrix, asked: Resampling, seed: int | None) -> xr.Dataset:
+def intervals(model: Model["PCA"], data: Matrix, asked: Resampling, seed: int | None) -> xr.Dataset:
     """The intervals of a model, given the samples that it was fitted on."""
     samples, active = model.facts["n_samples"], model.scaling.active
     if samples < _LEAST_SAMPLES:

@@ -1,6 +1,5 @@
 """The PCA estimator."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
@@ -13,9 +12,8 @@ from pca_dist.errors import NothingSelectedError, ParameterError
 from pca_dist.estimators.containers import as_configured
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
-from pca_dist.estimators.pca import findings, parameters
+from pca_dist.estimators.pca import findings, inference, parameters
 from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
-from pca_dist.estimators.pca.bootstrap import Resampling, bootstrap
 from pca_dist.estimators.pca.patterns import with_pattern
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
@@ -27,13 +25,12 @@ from pca_dist.model.model import Model
 from pca_dist.model.provenance import provenance_of
 from pca_dist.model.signs import is_oriented, with_signs_of
 from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
-from pca_dist.model.variables import on_samples, to_variables
+from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.preprocess.waiting import after_waiting
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
-from pca_dist.validation import validated_dataclass
 from pca_dist.variables import MODE
 
 
@@ -136,21 +133,6 @@ class PCA(Decomposition):
         """
         return self._output(self._for_scoring(X), "q")
 
-    def standardized_scores(self, X: object) -> Any:
-        """Score samples as indices that had unit variance in the fit, whatever the whitening.
-
-        Parameters
-        ----------
-        X : source
-            Raw data, as for `transform`.
-
-        Returns
-        -------
-        array or xarray.DataArray of shape (*samples, mode)
-            `pattern_` is the change of each feature that goes with an index of 1.
-        """
-        return copy.copy(self).set_params(whiten=True, whiten_ridge=0.0).transform(X)
-
     def inverse_transform(self, X: object) -> Any:
         if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
             return super().inverse_transform(X)
@@ -161,23 +143,6 @@ class PCA(Decomposition):
         return super().inverse_transform(labelled if white.source.xarray_out else values)
 
     inverse_transform.__doc__ = Decomposition.inverse_transform.__doc__
-
-    def measure_effective_samples(self, scores: object) -> xr.Dataset:
-        """Set the sampling errors by the autocorrelation of all the fitted samples' scores.
-
-        Parameters
-        ----------
-        scores : array or xarray.DataArray of shape (*samples, mode)
-            From `transform`. They lie along time, or else along the last sample dimension.
-
-        Returns
-        -------
-        xarray.Dataset
-            The new `sampling_error`, `effective_sample_size` and `degenerate`.
-        """
-        errors = measured_errors(self.model_, scores)
-        self._model = self.model_.with_arrays(**errors)
-        return to_variables(errors, replace(self.model_.layout, coords=None))
 
     def align_signs(self, reference: "PCA") -> Self:
         """Flip the modes that point against the most similar mode of another PCA.
@@ -195,43 +160,6 @@ class PCA(Decomposition):
         if reference.n_features_in_ == self.n_features_in_:
             self._model = with_signs_of(self.model_, reference.model_)
         return self
-
-    def bootstrap(
-        self,
-        X: object,
-        n: int = 1000,
-        *,
-        alpha: float = 0.05,
-        block_length: int | None = None,
-        sample_weight: object = None,
-    ) -> xr.Dataset:
-        """Find confidence intervals for the variances and components, by resampling in blocks.
-
-        Parameters
-        ----------
-        X : source
-            The samples that were fitted. A PCA that is not fitted yet is fitted to them first.
-        n : int, default 1000
-            How many replicates. More of them take no more passes over the data.
-        alpha : float, default 0.05
-            How often an interval may miss the truth.
-        block_length : int, optional
-            Samples in a block. By default it follows the persistence of the scores.
-        sample_weight : array or str, optional
-            As in the fit.
-
-        Returns
-        -------
-        xarray.Dataset
-            `explained_variance`, `explained_variance_ratio` and `components`, each also with the
-            ends `_lower` and `_upper`, and the `congruence` of each mode with its replicates.
-        """
-        given = {"n": n, "alpha": alpha, "block_length": block_length}
-        resampling = validated_dataclass(Resampling, given)
-        if not self.__sklearn_is_fitted__():
-            self.fit(X, sample_weight=sample_weight)
-        data = self.model_.preprocessor.open_batch(X, self.validated(), sample_weight)
-        return bootstrap(self.model_, data.measured(), resampling, self.validated().random_state)
 
     def get_feature_names_out(self, input_features: object = None) -> Array:
         """The names of the columns that `transform` gives, such as "pca0"."""
@@ -352,6 +280,10 @@ class PCA(Decomposition):
         rest = min(model.facts["n_samples"], int(model.scaling.valid.sum())) - model.n_components
         left = model.facts["total_variance"] - findings.modes_of(model).principal_variances.sum()
         return float(safe_divide(max(0, left), rest))
+
+    standardized_scores = inference.standardized_scores
+    measure_effective_samples = inference.measure_effective_samples
+    bootstrap = inference.bootstrap
 
     components_ = fitted(
         "components",
