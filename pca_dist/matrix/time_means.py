@@ -26,6 +26,7 @@ from pca_dist.sources.stamps import Stamps
 MOST_GAPS = 0.2
 # Of the memory: for all the means, if they are to be kept, and for a tile in each thread.
 _KEPT_SHARE, _TILE_SHARE = 0.25, 1 / 32
+_READING_CHUNKS = 4  # what a thread holds while it reads
 
 
 @dataclass(frozen=True)
@@ -77,15 +78,22 @@ def _mean_fields(matrix: Matrix, bounds: Array) -> tuple[Field, ...]:
     return tuple(fields)
 
 
-def kept_if_small(matrix: Matrix) -> Matrix:
-    """Form a matrix of means now, if it is small, so that no later pass reads the store again."""
+def is_worth_keeping(matrix: Matrix) -> bool:
+    """Whether this is a matrix of means that are yet to be formed, and small enough to keep."""
     source, resources = matrix.source, matrix.resources
     if not isinstance(source, TimeMeans) or source.staged or not matrix.has_dask:
+        return False
+    has_room = _READING_CHUNKS * matrix.chunk_bytes <= resources.memory_bytes
+    return has_room and matrix.nbytes <= _KEPT_SHARE * resources.own_memory_bytes
+
+
+def kept_if_small(matrix: Matrix) -> Matrix:
+    """Form a matrix of means now, if it is small, so that no later pass reads the store again."""
+    if not is_worth_keeping(matrix):
         return matrix
-    reading = 4 * matrix.chunk_bytes
-    if matrix.nbytes > _KEPT_SHARE * resources.own_memory_bytes or reading > resources.memory_bytes:
-        return matrix
-    threads = min(resources.readers(matrix.is_remote), resources.memory_bytes // reading)
+    resources = matrix.resources
+    room = (resources.memory_bytes - matrix.nbytes) // (_READING_CHUNKS * matrix.chunk_bytes)
+    threads = max(1, min(resources.readers(matrix.is_remote), room))
     kept = staged(matrix, threads, 1).source
     fields = tuple(replace(variable, stored_chunk=0) for variable in kept.fields)
     resources = resources.in_this_process().less(matrix.nbytes)

@@ -14,7 +14,6 @@ import xarray as xr
 from pca_dist.errors import AbsentLabelsError, NothingSelectedError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.choices import chosen, moving_choices, with_fixed_ends
-from pca_dist.sources.choices import plain_form as plain_form
 from pca_dist.sources.columns import labelled_column, named_column
 from pca_dist.sources.source import Source
 
