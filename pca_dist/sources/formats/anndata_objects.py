@@ -156,6 +156,8 @@ def _columns_of(frame: Any) -> Frame:
             columns[name] = flags(column.fillna(False), column.isna())
         elif column.dtype.kind in "iuf" and not isinstance(column.dtype, np.dtype):
             columns[name] = column.to_numpy(np.float64, na_value=np.nan)
+        elif isinstance(column.dtype, pd.CategoricalDtype):  # batches 0, 1, 2 are no quantity
+            columns[name] = np.append(column.cat.categories.to_numpy(object), "")[column.cat.codes]
         else:
             columns[name] = np.asarray(column)
     return frame.index.to_numpy(object), columns
