@@ -143,8 +143,7 @@ def test_a_dask_frame_stays_lazy_and_is_matched_by_its_columns():
     assert_exact(pca, frame.to_numpy())
     scores = PCA(2).fit(frame).transform(lazy[list("cab")])
     np.testing.assert_allclose(scores.compute(), pca.transform(frame))
-    with pytest.raises(PCADistError, match=r"'note'.*text"):
-        PCA(2).fit(lazy)
+    assert_exact(PCA(2).fit(lazy), frame.to_numpy())
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
