@@ -62,7 +62,7 @@ def read_unchanged(path: str, stamp: int, read: Callable[[], T]) -> T:
         # After the read, and in place of its failure, of which a change is the true cause.
         if not has_stamp(path, stamp):
             raise DataError(
-                f"The file {path} was rewritten or removed while it was being read. Run again "
+                f"The file {path} was rewritten while it was being read, or removed. Run again "
                 "once its writer has finished."
             )
 

@@ -168,8 +168,9 @@ def zarr_store(location: str, read_only: bool = True) -> Store:
     """Open a location for Zarr. Never delete through a remote store: keys are globs to it."""
     if not is_remote(location):
         return (LocalStore if read_only else _StoreWithoutLinks)(location, read_only=read_only)
-    filesystem(location)  # names a missing extra
-    return FsspecStore.from_url(location, storage_options=_UNCACHED, read_only=read_only)
+    # To fetch an object in parts, s3fs first asks for its size, which doubles the requests.
+    whole = {"max_concurrency": 1} if "s3" in filesystem(location)[0].protocol and read_only else {}
+    return FsspecStore.from_url(location, storage_options=_UNCACHED | whole, read_only=read_only)
 
 
 def http_status(error: BaseException | None) -> int | None:

@@ -59,6 +59,8 @@ def test_files_of_other_people_must_count_the_same_alleles(tmp_path):
     write_bed(tmp_path / "b.bed", CALLS[12:], people=PEOPLE[12:], allele_1=["G"] * 40)
     with pytest.raises(PCADistError, match=r"'counted_allele' of .*b.bed differs"):
         PCA(3).fit(tmp_path)
+    with pytest.raises(PCADistError, match=r"another allele.*rs0: G for A"):
+        PCA(3).fit(tmp_path / "a").transform(tmp_path / "b")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The reader that decodes HDF5 chunks itself gives what the library gives."""
 
+import os
 import pickle
 
 import h5py
@@ -54,6 +55,12 @@ def test_a_damaged_chunk_is_an_error_that_names_the_file(tmp_path):
         file.seek(start + 3000)
         file.write(bytes(16))
     with pytest.raises(PCADistError, match=r"Could not read .*x.nc"):
+        PCA(2).fit(path)
+
+
+def test_a_truncated_file_is_called_so(tmp_path):
+    os.truncate(path := write_netcdf(tmp_path / "x.nc", decaying(40, 64)), 9000)
+    with pytest.raises(PCADistError, match=r"x.nc.*truncated"):
         PCA(2).fit(path)
 
 

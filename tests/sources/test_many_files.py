@@ -78,7 +78,7 @@ def test_a_bad_shard_is_named(shards, spoil, message):
 def test_a_file_that_changes_once_it_is_open_is_refused(shards, change):
     scores = PCA(2).fit(shards[0]).transform(shards[0])
     change(shards[0] / "part-3.npy")
-    with pytest.raises(PCADistError, match=r"part-3.npy was rewritten or removed"):
+    with pytest.raises(PCADistError, match=r"part-3.npy was rewritten while"):
         scores.compute()
 
 

@@ -90,7 +90,7 @@ def _sparse_datasets(array: da.Array) -> Iterator[Any]:
     """The sparse matrices in Zarr behind an array, each bound to the function that reads it."""
     for layer in array.dask.layers.values():
         for argument, _ in layer.indices if isinstance(layer, Blockwise) else ():
-            bound = argument.args if isinstance(argument, partial) else ()
+            bound: tuple[Any, ...] = argument.args if isinstance(argument, partial) else ()
             yield from (matrix for matrix in bound if _SPARSE_DATASET in type_names(matrix))
 
 

@@ -83,7 +83,7 @@ def _members(location: str) -> list[str]:
     if _is_file(f"{location}.bed"):  # PLINK's users name its three files by their prefix
         return [f"{location}.bed"]
     if system.isdir(path):
-        return listing.within(location) or [location]
+        return listing.within(location) or [location]  # which is then no Zarr store either
     if matches := listing.matching(location):
         return list(dict.fromkeys(path for match in matches for path in _members(match)))
     raise NotFoundError(f"The source {location} does not exist. Check the path.")

@@ -26,7 +26,8 @@ def open_many(paths: Sequence[str], variables: Sequence[str] | None, open_one: O
         for field in source.fields:
             holders.setdefault(field.name, []).append(Part(path, field, own))
     _check_variables(holders, variables, paths)
-    names = [name for name in variables or () if name in holders] or list(holders)
+    asked: list[str | None] = [name for name in variables or () if name in holders]
+    names = asked or list(holders)
     check_shared_grid([holders[name][0] for name in names])
     joined = [series.joined(holders[name]) for name in names]
     parts = (part.labels.drop_vars([n for n in names if n], errors="ignore") for part in joined)

@@ -64,7 +64,14 @@ def _field(name: str, variable: xr.Variable, reader: Reader, stamp: int) -> Fiel
 
 def _local(path: str) -> xr.Dataset:
     """The undecoded variables of a file. xarray opens it again for those that are read."""
-    with xr.open_dataset(path, engine="netcdf4", **_UNDECODED) as lazy:
+    try:
+        lazy = xr.open_dataset(path, engine="netcdf4", **_UNDECODED)
+    except OSError as error:
+        if "HDF error" not in str(error):
+            raise
+        with hdf5_file(path):  # h5py gives the cause, such as that the file is truncated
+            raise
+    with lazy:
         return _with_indexes(lazy)
 
 

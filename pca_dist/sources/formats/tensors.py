@@ -55,7 +55,8 @@ def _dtype(name: str) -> np.dtype[Any]:
     """The dtype that safetensors calls so, or plain bytes, which are refused if they are chosen."""
     if name in _SMALL_FLOATS:
         library = require("ml_dtypes", "tensors", f"Reading {_SMALL_FLOATS[name]}")
-        return np.dtype(getattr(library, _SMALL_FLOATS[name]))
+        scalar: type[np.generic] = getattr(library, _SMALL_FLOATS[name])
+        return np.dtype(scalar)
     return np.dtype(_DTYPES.get(name, "V1"))
 
 
@@ -83,8 +84,7 @@ def _member(path: str, file: BinaryIO, archive: zipfile.ZipFile, info: zipfile.Z
     start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
     if info.compress_type == zipfile.ZIP_STORED:
         return replace(array, start=start + array.start)
-    stream_at = {"stream_start": start, "checksum": info.CRC, "stamp": stamp_at(path)}
-    return DeflatedArray(**vars(array), **stream_at)
+    return DeflatedArray(**vars(array), stream_start=start, checksum=info.CRC, stamp=stamp_at(path))
 
 
 def _from_sparse(path: str, form: str, arrays: Mapping[str, RawArray]) -> Source:

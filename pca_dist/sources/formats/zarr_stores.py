@@ -48,8 +48,9 @@ def open_store(
         node = _open_node(store, path)
         if node is None:
             raise NotFoundError(
-                f"There is no Zarr array or group at {location or store}. Check the path; for a "
-                "zip file or a group, see which folder holds zarr.json, .zgroup or .zarray."
+                f"There is no Zarr array or group at {location or store}, nor any file of data. "
+                "Check the path; for a zip file or a group, see which folder holds zarr.json, "
+                ".zgroup or .zarray."
             )
         if isinstance(node, zarr.Group):
             source = _from_group(node, variables)
