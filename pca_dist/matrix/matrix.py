@@ -310,9 +310,9 @@ class Matrix:
             stored = np.result_type(*(field.dtype for field in self.fields))
             return float((self.dtype if self.steps else stored).itemsize)
         density = max(1.0 if field.density is None else field.density for field in self.fields)
-        stored = max(density, 1 / self.source_width) * (self.dtype.itemsize + 4)
+        entries = max(density, 1 / self.source_width) * (self.dtype.itemsize + 4)
         densifies = any(step.densifies for step in self.steps)
-        return max(stored, densifies * 8 * self.shape[1] / self.source_width)
+        return max(entries, densifies * 8 * self.shape[1] / self.source_width)
 
     @property
     def nbytes(self) -> int:

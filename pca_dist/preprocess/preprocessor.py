@@ -183,12 +183,12 @@ def _as_opened(steps: Sequence[Step], data: Matrix) -> tuple[Step, ...]:
 
 def _complete(matrix: Matrix) -> Matrix:
     """Refuse data that lacks features of the model, unless they can be taken for gaps."""
-    if matrix.lacks_features and (
-        not matrix.takes_gaps or matrix.lacks_features == matrix.shape[1]
-    ):
+    if matrix.order is None or not (lacking := matrix.lacks_features):
+        return matrix
+    if not matrix.takes_gaps or lacking == matrix.shape[1]:
         first = np.setdiff1d(np.arange(matrix.shape[1]), matrix.order)[0]
         raise DataError(
-            f"The new data lacks {matrix.lacks_features:,} of the {matrix.shape[1]:,} features "
+            f"The new data lacks {lacking:,} of the {matrix.shape[1]:,} features "
             f"that the model uses, first {matrix.layout.name(first)}. Give it the same labels, or "
             "fit with missing='mean' to score samples on the features that they have."
         )
