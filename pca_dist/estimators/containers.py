@@ -49,6 +49,11 @@ def with_modes(scores: object, columns: Array) -> object:
     if source.labels is None or "feature" not in source.labels.indexes:
         return source
     given = source.labels.indexes["feature"]
+    # A file of scores has them under these names, beside other numbers.
+    written = pd.Index([f"PC{mode}" for mode in range(1, len(names) + 1)])
+    if len(present := written.intersection(given)):
+        names, given, source = written, present, from_frame(scores, list(present))
+        assert source.labels is not None
     if isinstance(scores, pd.DataFrame) and scores.columns.name == MODE:
         modes = given  # as from `DataArray.to_pandas`
     elif given.isin(names).all():

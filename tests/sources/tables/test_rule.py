@@ -131,6 +131,12 @@ def test_scores_as_a_frame_have_their_time_zone(frame, tmp_path):
     assert scores.index.equals(TIMES)
 
 
+def test_scores_from_a_file_are_known_by_their_names(frame):
+    scores = (pca := PCA(3).fit(frame)).transform(frame)
+    written = frame[["name"]].assign(q=0.5, **{f"PC{n}": scores[:, n - 1] for n in (2, 3, 1)})
+    np.testing.assert_allclose(pca.inverse_transform(written), VALUES)
+
+
 def test_halves_decimals_and_flags_are_numbers():
     values = (4 * VALUES / VALUES.std(axis=0)).round() / 4
     values[:, 2] = values[:, 2] > values[:, 2].mean()

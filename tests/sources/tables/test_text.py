@@ -2,6 +2,8 @@
 
 import gc
 import gzip
+import subprocess
+import sys
 import tempfile
 
 import numpy as np
@@ -12,8 +14,10 @@ import xarray as xr
 
 from pca_dist import PCA, FactorAnalysis, load
 from pca_dist.errors import PCADistError
+from pca_dist.sources import owners
 from pca_dist.sources.formats import open_source
 from pca_dist.sources.formats.tables import pieces
+from pca_dist.sources.scratch import private_folder
 from tests.oracles import assert_exact, decaying, peak_bytes
 from tests.updating import K3, update
 
@@ -203,6 +207,18 @@ def test_a_job_parses_once_within_its_memory_and_leaves_nothing(tmp_path, comman
     assert_exact(pca, values)
     gc.collect()
     assert not list(scratch.glob("pca-dist-*/*"))
+
+
+def test_the_folder_of_a_killed_job_is_removed_by_the_next(tmp_path):
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        machine, _, rest = owners.new_tag().split("-")
+    left = private_folder(str(tmp_path)) / f"table-{machine}-{ended.pid:x}-{rest}"
+    left.mkdir()
+    (path := tmp_path / "x.csv").write_text("a,b\n1,2\n3,1\n")
+    pca = PCA(1, scratch=str(tmp_path))
+    first, _ = pca.prepare(path), pca.prepare(path)
+    assert not left.exists()
+    assert_exact(pca.fit(first), [[1, 2], [3, 1]])  # that of a living job stays
 
 
 def test_a_file_that_changes_while_it_is_parsed_is_refused(read, tmp_path, monkeypatch):

@@ -16,8 +16,8 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats.tables.arrow import as_series
 
-_NO_VALUE = ("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n")
-_NO_VALUE += ("n.a.", "missing", "-", "--", "---", "\u2013", "\u2014", ".", "..", "?")
+_NO_VALUE = ["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "none", "\\n"]
+_NO_VALUE += ["n.a.", "missing", "-", "--", "---", "\u2013", "\u2014", ".", "..", "?"]
 NO_VALUE = sorted({*_NO_VALUE, *map(str.upper, _NO_VALUE), "NaN", "None"})
 _FLAGS = ("false", "true")
 _GROUPING = " \u00a0\u202f'\u2019"  # between thousands, whatever the decimal mark
@@ -153,7 +153,7 @@ def _dates(cells: pa.Array, probe: list[str], place: Callable[[int], str]) -> pd
 
 def _date_forms(probe: Iterable[str]) -> list[str]:
     """The formats that some cells may have, if they are dates with at least a year and a month."""
-    forms = {}
+    forms: dict[str, None] = {}
     for cell in (cell for cell in probe if len(cell) < 50 and not is_like_a_number(cell)):
         # pandas guesses only years of four digits.
         full = re.sub(r"^(\d\d?[./-](?:\d\d?|[A-Za-z]{3})[./-])(\d\d)\b", r"\g<1>20\2", cell)

@@ -27,7 +27,7 @@ def is_text(values: pd.Series) -> bool:
 
 def as_labels(values: pd.Series, dim: str, is_index: bool = False) -> xr.Variable:
     """Make a coordinate. Dates with a time zone are held in UTC, with the zone in an attribute."""
-    attrs, nbytes = {}, 8 * len(values)
+    attrs, nbytes = dict[str, str](), 8 * len(values)
     labels: Array
     if is_dates(values):
         labels, attrs = _instants(values)
@@ -37,6 +37,9 @@ def as_labels(values: pd.Series, dim: str, is_index: bool = False) -> xr.Variabl
         labels = values.to_numpy(np.float64, na_value=np.nan)
     elif is_index and isinstance(values.dtype, pd.ArrowDtype) and len(values) > MOST_IDS_AS_OBJECTS:
         labels, nbytes = pd.Index(values.fillna("").array), values.nbytes
+    elif is_index and is_text(values):
+        labels = values.to_numpy(object, na_value="")
+        nbytes += TEXT_OBJECT_BYTES * len(values) + values.nbytes
     else:
         codes, distinct = pd.factorize(values)  # equal labels share one object
         texts = distinct.to_numpy(object) if is_text(values) else as_text(distinct)

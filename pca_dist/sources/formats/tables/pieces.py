@@ -118,7 +118,7 @@ def _split(
 ) -> tuple[pa.RecordBatch, Array, int]:
     """Split rows into fields: numbers in the `plain` columns, and text in the others. Also gives
     the number of each row, and how many there were with those that are no rows of the table."""
-    skipped, ragged = [], []
+    skipped, ragged = list[pyarrow.csv.InvalidRow](), list[pyarrow.csv.InvalidRow]()
 
     def judge(row: pyarrow.csv.InvalidRow) -> str:
         is_row = not NO_ROW.fullmatch(row.text)

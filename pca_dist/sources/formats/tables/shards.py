@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
+from pca_dist.sources import owners
 from pca_dist.sources.formats.tables.roles import current_roles
 from pca_dist.sources.formats.tables.source import Column
 from pca_dist.sources.scratch import private_folder
@@ -25,10 +25,16 @@ _DAY = r"\d{4}-\d\d-\d\d"
 
 
 class TemporaryFolder:
-    """A folder that only this user can read. It is removed when the last reader of it goes."""
+    """A folder that only this user can read. It is removed when its last reader goes or, if the
+    process is killed, when the next one is made."""
 
     def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="table-", dir=private_folder(current_roles().scratch))
+        scratch = private_folder(current_roles().scratch)
+        for left in scratch.glob("table-*"):
+            if owners.is_alive(left.name) is False:
+                shutil.rmtree(left, ignore_errors=True)
+        (path := scratch / f"table-{owners.new_tag()}").mkdir()
+        self.path = str(path)
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -245,7 +245,7 @@ def _labels(kept: Mapping[str, pd.Series], index: str | None) -> tuple[xr.Datase
     """The columns as coordinates, and their dimension, which is named after the index."""
     dim = DIMS[0] if index is None or _UNNAMED.fullmatch(index) else index
     dim = f"input_{dim}" if dim == DIMS[1] else dim
-    coords, for_select = {}, {}
+    coords, for_select = {}, dict[str, xr.Variable]()
     for name, values in kept.items():
         labels = as_labels(values, dim, is_index=name == index)
         if name == index or (name == dim and index is None):

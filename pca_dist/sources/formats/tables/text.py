@@ -93,8 +93,8 @@ class _Parsed:
                 )
                 first_row, last = header.rows + 1, None
                 for piece in _in_order(parse, chain([memoryview(start)[header.size :]], texts)):
-                    values.write(piece.values)
-                    rows.write(first_row + piece.rows)
+                    values.write(piece.values.data)
+                    rows.write((first_row + piece.rows).data)
                     text.write_batch(piece.text)
                     _count(file, piece, first_row)
                     last = (piece, first_row) if len(piece.rows) else last
