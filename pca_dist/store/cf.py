@@ -117,7 +117,7 @@ def undescribed(dataset: xr.Dataset) -> xr.Dataset:
     named = [name for each in dataset.variables.values() for name in references(each.attrs)]
     named += [str(n) for n, v in dataset.variables.items() if _is_grid_mapping(v.attrs)]
     for variable in dataset.variables.values():
-        for key in ("grid_mapping", "cdi"):
+        for key in ("grid_mapping", "cdi", "CDI_grid_type"):
             variable.attrs.pop(key, None)
     dataset.attrs = {key: v for key, v in dataset.attrs.items() if key not in _FILE_ATTRS}
     return dataset.set_coords(np.intersect1d(named, list(map(str, dataset.variables))).tolist())

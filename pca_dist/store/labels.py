@@ -47,7 +47,7 @@ def with_plain_labels(dataset: xr.Dataset, but: Container[str] = ()) -> xr.Datas
     coords = dataset.coords.variables
     plain = {name: plain_labels(coords[name]) for name in coords if name not in but}
     for name, coordinate in plain.items():
-        if (bounds := str(coords[name].attrs.get("bounds"))) in plain:
+        if (bounds := str(coords[name].attrs.get("bounds"))) in coords:
             coordinate.attrs["bounds"] = bounds
             if is_time(dataset[name]):
                 coordinate.encoding = plain[bounds].encoding = _shared(coordinate, plain[bounds])

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.sources.coordinates import is_time
 from pca_dist.store.labels import plain_labels
 
 PIECE_LABELS = 2**18
@@ -35,8 +36,8 @@ class LongLabels:
 
     @classmethod
     def of(cls, coordinate: xr.Variable) -> "LongLabels":
-        units, is_time = list(_UNITS), plain_labels(coordinate[:1]).dtype.kind in "mM"
-        for _, values in _pieces(coordinate) if is_time else ():
+        units, is_timed = list(_UNITS), plain_labels(coordinate[:1]).dtype.kind in "mM"
+        for _, values in _pieces(coordinate) if is_timed else ():
             known = values[~np.isnat(values)]
             while len(units) > 1 and (_in_unit(known, units[0]) != known).any():
                 del units[0]
@@ -71,13 +72,22 @@ class LongLabels:
 
 
 def with_placeholders(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, LongLabels]]:
-    """The dataset with a stand-in for each long coordinate, and those coordinates by name."""
+    """The dataset with a stand-in for each long coordinate, and those coordinates by name.
+
+    Long bounds of dates are left out, since each coordinate here chooses its own units.
+    """
+    dated = (dataset[name] for name in dataset.coords if is_time(dataset[name]))
+    bounds = [name for dates in dated if (name := dates.attrs.get("bounds")) in dataset.coords]
+    dataset = dataset.drop_vars([name for name in bounds if dataset[name].size > PIECE_LABELS])
     long = {
         str(name): LongLabels.of(coordinate)
         for name, coordinate in dataset.coords.variables.items()
         if coordinate.size > PIECE_LABELS
     }
     stand_ins = {name: labels.placeholder() for name, labels in long.items()}
+    for name, stand_in in stand_ins.items():
+        if (named := str(dataset[name].attrs.get("bounds"))) in long:
+            stand_in.attrs["bounds"] = named
     return dataset.drop_vars(long).assign_coords(xr.Coordinates(stand_ins, indexes={})), long
 
 

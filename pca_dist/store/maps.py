@@ -31,6 +31,8 @@ def for_cdo(dataset: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
             dataset.variables[name].attrs["cdi"] = "ignore"  # else CDO would warn of it, or stop
     for name, dims in maps.items():
         variable = dataset.variables[name]
+        if variable.ndim == len(dims) + 1 and "coordinates" in variable.attrs:
+            variable.attrs["CDI_grid_type"] = "unstructured"  # else `mode` may pass for its y
         leading, levels = [d for d in dims if d in records], [d for d in dims if d not in records]
         levels.sort(key=variable.sizes.__getitem__)  # the longest stays whole
         apart, order = levels[:-1], (*leading, *levels[-1:])

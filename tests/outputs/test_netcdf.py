@@ -57,13 +57,15 @@ FIELDS = {
     "scalar height": lambda: PCA(2).fit(
         climate_field().assign_coords(height=((), 2.0, {"standard_name": "height", "units": "m"}))
     ),
+    "stations": lambda: PCA(2).fit(climate_field().stack(y=["lat", "lon"]).reset_index("y")),
     "curvilinear": lambda: PCA(2, variables="sst").fit(curvilinear()),
     "monitor": lambda: Monitor(PCA(2)).fit(climate_field()),
 }
 
 
 @pytest.mark.parametrize("case", FIELDS)
-def test_a_result_is_whole_and_cdo_reads_every_map(tmp_path, case):
+def test_a_result_is_whole_and_cdo_reads_every_map(tmp_path, case, monkeypatch):
+    monkeypatch.setattr("pca_dist.store.long_labels.PIECE_LABELS", 100)  # so corners are long
     estimator, path = FIELDS[case](), tmp_path / "eofs.nc"
     estimator.save(path)
     loaded = load(path).to_datasets()
@@ -79,10 +81,8 @@ def test_a_result_is_whole_and_cdo_reads_every_map(tmp_path, case):
         assert any(name.startswith("components") for name in maps)
         for name in (name for name in maps if "corners" not in name):
             np.testing.assert_array_equal(copy[name].squeeze(), stored[name])
-    grid = cdo("griddes", path)
-    assert (
-        ("curvilinear" in grid and "xbounds" in grid) if case == "curvilinear" else "lonlat" in grid
-    )
+    expected = {"curvilinear": ["curvilinear", "xbounds"], "stations": ["unstructured"]}
+    assert all(word in cdo("griddes", path) for word in expected.get(case, ["lonlat"]))
 
 
 ALONE = ["pca", "ppca", "factor-analysis", "sparse-pca", "robust-pca", "kernel-pca", "mixture-ppca"]

@@ -18,7 +18,7 @@ from pca_dist.sources.locations import filesystem, is_remote, retrying_at, split
 from pca_dist.store import cf, labels, maps
 from pca_dist.store.file_publishing import FileDestination, holds_bytes
 from pca_dist.store.files import is_file
-from pca_dist.store.long_labels import with_placeholders
+from pca_dist.store.long_labels import LongLabels, with_placeholders
 from pca_dist.variables import FORMAT_VERSION
 
 LIBRARY = ("netCDF4", "netcdf")
@@ -52,11 +52,21 @@ def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) 
     root.attrs |= {"software": "pca-dist", _GROUPS: json.dumps(groups)}
     lazy = {str(name): variable for name, variable in root.variables.items() if variable.chunks}
     _write_group(draft, None, root.drop_vars(lazy), record_dims)
+    if lazy:
+        _write_lazily(draft, lazy, long_labels, resources)
+    # The groups come last, since CDO crashes if the numbers of the root's dimensions have gaps.
     for name in groups:
         stored = labels.with_stored_names(datasets[name], (), labels.NOT_IN_NETCDF)
         _write_group(draft, name, labels.with_plain_labels(stored), [])
-    if not lazy:
-        return
+
+
+def _write_lazily(
+    draft: str,
+    lazy: Mapping[str, xr.Variable],
+    long_labels: Mapping[str, LongLabels],
+    resources: Resources,
+) -> None:
+    """Add lazy variables to the root. Some stand in for long labels."""
     with NETCDF4_PYTHON_LOCK:
         file = require(*LIBRARY, "Writing NetCDF").Dataset(draft, "a")
     try:
@@ -135,7 +145,9 @@ class _Writer:
 def listing(location: str) -> dict[str, Any] | None:
     """A result's attributes and members, in the form of Zarr's root metadata. None if there is no
     NetCDF result at this location."""
-    return retrying_at("read", location, _listing) if is_file(location) else None
+    if location.lower().endswith(".h5ad") or not is_file(location):  # h5ad is HDF5 too
+        return None
+    return retrying_at("read", location, _listing)
 
 
 def _listing(location: str) -> dict[str, Any] | None:
