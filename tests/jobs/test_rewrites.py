@@ -16,10 +16,10 @@ VALUES = decaying(130, 6)
 
 
 def run(job, source, output, meanwhile, method=K3):
-    def stage(name, step):
+    def stage(name, step, *inputs):
         if name == "score":
             meanwhile()
-        return step()
+        return step(*inputs)
 
     paths = {"source": str(source), "output": str(output), "cluster": "threads"}
     run_job(make_config({"job": job, "method": method} | paths), stage)
