@@ -10,6 +10,7 @@ from pca_dist.jobs import stages
 from pca_dist.matrix.learning import as_expected, costs
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Plan
+from pca_dist.matrix.time_means import TimeMeans, is_worth_keeping
 
 
 def run(config: Config) -> Description:
@@ -24,9 +25,12 @@ def run(config: Config) -> Description:
     peak = max(stage.memory_bytes for stage in plans) + resources.held_bytes
     facts = {
         "source": f"{data.source.location}, {size}",
+        **_averaging(data),
         **{step.name: cost for step, cost in zip(data.steps, costs(data, plan), strict=True)},
         "solver": f"{plan.solver} in float{8 * (plan.needs.centred_itemsize or 8)}",
-        "passes": f"{about}{plan.passes}, and 1 more for scores",
+        "passes": "1, which also serves the scores"
+        if is_worth_keeping(data) and data.base_period_rows is None and config.for_each is None
+        else f"{about}{plan.passes}, and 1 more for scores",
         "blocks": f"{plan.grid.count:,} {kind}, "
         f"{plan.grid.count if plan.staged else plan.kept:,} kept in memory",
         "threads": f"{plan.threads}{places}",
@@ -38,6 +42,13 @@ def run(config: Config) -> Description:
         fits = f"each of {count:,} values of {config.for_each}, with {samples // count:,}"
         return Description(f"Plan for {fits} samples by {features:,} features", facts)
     return Description(f"Plan for {samples:,} samples by {features:,} features", facts)
+
+
+def _averaging(data: Matrix) -> dict[str, str]:
+    if not isinstance(data.source, TimeMeans):
+        return {}
+    size = format_bytes(data.source.steps.nbytes)
+    return {"time_mean": f"no pass, since {size} are averaged as they are read"}
 
 
 def planned(config: Config, estimator: Decomposition | ForEach) -> tuple[Matrix, list[Plan]]:
