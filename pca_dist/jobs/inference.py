@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
+from typing import Any
 
 import xarray as xr
 
@@ -34,12 +35,13 @@ def run_bootstrap(config: Config, stage: Stage) -> Description:
             raise ParameterError(
                 f"{config.model} holds a {type(pca).__name__}, and a bootstrap is for one PCA."
             )
-        return pca.set_params(**given).bootstrap(config.source, config.replicates, **asked)
+        pca.set_params(**given)
+        return pca.bootstrap(config.source, config.replicates, **asked)
 
     return of_bootstrap(_run(config, stage, intervals))
 
 
-def _given(config: Config, allowed: list[str]) -> dict[str, object]:
+def _given(config: Config, allowed: list[str]) -> dict[str, Any]:
     """The parameters under `method` that differ from their defaults."""
     given = {name: getattr(config.method, name) for name in config.changed_parameters()}
     if others := [name for name in given if name not in allowed]:

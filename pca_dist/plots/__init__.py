@@ -149,8 +149,8 @@ class Plots:
         """
         from pca_dist.plots.fields import usual_names
 
-        names = usual_names(self.estimator.to_dataset(), in_units=True)
-        return self.components(modes, **{"show": names} | options)
+        options.setdefault("show", usual_names(self.estimator.to_dataset(), in_units=True))
+        return self.components(modes, **options)
 
     def scores(
         self,

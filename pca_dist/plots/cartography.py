@@ -92,9 +92,8 @@ def coastlines(detailed: bool) -> Array | None:
 
 @cache
 def _lines_in(shapefile: str) -> Array:
-    import shapely
     from cartopy.io.shapereader import Reader
 
-    lines = shapely.get_parts(list(Reader(shapefile).geometries()))
-    points, line = shapely.get_coordinates(lines, return_index=True)
-    return np.insert(points, np.flatnonzero(np.diff(line)) + 1, np.nan, axis=0)
+    shapes = Reader(shapefile).geometries()
+    lines = (np.array(line.coords) for shape in shapes for line in getattr(shape, "geoms", [shape]))
+    return np.concatenate([np.vstack([line, [np.nan, np.nan]]) for line in lines])

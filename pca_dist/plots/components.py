@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -90,7 +91,8 @@ def _draw_on_one_scale(
     inches: float,
     below: bool,
 ) -> None:
-    values, mesh = [panel.values for panel in panels.values()], None
+    values = [panel.values for panel in panels.values()]
+    mesh: ScalarMappable | None = None
     colors, open_ends = field.colors(values)
     reach = 1.08 * max(float(abs(each).max()) for each in values) or 1.0
     for ax, panel in panels.items():

@@ -31,15 +31,15 @@ def draw_map(
     # The view is projected already, so this goes past Cartopy's own slower method.
     mesh = Axes.pcolormesh(ax, x, y, boxes, transform=ax.transData, rasterized=True, **colors)
     if not view.covered.all():  # what lies off the grid is no land
-        mesh.set_alpha(view.covered.astype(float))
+        mesh.set(alpha=view.covered.astype(float))
     coast = _coastlines(view)
     line = _outline(view, np.isfinite(boxes)) if coast is None else coast
     ax.plot(*line, transform=ax.transData, **_COAST)
     if stipple is not None:
-        *dots, under = _dots(view, np.where(view.boxes(stipple) == 1, boxes, np.nan), inches)
+        across, up, under = _dots(view, np.where(view.boxes(stipple) == 1, boxes, np.nan), inches)
         is_dark = colors["cmap"](mesh.norm(under))[:, :3].mean(axis=1) < _DARK
         inks = np.repeat(is_dark[:, None], 3, axis=1).astype(float)
-        ax.scatter(*dots, s=1.6, color=inks, alpha=0.8, linewidths=0, transform=ax.transData)
+        ax.scatter(across, up, s=1.6, color=inks, alpha=0.8, linewidths=0, transform=ax.transData)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     if view.projection is None:
         ax.set_box_aspect(view.aspect)

@@ -45,7 +45,7 @@ def on_grid_of(field: xr.DataArray, other: xr.DataArray) -> xr.DataArray:
         other = other.rename({name: dim}) if name != dim else other
         if dim in field.indexes and dim in other.indexes:
             places = _nearest(field[dim], other[dim])
-            other = other.isel({dim: places}).drop_vars(dim)
+            other = other.isel({dim: places}).drop_vars([dim])
             other = other.where(xr.DataArray(places >= 0, dims=[dim]))
         elif other.sizes.get(dim) != field.sizes[dim]:
             raise DataError(

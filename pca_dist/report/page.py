@@ -257,7 +257,7 @@ def _grouping(values: xr.DataArray) -> xr.DataArray | None:
         if column.dims == values.dims[:-1] and column.dtype.kind in "OUTb" and not is_time(column):
             groups = len(set(column.isel(scores.thinned(values)).to_numpy().ravel()))
             if 1 < groups <= min(_MOST_COLORS, column.size // 3):
-                return column
+                return xr.DataArray(column)
     return None
 
 

@@ -6,7 +6,7 @@ import xarray as xr
 from distributed import Client
 
 from pca_dist import PCA, PCADistError
-from tests.oracles import CountingStore, climate_field, small_blocks, write_field
+from tests.oracles import CountingStore, climate_field, peak_bytes, small_blocks, write_field
 from tests.patterns.noise import monthly, planted
 
 
@@ -96,6 +96,17 @@ def test_blocks_follow_the_persistence():
         for memory in (0, 0.95)
     ]
     assert lengths[0] < 30 < 60 < lengths[1]
+
+
+@pytest.mark.slow
+def test_memory_follows_the_limit(tmp_path):
+    values = planted(np.random.default_rng(0), 60_000, 200, 0)[0].astype("f4")
+    field = xr.DataArray(values, dims=("time", "x"), name="v")
+    path = write_field(tmp_path / "x.zarr", field, {"time": 1000})
+    pca = PCA(2, memory_limit="40MiB").fit(path)
+    result, peak = peak_bytes(lambda: pca.bootstrap(path, 50))
+    assert peak < 40 * 2**20 < values.nbytes
+    assert (result.congruence > 0.999).all()
 
 
 def test_a_cluster_gives_the_same(scheduler, tmp_path):

@@ -99,7 +99,7 @@ def test_coastlines_on_disk_are_drawn(cartopy, tmp_path):
         file.line([[[-100, 10], [-90, 20]]])
         file.record("coast")
     line = PCA(1).fit(climate_field()).plot.pattern().axes[0].lines[0]
-    np.testing.assert_allclose(line.get_xydata(), [[260, 10], [270, 20]])
+    np.testing.assert_allclose(line.get_xydata()[:2], [[260, 10], [270, 20]])
 
 
 def titles(figure):

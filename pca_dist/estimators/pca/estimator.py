@@ -77,7 +77,7 @@ class PCA(Decomposition):
         -------
         self
         """
-        vars(self).pop("_waiting", None)
+        self.__dict__.pop("_waiting", None)
         return self._fitted_to(self.prepare(X, sample_weight))
 
     def partial_fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
