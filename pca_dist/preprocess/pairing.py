@@ -7,7 +7,7 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.preprocess.timeline import Timeline, labels_along, rows_by_step, shifted
+from pca_dist.preprocess.timeline import Timeline, labels_along, shifted
 from pca_dist.sources.coordinates import is_time, wall_clock
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
@@ -36,12 +36,6 @@ def paired_rows(first: Matrix, second: Matrix, lag: int = 0) -> tuple[Array, Arr
         numbers = numbers[np.ix_(*(along[side] for along in places))]
         rows.append(numbers.reshape(-1, numbers.shape[-1]))
     return rows[0], rows[1]
-
-
-def only_steps_of(matrix: Matrix, rows: Array) -> tuple[Array, Array]:
-    """The ascending time steps that hold these samples, and the samples' numbers among those."""
-    steps = np.flatnonzero(np.isin(rows_by_step(matrix), rows).any(axis=0))
-    return steps, np.searchsorted(matrix.rows_at(steps), rows)
 
 
 def _paired_along(

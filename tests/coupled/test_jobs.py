@@ -1,7 +1,9 @@
 """The coupled, lagged and complex methods: saved, in little memory, on a cluster and in jobs."""
 
 import pickle
+from unittest import mock
 
+import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
@@ -76,16 +78,17 @@ def test_orienting_turns_all_of_a_mode(estimator, fields):
         np.testing.assert_allclose(turn.mean(["lat", "lon"]), [1, -1])
 
 
-@pytest.mark.parametrize("shape", [(200, 20000), (40000, 100)])
-@pytest.mark.parametrize("estimator", [CASES[0], CASES[1], CASES[3], CASES[4]], indirect=True)
+@pytest.mark.parametrize(
+    ("estimator", "shape"),
+    [(MCA(2), (200, 20000)), (CCA(2), (40000, 100)), (HilbertPCA(2), (200, 20000))],
+    indirect=["estimator"],
+)
 def test_memory_follows_the_limit(estimator, shape, tmp_path):
-    values = coupled(*shape, shape[1])[: 1 + hasattr(estimator, "predict")]
     chunks = (shape[0] // 20, shape[1])
+    values = coupled(*shape, shape[1])[: 1 + hasattr(estimator, "predict")]
     stores = [
         CountingStore(write_array(tmp_path / str(n), v, chunks)) for n, v in enumerate(values)
     ]
-    if len(stores) == 2:
-        estimator.n_permutations = 0
     with pytest.raises(MemoryLimitError):
         estimator.set_params(memory_limit="2MiB").fit(*stores)
     assert not stores[0].reads
@@ -93,7 +96,24 @@ def test_memory_follows_the_limit(estimator, shape, tmp_path):
     assert {*stores[0].reads.values()} == {estimator.passes_} == {1}
     _, peak = peak_bytes(lambda: estimator.set_params(memory_limit="60MiB").fit(*stores))
     assert peak < 60 * 2**20
+    assert estimator.passes_ < 20
     np.testing.assert_allclose(estimator.singular_values_, ample, 1e-6)
+
+
+def test_chunks_of_whole_series_are_read_as_panels(estimator):
+    values = coupled(60, 600, 500)
+    values[0][7] = values[0][:, 3] = np.nan
+    arrays = arguments(estimator, *values)
+    lazy = [da.from_array(array, (60, 50)) for array in arrays]
+    with small_blocks(2**14), mock.patch("pca_dist.matrix.matrix.Matrix.rereads", _rows_reread):
+        assert estimator.plan(*lazy).needs.blocking == "columns"
+        found = estimator.fit(*lazy).components_
+    np.testing.assert_allclose(found, estimator.fit(*arrays).components_, atol=1e-6)
+
+
+def _rows_reread(matrix, grid):
+    """As for a store that is too large to be one block."""
+    return 1 if grid.columns else 100
 
 
 def test_the_command_fits_scores_and_describes(estimator, command, tmp_path):

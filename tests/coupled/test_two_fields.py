@@ -173,3 +173,17 @@ def test_the_permutation_test_keeps_its_rate_on_red_noise():
         assert not related or p_values[0] <= 0.05
         found.append(p_values[related] <= 0.05)
     assert 0.015 <= np.mean(found) <= 0.09  # 2.5 standard errors around 5%
+
+
+def test_covariates_leave_both_fields_and_gaps_take_the_mean():
+    x, y = coupled(80, 8, 6)
+    z = np.random.default_rng(1).standard_normal((80, 1))
+    first, second = (monthly(v + 5 * z).assign_coords(z=("time", z[:, 0])) for v in (x, y))
+    rest = [centred(v) - centred(z) @ np.linalg.lstsq(centred(z), centred(v))[0] for v in (x, y)]
+    found = CCA(2, regress_out="z").fit(first, second).correlations_
+    np.testing.assert_allclose(found, dense_coupling(*rest, (8, 6))[0][:2], 1e-6)
+    x[3, 2] = y[10] = np.nan
+    filled = np.delete(np.where(np.isnan(x), np.nanmean(x, axis=0), x), 10, axis=0)
+    scores = CCA(2, missing="mean").fit(x, y).transform(x)
+    expected = dense_coupling(filled, np.delete(y, 10, axis=0), (8, 6))[1]
+    assert_same_series(np.delete(scores, 10, axis=0), expected)

@@ -15,9 +15,10 @@ from pca_dist.estimators.coupled.parameters import CoupledParameters, plain_prep
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
 from pca_dist.linalg.arrays import Array
-from pca_dist.matrix import scoring
+from pca_dist.matrix.lazy import computed
+from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import RowMap
+from pca_dist.matrix.scoring import RowMap, Rows
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
@@ -107,16 +108,15 @@ class Coupled(CoupledParameters, Decomposition):
         """
         data, second = self._for_scoring(X), self.second_
         scores, model = self._output(data, "scores"), second.model_
-        if "lag_length" in model.facts and data.source.xarray_out and data.sample_dims:
-            labels = labels_along(data, data.series_dim)
-        else:
-            labels = None
-        if labels is not None:
+        is_later = "lag_length" in model.facts and data.source.xarray_out and data.sample_dims
+        if is_later and (labels := labels_along(data, data.series_dim)) is not None:
             later = shifted(labels, model.facts["lag_length"], model.facts["lag_unit"])
             along = [name for name in scores.coords if data.series_dim in scores[name].dims]
             scores = scores.drop_vars(along).assign_coords({labels.name: later.variable})
-        decoder = times(model.arrays["prediction_patterns"], scoring.output_dtype(data))
-        return second._restored(scores, model.scaling, decoder)
+        second._model = model.with_arrays(
+            reconstruction_patterns=model.arrays["prediction_patterns"]
+        )
+        return second.inverse_transform(scores)
 
     def score_dataset(self, X: object) -> xr.Dataset:
         """The `scores` of the first field. For the opened data of a fit, also `second_scores`."""
@@ -124,8 +124,11 @@ class Coupled(CoupledParameters, Decomposition):
         if not isinstance(X, Pair):
             return dataset
         second = self.second_
-        scores = scoring.score(
-            second._for_scoring(X.second), self._scorer(second.model_), lazy=False
+        lazy = second._outputs(other := second._for_scoring(X.second))["scores"]
+        scores = (
+            computed(lazy, second.scoring_resources(other), "Scoring")
+            if other.source.lazy
+            else lazy
         )
         paired = np.full((X.shape[0], scores.shape[-1]), np.nan, scores.dtype)
         paired[X.paired[0]] = scores.reshape(-1, scores.shape[-1])[X.paired[1]]
@@ -187,7 +190,8 @@ class Coupled(CoupledParameters, Decomposition):
         return CoupledFit(data, self._goal(), self.whitens, reduced, *test)
 
     def _plan(self, data: Matrix) -> Plan:
-        first, second = self._task(data).plans()
+        assert isinstance(data, Pair)
+        first, second = self._task(replace(data, second=as_expected(data.second))).plans()
         memory = min(first.memory_bytes + second.memory_bytes, data.resources.memory_bytes)
         return replace(first, reads=max(first.reads, second.reads), memory_bytes=memory)
 
@@ -211,6 +215,11 @@ class Coupled(CoupledParameters, Decomposition):
     def _flipped(self, flips: Array) -> Model[Any]:
         others = {name: flipped(model, flips) for name, model in self.model_.groups.items()}
         return replace(super()._flipped(flips), groups=others)
+
+    def _outputs(self, data: Matrix) -> dict[str, Rows]:
+        # Whitened weights are no patterns for least squares to fit, so there gaps take the mean.
+        is_whitened = self.whitens[self.model_.facts["is_second"]]
+        return super()._outputs(replace(data, takes_gaps=False) if is_whitened else data)
 
     def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
         return times(model.arrays["reconstruction_patterns"], dtype)

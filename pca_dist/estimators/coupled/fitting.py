@@ -11,12 +11,12 @@ from pca_dist.estimators.coupled.pair import Pair
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Plan, plan_for
+from pca_dist.matrix.sizing import Plan
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators.coupling import Coupling, couple
 from pca_dist.solvers.operators.embeddings import placed
 from pca_dist.solvers.operators.leading import check_accuracy, is_reducible, iteration_floats
-from pca_dist.solvers.operators.prepared import precision_for, product_needs
+from pca_dist.solvers.operators.planning import plan_products, precision_for
 from pca_dist.solvers.operators.sides import Route, Side, whitened_width
 
 # Beside a field with no more columns, a wide one needs no Gram matrix.
@@ -111,9 +111,7 @@ class CoupledFit:
             exact = float64 or (route.whitens and route.width == data.shape[1])
             dtype = np.float64 if exact else precision_for(data, self.goal.tol)
             name = "gram" if route.reduces else "products"
-            plans.append(
-                plan_for(data, product_needs(name, data, dtype, held, 3 + 3 * route.whitens))
-            )
+            plans.append(plan_products(name, data, dtype, held, 3 + 3 * route.whitens))
         resources = self.data.resources
         if sum(plan.memory_bytes for plan in plans) > resources.memory_bytes:
             return [_with_half_kept(plan) for plan in plans]

@@ -7,10 +7,12 @@ import numpy as np
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.first_pass import with_base_period
+from pca_dist.matrix.learning import HAS_VALUES
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.rows import only_steps_of
 from pca_dist.matrix.sizing import Plan
 from pca_dist.matrix.unwritten import in_runs, runs_of
-from pca_dist.preprocess.pairing import only_steps_of, paired_rows
+from pca_dist.preprocess.pairing import paired_rows
 from pca_dist.solvers.operators.prepared import PreparedMatrix
 
 
@@ -68,6 +70,8 @@ def _only(matrix: Matrix, rows: Array, plan: Plan) -> PreparedMatrix:
     """The prepared matrix, in which all but these samples are empty."""
     samples = np.arange(matrix.shape[0])
     blank = ~np.isin(samples, rows) | in_runs(matrix.skipped, samples)
+    if HAS_VALUES in matrix.per_sample:  # or else a step would fill those samples in
+        matrix = matrix.with_per_sample(**{HAS_VALUES: matrix.per_sample[HAS_VALUES] & ~blank})
     return PreparedMatrix(replace(matrix, skipped=runs_of(blank)), plan)
 
 

@@ -15,7 +15,7 @@ from pca_dist.validation import Count, described, parameter_model, validated
 
 Tolerance = Annotated[float, described("The relative error allowed in each mode.", gt=0, lt=1)]
 # These name parts of one source, so the second field does not inherit them.
-_OF_ONE_SOURCE = ("variables", "select", "index", "regress_out")
+_OF_ONE_SOURCE = ("variables", "select", "index")
 
 
 def _preparation(given: object) -> object:

@@ -17,19 +17,15 @@ from pca_dist.matrix import scoring
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Scorer
-from pca_dist.matrix.sizing import Needs, plan_for
+from pca_dist.matrix.sizing import Plan
 from pca_dist.model.model import Model
 from pca_dist.preprocess.labelling import open_scores
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators import leading
 from pca_dist.solvers.operators.embeddings import Embedding
 from pca_dist.solvers.operators.leading import Modes
-from pca_dist.solvers.operators.prepared import (
-    PreparedMatrix,
-    batch_bytes_for,
-    precision_for,
-    product_needs,
-)
+from pca_dist.solvers.operators.planning import batch_bytes_for, plan_products, precision_for
+from pca_dist.solvers.operators.prepared import PreparedMatrix
 from pca_dist.variables import MODE
 
 
@@ -55,8 +51,8 @@ class Embedded(Decomposition):
         """The model's components, along the columns of the embedding."""
         raise NotImplementedError
 
-    def _prepared(self, data: Matrix, needs: Needs) -> PreparedMatrix:
-        return PreparedMatrix(data, plan_for(data, needs))
+    def _prepared(self, data: Matrix, plan: Plan) -> PreparedMatrix:
+        return PreparedMatrix(data, plan)
 
     def _goal(self) -> Goal:
         return Goal(self.n_components, self.tol, seed=self.random_state)
@@ -71,7 +67,7 @@ class Embedded(Decomposition):
     def _reduces(self, data: Matrix) -> bool:
         return leading.is_reducible(data) and not self._embedding(data).mixes_features
 
-    def _needs(self, data: Matrix, float64: bool = False) -> Needs:
+    def _plan(self, data: Matrix, float64: bool = False) -> Plan:
         embedding, (samples, features) = self._embedding(data), data.shape
         reduces, columns = self._reduces(data), len(embedding.along_columns(np.empty(features)))
         iterated = columns * samples // features if reduces else columns
@@ -80,20 +76,23 @@ class Embedded(Decomposition):
         held *= np.dtype(embedding.dtype).itemsize // 8
         name, sweeps = ("gram", 4) if reduces else ("products", 14)
         dtype = np.float64 if float64 else precision_for(data, self.tol)
-        return product_needs(name, data, dtype, max(held, 2 * samples**2 * reduces), sweeps)
+        return plan_products(name, data, dtype, max(held, 2 * samples**2 * reduces), sweeps)
 
     def _fit(self, data: Matrix) -> Model[Self]:
         """Fit in float32 if that is quicker, and again in float64 if it proves too rough."""
-        model = self._attempt(data, needs := self._needs(data))
-        if needs.centred_itemsize == 4 and not (model.arrays["error_estimate"] <= self.tol).all():
-            first, model = model.provenance, self._attempt(data, self._needs(data, float64=True))
+        model = self._attempt(data, plan := self._plan(data))
+        if (
+            plan.needs.centred_itemsize == 4
+            and not (model.arrays["error_estimate"] <= self.tol).all()
+        ):
+            first, model = model.provenance, self._attempt(data, self._plan(data, float64=True))
             model.provenance["attempts"][:0] = first["attempts"]
             model.provenance["passes"] += first["passes"] - data.preliminary_passes
         leading.check_accuracy(model.arrays["error_estimate"], self.tol)
         return model
 
-    def _attempt(self, data: Matrix, needs: Needs) -> Model[Self]:
-        matrix = self._prepared(data, needs)
+    def _attempt(self, data: Matrix, plan: Plan) -> Model[Self]:
+        matrix = self._prepared(data, plan)
         embedding = self._embedding(data, matrix.present)
         self._check_embedding(embedding, matrix.scaling.valid)
         modes = leading.leading_modes(matrix, embedding, self._goal(), self._reduces(data))
@@ -101,7 +100,7 @@ class Embedded(Decomposition):
         arrays["singular_values"] = np.sqrt(modes.variances * (len(embedding.rows) - 1))
         arrays["error_estimate"] = modes.errors
         facts = {"n_samples": matrix.n_samples, "total_variance": modes.total_variance}
-        attempts = [f"{needs.name} {matrix.dtype}"]
+        attempts = [f"{plan.solver} {matrix.dtype}"]
         model = self._model_of(data, matrix.scaling, {}, facts, attempts, matrix.passes)
         return replace(model, arrays=arrays)
 
@@ -152,7 +151,8 @@ class _Scored:
     """New data as an operand that can only be projected, with 0 in its empty samples."""
 
     def __init__(self, data: Matrix, scaling: Scaling) -> None:
-        self._data, self._scaling = data, scaling
+        # Gaps take the mean, since least squares on one sample cannot fit a window or a wave.
+        self._data, self._scaling = replace(data, takes_gaps=False), scaling
         self.shape, self.batch_bytes = (data.shape[0], len(scaling.mean)), batch_bytes_for(data)
         self.present = np.ones(data.shape[0], bool)
 

@@ -10,7 +10,7 @@ from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.embedded.phases import WithPhases
 from pca_dist.linalg.arrays import Array, read_only
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Needs
+from pca_dist.matrix.sizing import Plan
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.solvers.operators.embeddings import Embedding, Paired
 from pca_dist.solvers.operators.prepared import PreparedMatrix
@@ -72,8 +72,8 @@ class ComplexPCA(WithPhases):
             return super()._match(X, chosen, *others)
         return super()._match(parts, replace(chosen, variables=None), *others)
 
-    def _prepared(self, data: Matrix, needs: Needs) -> PreparedMatrix:
-        matrix = super()._prepared(data, needs)
+    def _prepared(self, data: Matrix, plan: Plan) -> PreparedMatrix:
+        matrix = super()._prepared(data, plan)
         if data.layout.size != sum(
             np.prod(variable.shape) for variable in data.layout.variables
         ) or (not np.array_equal(*np.split(matrix.scaling.valid, 2))):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.linalg.hilbert import HilbertTransform
-from pca_dist.solvers.operators.prepared import Operand, column_batches
+from pca_dist.solvers.operators.operand import Operand, column_batches
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from pca_dist.linalg.orthogonal import orthonormal_rows, signs
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators.embeddings import Embedding
-from pca_dist.solvers.operators.prepared import InMemory, Operand, PreparedMatrix
+from pca_dist.solvers.operators.operand import InMemory, Operand
+from pca_dist.solvers.operators.prepared import PreparedMatrix
 from pca_dist.solvers.randomized import MAX_STEPS
 
 # Below this share of the first, a variance is rounding, and counts as 0.

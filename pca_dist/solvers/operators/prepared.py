@@ -1,118 +1,35 @@
-"""The analysed matrix as something to multiply by: in passes over its blocks, or in memory."""
+"""The analysed matrix as something to multiply by, in passes over its blocks."""
 
 import copy
 import itertools
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import DTypeLike
 
-from pca_dist.linalg.arrays import Array, numbers, slabs
-from pca_dist.linalg.scaling import Scaling, at_rows
+from pca_dist.linalg.arrays import Array, Positions, numbers, slabs
+from pca_dist.linalg.scaling import ScaledMoments, Scaling, at_rows
+from pca_dist.linalg.scatter import Diagonal
 from pca_dist.matrix import first_pass
 from pca_dist.matrix.block import Block, rows_in_block
-from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.blocks import Blocks, read_whole
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Needs, Plan
+from pca_dist.matrix.rows import only_steps_of
+from pca_dist.matrix.sizing import Plan
+from pca_dist.solvers.goal import Goal
+from pca_dist.solvers.operators.operand import InMemory
+from pca_dist.solvers.operators.planning import AMPLE_LINES, TILE_VALUES, batch_bytes_for
+from pca_dist.solvers.panels import ColumnPanels
 from pca_dist.solvers.relatives.prepared import check_varies
-
-_MOST_BATCH_BYTES = 2**28
-# A tile of so many values stays in the processor's cache as float64.
-_TILE_VALUES = 2**17
-# A product with fewer rows on either side runs well below the processor's speed.
-_AMPLE_ROWS = 288
-
-
-class Operand(Protocol):
-    """A matrix of samples by columns. Vectors along either side are rows, and real."""
-
-    @property
-    def shape(self) -> tuple[int, int]: ...
-
-    @property
-    def batch_bytes(self) -> int:
-        """The memory that is set aside for the vectors of one product."""
-
-    def times(self, vectors: Array) -> Array:
-        """(count, samples): the samples' products with vectors along the columns."""
-
-    def transposed_times(self, series: Array) -> Array:
-        """(count, columns): the columns' products with series along the samples."""
-
-    def columns(self, chosen: slice) -> Array:
-        """(count, samples): some columns, as series."""
-
-
-def column_batches(operand: Operand, copies: int) -> Iterator[slice]:
-    """All the columns, so few at a time that there is room for `copies` of them."""
-    samples, columns = operand.shape
-    return slabs(columns, max(1, operand.batch_bytes // (8 * copies * samples)))
-
-
-@dataclass(frozen=True)
-class InMemory:
-    """An operand that is held whole."""
-
-    values: Array
-    batch_bytes: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.values), self.values.shape[1]
-
-    def times(self, vectors: Array) -> Array:
-        return vectors @ self.values.T
-
-    def transposed_times(self, series: Array) -> Array:
-        return series @ self.values
-
-    def columns(self, chosen: slice) -> Array:
-        return self.values[:, chosen].T
-
-
-def batch_bytes_for(data: Matrix) -> int:
-    """The memory to set aside for the vectors of a pass. With more, there are fewer passes."""
-    memory = min(data.resources.memory_bytes, data.resources.own_memory_bytes)
-    ample = min(memory // 16, _MOST_BATCH_BYTES, 32 * math.prod(data.shape))
-    return max(ample, 32 * max(data.shape))
-
-
-def precision_for(data: Matrix, tol: float) -> type[np.floating]:
-    """The float to try first. Float32 halves the time, and its answer is checked."""
-    gains = data.dtype == np.float32 and tol >= 1e-6 and math.prod(data.shape) > 4e6
-    return np.float32 if gains else np.float64
-
-
-def product_needs(name: str, data: Matrix, dtype: DTypeLike, held: float, sweeps: int) -> Needs:
-    """The needs of a `PreparedMatrix`, while its user holds so many float64 values."""
-    (samples, features), batch = data.shape, batch_bytes_for(data)
-    itemsize, moments = (
-        np.dtype(dtype).itemsize,
-        8 * features * (5 + 2 * data.recipe.n_coefficients),
-    )
-    return Needs(
-        name,
-        per_slab_line=32 * features,
-        per_task=2 * moments + 32 * _TILE_VALUES,
-        summary=max(batch / 4, moments),
-        resident=8 * held + 3 * batch + 2 * moments + 32 * samples,
-        sweeps=sweeps,
-        centred_itemsize=itemsize,
-        # The raw blocks are let go only once the prepared ones are there.
-        kept_per_line=features * (itemsize + data.bytes_per_value),
-        per_line=features * itemsize * data.is_sparse,
-        ample_lines=min(_AMPLE_ROWS, data.resources.memory_bytes // (256 * features)),
-    )
 
 
 class PreparedMatrix:
-    """The analysed matrix, with 0 at masked features and in empty samples.
+    """The analysed matrix as an `Operand`, with 0 at masked features and in empty samples.
 
     The first pass finds the scaling. Blocks are then held with features of unit variance, and the
     `spreads` multiply the vectors instead. So features of no weight, such as a pole, keep their
@@ -120,28 +37,28 @@ class PreparedMatrix:
     """
 
     def __init__(self, data: Matrix, plan: Plan) -> None:
-        raw = Blocks.of(data := first_pass.with_base_period(data), plan).keep()
+        raw = Blocks.of(data := first_pass.with_base_period(data), plan)
         self.shape, self.batch_bytes = data.shape, batch_bytes_for(data)
         self.dtype = self._stored = np.dtype(f"f{plan.needs.centred_itemsize}")
-        rows = plan.needs.slab_lines
-        summary_of = partial(first_pass.summary_of_slabs, slab_rows=rows, picks=None, gaps=False)
-        summary = first_pass.summarise(raw, summary_of)
-        assert summary.scatter is not None
-        statistics = first_pass.statistics_of(summary, summary.scatter.squares, data.recipe)
+        self._by_rows = plan.needs.blocking == "rows"
+        if self._by_rows:
+            statistics, self.present = _first_pass_by_rows(raw := raw.keep())
+        else:  # that pass overwrites its panels, so none are kept
+            panels = ColumnPanels(replace(raw, plan=replace(plan, kept=0)), Goal(1), np.float64)
+            panels.scatter(Diagonal.of)
+            statistics, self.present = panels.statistics, panels.active
         check_varies(statistics.squares)
-        self.scaling, self.n_samples = statistics.scaling, summary.n_samples
+        self.scaling, self.n_samples = statistics.scaling, statistics.n_samples
         self.freedom = self.n_samples - statistics.n_means  # how many samples are free to vary
         self.earlier_passes = 0  # of an attempt that this one replaces
         # Of each feature: in the data's units, and in the analysed matrix.
         self.deviations = np.sqrt(statistics.unscaled_squares / statistics.divisor)
         self.spreads = self.deviations * self.scaling.factor
-        self.present = np.ones(self.shape[0], bool)
-        if self.n_samples < self.shape[0]:
-            self.present[raw.reduce(_empty_rows, "Finding empty samples", add)] = False
         scale = np.where(self.deviations > 0, self.deviations, 1)
         unit = replace(self.scaling, scale=scale, weights=1.0 * (self.deviations > 0))
         prepare = partial(_standardised, scaling=unit, present=self.present, dtype=self.dtype)
         self._blocks = raw.map(prepare).keep()
+        self._unit = unit
 
     @property
     def passes(self) -> int:
@@ -159,48 +76,76 @@ class PreparedMatrix:
         return twin
 
     def times(self, vectors: Array) -> Array:
-        series, largest = np.empty((len(vectors), self.shape[0])), self.spreads.max()
-        for batch in self._batches(len(vectors)):
-            scaled = (vectors[batch] * (self.spreads / largest)).astype(self.dtype)
-            for rows, part in self._blocks.reduce(partial(_times, scaled), "Multiplying", add):
-                series[batch, rows] = part
-        series *= largest
-        return series
+        return self._product(vectors * self.spreads, transposed=False)
 
     def transposed_times(self, series: Array) -> Array:
-        vectors = np.empty((len(series), self.shape[1]))
-        for batch in self._batches(len(series)):
-            largest = np.abs(series[batch]).max() or 1
-            kernel = partial(_transposed_times, (series[batch] / largest).astype(self.dtype))
-            vectors[batch] = self._blocks.reduce(kernel, "Multiplying", add)
-            vectors[batch] *= largest * self.spreads
+        vectors = self._product(series, transposed=True)
+        vectors *= self.spreads
         return vectors
+
+    def _product(self, vectors: Array, transposed: bool) -> Array:
+        """Blocks that span the side of the product add up, and others each give a piece of it."""
+        product = np.empty((len(vectors), self.shape[transposed]))
+        length = max(1, self.batch_bytes // (4 * self.dtype.itemsize * max(self.shape)))
+        merge = _summed if self._by_rows == transposed else add
+        for batch in slabs(len(vectors), length):
+            largest = np.abs(vectors[batch]).max() or 1
+            kernel = partial(_times, (vectors[batch] / largest).astype(self.dtype), transposed)
+            for places, piece in self._blocks.reduce(kernel, "Multiplying", merge):
+                product[batch, places] = piece
+            product[batch] *= largest
+        return product
 
     def columns(self, chosen: slice) -> Array:
         series = np.empty((chosen.stop - chosen.start, self.shape[0]))
-        for rows, part in self._blocks.reduce(partial(_columns, chosen), "Gathering", add):
-            series[:, rows] = part.T
+        for rows, places, piece in self._blocks.reduce(partial(_columns, chosen), "Gathering", add):
+            series[(places, rows) if isinstance(rows, slice) else np.ix_(places, rows)] = piece.T
         series *= self.spreads[chosen, None]
         return series
 
+    @property
+    def streams(self) -> bool:
+        """Whether a pass reads the source, so that `rows` is the cheaper way through it."""
+        plan = self._blocks.plan
+        return self._by_rows and plan.kept < plan.grid.count
+
+    def rows(self, samples: Array) -> Array:
+        """Some samples that hold values, in float64. Only their time steps are read."""
+        steps, places = only_steps_of(data := self._blocks.matrix, samples)
+        block = read_whole(data.take(steps), "Reading").part(places)
+        self._blocks.reads.append(len(samples) / self.shape[0])
+        return self._unit.prepared(block.values, block.per_sample, block.columns) * self.spreads
+
     def sample_gram(self) -> Array:
-        """XXᵀ. Each pass multiplies a batch of samples by the later ones and copies the next, so it
-        takes row blocks, and no memory but the matrix and a few batches."""
-        samples, features = self.shape
-        length = max(1, self.batch_bytes // (features * self.dtype.itemsize))
+        """XXᵀ, a batch of samples in each pass. So it takes little memory besides its own."""
+        samples, largest = self.shape[0], self.spreads.max()
+        line = self.shape[1] * self.dtype.itemsize if self._by_rows else 32 * samples
+        length = max(1, self.batch_bytes // line)
         if self._blocks.plan.kept == self._blocks.grid.count:
-            length = min(length, _AMPLE_ROWS)  # less of the upper triangle is made in vain
-        gram, largest = np.zeros((samples, samples)), self.spreads.max()
-        weights = np.square(self.spreads / largest).astype(self.dtype)
-        done, batch = slice(0, 0), np.empty((0, features), self.dtype)
-        for following in (*slabs(samples, length), slice(samples, samples)):
-            kernel = partial(_gram_rows, batch, done.start, numbers(following))
-            batch = np.empty((following.stop - following.start, features), self.dtype)
-            for rows, products, picks, picked in self._blocks.reduce(kernel, "Summarising", add):
-                gram[rows, done], batch[picks - following.start] = products, picked * weights
-            gram[done, done.stop :], done = gram[done.stop :, done].T, following
+            length = min(length, AMPLE_LINES)  # less of the upper triangle is made in vain
+        gram, weights = np.zeros((samples, samples)), np.square(self.spreads / largest)
+        fill = self._fill_from_rows if self._by_rows else self._fill_from_panels
+        fill(gram, batches := list(slabs(samples, length)), weights.astype(self.dtype))
+        for batch in batches:
+            gram[batch, batch.stop :] = gram[batch.stop :, batch].T
         gram *= largest**2
         return gram
+
+    def _fill_from_rows(self, gram: Array, batches: list[slice], weights: Array) -> None:
+        """Each pass multiplies a batch by the later samples, and copies the next batch."""
+        done, values = slice(0, 0), np.empty((0, self.shape[1]), self.dtype)
+        for batch in (*batches, slice(0, 0)):
+            kernel = partial(_gram_of_rows, values, done.start, numbers(batch))
+            values = np.empty((batch.stop - batch.start, self.shape[1]), self.dtype)
+            for rows, products, picks, picked in self._blocks.reduce(kernel, "Summarising", add):
+                gram[rows, done], values[picks - batch.start] = products, picked
+            values *= weights
+            done = batch
+
+    def _fill_from_panels(self, gram: Array, batches: list[slice], weights: Array) -> None:
+        for batch in batches:
+            kernel = partial(_gram_of_panel, batch, weights)
+            gram[batch.start :, batch] = self._blocks.reduce(kernel, "Summarising", add)
 
     def reduced(self) -> InMemory:
         """A factor of `sample_gram`: the same samples in a basis of their own span. It stands in
@@ -213,56 +158,72 @@ class PreparedMatrix:
             lower[row, row + 1 :] = 0
         return InMemory(lower[np.argsort(pivots)], self.batch_bytes)
 
-    def _batches(self, count: int) -> Iterator[slice]:
-        return slabs(count, max(1, self.batch_bytes // (4 * self.dtype.itemsize * max(self.shape))))
+
+def _first_pass_by_rows(blocks: Blocks) -> tuple[ScaledMoments, Array]:
+    """The statistics, and which samples hold values. The blocks are left as they were."""
+    rows, present = blocks.plan.needs.slab_lines, np.ones(blocks.matrix.shape[0], bool)
+    summary_of = partial(first_pass.summary_of_slabs, slab_rows=rows, picks=None, gaps=False)
+    summary = first_pass.summarise(blocks, summary_of)
+    if summary.n_samples < len(present):
+        present[blocks.reduce(partial(_empty_rows, rows), "Finding empty samples", add)] = False
+    assert summary.scatter is not None
+    return first_pass.statistics_of(summary, summary.scatter.squares, blocks.matrix.recipe), present
 
 
-def _empty_rows(block: Block) -> list[int]:
-    empty = (numbers(slab.rows)[np.isnan(slab.values).all(axis=1)] for slab in block.slabs(32))
+def _empty_rows(slab_rows: int, block: Block) -> list[int]:
+    empty = (numbers(s.rows)[np.isnan(s.values).all(axis=1)] for s in block.slabs(slab_rows))
     return list(itertools.chain(*empty))
 
 
 def _tiles(shape: tuple[int, int]) -> Iterator[tuple[slice, slice]]:
-    height = min(shape[0], max(_AMPLE_ROWS, _TILE_VALUES // shape[1]))
-    return itertools.product(slabs(shape[0], height), slabs(shape[1], _TILE_VALUES // height))
+    height = min(shape[0], max(AMPLE_LINES, TILE_VALUES // shape[1]))
+    return itertools.product(slabs(shape[0], height), slabs(shape[1], TILE_VALUES // height))
 
 
 def _standardised(block: Block, scaling: Scaling, present: Array, dtype: DTypeLike) -> Block:
-    values = np.empty(block.values.shape, dtype)
+    values, features = np.empty(block.values.shape, dtype), numbers(block.columns)
     for rows, columns in _tiles(values.shape):
-        per_sample = at_rows(block.per_sample, rows)
-        values[rows, columns] = scaling.prepared(block.values[rows, columns], per_sample, columns)
+        tile, per_sample = block.values[rows, columns], at_rows(block.per_sample, rows)
+        values[rows, columns] = scaling.prepared(tile, per_sample, features[columns])
     values[~present[block.rows]] = 0
     return replace(block, values=values)
 
 
-def _in_dtype(values: Array, dtype: DTypeLike) -> Iterator[tuple[slice, slice, Array]]:
-    """The values whole, or tile by tile if they must be converted."""
-    regions = [(slice(None), slice(None))] if values.dtype == dtype else _tiles(values.shape)
-    return ((*region, values[region].astype(dtype, copy=False)) for region in regions)
+_Pieces = list[tuple[Positions, Array]]
 
 
-def _times(vectors: Array, block: Block) -> list[tuple[Array, Array]]:
-    series = np.zeros((len(block.values), len(vectors)), vectors.dtype)
-    for rows, columns, tile in _in_dtype(block.values, vectors.dtype):
-        series[rows] += tile @ vectors[:, columns].T
-    return [(block.rows, series.T)]
+def _times(vectors: Array, transposed: bool, block: Block) -> _Pieces:
+    """A block of another precision than the vectors is converted tile by tile."""
+    inner, outer = (block.rows, block.columns) if transposed else (block.columns, block.rows)
+    values, vectors = block.values, vectors[:, inner]
+    if values.dtype == vectors.dtype:
+        return [(outer, vectors @ values if transposed else (values @ vectors.T).T)]
+    product = np.zeros((len(vectors), values.shape[transposed]))
+    for rows, columns in _tiles(values.shape):
+        tile = values[rows, columns].astype(np.float64)
+        if transposed:
+            product[:, columns] += vectors[:, rows] @ tile
+        else:
+            product[:, rows] += vectors[:, columns] @ tile.T
+    return [(outer, product)]
 
 
-def _transposed_times(series: Array, block: Block) -> Array:
-    series = series[:, block.rows]
-    vectors = np.zeros((len(series), block.values.shape[1]), series.dtype)
-    for rows, columns, tile in _in_dtype(block.values, series.dtype):
-        vectors[:, columns] += series[:, rows] @ tile
-    return vectors
+def _summed(first: _Pieces, second: _Pieces) -> _Pieces:
+    return [(first[0][0], first[0][1] + second[0][1])]
 
 
-def _columns(chosen: slice, block: Block) -> list[tuple[Array, Array]]:
-    return [(block.rows, block.values[:, chosen].copy())]
+def _columns(chosen: slice, block: Block) -> list[tuple[Positions, Array, Array]]:
+    picks = rows_in_block(block.columns, numbers(chosen))
+    return [(block.rows, numbers(block.columns)[picks] - chosen.start, block.values.take(picks, 1))]
 
 
-def _gram_rows(batch: Array, first: int, wanted: Array, block: Block) -> list[tuple[Array, ...]]:
+def _gram_of_rows(batch: Array, first: int, wanted: Array, block: Block) -> list[tuple[Array, ...]]:
     """The products of a batch with the samples from `first` on, and those that are `wanted`."""
     rows, picks = numbers(block.rows), rows_in_block(block.rows, wanted)
     later = slice(int(np.searchsorted(rows, first)), None)
     return [(rows[later], block.values[later] @ batch.T, rows[picks], block.values[picks])]
+
+
+def _gram_of_panel(batch: slice, weights: Array, block: Block) -> Array:
+    product = block.values[batch.start :] @ (block.values[batch] * weights[block.columns]).T
+    return product.astype(np.float64, copy=False)

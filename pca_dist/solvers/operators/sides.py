@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pca_dist.linalg import eigen
-from pca_dist.linalg.arrays import Array, safe_divide
+from pca_dist.linalg.arrays import Array, safe_divide, slabs
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators import leading
 from pca_dist.solvers.operators.embeddings import Embedding, placed
-from pca_dist.solvers.operators.prepared import InMemory, Operand, PreparedMatrix, column_batches
+from pca_dist.solvers.operators.operand import InMemory, Operand, column_batches
+from pca_dist.solvers.operators.prepared import PreparedMatrix
 
 # A field with fewer samples for each feature is reduced before it is whitened.
 _SAMPLES_PER_FEATURE = 4
@@ -68,6 +69,9 @@ class _Projected:
     def columns(self, chosen: slice) -> Array:
         return self.matrix.times(self.axes[chosen])
 
+    def rows(self, samples: Array) -> Array:
+        return self.matrix.rows(samples) @ self.axes.T
+
 
 @dataclass(frozen=True)
 class Side:
@@ -120,12 +124,30 @@ class Side:
         """Between the columns of the two bases."""
         if self.basis.shape[1] > other.basis.shape[1]:
             return other.covariance(self).T
-        cross = np.empty((self.basis.shape[1], other.basis.shape[1]))
-        for batch in column_batches(self.basis, 3):
+        cross = np.zeros((self.basis.shape[1], other.basis.shape[1]))
+        batches, sides = list(column_batches(self.basis, 3)), (self, other)
+        if len(batches) > 1 and all(side._streams for side in sides):
+            widest = max(side.matrix.shape[1] for side in sides)
+            for pairs in slabs(len(self.rows), max(1, self.basis.batch_bytes // (16 * widest))):
+                own = self._at(pairs)
+                cross += own.T @ (own if other is self else other._at(pairs))
+            return cross / (len(self.rows) - 1)
+        for batch in batches:
             series = other.along_samples(self.basis.columns(batch)[:, self.rows])
             cross[batch] = other.basis.transposed_times(series)
         cross /= len(self.rows) - 1
         return cross
+
+    @property
+    def _streams(self) -> bool:
+        """Whether one read, in stretches of time, beats a pass for each batch of columns."""
+        is_tall = self.matrix.shape[1] <= len(self.rows)
+        return is_tall and self.matrix.streams and not isinstance(self.basis, InMemory)
+
+    def _at(self, pairs: slice) -> Array:
+        """The basis at some of the pairs."""
+        assert isinstance(self.basis, PreparedMatrix | _Projected)
+        return self.basis.rows(self.rows[pairs])
 
     def leading_series(self, count: int, seed: int | None) -> Array:
         """(series, pairs): all of a whitened basis, or else so many principal components."""
