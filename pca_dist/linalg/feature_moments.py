@@ -12,6 +12,7 @@ _SLAB_VALUES = 2**17
 _LEAST_SLAB_ROWS = 32
 # A smaller share of the raw sum of squares has lost too many digits to the mean.
 _LEAST_SHARE = 1e-5
+_ARRAYS = ("counts", "weights", "means", "squares")
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,12 @@ class FeatureMoments:
         """The moments of a tile, whose rows have these weights."""
         if scipy.sparse.issparse(values):
             return _of_sparse(values, weights)
-        values, step = to_host(values), max(_LEAST_SLAB_ROWS, _SLAB_VALUES // values.shape[1])
+        values, widest = to_host(values), _SLAB_VALUES // _LEAST_SLAB_ROWS
+        if values.shape[1] > widest:  # so that the float64 copies stay in the processor's cache
+            strips = [cls.of(values[:, strip], weights) for strip in slabs(values.shape[1], widest)]
+            joined = [np.concatenate([getattr(s, name) for s in strips]) for name in _ARRAYS]
+            return cls(joined[0], joined[1], joined[2], joined[3])
+        step = _SLAB_VALUES // values.shape[1]
         parts = (_of_dense(values[rows], weights[rows]) for rows in slabs(len(values), step))
         return functools.reduce(cls.merge, parts)
 
@@ -49,8 +55,7 @@ class FeatureMoments:
 
     def narrowed(self, kept: Array) -> "FeatureMoments":
         """For only the features at these positions."""
-        names = ("counts", "weights", "means", "squares")
-        return replace(self, **{name: getattr(self, name)[kept] for name in names})
+        return replace(self, **{name: getattr(self, name)[kept] for name in _ARRAYS})
 
     @property
     def variances(self) -> Array:

@@ -130,6 +130,11 @@ def test_steps_that_learn_share_a_pass_and_say_what_they_did(tmp_path, command):
     assert result.kept_feature.sum() == result.clip_scale.count() == 11
 
 
+def test_a_block_of_thousands_of_features_is_surveyed_whole():
+    values = readings(40, 5000)
+    assert_spectrum(PCA(2, **RECIPE).fit(values), by_hand(values, **RECIPE)[0])
+
+
 def test_a_real_table_with_gaps(data):
     table = pd.read_csv(data / "tables/airquality.csv").drop(columns=["Month", "Day"])
     for recipe in ({}, {"max_missing": 0.1}):
