@@ -92,7 +92,7 @@ def _basis_at_gaps(basis: Array, gaps: Array) -> Iterator[tuple[Array, Array]]:
         return
     gaps = _once_if_alike(gaps[rows])
     counts, rank = np.count_nonzero(gaps, axis=1), basis.shape[1]
-    for part in slabs(len(gaps), max(1, _BATCH_VALUES // (counts.max() * rank))):
+    for part in slabs(len(gaps), max(1, _BATCH_VALUES // (counts.max() * rank + 1))):
         is_gap = np.arange(counts[part].max()) < counts[part, None]
         at_gaps = np.zeros((*is_gap.shape, rank))
         at_gaps[is_gap] = basis[np.nonzero(gaps[part])[1]]
