@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import DTypeLike
 
 from pca_dist.linalg.arrays import Array, Positions, numbers, to_host
-from pca_dist.linalg.least_squares import GappyTerms, gappy_terms, orthonormal_basis, solved
+from pca_dist.linalg.least_squares import GappyTerms, orthonormal_basis, solved, solved_rows
 from pca_dist.linalg.projection import SLAB_BYTES, LinearTerms, Projection, RowTerms, Terms
 from pca_dist.linalg.scaling import Scaling, at_rows
 from pca_dist.matrix.block import Block
@@ -71,9 +71,11 @@ class Scorer:
         terms, solve = GappyTerms(basis), partial(solved, to_products=to_products)
         if terms.width <= basis.shape[1]:
             return replace(self, terms=terms, finish=partial(_after_solving, solve, self.finish))
-        # Whole rows are smaller than those terms, and need them for only a slab at a time.
-        kernel = partial(_solved_rows, solve, basis[:, self.scaling.active].T)
-        scratch = 4 * terms.width + basis.size
+        # Whole rows are smaller than those terms, and can be solved as they are read.
+        kernel = partial(solved_rows, basis[:, self.scaling.active].T.copy(), to_products)
+        scratch = (
+            6 * len(basis) + (basis.size + 4 * terms.width) // 32
+        )  # a slab has 32 rows or more
         rows = RowTerms(kernel, self.scaling.active, self.terms.width + 1, scratch, takes_gaps=True)
         return replace(self, terms=rows, finish=partial(_after_solving, np.asarray, self.finish))
 
@@ -97,10 +99,6 @@ class Scorer:
         values = self.finish(projection.terms, projection.squares)
         values[empty] = np.nan
         return values
-
-
-def _solved_rows(solve: RowMap, basis: Array, slab: Array) -> Array:
-    return solve(gappy_terms(basis, slab))
 
 
 def _after_solving(solve: RowMap, finish: Finish, terms: Array, squares: Array) -> Array:
@@ -127,7 +125,7 @@ def scoring_needs(features: int, width: int, terms: Terms | None = None) -> Need
     # Columns that are no plain range gather a copy of their axes.
     axes = 8 * sums * min(features, SLAB_BYTES // 512)
     if isinstance(terms, GappyTerms):  # of its basis, and of that at each gap of a slab
-        axes = 3 * len(terms.basis) * max(SLAB_BYTES, 8 * features)
+        axes = 2 * terms.basis.nbytes + 2 * SLAB_BYTES
     return Needs("scoring", "tiles", per_line, per_task=4 * SLAB_BYTES + axes)
 
 
