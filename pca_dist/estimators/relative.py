@@ -32,6 +32,7 @@ class Relative(Decomposition):
         """Map slabs of raw samples to so many arrays like them, which `kernel` puts side by side.
         Each is returned in the input's own kind of object, with its features in its own order."""
         data, model = self._for_scoring(X), self.model_
+        data = data.with_gaps() if self.takes_gaps else data
         size, count = model.layout.size, model.n_components
         scratch = (6 + 3 * parts) * size + 4 * count**2 * self.takes_gaps
         values = map_rows(data, kernel, parts * size, scratch, "Scoring")
