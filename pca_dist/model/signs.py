@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.model.model import Model
 from pca_dist.variables import MODE, OUTPUTS
@@ -23,6 +24,11 @@ def flipped(model: Model[Any], flips: Array) -> Model[Any]:
         # A rotation's other modes are the principal ones, which stay as they are.
         others = flips if OTHER_MODE in dims and name != "rotation_matrix" else 1
         arrays[name] = model.arrays[name] * along_modes * others + 0.0  # turns -0 into 0
+    if not arrays:
+        raise ParameterError(
+            f"The modes of {model.method!r} have no one sign each, as where every cluster has its "
+            "own. Leave orient out."
+        )
     return model.with_arrays(**arrays)
 
 

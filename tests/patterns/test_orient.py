@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pca_dist import PCA, ForEach, PCADistError, SparsePCA, load
+from pca_dist import PCA, ForEach, MixturePPCA, PCADistError, SparsePCA, load
 from tests.oracles import climate_field, latent, write_field
 
 FIELD = climate_field()
@@ -136,3 +136,9 @@ def test_each_fit_follows_a_series():
 def test_a_reference_that_fixes_no_sign_is_refused(reference, message):
     with pytest.raises(PCADistError, match=message):
         fitted().orient(reference)
+
+
+def test_a_mixture_is_refused_since_each_cluster_has_its_own_signs():
+    values = latent(80, 5, 2)
+    with pytest.raises(PCADistError, match="no one sign"):
+        MixturePPCA(1).fit(values).orient(values[:, 0], values)
