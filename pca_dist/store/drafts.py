@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 
+from pca_dist.sources import owners
 from pca_dist.sources.locations import filesystem, is_remote, join, split, storage_errors
-from pca_dist.store import owners
 from pca_dist.store.files import entries, files_below, remove
 
 # A draft is written to all the time. One from another machine that rests so long is abandoned.

@@ -4,9 +4,9 @@ import errno
 import os
 import re
 
+from pca_dist.sources import owners
 from pca_dist.sources.locations import filesystem, http_status, is_remote, join, split
 from pca_dist.sources.requests import concurrently
-from pca_dist.store import owners
 from pca_dist.store.files import remove_file, rename, write_file
 from pca_dist.store.turns import taking_turns
 

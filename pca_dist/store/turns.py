@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from pca_dist.errors import TransientError
+from pca_dist.sources import owners
 from pca_dist.sources.locations import is_remote, join, retrying
-from pca_dist.store import owners
 from pca_dist.store.files import entries, read_file, remove_file, write_file
 
 HEARTBEAT_SECONDS = 3.0

@@ -17,7 +17,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 from pca_dist import PCA, PCADistError, load
 from pca_dist.errors import OutputExistsError, TransientError
 from pca_dist.matrix.resources import Resources
-from pca_dist.store import drafts, files, labels, owners, publishing, records, results, turns
+from pca_dist.sources import owners
+from pca_dist.store import drafts, files, labels, publishing, records, results, turns
 from pca_dist.store.outputs import Output
 from pca_dist.store.publishing import Destination
 from tests.oracles import assert_exact, decaying, write_array
