@@ -216,8 +216,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         overwrite : bool, default False
             Replace an earlier output, or the PCA that an AnnData holds.
         """
-        inputs = [self.model_.provenance["source"], X if isinstance(X, str | os.PathLike) else ""]
-        output = Output.checked(path, "export", overwrite, map(os.fspath, inputs))
+        given = os.fspath(X) if isinstance(X, str | os.PathLike) else None
+        output = Output.checked(
+            path, "export", overwrite, [self.model_.provenance["source"], given]
+        )
         exports.export(self, output, None if X is None else lambda: exports.scores_of(self, X))
 
     def annotate(self, adata: Any) -> None:

@@ -186,8 +186,8 @@ def _write_scores(
     samples[rows[rows >= 0]] = np.flatnonzero(rows >= 0)
     step = min(cells, max(1, _SLAB_VALUES // modes))
     create = obsm.create_array if isinstance(obsm, zarr.Group) else obsm.create_dataset
-    shapes = {"shape": (cells, modes), "chunks": (step, modes)}
-    target = create(SCORES[1], dtype=annotation.scores.dtype, **shapes)
+    dtype = annotation.scores.dtype
+    target = create(SCORES[1], shape=(cells, modes), chunks=(step, modes), dtype=dtype)
     target.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
     for part in slabs(cells, step):
         scores = npy.NpyFile(scratch).rows(samples[part], modes)

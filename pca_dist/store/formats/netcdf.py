@@ -102,7 +102,7 @@ def _is_short_text(values: Array) -> bool:
     return isinstance(values.flat[0], str) and max(map(len, values.flat)) <= _LONGEST_CHARACTERS
 
 
-def _has_a_type(value: object) -> bool:
+def _has_a_type(value: Any) -> bool:
     return np.asarray(value).dtype.kind in "iufU" and np.ndim(value) < 2
 
 

@@ -55,7 +55,7 @@ class Table:
         paths = {name: f"{scratch}.{name}" for name in names if dataset[name].chunks}
         npy.store({path: dataset[name].variable for name, path in paths.items()}, resources)
         values: list[tuple[list[str], Callable[[slice], Array]]] = []
-        value_names = {}
+        value_names: dict[str, dict[int, str]] = {}
         for name in names:
             columns = _column_names(dataset[name], len(sizes))
             if VALUE_NAMES in dataset[name].attrs:

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.resources import Resources
 
 LIBRARY = ("safetensors", "tensors")
@@ -27,5 +27,5 @@ def write_safetensors(draft: str, datasets: Mapping[str, xr.Dataset], resources:
         file.write(save(arrays, {name: json.dumps(text[name].tolist()) for name in text}))
 
 
-def _arrays(dataset: xr.Dataset) -> dict[str, Array]:
+def _arrays(dataset: xr.Dataset) -> dict[str, Any]:
     return {str(name): np.ascontiguousarray(dataset[name]) for name in dataset.variables}
