@@ -26,7 +26,7 @@ from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, ScatterOf, Summary, check_size, statistics_of
 from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.solvers.goal import Goal
-from pca_dist.solvers.persistence import Neighbours, is_series
+from pca_dist.solvers.persistence import Neighbours
 from pca_dist.solvers.spectrum import Directions
 
 S = TypeVar("S", bound=Scatter)
@@ -163,9 +163,7 @@ class ColumnPanels:
         components = np.zeros((len(vectors), matrix.shape[1]))
         products, lagged = np.zeros((len(vectors), supplementary.sum())), np.zeros(2)
         vectors, places = spread(vectors, self.active), np.cumsum(supplementary) - 1
-        few = None
-        if is_series(matrix, self._goal):
-            few = Neighbours.of(matrix, lags.pairs_for_noise(matrix.shape[1]))
+        few = Neighbours.of(matrix, lags.pairs_for_noise(matrix.shape[1]))
         kernel = partial(_directions, vectors=vectors, neighbours=few)
         for part in (parts := self._blocks.reduce(kernel, "Forming components", add)):
             components[:, part.columns] = part.components
@@ -175,17 +173,16 @@ class ColumnPanels:
         # Rounding leaves traces of the strong components in the weak ones.
         components = spread(orthonormal_rows(gathered(components, varying)), varying)
         directions = Directions(components=components, supplementary=products * singular[:, None])
-        if few is not None:
-            weights = matrix.per_sample.get("weight", 1.0) * self.active
-            scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
-            by_mode = lags.lag_squares(*few.paired(scores[few.samples]))
-            power = sum(part.slow_power for part in parts) * (matrix.time_dim is not None)
-            directions["noise_memory"] = lags.residual_autocorrelation(
-                lagged, by_mode, power, few.pairs.shape[1]
-            )
-            many = Neighbours.of(matrix, lags.PAIRS_FOR_MODES)
-            unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
-            directions["mode_memory"] = many.autocorrelations(unweighted)
+        weights = matrix.per_sample.get("weight", 1.0) * self.active
+        scores = np.where(weights[:, None] > 0, vectors.T * singular, np.nan)
+        by_mode = lags.lag_squares(*few.paired(scores[few.samples]))
+        power = sum(part.slow_power for part in parts) * (matrix.time_dim is not None)
+        directions["noise_memory"] = lags.residual_autocorrelation(
+            lagged, by_mode, power, few.pairs.shape[1]
+        )
+        many = Neighbours.of(matrix, lags.PAIRS_FOR_MODES)
+        unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
+        directions["mode_memory"] = many.autocorrelations(unweighted)
         return directions
 
 
@@ -202,21 +199,18 @@ class _PanelDirections(NamedTuple):
     slow_power: Array
 
 
-def _directions(
-    panel: _Panel, vectors: Array, neighbours: Neighbours | None
-) -> list[_PanelDirections]:
-    block, lagged, power = panel.block, np.zeros(2), np.zeros(1)
+def _directions(panel: _Panel, vectors: Array, neighbours: Neighbours) -> list[_PanelDirections]:
+    block = panel.block
     components = to_host(deviations.combine(vectors, block.deviations))
     features, products = np.zeros(0, int), vectors[:, :0]
     if panel.supplementary is not None:
         features, values = panel.supplementary
         products = to_host(deviations.combine(vectors, values))
-    if neighbours is not None:
-        rows = arrays.rows_of(block.deviations, neighbours.samples)
-        rows, width = np.hstack([rows, vectors.T[neighbours.samples]]), rows.shape[1]
-        rows[block.weights[neighbours.samples] == 0] = np.nan
-        before, after = neighbours.paired(rows)
-        pairs, scores = np.split(lags.sums_and_differences(before, after), [width], 2)
-        lagged = np.einsum("sij,sij->s", pairs, pairs)
-        power = lags.slow_power(pairs, scores, components)
+    rows = arrays.rows_of(block.deviations, neighbours.samples)
+    rows, width = np.hstack([rows, vectors.T[neighbours.samples]]), rows.shape[1]
+    rows[block.weights[neighbours.samples] == 0] = np.nan
+    before, after = neighbours.paired(rows)
+    pairs, scores = np.split(lags.sums_and_differences(before, after), [width], 2)
+    lagged = np.einsum("sij,sij->s", pairs, pairs)
+    power = lags.slow_power(pairs, scores, components)
     return [_PanelDirections(block.columns, components, features, products, lagged, power)]

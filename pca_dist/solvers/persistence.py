@@ -17,7 +17,7 @@ from pca_dist.solvers.goal import Goal
 
 
 def is_series(matrix: Matrix, goal: Goal) -> bool:
-    """Whether the persistence of the samples matters."""
+    """Whether the persistence of the samples matters to more than the suggestions for k."""
     return goal.tests_noise or matrix.time_dim is not None
 
 

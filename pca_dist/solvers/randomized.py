@@ -152,7 +152,7 @@ class RandomizedSolver(Solver):
     def needs(self) -> Needs:
         common, size, sparse = super().needs(), self.spanned, self.matrix.is_sparse
         block, basis = self.width * size * self.itemsize, min(self.depth * self.width, size)
-        scored = min(self.split, 2 * PAIRS_FOR_MODES) * bool(self.picked_pairs)
+        scored = min(self.split, 2 * PAIRS_FOR_MODES) * bool(self.matrix.time_dim)
         carried = self.by_rows * (int(self.matrix.recipe.supplementary.sum()) + scored)
         resident = 8 * basis * (size + 6 * basis) + block + 8 * carried * (basis + 4 * self.width)
         per_line = 2 * self.width * self.itemsize + sparse * size * self.matrix.bytes_per_value

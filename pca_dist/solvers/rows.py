@@ -95,7 +95,7 @@ class RowBlocks:
         """The product with the analysed scatter matrix. Each row is followed by that with the
         supplementary features, and by the scores of some neighbouring samples."""
         statistics, count = self.statistics, vectors.shape[0]
-        if self._picked is not None and self._scored is None:
+        if self._picked is not None and self._matrix.time_dim and self._scored is None:
             self._scored = Neighbours.of(self._matrix, PAIRS_FOR_MODES)
         scaled = bool((statistics.scaling.factor[self.active] != 1).any())
         factor = cast_like(statistics.scaling.factor[self.active], vectors)

@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pca_dist.linalg.arrays import Array
-from pca_dist.linalg.lags import pairs_to_keep
+from pca_dist.linalg.lags import pairs_for_noise, pairs_to_keep
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.sizing import Needs, Plan
@@ -142,7 +142,10 @@ class Solver:
     @property
     def picked_pairs(self) -> int:
         """How many pairs of neighbouring samples the first pass copies, to measure persistence."""
-        return pairs_to_keep(self.matrix.shape[1]) * is_series(self.matrix, self.goal)
+        features = self.matrix.shape[1]
+        if is_series(self.matrix, self.goal):
+            return pairs_to_keep(features)
+        return min(pairs_to_keep(features), pairs_for_noise(features))
 
     @cached_property
     def dtype(self) -> type[np.floating]:

@@ -90,6 +90,12 @@ def test_red_noise_is_no_signal(rule, shape, memory):
     assert sum(chosen(rule, noise) > 0 for noise in noises) <= 1
 
 
+@pytest.mark.parametrize("shape", [(400, 30), (100, 500)])
+def test_the_suggestions_for_undated_rows_allow_for_red_noise(shape):
+    suggested = suggestions(PCA(5).fit(process(shape[1], 0, 0.9, rank=0)(shape[0])))
+    assert {suggested[rule] for rule in AGAINST_NOISE} == {0}
+
+
 @pytest.mark.parametrize("rule", AGAINST_NOISE)
 @pytest.mark.parametrize("memory", [0, 0.7])
 @pytest.mark.slow
