@@ -1,6 +1,7 @@
 """The time steps of a series: how long one is, which follow each other, and their later labels."""
 
 import datetime
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,7 @@ def _months_later(date: Any, months: int) -> Any:
 
 def labels_along(matrix: Matrix, dim: str) -> xr.DataArray | None:
     """The labels of a sample dimension: its own, or else the one coordinate of dates along it."""
+    coords: Mapping[Hashable, xr.DataArray]
     coords = {} if matrix.sample_coords is None else matrix.sample_coords.coords
     if dim in coords:
         return coords[dim]

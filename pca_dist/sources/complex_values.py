@@ -18,7 +18,7 @@ PARTS = ("real", "imag")
 
 
 def in_parts(data: Any, variables: Sequence[str] | None) -> Source | None:
-    """Open complex data, without reading its values. None if the data is not complex."""
+    """Open complex data, lazily if it is lazy. None if the data is not complex."""
     if isinstance(data, str | os.PathLike):
         data = _complex_file(os.fspath(data), variables)
     if isinstance(data, xr.Dataset):
@@ -28,10 +28,11 @@ def in_parts(data: Any, variables: Sequence[str] | None) -> Source | None:
         data = data[names[0]] if names else None
     if getattr(getattr(data, "dtype", None), "kind", None) != "c":
         return None
+    data = da.from_array(data) if isinstance(data, zarr.Array | np.memmap) else data
+    parts = data.real, data.imag + 0 * data.real  # a gap is often NaN in the real part alone
     if isinstance(data, xr.DataArray):
-        return open_input(xr.Dataset(dict(zip(PARTS, (data.real, data.imag), strict=True))), PARTS)
-    data = da.from_zarr(data) if isinstance(data, zarr.Array) else data
-    real, imaginary = map(open_input, (data.real, data.imag))
+        return open_input(xr.Dataset(dict(zip(PARTS, parts, strict=True))), PARTS)
+    real, imaginary = map(open_input, parts)
     fields = zip(PARTS, real.fields + imaginary.fields, strict=True)
     return replace(real, fields=tuple(replace(field, name=name) for name, field in fields))
 

@@ -43,6 +43,13 @@ def test_complex_modes_equal_a_complex_svd(shape):
     np.testing.assert_allclose(model.inverse_transform(model.transform(wind)), expected)
 
 
+def test_a_complex_gap_may_be_nan_in_its_real_part_alone():
+    u, v = coupled(30, 6, 6)
+    (wind := u + 1j * v)[:, 0] = np.nan
+    expected = np.linalg.svd(centred(wind[:, 1:]), compute_uv=False)[:2]
+    np.testing.assert_allclose(ComplexPCA(2).fit(wind).singular_values_, expected, 1e-6)
+
+
 def test_wind_is_two_variables_or_one_complex_one_and_is_standardised_as_a_vector(tmp_path):
     u, v = map(monthly, coupled(50, 10, 10))
     wind = centred((u + 3j * v).values)

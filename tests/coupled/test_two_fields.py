@@ -141,8 +141,10 @@ def test_frames_sparse_matrices_and_a_single_index_are_fields():
     frames = pd.DataFrame(x, names), pd.DataFrame(y, names).sample(frac=1, random_state=0)
     for fields in frames, (scipy.sparse.csr_array(x), y):
         np.testing.assert_allclose(MCA(2).fit(*fields).singular_values_, expected, 1e-6)
-    model = MCA(1).fit(monthly(x), monthly(y)[:, 0, 0])
-    np.testing.assert_allclose(model.singular_values_, dense_coupling(x, y[:, :1])[0], 1e-6)
+    index = monthly(y)[:, 0, 0]
+    for series in index, index.to_series()[::-1], y[:, 0]:
+        model = MCA(1).fit(monthly(x), series)
+        np.testing.assert_allclose(model.singular_values_, dense_coupling(x, y[:, :1])[0], 1e-6)
 
 
 def test_bad_pairs_of_fields_say_why():

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from pca_dist.errors import ParameterError
-from pca_dist.estimators.coupled.fitting import CoupledFit
-from pca_dist.estimators.coupled.pair import Pair, TwoFields
+from pca_dist.errors import ParameterError, PCADistError
+from pca_dist.estimators.coupled.fitting import CoupledFit, memory_of
+from pca_dist.estimators.coupled.pair import Pair, TwoFields, series_as_column
 from pca_dist.estimators.coupled.parameters import CoupledParameters, plain_preparation
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
@@ -24,7 +24,7 @@ from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
 from pca_dist.model.signs import flipped
 from pca_dist.model.variables import on_samples
-from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.preprocess.timeline import Timeline, labels_along, shifted
 from pca_dist.solvers.goal import Goal
 from pca_dist.validation import Count, described
@@ -48,7 +48,7 @@ class Coupled(CoupledParameters, Decomposition):
     heterogeneous_patterns_ = fitted("heterogeneous_pattern")
     p_values_ = fitted("permutation_p_value", "Of each mode, after a fit with `n_permutations`.")
 
-    def fit(self, X: object, Y: object = None, **options: Any) -> Self:
+    def fit(self, X: object, Y: object = None, **options: Any) -> Self:  # type: ignore[override]
         """Fit the model on the samples that two fields have in common.
 
         Parameters
@@ -69,7 +69,7 @@ class Coupled(CoupledParameters, Decomposition):
         """Work out how `fit(X, Y)` would go, from metadata alone."""
         return super().plan(_both(X, Y))
 
-    def fit_transform(self, X: object, Y: object = None, **options: Any) -> Any:
+    def fit_transform(self, X: object, Y: object = None, **options: Any) -> Any:  # type: ignore[override]
         """Fit the model, and return the scores of `X` and of `Y`, as `transform` does."""
         data = self.prepare(_both(X, Y)).measured()
         assert isinstance(data, Pair)
@@ -169,8 +169,17 @@ class Coupled(CoupledParameters, Decomposition):
                 "one source holds both, choose the second by variables or select in `second`."
             )
         first, second = X if isinstance(X, TwoFields) else (X, X)
-        opened = super()._open(first, sample_weight)
-        return Pair.matched(opened, Decomposition._open(self._for_second(), second, None), self.lag)
+        opened = super()._open(series_as_column(first), sample_weight)
+        try:
+            other = Decomposition._open(self._for_second(), series_as_column(second), None)
+        except PCADistError as error:
+            hint = "This is about the second field, whose own parameters go in `second` (--second)."
+            error.args = (f"{error} {hint}",)
+            raise
+        return Pair.matched(opened, other, self.lag)
+
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
+        return super()._match(series_as_column(X) if self.n_features_in_ == 1 else X, chosen)
 
     def _check(self, data: Matrix) -> None:
         assert isinstance(data, Pair)
@@ -191,8 +200,9 @@ class Coupled(CoupledParameters, Decomposition):
 
     def _plan(self, data: Matrix) -> Plan:
         assert isinstance(data, Pair)
-        first, second = self._task(replace(data, second=as_expected(data.second))).plans()
-        memory = min(first.memory_bytes + second.memory_bytes, data.resources.memory_bytes)
+        data = replace(data, second=as_expected(data.second))
+        first, second = plans = self._task(data).plans()
+        memory = min(memory_of(plans, data.common()[0]), data.resources.memory_bytes)
         return replace(first, reads=max(first.reads, second.reads), memory_bytes=memory)
 
     def _fit(self, data: Matrix) -> Model[Self]:

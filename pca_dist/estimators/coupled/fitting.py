@@ -95,12 +95,11 @@ class CoupledFit:
         """The plan of each field."""
         matrices, count = self.data.common()[0], self.count
         routes, samples = self._routes(matrices), self.data.paired[0].size
-        bases = [route.held_floats(data) for route, data in zip(routes, matrices, strict=True)]
-        # A Gram matrix takes twice its size only until it is factorised.
-        cross = routes[0].width * routes[1].width
-        held = max(sum(bases) - min(bases) // 2, sum(bases) // 2 + cross)
-        held += iteration_floats(count, routes[0].width, routes[1].width)
-        held += count * (8 * samples + 8 * sum(data.shape[1] for data in matrices))
+        (finding, first), (next_finding, second) = map(Route.floats, routes, matrices)
+        widths = [route.width for route in routes]
+        solving = widths[0] * widths[1] + iteration_floats(count, *widths)
+        patterns = 8 * count * (samples + sum(data.shape[1] for data in matrices))
+        held = max(finding, first + next_finding, first + second + max(solving, patterns))
         if self.n_permutations:
             held += (
                 3 * samples * sum(r.width if r.whitens else min(r.width, _TESTED) for r in routes)
@@ -112,8 +111,7 @@ class CoupledFit:
             dtype = np.float64 if exact else precision_for(data, self.goal.tol)
             name = "gram" if route.reduces else "products"
             plans.append(plan_products(name, data, dtype, held, 3 + 3 * route.whitens))
-        resources = self.data.resources
-        if sum(plan.memory_bytes for plan in plans) > resources.memory_bytes:
+        if memory_of(plans, matrices) > self.data.resources.memory_bytes:
             return [_with_half_kept(plan) for plan in plans]
         return plans
 
@@ -141,10 +139,11 @@ class CoupledFit:
 
     def _sides(self, plans: list[Plan]) -> tuple[list[Side], list[Array]]:
         prepared, rows = self.data.prepared(plans)
-        samples, features = prepared[0].n_samples, [np.count_nonzero(m.spreads) for m in prepared]
+        samples = prepared[0].n_samples
+        features = [int(np.count_nonzero(matrix.spreads)) for matrix in prepared]
         # Removing seasons or trends leaves fewer samples that are free to vary.
         self.check(min(matrix.freedom for matrix in prepared) + 1, features)
-        goals = [replace(self.goal, n_components=int(n)) for n in self._widths(samples, features)]
+        goals = [replace(self.goal, n_components=n) for n in self._widths(samples, features)]
         pairs, routes = [each[each >= 0] for each in rows], self._routes(self.data.common()[0])
         return list(map(Side.of, prepared, pairs, routes, goals)), rows
 
@@ -163,6 +162,16 @@ class CoupledFit:
             return f"the {ordinal} field is whole"
         reason = "as asked" if self.n_pca_components else "by the root of the number of samples"
         return f"the {ordinal} field keeps {len(side.axes)} principal components, {reason}"
+
+
+def memory_of(plans: list[Plan], matrices: list[Matrix]) -> int:
+    """The peak of both plans: they take turns to work, and each keeps its blocks throughout."""
+    kept = []
+    for plan, data in zip(plans, matrices, strict=True):
+        lines = data.shape[plan.needs.blocking == "columns"] * plan.kept / plan.grid.count
+        kept.append(lines * (plan.needs.kept_per_line or 0) / max(1, data.resources.workers))
+    working = max(plan.memory_bytes - own for plan, own in zip(plans, kept, strict=True))
+    return int(working + sum(kept))
 
 
 def _with_half_kept(plan: Plan) -> Plan:

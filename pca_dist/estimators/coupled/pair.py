@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.first_pass import with_base_period
@@ -21,6 +22,13 @@ class TwoFields(NamedTuple):
 
     first: object
     second: object
+
+
+def series_as_column(data: object) -> object:
+    """A Series or a vector, such as a climate index, as samples of one feature."""
+    if isinstance(data, pd.Series):
+        return data.to_frame()
+    return data[:, None] if isinstance(data, np.ndarray) and data.ndim == 1 else data
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ class Embedded(Decomposition):
         held = leading.iteration_floats(self.n_components, len(embedding.rows), iterated)
         held = max(held, 5 * (self.n_components + 1) * columns)
         held *= np.dtype(embedding.dtype).itemsize // 8
-        name, sweeps = ("gram", 4) if reduces else ("products", 14)
+        name, sweeps = ("gram", 5) if reduces else ("products", 14)
         dtype = np.float64 if float64 else precision_for(data, self.tol)
         return plan_products(name, data, dtype, max(held, 2 * samples**2 * reduces), sweeps)
 

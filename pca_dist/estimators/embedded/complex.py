@@ -62,21 +62,19 @@ class ComplexPCA(WithPhases):
                 f"ComplexPCA needs complex values, or two variables on one grid, as in "
                 f"variables=['u', 'v']. The data holds {held}. For waves in one, use HilbertPCA."
             )
-        if not np.array_equal(*np.split(data.recipe.weights, 2)):
+        if _halves_differ(data.recipe.weights):
             raise ParameterError("The two parts of a vector need the same weights. Give one array.")
         return data
 
-    def _match(self, X: object, chosen: CommonParameters, *others: Any) -> Matrix:
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         parts = in_parts(X, as_names(chosen.variables or self.variables))
         if parts is None:
-            return super()._match(X, chosen, *others)
-        return super()._match(parts, replace(chosen, variables=None), *others)
+            return super()._match(X, chosen)
+        return super()._match(parts, replace(chosen, variables=None))
 
     def _prepared(self, data: Matrix, plan: Plan) -> PreparedMatrix:
         matrix = super()._prepared(data, plan)
-        if data.layout.size != sum(
-            np.prod(variable.shape) for variable in data.layout.variables
-        ) or (not np.array_equal(*np.split(matrix.scaling.valid, 2))):
+        if _halves_differ(data.layout.spread(1.0 * matrix.scaling.valid) == 1):
             raise DataError("The two parts are masked at different places. Give both one mask.")
         if self.standardize:  # the vector as a whole, since a scale for each part would turn it
             lengths = np.tile(np.hypot(*np.split(matrix.deviations, 2)), 2)
@@ -95,6 +93,11 @@ class ComplexPCA(WithPhases):
 
     def _whole_components(self) -> Array:
         return _joined(self.model_.arrays["components"])
+
+
+def _halves_differ(values: Array) -> bool:
+    first, second = np.split(values, 2)
+    return not np.array_equal(first, second)
 
 
 def _joined(values: Array) -> Array:

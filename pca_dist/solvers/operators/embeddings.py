@@ -7,6 +7,7 @@ Vectors are rows. The scores of some components V are (Z Vᴴ)ᵀ, and the way b
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Embedding:
 
     runs: list[Array]  # the numbers of the samples, in runs that follow each other
 
-    dtype = float
+    dtype: ClassVar[type] = float
     centres = False  # whether the mean of each column of Z is still to be removed
     mixes_features = False  # so that no other basis of the features can stand in for them
 

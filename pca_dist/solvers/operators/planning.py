@@ -19,8 +19,13 @@ AMPLE_LINES = 288
 def batch_bytes_for(data: Matrix) -> int:
     """The memory to set aside for the vectors of a pass. With more, there are fewer passes."""
     memory = min(data.resources.memory_bytes, data.resources.own_memory_bytes)
-    ample = min(memory // 16, _MOST_BATCH_BYTES, 32 * math.prod(data.shape))
+    ample = min(memory // 20, _MOST_BATCH_BYTES, 32 * math.prod(data.shape))
     return max(ample, 32 * max(data.shape))
+
+
+def gram_batch(shape: tuple[int, int], by_rows: bool, itemsize: int, batch_bytes: int) -> int:
+    """How many rows of the samples' Gram matrix one pass can make."""
+    return max(1, batch_bytes // (shape[1] * itemsize if by_rows else 32 * shape[0]))
 
 
 def precision_for(data: Matrix, tol: float) -> type[np.floating]:
@@ -49,6 +54,8 @@ def _needs(
 ) -> Needs:
     by_rows, batch, itemsize = blocking == "rows", batch_bytes_for(data), np.dtype(dtype).itemsize
     line, first = data.shape[by_rows], needs_of_moments(name, data, gaps=False)
+    if name == "gram":
+        sweeps += math.ceil(data.shape[0] / gram_batch(data.shape, by_rows, itemsize, batch))
     return Needs(
         name,
         blocking,

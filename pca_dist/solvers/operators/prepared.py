@@ -23,7 +23,12 @@ from pca_dist.matrix.rows import only_steps_of
 from pca_dist.matrix.sizing import Plan
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators.operand import InMemory
-from pca_dist.solvers.operators.planning import AMPLE_LINES, TILE_VALUES, batch_bytes_for
+from pca_dist.solvers.operators.planning import (
+    AMPLE_LINES,
+    TILE_VALUES,
+    batch_bytes_for,
+    gram_batch,
+)
 from pca_dist.solvers.panels import ColumnPanels
 from pca_dist.solvers.relatives.prepared import check_varies
 
@@ -119,8 +124,7 @@ class PreparedMatrix:
     def sample_gram(self) -> Array:
         """XXᵀ, a batch of samples in each pass. So it takes little memory besides its own."""
         samples, largest = self.shape[0], self.spreads.max()
-        line = self.shape[1] * self.dtype.itemsize if self._by_rows else 32 * samples
-        length = max(1, self.batch_bytes // line)
+        length = gram_batch(self.shape, self._by_rows, self.dtype.itemsize, self.batch_bytes)
         if self._blocks.plan.kept == self._blocks.grid.count:
             length = min(length, AMPLE_LINES)  # less of the upper triangle is made in vain
         gram, weights = np.zeros((samples, samples)), np.square(self.spreads / largest)

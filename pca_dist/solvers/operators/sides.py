@@ -36,13 +36,17 @@ class Route:
     whitens: bool
     reduces: bool  # whether the samples' Gram matrix is formed
 
-    def held_floats(self, data: Matrix) -> int:
-        """What its basis takes, and the work of finding that."""
+    def floats(self, data: Matrix) -> tuple[int, int]:
+        """The float64 values that its basis takes: while it is found, and afterwards."""
         samples, features = data.shape
-        held = 2 * samples**2 * self.reduces
-        if self.whitens and self.width < features:
-            return held + leading.iteration_floats(self.width, samples, features)
-        return held + 5 * features**2 * self.whitens
+        gram = samples**2 * self.reduces
+        if not self.whitens:
+            return 2 * gram, gram
+        axes = self.width * features
+        if self.width == features:
+            return 5 * axes, axes
+        iterating = leading.iteration_floats(self.width, samples, samples if gram else features)
+        return max(2 * gram, gram + iterating, 5 * axes), axes
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,7 @@ class Side:
     def _whitening(self) -> tuple[Array, float]:
         """What whitens the basis, and its least variance as a share of the largest."""
         pairs = eigen.of_symmetric(self.covariance(self), self.basis.shape[1])
-        pairs = pairs.first(np.count_nonzero(pairs.values > leading.NEGLIGIBLE * pairs.values[0]))
+        pairs = pairs.first(int((pairs.values > leading.NEGLIGIBLE * pairs.values[0]).sum()))
         return pairs.vectors / np.sqrt(pairs.values)[:, None], pairs.values[-1] / pairs.values[0]
 
     def along_samples(self, paired: Array) -> Array:
