@@ -84,7 +84,7 @@ class Krylov:
     def _without_carried(self, product: Array, rows: slice) -> Array:
         size = self._basis.shape[1]
         if not len(self._carried):
-            self._carried = np.empty((len(self._projected), product.shape[1] - size))
+            self._carried = np.empty((len(self._projected), product.shape[1] - size), self._dtype)
         if product.shape[1] == size:
             return product
         self._carried[rows] = to_host(product[:, size:])

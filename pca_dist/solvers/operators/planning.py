@@ -39,7 +39,11 @@ def plan_products(name: str, data: Matrix, dtype: DTypeLike, held: float, sweeps
     blocks, unless the chunks lie across those and column panels read less. Raises if none fits."""
 
     def cost(plan: Plan) -> float:
-        return (plan.reads + (plan.needs.blocking == "columns")) / math.sqrt(plan.threads)
+        reads = plan.reads
+        if plan.needs.blocking == "columns":
+            # The first pass keeps no panel, and a panel that cuts chunks decodes many at once.
+            reads = (reads + 1) * (4 if data.rereads(plan.grid) > 1 else 1)
+        return reads / math.sqrt(plan.threads)
 
     needs = (_needs(name, data, blocking, dtype, held, sweeps) for blocking in ("rows", "columns"))
     plans = [cheapest_plan(data, each, cost) for each in needs]
