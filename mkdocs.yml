@@ -15,7 +15,13 @@ nav:
   - Analyse:
       - docs/choosing.md
       - docs/sources.md
+      - docs/tables.md
+      - docs/outputs.md
       - docs/preparation.md
+      - docs/trends.md
+      - docs/climate.md
+      - docs/patterns.md
+      - docs/coupled.md
       - docs/diagnostics.md
       - docs/plots.md
       - docs/relatives.md

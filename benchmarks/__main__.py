@@ -17,6 +17,14 @@ PARTS = [
     "updates",
     "diagnostics",
     "relatives",
+    "tables",
+    "files",
+    "outputs",
+    "climate",
+    "trends",
+    "cells",
+    "patterns",
+    "coupled",
 ]
 # These pin an older BLAS kernel on some machines, which would slow every contender.
 _OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
