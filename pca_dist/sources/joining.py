@@ -22,7 +22,8 @@ def concatenated(fields: Sequence[Field], dim: str) -> Field:
     if any(field.density is not None for field in fields):
         shares = [1.0 if field.density is None else field.density for field in fields]
         density = float(np.average(shares, weights=np.diff(ends)))
-    suspects = tuple(field.suspects for field in fields if field.suspects)
+    suspects = tuple(field.suspects for field in fields)
+    absent, fill, chunk_ends = _joined_absences(fields, axis)
     stamps = [Stamps.single(f.shape, f.stamps.digest) for f in fields if f.stamps]
     return replace(
         first,
@@ -31,12 +32,31 @@ def concatenated(fields: Sequence[Field], dim: str) -> Field:
         edges=with_item(first.edges, axis, _joined_edges(fields, axis, ends)),
         values=Joined([_read_as(field, dtype, density) for field in fields], axis, ends),
         density=density,
-        fill=math.nan,
-        absent=None,
+        fill=fill,
+        absent=absent,
         stored_chunk=max(field.chunk_values for field in fields),
-        suspects=SeveralSuspects(suspects) if suspects else None,
+        suspects=SeveralSuspects(suspects, axis, chunk_ends) if any(suspects) else None,
         stamps=Stamps.joined(stamps, axis) if len(stamps) == len(fields) else None,
     )
+
+
+def _joined_absences(fields: Sequence[Field], axis: int) -> tuple[Array | None, float, Array]:
+    """The absent chunks of the whole, their fill value, and where in that grid each field but the
+    last ends. There is no such grid unless the fields' chunks line up and have one fill value."""
+    fills = np.unique([field.fill for field in fields if field.absent is not None])
+    line_up = all(
+        along is not None and (place == axis or np.array_equal(along, fields[0].edges[place]))
+        for field in fields
+        for place, along in enumerate(field.edges)
+    )
+    if len(fills) != 1 or not line_up or any(f.suspects and f.absent is None for f in fields):
+        return None, math.nan, None
+    grids = [
+        np.zeros([len(np.diff(e)) for e in f.edges], bool) if f.absent is None else f.absent
+        for f in fields
+    ]
+    ends = np.cumsum([grid.shape[axis] for grid in grids])
+    return np.concatenate(grids, axis), float(fills[0]), ends[:-1]
 
 
 def _joined_edges(fields: Sequence[Field], axis: int, ends: Array) -> Edges:

@@ -21,6 +21,7 @@ from pca_dist.sources.readers import (
     Window,
     arranged,
     picked,
+    with_item,
 )
 from pca_dist.sources.stamps import Stamps
 
@@ -29,23 +30,32 @@ MAX_CHUNKS = 5_000_000
 
 @dataclass(frozen=True)
 class SeveralSuspects:
-    """The ways to the guards of a field that was joined from several arrays. Such a field has no
-    one grid of absent chunks, so none of them can be chosen or excused."""
+    """The ways to the guards of a field that was joined from several arrays."""
 
-    parts: tuple["Suspects | SeveralSuspects", ...]
+    parts: tuple["Suspects | SeveralSuspects | None", ...]  # None for an array without a guard
+    axis: int | None  # along which they follow each other
+    ends: Array  # of each but the last, counted in chunks
 
     def watch(self, sample_axes: list[int]) -> None:
-        for part in self.parts:
+        for part in filter(None, self.parts):
             part.watch(sample_axes)
 
     def excuse(self, marked: Array) -> None:
-        pass
+        for part, own in zip(self.parts, np.split(marked, self.ends, self.axis or 0), strict=True):
+            if part:
+                part.excuse(own)
 
-    def selected(self, kept: list[Array]) -> "SeveralSuspects":
-        return self
+    def selected(self, kept: list[Array]) -> "Suspects | SeveralSuspects | None":
+        axis = self.axis or 0
+        pairs = zip(self.parts, np.split(kept[axis], self.ends), strict=True)
+        left = [(part, own) for part, own in pairs if own.any()]
+        parts = tuple(p and p.selected(list(with_item(kept, axis, own))) for p, own in left)
+        ends = np.cumsum([own.sum() for _, own in left])[:-1]
+        return parts[0] if len(parts) == 1 else SeveralSuspects(parts, axis, ends)
 
     def arranged(self, axes: Axes) -> "SeveralSuspects":
-        return SeveralSuspects(tuple(part.arranged(axes) for part in self.parts))
+        parts = tuple(part and part.arranged(axes) for part in self.parts)
+        return replace(self, parts=parts, axis=axes.index(self.axis) if self.axis in axes else None)
 
 
 @dataclass(frozen=True)

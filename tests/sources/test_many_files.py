@@ -182,3 +182,16 @@ def test_a_config_lists_its_files_from_its_own_folder(shards, tmp_path):
     )
     run_job(read_config(tmp_path / "fit.yaml"))
     assert_exact(load(tmp_path / "out.zarr"), shards[1][np.r_[:10, 50:60]])
+
+
+@pytest.mark.parametrize(("select", "rows"), [(None, range(60)), ("12..44", range(12, 45))])
+def test_absent_samples_of_joined_stores_can_be_skipped(tmp_path, select, rows):
+    values = 280 + decaying(60, 8)
+    for number, part in enumerate(np.split(values, 3)):
+        write_array(tmp_path / f"{number}.zarr", part, (5, 8))
+    (tmp_path / "1.zarr/c/1/0").unlink()
+    (tmp_path / "2.zarr/c/2/0").unlink()
+    pca = PCA(2, unwritten="skip", select=select and {"sample": select})
+    with pytest.warns(UserWarning, match="are skipped"):
+        pca.fit(tmp_path)
+    assert_exact(pca, values[np.setdiff1d(rows, np.r_[25:30, 50:55])])
