@@ -2,6 +2,7 @@
 
 import os
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
@@ -115,3 +116,20 @@ def test_calls_may_be_haploid_half_missing_or_of_a_third_allele(tmp_path):
     source = open_source(tmp_path / "x.vcz")
     np.testing.assert_array_equal(values_of(source), [[1, 2], [2, np.nan], [0, 0]])
     assert list(source.labels.variant.values) == ["X:5:A:G", "1:9:C:T,CA"]
+    group.create_array("call_DS", data=np.float32([[0.9, 1, 0.1], [1.8, np.nan, 0]]))
+    dosages = values_of(open_source(tmp_path / "x.vcz", ["call_DS"]))
+    np.testing.assert_array_equal(dosages, np.float32([[0.9, 1.8], [1, np.nan], [0.1, 0]]))
+
+
+@pytest.mark.slow
+def test_a_bed_file_is_read_from_object_storage(tmp_path, s3):
+    write_bed(tmp_path / "x.bed")
+    system = fsspec.filesystem("s3")
+    for path in tmp_path.glob("x.*"):
+        system.pipe_file(f"{s3.url}/{path.name}", path.read_bytes())
+    (field,) = open_source(f"{s3.url}/x").fields
+    np.testing.assert_array_equal(field.values[3:9, 7:20], CALLS[3:9, 7:20])
+    assert_exact(PCA(3).fit(f"{s3.url}/x.bed"), CALLS)
+    system.rm_file(f"{s3.url}/x.fam")
+    with pytest.raises(PCADistError, match=r"without s3://.*x.fam"):
+        PCA(3).fit(f"{s3.url}/x.bed")
