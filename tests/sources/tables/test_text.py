@@ -276,3 +276,24 @@ def test_published_values_from_the_command(data, tmp_path, command):
     )
     published = [0.513, 0.749, 0.543, 0.279, 0.243, 0.305, 0.502, 0.469, 0.543]
     np.testing.assert_allclose(factors.noise_variance_, published, atol=6e-4)  # as they are rounded
+
+
+@pytest.mark.parametrize("form", ["%d", "%9.2f", "%.18e"])
+@pytest.mark.parametrize("header", ["", "a  b c"])
+def test_columns_may_be_parted_by_any_number_of_spaces(tmp_path, form, header):
+    values = np.random.default_rng(0).integers(-500, 500, (30, 3))
+    np.savetxt(tmp_path / "x.txt", values, form, header=header, comments="")
+    assert_exact(PCA(2).fit(tmp_path / "x.txt"), values)
+
+
+@pytest.mark.parametrize(("name", "features"), [("UserId", 1), ("caseID", 1), ("LIPID", 2)])
+def test_ids_are_known_in_camel_case(tmp_path, name, features):
+    (tmp_path / "x.csv").write_text(f"{name},size\n7,0.5\n3,1.5\n9,4\n")
+    assert PCA(1).fit(tmp_path / "x.csv").n_features_in_ == features
+
+
+@pytest.mark.parametrize(("last", "dim"), [("new", "name"), ("n5", "sample")])
+def test_text_that_repeats_only_late_is_no_index(tmp_path, last, dim):
+    names = [*(f"n{number}" for number in range(1500)), last]
+    pd.DataFrame({"name": names, "size": range(1501)}).to_csv(tmp_path / "x.csv", index=False)
+    assert PCA(1).fit_transform(tmp_path / "x.csv").dims[0] == dim

@@ -50,6 +50,8 @@ def read_header(start: bytes, path: str, folder: str) -> Header:
     if not (filled := [line for line in lines if not NO_ROW.fullmatch(line)]):
         raise DataError(f"{path} is empty. Check the export that wrote it.")
     separator = _separator(filled, folder)
+    if separator == " ":
+        lines = [single_spaced(line.encode()).decode() for line in lines]
     check_column_count(width := filled[-1].count(separator) + 1, path)
     rows = _rows(lines, separator, int(np.clip(_PROBED_CELLS // width, *_PROBED_ROWS)))
     body = [row for row in rows if not NO_ROW.fullmatch(lines[row.lines.start])]
@@ -83,6 +85,11 @@ def read_header(start: bytes, path: str, folder: str) -> Header:
     )
 
 
+def single_spaced(text: bytes) -> bytes:
+    """Rows without the spaces that only line up their columns."""
+    return re.sub(rb'(?m)("[^"]*")|^ +| +(?= |\r?$)', rb"\1", text)
+
+
 def ragged_row(path: str, row: int, fields: int, expected: int) -> DataError:
     return DataError(
         f"Row {row:,} of {path} has {fields:,} fields, and the table {expected:,}. Mend that row: "
@@ -96,8 +103,6 @@ def _separator(lines: Sequence[str], folder: str) -> str:
     lines = [line[:_SNIFFED_CHARACTERS].rstrip("\r\n") for line in lines[:_SNIFFED_LINES]]
     if all(re.search(r"[\d\"] *[;\t|]|[;\t|] *[-\d\"]", line) for line in lines[len(lines) // 2 :]):
         lines = [re.sub(r"(?<=\d),(?=\d)", ".", line) for line in lines]
-    if re.fullmatch(r"(-?\d+\.\d+(e[-+]\d+)? )+[-+.\de]+", lines[-1]):  # as NumPy saves
-        return " "
     sample = os.path.join(folder, "sample.csv")
     with open(sample, "w", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)
@@ -105,7 +110,10 @@ def _separator(lines: Sequence[str], folder: str) -> str:
     with require("duckdb", "tables", "Reading CSV").connect(config=settings) as database:
         options = "all_varchar = true, null_padding = true, strict_mode = false, parallel = false"
         query = database.execute(f"SELECT Delimiter FROM sniff_csv(?, {options})", [sample])
-        return str(query.fetchone()[0])
+        separator = str(query.fetchone()[0])
+    # It does not try spaces, which NumPy, R and Fortran write.
+    half = lines[len(lines) // 2 :]
+    return " " if all(separator not in line and " " in line.strip() for line in half) else separator
 
 
 def _rows(lines: list[str], separator: str, count: int) -> list[_Row]:

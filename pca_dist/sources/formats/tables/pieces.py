@@ -13,7 +13,7 @@ import pyarrow.csv
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats.tables.cells import NO_VALUE
-from pca_dist.sources.formats.tables.header import MAX_LINE_BYTES, NO_ROW, Header
+from pca_dist.sources.formats.tables.header import MAX_LINE_BYTES, NO_ROW, Header, single_spaced
 
 PIECE_BYTES = 2**22
 # A quote opens a field only at its start. The group is empty if the field is not closed.
@@ -81,6 +81,8 @@ def parse(
     piece: memoryview, header: Header, numbers: Sequence[str], labels: Sequence[str]
 ) -> Piece:
     """Parse the columns that may be features as `numbers`, and the `labels` as text."""
+    if header.separator == " ":
+        piece = memoryview(single_spaced(bytes(piece)))
     plain = header.numeric.intersection(numbers).difference(labels)
     try:
         batch, rows, length = _split(piece, header, [*numbers, *labels], plain)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from pca_dist.errors import DataError, DataTypeError, ParameterError, PCADistWarning
 from pca_dist.sources.formats.choice import choose
-from pca_dist.sources.formats.tables.labels import as_labels, is_dates, is_text
+from pca_dist.sources.formats.tables.labels import as_labels, is_dates, is_text, is_unique
 from pca_dist.sources.formats.tables.roles import Roles, current_roles
 from pca_dist.sources.label_memory import admit_labels, has_room
 from pca_dist.sources.source import Field, Source
@@ -23,7 +23,7 @@ MAX_KEPT_COLUMNS = 500
 DIMS = ("sample", "feature")
 # What pandas and R call an index that had no name.
 _UNNAMED = re.compile(r"|Unnamed: 0|__index_level_0__")
-_ID = re.compile(rf"{_UNNAMED.pattern}|(?i:index|row(names)?|(.*[_. ])?id)")
+_ID = re.compile(rf"{_UNNAMED.pattern}|(?i:index|row(names)?|(.*[_. ])?id)|.*[a-z]I[dD]")
 _LIST_AS_TEXT = re.compile(r"\[ *-?\d+\.\d*(e[-+]?\d+)?[, ]")
 _PROBED_ROWS = 1000
 
@@ -229,7 +229,7 @@ def _default_index(kept: Mapping[str, pd.Series]) -> str | None:
     """The only column of dates, else the only one of text, else one of ids, if none repeats."""
 
     def unique(names: Sequence[str]) -> list[str]:
-        return [n for n in names if kept[n].iloc[:_PROBED_ROWS].is_unique and kept[n].is_unique]
+        return [n for n in names if kept[n].iloc[:_PROBED_ROWS].is_unique and is_unique(kept[n])]
 
     dates = [name for name in kept if is_dates(kept[name])]
     if len(dates) == 1 and unique(dates):
