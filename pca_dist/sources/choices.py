@@ -56,6 +56,17 @@ def moving_choices(choices: Mapping[str, Any] | None) -> list[str]:
     return [n for n, ends in ranges.items() if any(_AGO.fullmatch(str(e)) for e in ends.values())]
 
 
+def as_span(value: object) -> int | str | None:
+    """A count of samples, or a duration in the units of an end such as "-30d"."""
+    text = str(value).strip().lower()
+    if value is None or (text.isdecimal() and int(text) > 1):
+        return None if value is None else int(text)
+    if (ago := _AGO.fullmatch(f"-{text}")) and int(ago[1]):
+        return f"{int(ago[1])}{ago[2]}"
+    units = ", ".join(_SECONDS | _MONTHS)
+    raise ValueError(f"give a count of 2 or more samples, or a duration such as 365d, in {units}")
+
+
 def with_fixed_ends(column: xr.DataArray, choice: Any) -> Any:
     """A range with dates in place of ends such as "-30d", which count back from the last date."""
     if not (moving_choices({"": choice}) and is_time(column)):
