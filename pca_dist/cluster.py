@@ -4,29 +4,43 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
 
+from pca_dist.context import setting
 from pca_dist.errors import ClusterError
 from pca_dist.matrix.resources import on_threads, wait_for_workers
 from pca_dist.matrix.runner import scheduler_errors
+
+if TYPE_CHECKING:
+    from distributed import Client, LocalCluster
 
 _LOOPBACK = "127.0.0.1:0"
 _CONNECT_SECONDS = 10
 _CONNECTION_LOGS = ("distributed.client", "distributed.batched")
 
+# The arguments of the `connected` block that this is within, and its client.
+_current: ContextVar["tuple[object, Client] | None"] = ContextVar("cluster", default=None)
+
 
 @contextmanager
 def connected(
     cluster: str, workers: int | None = None, threads: int | None = None, memory: int | None = None
-) -> Iterator[None]:
-    """Run on "threads", "local" (sized by the other arguments) or a scheduler's address."""
+) -> Iterator["Client | None"]:
+    """Run on "threads", "local" (sized by the other arguments) or a scheduler's address. Within
+    another such block of the same arguments, its cluster serves."""
+    asked, client = (cluster, workers, threads, memory), None
     with ExitStack() as stack:
         if cluster == "threads":
             stack.enter_context(on_threads())
+        elif (current := _current.get()) and current[0] == asked:
+            client = current[1]
         else:
+            from distributed import Client  # slow to import
+
             stack.enter_context(_without_connection_logs())
             stack.enter_context(scheduler_errors())
             local = cluster == "local"
@@ -41,7 +55,8 @@ def connected(
                     "and that `dask scheduler` is running, or use the cluster 'local' or 'threads'."
                 ) from error
             wait_for_workers(client)
-        yield
+            stack.enter_context(setting(_current, (asked, client)))
+        yield client
 
 
 @contextmanager
@@ -62,7 +77,9 @@ def _without_connection_logs() -> Iterator[None]:
 @contextmanager
 def _local_cluster(
     workers: int | None, threads: int | None, memory: int | None
-) -> Iterator[LocalCluster]:
+) -> Iterator["LocalCluster"]:
+    from distributed import LocalCluster
+
     # The kernels release the GIL, so few processes with many threads move the least data.
     workers = workers or max(1, CPU_COUNT // (threads or 8))
     environment = dict(os.environ)

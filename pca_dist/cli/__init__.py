@@ -1,5 +1,7 @@
 """The `pca-dist` command. Each subcommand imports its own work, so `--help` loads nothing heavy."""
 
+import atexit
+import gc
 import sys
 
 from pca_dist.cli.commands import app
@@ -7,6 +9,7 @@ from pca_dist.errors import PCADistError
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would search every library's objects for garbage
     try:
         if any("://" in argument for argument in sys.argv):
             from pca_dist.config.text import screen_for_secrets

@@ -26,13 +26,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         Of the class that was fitted, ready to score new data.
     """
     groups = read_model(path)
-    known: dict[str, type[Estimator]] = {**METHODS, Monitor.method: Monitor}
-    known[ForEach.method] = ForEach
-    method = groups[""].attrs.get("method")
-    if method not in known:
-        held = "only scores" if method is None else f"a model of the unknown method {method!r}"
+    wrappers: dict[str, type[Estimator]] = {Monitor.method: Monitor, ForEach.method: ForEach}
+    method = groups[""].attrs.get("method", "")
+    if (kind := wrappers.get(method) or METHODS.get(method)) is None:
+        held = f"a model of the unknown method {method!r}" if method else "only scores"
         raise StoreError(f"{path} holds {held}. Give the result of a fit, or upgrade pca-dist.")
     try:
-        return known[method].from_datasets(groups)
+        return kind.from_datasets(groups)
     except KeyError as error:
         raise StoreError(f"The result {path} lacks {error}. Restore it, or fit again.") from error

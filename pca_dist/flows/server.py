@@ -1,13 +1,45 @@
-"""Check on the Prefect server before a run."""
+"""Check on the Prefect server before a run, or start an embedded one."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from http import HTTPStatus
+from importlib import import_module
+from threading import Thread
 
 from prefect.client.orchestration import get_client
 from prefect.exceptions import PrefectHTTPStatusError
 from prefect.settings import get_current_settings
 
+from pca_dist.config import Config
 from pca_dist.errors import ParameterError, TransientError
+from pca_dist.jobs.stages import cluster_of
+
+
+@contextmanager
+def started_side_by_side(config: Config) -> Iterator[None]:
+    """If a run needs an embedded server, start the job's LocalCluster while that starts."""
+    if get_current_settings().api.url is not None:
+        yield
+        return
+    # A daemon, so that an interrupt does not wait for it. Prefect stops its server at exit.
+    server = Thread(target=copy_context().run, args=[_start_embedded], daemon=True)
+    server.start()
+    is_local = config.cluster == "local" or not isinstance(config.cluster, str)
+    with cluster_of(config) if is_local else nullcontext() as client:
+        # The wait also serves for slow imports, unless their memory would count against a limit.
+        if config.method.memory_limit is None:
+            if client is not None:
+                client.run(import_module, "pca_dist.solvers.solve")
+            import_module("matplotlib.figure")
+        server.join()
+        yield
+
+
+def _start_embedded() -> None:
+    with suppress(Exception):  # the flow then tries again, and reports what goes wrong
+        get_client(sync_client=True)
 
 
 def _host(url: str) -> str:

@@ -6,8 +6,8 @@ from pca_dist.description import Description, details, of_model
 from pca_dist.description.checks import findings, of_check
 from pca_dist.description.history import of_history
 from pca_dist.description.inference import of_inference
-from pca_dist.estimators.loading import load
-from pca_dist.store.results import history, listing, read_result, resolve
+from pca_dist.errors import StoreError
+from pca_dist.store.results import history, listing, read_model, read_result, resolve
 
 
 def described(location: str) -> tuple[list[Description], dict[str, Any]]:
@@ -20,8 +20,13 @@ def described(location: str) -> tuple[list[Description], dict[str, Any]]:
     if root and {"alpha", "model"} <= root["attributes"].keys():
         check = read_result(location, ("top_feature", "top_feature_share"))[""]
         return [of_check(check)], check.attrs | findings(check)
-    model = load(location).to_dataset()
-    words, facts = [of_model(model, location)], details(model)
+    model = read_model(location)[""]  # as it is stored, since estimators are slow to import
+    if "method" not in model.attrs:
+        raise StoreError(f"{location} holds only scores. Give the result of a fit.")
+    try:
+        words, facts = [of_model(model, location)], details(model)
+    except KeyError as error:
+        raise StoreError(f"The result {location} lacks {error}. Fit again.") from error
     if versions := history(location):
         words.append(of_history(versions, location))
         facts["history"] = [version.record for version in versions]

@@ -1,7 +1,7 @@
 """What every job does around its own work."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -33,14 +33,18 @@ def directly(name: str, step: Callable[..., T], /, *inputs: Any) -> T:
     return step(*inputs)
 
 
+def cluster_of(config: Config) -> AbstractContextManager[Any]:
+    """Start or join the job's cluster. It gives the client, if there is one."""
+    cluster = config.cluster
+    return connected(cluster) if isinstance(cluster, str) else connected("local", **dict(cluster))
+
+
 @contextmanager
 def resources(config: Config) -> Iterator[None]:
     """The job's cluster, with its memory limit counting whole processes, and its scratch."""
-    size: dict[str, Any] = {} if isinstance(config.cluster, str) else dict(config.cluster)
-    cluster = config.cluster if isinstance(config.cluster, str) else "local"
     scratch, reads_again = config.method.scratch, config.job in ("fit", "update")
     with (
-        connected(cluster, **size),
+        cluster_of(config),
         limiting_whole_processes(),
         checkpointing(scratch, lambda: (config.job, config.output)),
         spilling(scratch, reads_again),

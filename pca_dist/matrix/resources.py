@@ -3,20 +3,23 @@
 import ctypes
 import sys
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import dask
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, default_client
-from distributed.system import MEMORY_LIMIT
 
 from pca_dist.context import setting
 from pca_dist.errors import ClusterError
 from pca_dist.matrix import gpu
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _DEFAULT_SHARE = 0.5
 _GPU_SHARE = 0.8
@@ -26,6 +29,11 @@ _WORKER_SHARE = 0.6
 _LEAST_SHARE = 0.15
 # Libraries loaded on first use, BLAS buffers and the allocator's slack.
 _PROCESS_RESERVE_BYTES = 64 * 2**20
+# The hard and soft limits of a container, in both versions of Linux's control groups.
+_CGROUP_LIMITS = (
+    *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
+    *("memory.max", "memory.high", "memory.low"),
+)
 
 # What each kind of process held when the job began. None if limits count only what a fit adds.
 _baselines: ContextVar[dict[str, int] | None] = ContextVar("baselines", default=None)
@@ -48,7 +56,7 @@ class Resources:
     memory_bytes: int  # what each of those may add
     own_memory_bytes: int  # what this process may add
     workers: int = 0  # 0 if blocks are read here
-    client: Client | None = None
+    client: "Client | None" = None
     held_bytes: int = 0  # the part of the user's limit that was taken before the job began
     device: str = "cpu"
 
@@ -99,7 +107,7 @@ class Resources:
         in_use = psutil.Process().memory_info().rss
         held = taken("caller", in_use)
         if memory_limit is None:
-            free = MEMORY_LIMIT - in_use
+            free = machine_bytes() - in_use
             here = int(_DEFAULT_SHARE * min(free, psutil.virtual_memory().available))
         else:
             here = memory_limit - held
@@ -120,6 +128,19 @@ class Resources:
         return cls(threads, memory, here, len(workers), client, held)
 
 
+@cache
+def machine_bytes() -> int:
+    """The memory of the machine, or the part that a container or a batch system allows. The
+    `distributed` package knows it too, but work on threads should not wait for that import."""
+    limits = [psutil.virtual_memory().total]
+    for name in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    if sys.platform == "linux":
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
+    return int(min(limit for limit in limits if limit > 0))
+
+
 def return_freed_memory() -> None:
     """Release the blocks that glibc keeps for each thread: they count towards the peak."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -130,15 +151,17 @@ def _local_threads() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
-def _current_client() -> Client | None:
+def _current_client() -> "Client | None":
+    if "distributed" not in sys.modules:  # then nobody has made one
+        return None
     try:
-        client: Client = default_client()
+        client: Client = sys.modules["distributed"].default_client()
     except ValueError:
         return None
     return None if client.asynchronous else client
 
 
-def wait_for_workers(client: Client) -> list[dict[str, Any]]:
+def wait_for_workers(client: "Client") -> list[dict[str, Any]]:
     """The cluster's workers. Dask itself would wait for ever when there are none."""
     timeout = dask.utils.parse_timedelta(dask.config.get("pca_dist.worker_timeout", "30s"))
     deadline, demand = time.monotonic() + timeout, None

@@ -1,21 +1,23 @@
 """Run a Dask graph on threads or on a Client, with progress."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.local
-import distributed
 from dask.task_spec import Task, TaskRef
-from distributed.client import ClosedClientError
-from distributed.comm.core import CommClosedError
 
 from pca_dist.errors import ClusterError, MemoryLimitError
 from pca_dist.linalg.blas import blas_threads
 from pca_dist.matrix.progress import Advance
 from pca_dist.matrix.resources import Resources, return_freed_memory, wait_for_workers
+
+# It is slow to import, so only the functions that deal with a cluster do.
+if TYPE_CHECKING:
+    import distributed
 
 _POLL_SECONDS = 0.5
 
@@ -56,17 +58,26 @@ def run(
 
 def fetch(result: Any) -> Any:
     """A result of `run` in this process's memory."""
+    if not is_future(result):
+        return result
     with scheduler_errors():
-        return result.result() if isinstance(result, distributed.Future) else result
+        return result.result()
+
+
+def is_future(result: object) -> bool:
+    """Whether a result of `run` is still on a cluster."""
+    return "distributed" in sys.modules and isinstance(result, sys.modules["distributed"].Future)
 
 
 def _on_cluster(
-    client: distributed.Client,
+    client: "distributed.Client",
     graph: Graph,
     keys: list[Any],
     watched: Watched,
     advance: Advance | None,
 ) -> list[Any]:
+    import distributed
+
     # Holding a future of each block would keep it in memory. These hold nothing.
     ticks = [(f"done-{key[0]}", *key[1:]) for key in watched]
     graph = graph | {t: Task(t, _nothing, TaskRef(k)) for t, k in zip(ticks, watched, strict=True)}
@@ -97,6 +108,9 @@ def _on_cluster(
 @contextmanager
 def scheduler_errors() -> Iterator[None]:
     """Give one message to the many ways in which Dask reports a scheduler that has gone."""
+    from distributed.client import ClosedClientError
+    from distributed.comm.core import CommClosedError
+
     try:
         yield
     except (CancelledError, ClosedClientError, CommClosedError) as error:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask.array as da
-import distributed
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -60,7 +59,7 @@ class Tasks:
         self._watched[key] = 1
         if number < len(blocks.kept):
             held = blocks.kept[number]
-            held = held if isinstance(held, distributed.Future) else DataNode(None, held)
+            held = held if runner.is_future(held) else DataNode(None, held)
             later = self.shared("later-kernels", blocks.kernels[blocks.kept_kernels :])
             return self.add(key, apply, later, held)
         return self.add(key, read, *self._reading(), number, *self._chunks(number))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -54,6 +53,8 @@ class FrameSource(TableSource):
 
             return dd.from_dask_array(values, columns=columns)
         if self.library != "pandas":
+            import narwhals.stable.v2 as nw
+
             table = nw.from_numpy(values, list(columns), backend=self.library)  # type: ignore[arg-type]
             return table.to_native()
         index = self.index
