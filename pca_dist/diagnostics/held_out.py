@@ -66,6 +66,7 @@ class HeldOut:
     values: Array  # (rows, components + 2)
     unturned: Array  # (rows, components)
     substitute: Substitute | None = None  # the model that they belong to, if not the PCA itself
+    habits: Array | None = None  # how long the reference's sensors held and lacked their values
 
     @classmethod
     def none(cls, model: Axes) -> "HeldOut":
@@ -143,9 +144,10 @@ class HeldOut:
         overlaps = old.components[:count] @ new.components[:count].T
         # The nearest rotation, since a projection would shrink the scores.
         left, _, right = np.linalg.svd(overlaps)
-        return HeldOut(
-            np.column_stack([scores[:, :count] @ (left @ right), q + lost.sum(axis=1), t2]),
-            self.unturned[:, :count] * np.where(overlaps.diagonal() < 0, -1, 1),
+        return replace(
+            self,
+            values=np.column_stack([scores[:, :count] @ (left @ right), q + lost.sum(axis=1), t2]),
+            unturned=self.unturned[:, :count] * np.where(overlaps.diagonal() < 0, -1, 1),
         )
 
     def _rescaled(self, variances: Array, samples: float, new: Axes) -> "HeldOut":
