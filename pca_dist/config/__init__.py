@@ -18,6 +18,7 @@ from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.sources.choices import as_span
 from pca_dist.sources.locations import normalise, normalise_source
 from pca_dist.validation import AnyCase, Size, parameter_model, validated
 
@@ -28,11 +29,12 @@ _JOBS_OF = {
     "alpha": ("update", "monitor", "regress", "bootstrap"),
     "orient": ("fit", "update"),
     **dict.fromkeys(("replicates", "block_length"), ("bootstrap",)),
-    "reference": ("monitor",),
+    **dict.fromkeys(("reference", "only_new"), ("monitor",)),
+    **dict.fromkeys(("fail_on_alarm", "keep"), ("update", "monitor")),
     "baseline": ("transform", "monitor"),
     "for_each": ("fit",),
     "second_source": ("fit",),
-    **dict.fromkeys(("check", "if_held", "hold_on_drift", "keep", "refit"), ("update",)),
+    **dict.fromkeys(("check", "if_held", "hold_on_drift", "refit", "window"), ("update",)),
 }
 
 
@@ -153,11 +155,22 @@ class Config(_Strict):
         False, description="For update: publish nothing if the new samples show drift."
     )
     keep: int | None = Field(
-        None, ge=1, description="For update: delete all but so many of the latest versions."
+        None, ge=1, description="For update and monitor: keep only so many versions, or checks."
+    )
+    window: Annotated[int | str | None, BeforeValidator(as_span)] = Field(
+        None, description="For update: model the latest samples, a count or a duration like 365d."
     )
     refit: bool = Field(False, description="For update: fit all the samples again.")
     reference: SourceLocation | None = Field(
         None, description="For monitor: the model's own data, if it has moved."
+    )
+    only_new: bool | None = Field(
+        None,
+        description="For monitor: check only the samples that earlier runs have not. By default, "
+        "if there is a schedule.",
+    )
+    fail_on_alarm: bool = Field(
+        False, description="For update and monitor: make the command exit 3 on an alarm."
     )
     baseline: Annotated[Literal["model", "own"], AnyCase] = Field(
         "model", description="For transform and monitor: whose mean, seasons and trend to remove."
@@ -200,9 +213,17 @@ class Config(_Strict):
             )
         if self.hold_on_drift and not self.check:
             raise ParameterError("hold_on_drift needs the check, which is off. Turn it on.")
+        if self.fail_on_alarm and not self.check:
+            raise ParameterError("fail_on_alarm needs the check, which is off. Turn it on.")
+        if self.job == "monitor" and self.keep and not self.checks_only_new:
+            raise ParameterError("keep is for the checks that only_new keeps. Turn that on.")
         if self.if_held == "drop" and not self.check:
             raise ParameterError("if_held: drop needs the check, which is off. Turn it on.")
         return self
+
+    @property
+    def checks_only_new(self) -> bool:
+        return self.schedule is not None if self.only_new is None else self.only_new
 
     @property
     def limit_alpha(self) -> float:
