@@ -77,6 +77,12 @@ OVERWRITE = _flag("--overwrite", "Replace an earlier result.")
 ALPHA = _text("--alpha", "RATE", "The rate of false alarms. Default: 0.01.")
 BASELINE = _text("--baseline", "WHOSE", "own: remove the new data's own mean, seasons and trend.")
 REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.")
+FAIL_ON_ALARM = _flag("--fail-on-alarm", "Exit 3 if the check raises an alarm.")
+WATCHING = (
+    FAIL_ON_ALARM,
+    _switch("only-new", "Check only what earlier runs have not, and keep each in OUTPUT.checks."),
+    _text("--keep", "N", "Delete all but the last N of those checks."),
+)
 AS_JSON = _option("--json", bool, False, "as_json", help="Print every detail, as JSON.")
 PAGE = _argument("output", "The HTML file to write.")
 
@@ -157,6 +163,7 @@ UPDATING = (
         "POLICY",
         "Samples that hold the update back: wait (and exit 3), accept or drop. Default: wait.",
     ),
+    FAIL_ON_ALARM,
     _flag("--hold-on-drift", "Publish nothing if there is drift."),
     _text("--keep", "N", "Delete all but the last N versions."),
     _flag(
