@@ -1,21 +1,21 @@
-"""What the estimators with a likelihood share."""
+"""What the estimators that are fitted by their likelihood share."""
 
 from typing import Any
 
 import numpy as np
 
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import ParameterError
+from pca_dist.estimators.likelihood import Likelihood
 from pca_dist.estimators.relative import Relative
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.relatives.gaussian import LOG_2PI, Gaussian, GaussianTerms
-from pca_dist.matrix.lazy import computed
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.model.model import Model
 from pca_dist.preprocess.labelling import in_feature_shape, on_features
 
 
-class Density(Relative):
-    """A method with a likelihood: that of the data in its own units, whatever the scaling."""
+class Density(Likelihood, Relative):
+    """A method that is fitted by its likelihood."""
 
     def _gaussian(self, model: Model[Any]) -> Gaussian:
         """The model's Gaussian along all the features, with a noise of 0 at inactive ones."""
@@ -34,26 +34,6 @@ class Density(Relative):
         outputs = {"scores": model.n_components, "log_likelihood": 1, "q": 1}
         return Scorer(scaling, terms, outputs, terms.finish())
 
-    def score_samples(self, X: object) -> Any:
-        """Measure how likely each sample is under the model.
-
-        Parameters
-        ----------
-        X : source
-            Raw data, as for `transform`.
-
-        Returns
-        -------
-        array or xarray.DataArray of shape (*samples,)
-            The log-likelihoods; NaN for a sample that holds no value.
-        """
-        return self._output(self._for_scoring(X), "log_likelihood")
-
-    def score(self, X: object, y: object = None) -> float:
-        """The mean of `score_samples(X)`. `y` is ignored."""
-        total, samples = self._total_likelihood(X)
-        return total / samples
-
     def aic(self, X: object) -> float:
         """Akaike's information criterion of `score_samples(X)`. Lower is better."""
         return float(2 * self.model_.facts["n_parameters"] - 2 * self._total_likelihood(X)[0])
@@ -62,14 +42,6 @@ class Density(Relative):
         """The Bayesian information criterion of `score_samples(X)`. Lower is better."""
         total, samples = self._total_likelihood(X)
         return float(np.log(samples) * self.model_.facts["n_parameters"] - 2 * total)
-
-    def _total_likelihood(self, X: object) -> tuple[float, int]:
-        data = self._for_scoring(X)
-        likelihoods = self._outputs(data)["log_likelihood"]
-        values = computed(likelihoods, self.scoring_resources(data), "Scoring").astype(np.float64)
-        if not (samples := int(np.isfinite(values).sum())):
-            raise DataError("No sample holds a value, so there is no likelihood. Check the data.")
-        return float(np.nansum(values)), samples
 
     def sample(
         self, n_samples: int = 1, random_state: int | np.random.Generator | None = None

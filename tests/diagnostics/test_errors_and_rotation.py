@@ -175,7 +175,7 @@ def test_zca_of_wide_data_forms_no_square_matrix():
         ({"whiten": "zca", "rotation": "varimax"}, "no effect"),
         ({"rotation": "oblimin"}, "'promax'"),
         ({"effective_samples": 0}, "above 1"),
-        ({"n_components": "mle"}, "marchenko-pastur"),
+        ({"n_components": "scree"}, "marchenko-pastur"),
         ({"n_components": "error:2"}, "error:5%"),
     ],
 )

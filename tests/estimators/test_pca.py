@@ -102,7 +102,7 @@ def test_a_failed_batch_leaves_the_model_as_it_was():
         *[({"n_components": k}, "n_components=") for k in (0, -1, 1.0, 1.5, True, "many", np.nan)],
         ({"n_components": 6}, "at most 5"),
         ({"solver": "arpack"}, "'randomized'"),
-        ({"tol": 0}, "tol=0"),
+        ({"tol": -1}, "tol=-1"),
         ({"memory_limit": "lots"}, "2GiB"),
         ({"weights": [1, 2]}, "does not fit"),
         ({"weights": [1, 1, 1, 1, -1]}, "negative"),

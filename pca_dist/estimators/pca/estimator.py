@@ -1,7 +1,7 @@
 """The PCA estimator."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, InitVar, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from pca_dist.errors import NothingSelectedError, ParameterError
 from pca_dist.estimators.containers import as_configured
 from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.estimators.likelihood import Likelihood
 from pca_dist.estimators.outputs import fitted, times
-from pca_dist.estimators.pca import findings, inference, parameters
+from pca_dist.estimators.pca import findings, gaussian, inference, parameters
 from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
 from pca_dist.estimators.pca.patterns import with_pattern
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
@@ -31,15 +32,19 @@ from pca_dist.preprocess.preprocessor import Preprocessor
 from pca_dist.preprocess.waiting import after_waiting
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
+from pca_dist.validation import validated_dataclass
 from pca_dist.variables import MODE
+
+_SCIKIT_LEARN_OPTIONS = [option.name for option in fields(parameters.ScikitLearnOptions)]
 
 
 @dataclass(eq=False, repr=False)
-class PCA(Decomposition):
+class PCA(Likelihood):
     """Exact principal component analysis of data of any size.
 
     Parameters and attributes that scikit-learn's PCA also has mean the same here, except `tol`,
-    which is the relative error allowed in each variance.
+    which is the relative error allowed in each variance. Its `svd_solver`, `copy`,
+    `iterated_power`, `n_oversamples` and `power_iteration_normalizer` are taken, and not needed.
 
     Examples
     --------
@@ -54,11 +59,20 @@ class PCA(Decomposition):
     n_components: parameters.ComponentsOrRule = None
     _: KW_ONLY
     solver: parameters.SolverName = "auto"
-    tol: parameters.Tolerance = 1e-6
+    tol: parameters.Tolerance = parameters.DEFAULT_TOL
     whiten: parameters.Whiten = False
     whiten_ridge: parameters.Ridge = 0.0
     rotation: parameters.Rotation = None
     effective_samples: parameters.EffectiveSamples = None
+    # These are no fields, so they stay out of saved models and configs.
+    copy: InitVar[bool] = True
+    svd_solver: InitVar[str] = "auto"
+    iterated_power: InitVar[int | str] = "auto"
+    n_oversamples: InitVar[int] = 10
+    power_iteration_normalizer: InitVar[str] = "auto"
+
+    def __post_init__(self, copy: bool, *options: object) -> None:
+        vars(self).update(zip(_SCIKIT_LEARN_OPTIONS, options, strict=True), copy=copy)
 
     def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:  # type: ignore[override]
         """Fit the components.
@@ -78,7 +92,13 @@ class PCA(Decomposition):
         self
         """
         self.__dict__.pop("_waiting", None)
-        return self._fitted_to(self.prepare(X, sample_weight))
+        data = self.prepare(X, sample_weight)
+        if self.n_components is None and vars(self).get("svd_solver") == "arpack":
+            # ARPACK cannot find the last component, so programs that name it expect one fewer.
+            count = max(1, min(data.shape) - 1)
+            self._model = replace(self, n_components=count)._fitted_to(data)._model
+            return self
+        return self._fitted_to(data)
 
     def partial_fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:
         """Add a batch of samples. The model equals one fit of all the samples so far.
@@ -170,6 +190,8 @@ class PCA(Decomposition):
 
     def validated(self) -> Self:
         checked = super().validated()
+        options = {name: getattr(self, name) for name in _SCIKIT_LEARN_OPTIONS}
+        validated_dataclass(parameters.ScikitLearnOptions, options)
         if checked.whiten_ridge and not checked.whiten and not self.__sklearn_is_fitted__():
             raise ParameterError("whiten_ridge applies only to whitening. Set whiten too.")
         if checked.rotation and checked.whiten == "zca":
@@ -210,6 +232,9 @@ class PCA(Decomposition):
 
     def _scorer(self, model: Model["PCA"]) -> Scorer:
         return scorer_of(model)
+
+    def _likelihood_scorer(self, model: Model["PCA"]) -> Scorer:
+        return gaussian.likelihood_scorer(model)
 
     def _decoder(self, model: Model["PCA"], dtype: DTypeLike) -> RowMap:
         components = model.arrays["components"]
@@ -276,11 +301,11 @@ class PCA(Decomposition):
     @property
     def noise_variance_(self) -> float:
         """The mean variance of the components that were left out."""
-        model = self.model_
-        rest = min(model.facts["n_samples"], int(model.scaling.valid.sum())) - model.n_components
-        left = model.facts["total_variance"] - findings.modes_of(model).principal_variances.sum()
-        return float(safe_divide(max(0, left), rest))
+        return gaussian.noise_variance(self.model_)
 
+    n_samples_seen_ = n_samples_
+    get_covariance = gaussian.get_covariance
+    get_precision = gaussian.get_precision
     standardized_scores = inference.standardized_scores
     measure_effective_samples = inference.measure_effective_samples
     bootstrap = inference.bootstrap

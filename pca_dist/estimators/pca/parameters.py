@@ -1,13 +1,14 @@
 """The types of the parameters that choose and shape principal components."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BeforeValidator
 
 from pca_dist.solvers.rank import rules
-from pca_dist.validation import AnyCase, described, lower_case, plain_number
+from pca_dist.validation import AnyCase, Count, described, lower_case, plain_number
 
 
 def _component_count(value: object) -> int | float | None:
@@ -80,9 +81,26 @@ EffectiveSamples = Annotated[
     BeforeValidator(_effective_samples),
     described("For sampling errors. By default it is measured along time; 'auto' takes a pass."),
 ]
-Tolerance = Annotated[float, described("The relative error allowed in each variance.", gt=0, lt=1)]
+DEFAULT_TOL = 1e-6
+Tolerance = Annotated[
+    float,
+    # 0 is scikit-learn's default, and leaves the accuracy to the solver.
+    BeforeValidator(lambda tol: DEFAULT_TOL if isinstance(tol, int | float) and not tol else tol),
+    described("The relative error allowed in each variance.", gt=0, lt=1),
+]
 SolverName = Annotated[
     Literal["auto", "gram", "tsqr", "randomized", "incremental"],
     AnyCase,
     described("Where to start. Every solver refines or hands over until it meets `tol`."),
 ]
+
+
+@dataclass
+class ScikitLearnOptions:
+    """The arguments that tune scikit-learn's solvers. Ours run until they meet `tol`, so these
+    are only checked. They are no part of a model or a config."""
+
+    svd_solver: Literal["auto", "full", "covariance_eigh", "arpack", "randomized"] = "auto"
+    iterated_power: Annotated[int, described("", ge=0)] | Literal["auto"] = "auto"
+    n_oversamples: Count = 10
+    power_iteration_normalizer: Literal["auto", "QR", "LU", "none"] = "auto"
