@@ -143,6 +143,7 @@ def _format_version(method: str, parameters: Mapping[str, Any], preprocessor: Pr
         or preprocessor.layout.kept is not None
         or parameters["standardize"] == "binomial"
         or parameters["weights"] == "area"
+        or parameters.get("n_components") == "mle"
         or (parameters["base_period"] is not None and not parameters["anomalies"])
     )
     return registry.LATEST_FORMAT_VERSION if is_later else registry.FORMAT_VERSION
