@@ -11,6 +11,7 @@ _REGISTERED = [
     "counts:LogNormalize",
     "unit_length:UnitLength",
     "field_mean:RemoveFieldMean",
+    "genotypes:CheckGenotypes",
     "top_features:TopFeatures",
     "missing:DropGappy",
     "missing:FillWithMean",
