@@ -139,6 +139,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         variables: str | list[str] | None = None,
         select: Mapping[str, object] | None = None,
         baseline: str = "model",
+        missing: str | None = None,
     ) -> Matrix:
         """Open new data and match it to the model by label.
 
@@ -153,6 +154,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         baseline : {"model", "own"}, default "model"
             Whose mean, seasons and trend are removed. "own" reads the data once to fit its own,
             as for a model run with a bias. Otherwise no values are read.
+        missing : {"mean"}, optional
+            Score samples that have gaps, or that lack features, on the values that they have,
+            although the model was fitted without `missing`.
 
         Returns
         -------
@@ -160,18 +164,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             Any method that takes new data accepts it in place of `X`.
         """
         chosen = CommonParameters()
-        if variables is not None or select is not None:
-            chosen = validated_dataclass(
-                CommonParameters, {"variables": variables, "select": select}
-            )
+        if variables is not None or select is not None or missing is not None:
+            given = {"variables": variables, "select": select, "missing": missing or "error"}
+            chosen = validated_dataclass(CommonParameters, given)
         data, model = self._match(X, chosen), self.model_
         scalings = [part.scaling for part in model.parts or [model]]
         return with_baseline(data, baseline, model.parameters, scalings, bool(model.parts))
 
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
-        """`chosen` holds the validated `variables` and `select`."""
-        preprocessor, parameters = self.model_.preprocessor, self.validated()._common_parameters()
+        """`chosen` holds the validated `variables`, `select` and `missing`."""
+        preprocessor, parameters = self.model_.preprocessor, self._for_new_data(chosen)
         return preprocessor.open(X, parameters, as_names(chosen.variables), chosen.select)
+
+    def _for_new_data(self, chosen: CommonParameters) -> CommonParameters:
+        """The parameters by which new data is opened. It may take gaps where the fit took none."""
+        parameters = self.validated()._common_parameters()
+        return replace(parameters, missing="mean") if chosen.missing == "mean" else parameters
 
     def to_dataset(self) -> xr.Dataset:
         """The model on the input's own dimensions and coordinates.

@@ -1,6 +1,7 @@
 """Kernel PCA (Schölkopf, Smola and Müller, 1998), by Nyström's method when there are many rows."""
 
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from pca_dist.errors import ConvergenceError, MemoryLimitError, ParameterError
 from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import Relative
 from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.kernels import Embedding, Kernel, PreImage, median_gamma
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import RowMap, Scorer
@@ -116,7 +118,10 @@ class KernelPCA(Relative):
 
     def _scorer(self, model: Model["KernelPCA"]) -> Scorer:
         embedding, outputs = _embedding(model), {"scores": model.n_components}
-        return Scorer.of_rows(model.scaling, embedding, outputs, 2 * len(embedding.landmarks))
+        density = partial(_density, embedding.landmarks)
+        return Scorer.of_rows(
+            model.scaling, embedding, outputs, 2 * len(embedding.landmarks), density
+        )
 
     def _decoder(self, model: Model["KernelPCA"], dtype: DTypeLike) -> RowMap:
         embedding = _embedding(model)
@@ -126,6 +131,12 @@ class KernelPCA(Relative):
         parts = np.array_split(points, 1 + len(embedding.landmarks) // EXACT_SAMPLES)
         scores = np.vstack(list(map(embedding, parts)))
         return PreImage.of(scores, model.arrays["landmarks"][:most], self.validated().alpha)
+
+
+def _density(landmarks: Array) -> tuple[list[Gaussian], Array]:
+    """A linear model of the samples, with enough axes to follow a curved one."""
+    count = min(20, len(landmarks) // 2, landmarks.shape[1] - 1)
+    return [Gaussian.near(landmarks, count, 1e-10 * landmarks.var() + 1e-100)], np.ones(1)
 
 
 def _embedding(model: Model[KernelPCA]) -> Embedding:

@@ -95,7 +95,10 @@ class MixturePPCA(Density):
         kernel = partial(_columns, model=mixture, stretch=np.log(scaling.active_factor).sum())
         outputs = {"scores": count, "log_likelihood": 1, "cluster_label": 1}
         outputs["cluster_probability"] = clusters = len(mixture.parts)
-        return Scorer.of_rows(scaling, kernel, outputs, scratch=6 * clusters * (count + 1))
+        scratch = 6 * clusters * (count + 1)
+        return Scorer.of_rows(
+            scaling, kernel, outputs, scratch, lambda: (mixture.parts, mixture.weights)
+        )
 
     def predict(self, X: object) -> Any:
         """The most probable cluster of each sample of `X`, from 0; -1 if it holds no value."""

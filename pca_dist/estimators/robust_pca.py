@@ -1,6 +1,7 @@
 """Robust PCA: low rank plus sparse (Candès, Li, Ma and Wright, 2011)."""
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import MaxIter, Relative
-from pca_dist.linalg.arrays import EPS32
+from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.linalg.relatives.ascent import unconverged
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.separation import find_subspace
 from pca_dist.linalg.relatives.subspace import Subspace
 from pca_dist.matrix.matrix import Matrix
@@ -101,7 +103,9 @@ class RobustPCA(Relative):
 
     def _scorer(self, model: Model["RobustPCA"]) -> Scorer:
         outputs = {"scores": model.n_components}
-        return Scorer.of_rows(model.scaling, _subspace(model).scores, outputs)
+        return Scorer.of_rows(
+            model.scaling, _subspace(model).scores, outputs, 0, partial(_density, model)
+        )
 
     def decompose(self, X: object) -> tuple[Any, Any]:
         """Split data into its low-rank part and its gross errors. They leave only dense noise.
@@ -118,6 +122,12 @@ class RobustPCA(Relative):
         """
         low_rank, sparse = self._split(X, _subspace(self.model_).split, parts=2)
         return low_rank, sparse
+
+
+def _density(model: Model["RobustPCA"]) -> tuple[list[Gaussian], Array]:
+    axes, variances = model.active("components"), model.arrays["explained_variance"]
+    noise = np.maximum(model.arrays["noise_variance"], 1e-10 * variances.max(initial=1e-100))
+    return [Gaussian.of_axes(np.zeros(axes.shape[1]), axes, variances, noise)], np.ones(1)
 
 
 def _subspace(model: Model["RobustPCA"]) -> Subspace:

@@ -14,7 +14,7 @@ from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.store.outputs import Output
 
 # The rest of the parameters belong to the model.
-_ABOUT_NEW_DATA = ("variables", "select", *RUNTIME_PARAMETERS)
+_ABOUT_NEW_DATA = ("missing", "variables", "select", *RUNTIME_PARAMETERS)
 
 
 def run(config: Config, stage: Stage) -> Description:
@@ -57,5 +57,6 @@ def matched(config: Config, estimator: Estimator) -> Matrix:
             f"{', '.join(_ABOUT_NEW_DATA)}."
         )
     variables, select = given.pop("variables", None), given.pop("select", None)
+    missing = given.pop("missing", None)
     estimator.set_runtime_parameters(**given)
-    return estimator.match(config.source, variables, select, config.baseline)
+    return estimator.match(config.source, variables, select, config.baseline, missing)

@@ -154,15 +154,20 @@ def needs_of_moments(name: str, matrix: Matrix, gaps: bool) -> Needs:
     return Needs(name, per_slab_line=48 * line, per_task=3 * moments, summary=moments)
 
 
+def moments_pass(matrix: Matrix, name: str, gaps: bool) -> Summary:
+    """One pass for the moments, which allow for `gaps` if asked. Only infinities are refused."""
+    needs = needs_of_moments(name, matrix, gaps)
+    summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=gaps)
+    return summarise(Blocks.of(matrix, needs), summary_of, gaps=True)
+
+
 def with_base_period(matrix: Matrix) -> Matrix:
     """Read the samples of the base period that lie outside the matrix, if there are any, and add
     their seasonal means to its recipe."""
     if matrix.base_period_rows is None:
         return matrix
-    needs = needs_of_moments("the base period", matrix, gaps=True)
-    summary_of = partial(summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=True)
-    blocks = Blocks.of(replace(matrix.base_period_rows, resources=matrix.resources), needs)
-    moments = summarise(blocks, summary_of, gaps=True).moments
+    rows = replace(matrix.base_period_rows, resources=matrix.resources)
+    moments = moments_pass(rows, "the base period", gaps=True).moments
     if (earlier := matrix.recipe.base_period_moments) is not None:
         moments = earlier.merge(moments)[0]
     return replace(

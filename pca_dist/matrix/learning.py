@@ -50,7 +50,7 @@ def with_gaps_counted(batch: Matrix, afresh: bool = False) -> Matrix:
     for place, step in enumerate(batch.steps):
         if step.fills_gaps and step.surveys:
             matrix, moments = survey(replace(batch, steps=batch.steps[:place]), [step.surveys])
-            counted = step.counting(moments[step.surveys], afresh)
+            counted = step.counting(matrix, moments[step.surveys], afresh)
             return replace(matrix, steps=(*matrix.steps, counted, *batch.steps[place + 1 :]))
     return batch
 

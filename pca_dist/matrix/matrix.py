@@ -104,7 +104,8 @@ class Matrix:
 
     def with_steps(self, steps: Sequence[Step]) -> "Matrix":
         """With these steps to make, once each has seen the source."""
-        matrix = replace(self, steps=(), takes_gaps=any(step.fills_gaps for step in steps))
+        takes_gaps = self.takes_gaps or any(step.fills_gaps for step in steps)
+        matrix = replace(self, steps=(), takes_gaps=takes_gaps)
         for step in steps:
             opened = step.opened(
                 replace(self.unprepared(), steps=matrix.steps, takes_gaps=matrix.takes_gaps)

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from pca_dist.linalg.arrays import Array, Positions, numbers, to_host
 from pca_dist.linalg.least_squares import GappyTerms, orthonormal_basis, solved, solved_rows
 from pca_dist.linalg.projection import SLAB_BYTES, LinearTerms, Projection, RowTerms, Terms
+from pca_dist.linalg.relatives.gaussian import Gaussian, completed
 from pca_dist.linalg.scaling import Scaling, at_rows
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
@@ -28,6 +29,8 @@ from pca_dist.sources.slices import naming, values_of
 RowMap: TypeAlias = Callable[[Array], Array]
 # From the summed terms of some samples, and their squared lengths, to their outputs.
 Finish: TypeAlias = Callable[[Array, Array], Array]
+# Makes a mixture of Gaussians, as its parts and their weights, that says what belongs in a gap.
+Density: TypeAlias = Callable[[], tuple[Sequence[Gaussian], Array]]
 Rows: TypeAlias = Array | da.Array
 
 
@@ -47,6 +50,7 @@ class Scorer:
     terms: Terms
     outputs: Mapping[str, int]  # the variables of a result, each with its number of columns
     finish: Finish = _unchanged
+    density: Density | None = None
 
     @classmethod
     def linear(
@@ -57,12 +61,30 @@ class Scorer:
 
     @classmethod
     def of_rows(
-        cls, scaling: Scaling, kernel: RowMap, outputs: Mapping[str, int], scratch: int = 0
+        cls,
+        scaling: Scaling,
+        kernel: RowMap,
+        outputs: Mapping[str, int],
+        scratch: int = 0,
+        density: Density | None = None,
     ) -> "Scorer":
         """Apply a `kernel` that needs whole rows of the features that count, and `scratch` floats
         for each row besides a few copies of it."""
         terms = RowTerms(kernel, scaling.active, sum(outputs.values()), scratch)
-        return cls(scaling, terms, outputs)
+        return cls(scaling, terms, outputs, density=density)
+
+    def taking_gaps(self) -> "Scorer":
+        """The scorer that works from the values that a sample has, if there is one. A linear one
+        fits its axes to them, and any other is given what they imply for the gaps."""
+        if isinstance(terms := self.terms, LinearTerms):
+            return self.by_least_squares()
+        if self.density is None or not isinstance(terms, RowTerms):
+            return self
+        parts, weights = self.density()
+        kernel = partial(_after_completing, partial(completed, parts, weights), terms.kernel)
+        scratch = terms.scratch + 6 * self.scaling.n_active + 4 * len(parts[0].loadings) ** 2
+        terms = replace(terms, kernel=kernel, scratch=scratch, takes_gaps=True)
+        return replace(self, terms=terms, density=None)
 
     def by_least_squares(self) -> "Scorer":
         """A linear scorer that takes gaps, and fits the axes to the values that a sample has."""
@@ -86,7 +108,9 @@ class Scorer:
 
     def without_terms(self) -> "Scorer":
         """What finishing needs, so that a worker is sent the axes only once."""
-        return replace(self, terms=LinearTerms(np.empty((0, 0)), self.terms.takes_gaps))
+        return replace(
+            self, terms=LinearTerms(np.empty((0, 0)), self.terms.takes_gaps), density=None
+        )
 
     def finished(self, projection: Projection, samples: Positions, layout: Layout) -> Array:
         """The outputs of whole samples: NaN for an empty one, and an error for any other gap."""
@@ -106,12 +130,16 @@ def _after_solving(solve: RowMap, finish: Finish, terms: Array, squares: Array) 
     return finish(values[:, :-1], squares + values[:, -1])
 
 
+def _after_completing(complete: RowMap, kernel: RowMap, rows: Array) -> Array:
+    return kernel(complete(to_host(rows)))
+
+
 def _for_gaps(matrix: Matrix, scorers: Sequence[Scorer]) -> tuple[Matrix, Sequence[Scorer]]:
     """Leave the gaps of a matrix that takes them to the scorers, if those can do better than to
     take them for the mean."""
     if not matrix.takes_gaps:
         return matrix, scorers
-    scorers = [s.by_least_squares() if isinstance(s.terms, LinearTerms) else s for s in scorers]
+    scorers = [scorer.taking_gaps() for scorer in scorers]
     return matrix.with_gaps() if scorers[0].terms.takes_gaps else matrix, scorers
 
 

@@ -78,7 +78,7 @@ class Step:
         """This step with whatever it learns from the first data, as the earlier steps leave it."""
         return self
 
-    def counting(self, moments: FeatureMoments, afresh: bool) -> Self:
+    def counting(self, data: "Matrix", moments: FeatureMoments, afresh: bool) -> Self:
         """A fitted step that fills gaps, once it has counted those of further samples."""
         return self
 

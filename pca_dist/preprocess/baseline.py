@@ -11,8 +11,6 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.moments import AT_END, AT_START
 from pca_dist.linalg.scaling import Recipe, Scaling, at_rows
 from pca_dist.matrix import first_pass
-from pca_dist.matrix.blocks import Blocks
-from pca_dist.matrix.gaps import check_no_gaps
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import in_runs, runs_of
 from pca_dist.preprocess import base_period, regressors, seasons
@@ -82,17 +80,8 @@ def _own_scaling(data: Matrix, parameters: CommonParameters) -> Scaling:
     steps = tuple(step for step in data.with_gaps().steps if not isinstance(step, Clip))
     data = with_fit_design(replace(data, steps=steps), period, data)
     # Allowing for gaps is slower, and with many regressors takes far more memory.
-    summary = _summary(data, gaps=not recipe.design)
+    summary = first_pass.moments_pass(data, "the baseline", gaps=not recipe.design)
     if summary.gaps and recipe.design:
-        summary = _summary(data, gaps=True)
+        summary = first_pass.moments_pass(data, "the baseline", gaps=True)
     assert summary.scatter is not None
     return first_pass.statistics_of(summary, summary.scatter.squares, recipe).scaling
-
-
-def _summary(data: Matrix, gaps: bool) -> first_pass.Summary:
-    needs = first_pass.needs_of_moments("the baseline", data, gaps)
-    of = partial(first_pass.summary_of_slabs, slab_rows=needs.slab_lines, picks=None, gaps=gaps)
-    blocks = Blocks.of(data, needs)
-    summary: first_pass.Summary = blocks.reduce(of, "Finding the baseline")
-    check_no_gaps(blocks, 0, summary.infinite, summary.valid)
-    return summary

@@ -23,7 +23,7 @@ from pca_dist.matrix.first_pass import (
 )
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.step import Elementwise, PerFeature, Step
-from pca_dist.preprocess.seasons import DAYS, known_seasons
+from pca_dist.preprocess.seasons import known_seasons, with_leap_day
 from pca_dist.validation import Positive
 
 
@@ -79,10 +79,8 @@ class Clip(Step):
     def loaded(self, scaling: Scaling) -> Self:
         if not self.of_residuals:
             return self
-        if (cycle := scaling.cycle) is not None:
+        if (cycle := with_leap_day(scaling.cycle)) is not None:
             known = known_seasons(cycle)[:, None]
-            if len(cycle) == DAYS and np.isnan(cycle[-1]).all():
-                cycle = np.vstack([cycle[:-1], cycle[-2]])  # for a later batch with a leap year
             cycle = np.where(known & ~scaling.valid, 0, cycle)  # which a result holds as NaN
         return replace(self, removed=replace(scaling, mean=self.centre, cycle=cycle))
 

@@ -37,6 +37,13 @@ def known_seasons(cycle: Array) -> Array:
     return known
 
 
+def with_leap_day(cycle: Array | None) -> Array | None:
+    """The cycle, in which day 365 stands in for day 366 if the fit saw no leap year."""
+    if cycle is None or len(cycle) != DAYS or not np.isnan(cycle[-1]).all():
+        return cycle
+    return np.vstack([cycle[:-1], cycle[-2]])
+
+
 def with_seasons(matrix: Matrix, *cycles: Array | None) -> Matrix:
     """The matrix with the season of each sample, which each of these models' cycles must know."""
     for cycle in (cycle for cycle in cycles if cycle is not None):

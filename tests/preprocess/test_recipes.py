@@ -83,7 +83,7 @@ def test_a_query_with_other_genes_is_projected_on_those_that_it_has(tmp_path):
     rows = ((logs - scaled.var["mean"]) / scaled.var["std"]).clip(-10, 10) - scaled.X.mean(axis=0)
     expected = least_squares(pca.components_[:, ~np.isnan(pca.mean_)], rows.to_numpy())
     np.testing.assert_allclose(pca.transform(query), expected, atol=1e-4)
-    with pytest.raises(DataError, match="fit with missing='mean'"):
+    with pytest.raises(DataError, match="missing='mean'"):
         PCA(5, **CELL_RECIPE).fit(adata).transform(query)
 
 

@@ -103,6 +103,7 @@ def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batc
     provenance = provenance_of(data, summary.n_samples - before, ["incremental float64"], passes)
     if earlier is not None:
         provenance = after(earlier.provenance, before, provenance)
-    preprocessor = Preprocessor.of(data, Scaling.identity(data.shape[1]))
+    unknown = Scaling.identity(data.shape[1])
+    preprocessor = Preprocessor(data.layout, data.steps, data.recipe, unknown, data.notes)
     along_time = data.time_dim is not None
     return Batches(parameters, preprocessor, summary, provenance, along_time)
