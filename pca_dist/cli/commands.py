@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pca_dist.config import Config
     from pca_dist.description import Description
 
-HELD_BACK = 3  # an exit code
+NEEDS_ATTENTION = 3  # the exit code of a held update, and if asked of an alarm
 
 app = typer.Typer(
     add_completion=False,
@@ -80,13 +80,14 @@ def update(model_folder: str, **options: object) -> None:
     o.OUTPUT,
     o.ALPHA,
     o.REFERENCE,
+    *o.WATCHING,
     o.BASELINE,
     *o.READING,
     o.CLUSTER,
     o.OVERWRITE,
 )
 def monitor(**options: object) -> None:
-    """Find the anomalies among new samples, and test them for drift."""
+    """Check new samples for anomalies, drift, and stuck or dead sensors."""
     _run_job("monitor", options)
 
 
@@ -123,7 +124,7 @@ def info(model: str, as_json: bool) -> None:
 
 @_command(o.MODEL, o.PAGE, o.OVERWRITE)
 def report(model: str, output: str, overwrite: bool) -> None:
-    """Write one self-contained HTML page about a result."""
+    """Write one self-contained HTML page about a result, a check or a model folder."""
     from pca_dist.cli.display import printable
     from pca_dist.report import write_report
 
@@ -178,8 +179,8 @@ def _run_job(job: str, options: dict[str, object]) -> None:
     from pca_dist.jobs import run_job
 
     with watching():
-        summary = run_job(o.config_of(job, options))
-    _conclude(summary)
+        summary = run_job(config := o.config_of(job, options))
+    _conclude(summary, config)
 
 
 def _run_flow(config: "Config") -> None:
@@ -188,13 +189,14 @@ def _run_flow(config: "Config") -> None:
 
     with watching(), without_tracebacks():
         summary = run_flow(config)
-    _conclude(summary)
+    _conclude(summary, config)
 
 
-def _conclude(summary: "Description") -> None:
-    """Show a job's summary, and let a scheduler tell a held update from one that is done."""
+def _conclude(summary: "Description", config: "Config") -> None:
+    """Show a job's summary, and let a scheduler tell one that needs attention."""
     from pca_dist.cli.display import show
 
     show(summary)
-    if getattr(summary, "findings", {}).get("held"):
-        raise typer.Exit(HELD_BACK)
+    findings = getattr(summary, "findings", {})
+    if findings.get("held") or (config.fail_on_alarm and findings.get("alarm")):
+        raise typer.Exit(NEEDS_ATTENTION)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pca_dist.description.text import Description
+from pca_dist.description.text import Description, Table, counted
 
 _MOST_NAMES = 5
+_MOST_STUCK = 100  # in an event or a version's record
+_MOST_ALARMS = 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,60 @@ def findings(check: xr.Dataset) -> dict[str, Any]:
         "drift": bool(check["drift"]),
         "p_value": float(np.nan_to_num(np.hstack(p_values), nan=1).min()),
         "contributors": json.loads(check.attrs.get("contributors", "{}")),
+        "alarm": bool(check.get("alarm", check["drift"])),
+        "stuck": json.loads(check.attrs.get("stuck", "[]"))[:_MOST_STUCK],
+        "verdict": verdict(check),
+        "suspects": _suspects(check)[:_MOST_NAMES],
+        "period": json.loads(check.attrs.get("period", "[]")),
     }
+
+
+def alarms_of(check: xr.Dataset) -> list[dict[str, Any]]:
+    """The spells that raise an alarm, in the order of time. Drift is none of them."""
+    return list(json.loads(check.attrs.get("alarms", "[]")))
+
+
+def verdict(check: xr.Dataset) -> str:
+    """One sentence on whether anything needs attention."""
+    sensors: dict[str, list[str]] = {}
+    for alarm in alarms_of(check):
+        sensors.setdefault(alarm["kind"], []).extend(alarm["sensors"])
+    causes = [f"{few(sensors[kind], 3)} {kind}" for kind in ("stuck", "dead") if kind in sensors]
+    if spells := sum(alarm["kind"] == "out of limits" for alarm in alarms_of(check)):
+        causes.append(f"{counted(spells, 'spell')} out of limits")
+    causes += ["drift"] * bool(check["drift"])
+    return f"Alarm: {'; '.join(causes)}" if causes else "No alarm"
+
+
+def alarm_table(check: xr.Dataset) -> Table:
+    rows = [
+        {
+            "alarm": alarm["kind"] + (f" at {alarm['value']:.6g}" if "value" in alarm else ""),
+            "from": alarm["from"],
+            "to": alarm["to"],
+            "samples": f"{alarm['samples']:,}",
+            "sensors": few(alarm["sensors"]),
+        }
+        for alarm in alarms_of(check)
+    ]
+    if check["drift"]:
+        first, last = json.loads(check.attrs.get("period", '["", ""]'))
+        sensors = few(_suspects(check))
+        whole = {"from": first, "to": last, "samples": f"{check['q'].size:,}", "sensors": sensors}
+        rows.append({"alarm": "drift"} | whole)
+    return rows
+
+
+def _suspects(check: xr.Dataset) -> list[str]:
+    """The sensors behind the spells out of limits. Those of a few anomalies would be chance."""
+    spells = (alarm for alarm in alarms_of(check) if alarm["kind"] == "out of limits")
+    return list(dict.fromkeys(name for spell in spells for name in spell["sensors"]))
+
+
+def few(names: list[str], most: int = _MOST_NAMES) -> str:
+    """The first few of some names, each once, and how many more there are."""
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def describe_check(check: xr.Dataset) -> dict[str, str]:
@@ -36,6 +91,7 @@ def describe_check(check: xr.Dataset) -> dict[str, str]:
     shift = float(check["mean_drift_effect_size"])
     named = ", ".join(f"{name} ({share:.0%})" for name, share in gist["contributors"].items())
     facts = {
+        "verdict": gist["verdict"],
         "anomalies": f"{gist['anomalies']:,} of {gist['checked']:,} samples "
         f"({alpha * gist['checked']:.3g} expected by chance)",
         "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; the mean has "
@@ -44,12 +100,16 @@ def describe_check(check: xr.Dataset) -> dict[str, str]:
     if named:
         facts["contributors"] = named
     if names := json.loads(check.attrs.get("trending", "[]")):
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        facts["not watched"] = f"{', '.join(names[:_MOST_NAMES])}{more} (trending in the reference)"
+        facts["not watched"] = f"{few(names)} (trending in the reference)"
+    if names := json.loads(check.attrs.get("stuck", "[]")):
+        facts["stuck or dead"] = few(names)
+    if gappy := check.attrs.get("samples_with_gaps"):
+        facts["gaps"] = f"in {counted(gappy, 'sample')}, checked on the values that are there"
     return facts
 
 
 def of_check(check: xr.Dataset) -> Description:
     """Describe the output of a monitor job."""
     facts = {name: str(check.attrs[name]) for name in ("source", "model")}
-    return Description(f"Check of {check['q'].size:,} samples", facts | describe_check(check))
+    title, table = f"Check of {check['q'].size:,} samples", alarm_table(check)[:_MOST_ALARMS]
+    return Description(title, describe_check(check) | facts, table)

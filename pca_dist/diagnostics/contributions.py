@@ -64,8 +64,9 @@ def _tile_candidates(
         per_sample = at_rows(block.per_sample, rows)
         prepared = scaling.prepared(block.values[rows], per_sample, block.columns)
         whitened = safe_divide(values[:, :-2], np.sqrt(model.variances[:count]))
-        residuals = np.nan_to_num(prepared - values[:, :-2] @ axes)  # a gap leaves none
-        parts = (whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit
+        residuals = prepared - values[:, :-2] @ axes
+        # A feature without a value is blamed for nothing.
+        parts = np.nan_to_num((whitened @ axes) ** 2 / t2_limit + residuals**2 / q_limit)
         shares = parts / (values[:, -1] / t2_limit + values[:, -2] / q_limit)[:, None]
         tile.totals[features] += shares.sum(axis=0)
         best = np.argpartition(-shares, min(top, len(features)) - 1, axis=1)[:, :top]

@@ -45,3 +45,11 @@ def _upper_quantile(values: Array, tail: float) -> float:
         return float(np.quantile(values, 1 - tail))
     # The scaled chi-square with the same two moments (Box 1954).
     return float(variance / (2 * mean) * chdtri(2 * mean**2 / variance, tail))
+
+
+def limit_ratio(values: Array, tail: float, share: Array = 1.0, other_tail: float = 0) -> Array:
+    """How the limit of these values changes if only a `share` of their degrees of freedom is left,
+    or for another tail. They are taken for a scaled chi-square."""
+    freedom = max(1.0, 2 * values.mean() ** 2 / values.var()) if values.var() > 0 else 1.0
+    left = np.maximum(freedom * share, 1)
+    return chdtri(left, other_tail or tail) / chdtri(freedom, tail)

@@ -52,6 +52,11 @@ class Watch:
         return DriftTest(reference, self._noise, unturned)
 
     @property
+    def has_residuals(self) -> bool:
+        """Whether Q is more than rounding."""
+        return bool(self.held_out.values[:, -2].mean() > self._noise)
+
+    @property
     def _noise(self) -> float:
         return _NOISE * self.model.total_variance
 

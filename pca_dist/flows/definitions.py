@@ -18,10 +18,12 @@ from pca_dist.flows.server import check_server
 from pca_dist.flows.tasks import FlowTasks
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
+from pca_dist.jobs.history import with_history
 from pca_dist.matrix.progress import watched_by
 
 DRIFT_EVENT = "pca-dist.drift"
 HELD_EVENT = "pca-dist.held"
+ALARM_EVENT = "pca-dist.alarm"
 
 # In case the caller imported Prefect before this package set its defaults.
 refresh_global_settings_context()
@@ -114,6 +116,8 @@ def _run(job: str, config: Config) -> Description:
         _emit_events(config, summary.findings)
     if job in ("fit", "update", "monitor") and (result := summary.facts.get("result")):
         summary = tasks.stage("report", with_report, summary, result)
+    if job == "update":
+        summary = tasks.stage("history", with_history, summary, config.output)
     create_markdown_artifact(as_markdown(summary), key=f"pca-dist-{job}", description=summary.title)
     return summary
 
@@ -121,9 +125,10 @@ def _run(job: str, config: Config) -> Description:
 def _emit_events(config: Config, findings: dict[str, Any]) -> None:
     held, model = bool(findings.get("held")), config.model or config.output
     # An automation may answer drift with a refit, so a held refit must not start another.
-    alarm = bool(findings.get("drift")) or (held and not config.refit)
+    drift = bool(findings.get("drift")) or (held and not config.refit)
     # A label may hold only 500 characters, and an automation matches the end of a path best.
     resource = {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"}
     payload = {"model": model, "source": config.source, "held": False} | findings
-    for event in [DRIFT_EVENT] * alarm + [HELD_EVENT] * held:
+    raised = {DRIFT_EVENT: drift, HELD_EVENT: held, ALARM_EVENT: findings.get("alarm")}
+    for event in filter(raised.get, raised):
         emit_event(event, resource, payload=payload)

@@ -1,5 +1,7 @@
 """Check new samples against a saved model, and publish what was found."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 
@@ -8,43 +10,114 @@ from pca_dist.description.checks import Outcome, findings, of_check
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, NotFoundError, ParameterError
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.monitor.checks import Inspection
 from pca_dist.estimators.monitor.estimator import HELD_OUT
+from pca_dist.estimators.monitor.measuring import steps_with
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
+from pca_dist.jobs.journal import Journal, step_keys
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
+from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import stretches
+from pca_dist.sources.formats.zarr_reader import ZarrReader
+from pca_dist.store.folders import Folder
 from pca_dist.store.formats.table import VALUE_NAMES
 from pca_dist.store.outputs import Content, Output
 from pca_dist.store.results import read_model
 
+_JOURNAL_SUFFIX = ".checks"
 _STRETCH_VALUES = 2**21
 _NAME_IT = "Name the data that it was fitted to with --reference (in a config, reference)."
 
 
 def run(config: Config, stage: Stage) -> Outcome:
-    inputs = [config.source, config.model, config.reference]
-    output = Output.checked(config.output, "monitor", config.overwrite, inputs)
+    inputs, folder = [config.source, config.model, config.reference], None
+    if config.checks_only_new:
+        folder = Folder.checked(config.output + _JOURNAL_SUFFIX, inputs)
+    overwrite = config.overwrite or bool(folder and folder.exists())
+    output = Output.checked(config.output, "monitor", overwrite, inputs)
+    with resources(config):
+        if folder is not None:
+            while not (outcome := _of_new_samples(config, stage, output, Journal.read(folder))):
+                output = Output.checked(config.output, "monitor", True, inputs)
+            folder.tidy(config.keep)
+            return replace(outcome, facts=outcome.facts | {"checks": folder.location})
+        opened = stage("plan", lambda: _ready(config, *_opened(config)))
+        check = stage("check", lambda opened: opened[0].check(opened[1]), opened)
+        return _outcome(_published(config, stage, output, check, *opened), output)
 
+
+def _of_new_samples(
+    config: Config, stage: Stage, output: Output, journal: Journal
+) -> Outcome | None:
+    """Check what the journal lacks. None if another run has added to it meanwhile."""
+    opened = stage("plan", lambda: _new_samples(config, journal))
+    if opened is None or (checked := stage("check", _inspected, opened, journal)) is None:
+        last = {"last verdict": journal.latest.facts["verdict"]} if journal.latest else {}
+        return Outcome("No new samples", {"source": config.source} | last)
+    (monitor, matrix, _), (inspection, keys) = opened, checked
+    journal.folder.draft(journal.latest)  # marks the folder, so the next run may replace the output
+    # The output comes first: samples that the journal holds are never checked again.
+    check = _published(config, stage, output, inspection.dataset, monitor, matrix)
+    is_entered = stage("enter", journal.add, check, keys, inspection.readings, matrix.resources)
+    return _outcome(check, output) if is_entered else None
+
+
+def _new_samples(config: Config, journal: Journal) -> tuple[Monitor, Matrix, Array] | None:
+    """The monitor, the steps that it has not checked, and their keys."""
+    monitor, matrix, fitted_to = _opened(config)
+    keys = step_keys(matrix)
+    if not len(steps := np.flatnonzero(~np.isin(keys, journal.checked))):
+        return None
+    return *_ready(config, monitor, matrix.take(steps), fitted_to), keys[steps]
+
+
+def _inspected(
+    opened: tuple[Monitor, Matrix, Array], journal: Journal
+) -> tuple[Inspection, Array] | None:
+    """A Zarr store is made longer before it is filled, so empty steps at its end must wait."""
+    monitor, matrix, keys = opened
+    inspection = monitor.inspection(matrix, journal.readings)
+    has_values = steps_with(matrix, inspection.dataset["q"].notnull().to_numpy().ravel())
+    written = 1 + has_values.max(initial=-1)
+    if written == len(keys) or not any(isinstance(f.values, ZarrReader) for f in matrix.fields):
+        return inspection, keys
+    if not written:
+        return None
+    return monitor.inspection(matrix.take(np.arange(written)), journal.readings), keys[:written]
+
+
+def _published(
+    config: Config,
+    stage: Stage,
+    output: Output,
+    check: xr.Dataset,
+    monitor: Monitor,
+    matrix: Matrix,
+) -> xr.Dataset:
     def write(draft: str, check: xr.Dataset) -> xr.Dataset:
-        check = check.assign_attrs(model=config.model, source=config.source)
+        check = shown = check.assign_attrs(model=config.model, source=config.source)
         if output.format.content is Content.TABLE:
             names = {n: monitor.feature_label(n) for n in np.unique(check["top_feature"]) if n >= 0}
-            check["top_feature"].attrs[VALUE_NAMES] = names
-        output.write(draft, {"": check}, matrix.resources)
+            shown = check.assign(
+                top_feature=check["top_feature"].assign_attrs({VALUE_NAMES: names})
+            )
+        output.write(draft, {"": shown}, matrix.resources)
         return check
 
-    with resources(config):
-        monitor, matrix = opened = stage("plan", lambda: _opened(config))
-        check = stage("check", lambda opened: opened[0].check(opened[1]), opened)
-        check = publish(output, stage, "write", write, check)
+    return publish(output, stage, "write", write, check)
+
+
+def _outcome(check: xr.Dataset, output: Output) -> Outcome:
     summary = of_check(check)
     facts = summary.facts | {"result": output.location}
-    return Outcome(summary.title, facts, findings=findings(check))
+    return Outcome(summary.title, facts, summary.table, findings=findings(check))
 
 
-def _opened(config: Config) -> tuple[Monitor, Matrix]:
+def _opened(config: Config) -> tuple[Monitor, Matrix, str]:
+    """The monitor, which may still lack limits, the source, and where the model's own data lay."""
     groups = read_model(str(config.model))
     if (method := groups[""].attrs.get("method")) not in (PCA.method, Monitor.method):
         raise ParameterError(
@@ -53,11 +126,18 @@ def _opened(config: Config) -> tuple[Monitor, Matrix]:
         )
     saved = Monitor.from_datasets(groups) if HELD_OUT in groups else None
     pca = saved.estimator_ if saved else PCA.from_datasets(groups)
-    matrix, monitor = matched(config, pca), saved or Monitor()
-    if saved is None or config.reference or not saved.held_out_.is_enough:
-        # A check that cannot fit is refused before the reference is read.
-        monitor.watching(pca, HeldOut.none(principal_axes(pca.model_))).plan_check(matrix)
-        monitor.calibrate(pca, _training_data(pca, config.reference or groups[""].attrs["source"]))
+    matrix = matched(config, pca)
+    monitor = saved or Monitor().watching(pca, HeldOut.none(principal_axes(pca.model_)))
+    return monitor, matrix, config.reference or groups[""].attrs.get("source", "")
+
+
+def _ready(
+    config: Config, monitor: Monitor, matrix: Matrix, fitted_to: str
+) -> tuple[Monitor, Matrix]:
+    """The monitor with its limits. A check that cannot fit is refused before it reads values."""
+    if config.reference or not monitor.held_out_.is_enough:
+        monitor.plan_check(matrix)
+        monitor.calibrate(monitor.estimator_, _training_data(monitor.estimator_, fitted_to))
     monitor.plan_check(matrix)
     return monitor.set_params(alpha=config.alpha or monitor.alpha), matrix
 

@@ -5,18 +5,24 @@ from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pca_dist.description.checks import alarms_of
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.plots import style
 from pca_dist.plots.labels import Label, write_labels
-from pca_dist.sources.coordinates import time_dim
+from pca_dist.sources.coordinates import time_dim, wall_clock
 from pca_dist.variables import MODE
 
 _MOST_STEPS = 2000
 _NAMED_SAMPLES = 3
 _SLAB_VALUES = 2**21
+_SHADES = {"out of limits": style.RED, "stuck": style.PALETTE[4], "dead": style.INK}
+# Ticks that are years, months, days, hours, minutes and seconds apart, and those that begin a unit.
+_DATES = ["%Y", "%Y-%m", "%Y-%m-%d", "%H:%M", "%H:%M", "%H:%M:%S"]
+_WHOLE_DATES = ["%Y", "%Y-%m", "%Y-%m-%d", "%Y-%m-%d", "%H:%M\n%Y-%m-%d", "%H:%M:%S"]
 _TITLES = {"t2": "T²: distance within the components", "q": "Q: squared distance from them"}
 
 
@@ -47,15 +53,24 @@ def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure | SubFi
         along = time_dim(values) or values.dims[0]
         step = -(-values.sizes[along] // _MOST_STEPS)
         (x, label), y = style.positions(values, along), _peaks(values, along, step)
-        x = x[::step]
+        x = (wall_clock(values[along]).to_numpy() if x.dtype.kind == "M" else x)[::step]
         if time_dim(values):
             ax.plot(x, y, color=style.BLUE, linewidth=0.8, marker="." if len(x) < 100 else "")
         else:
             ax.plot(x, y, ".", color=style.BLUE, markersize=5 if len(x) < 200 else 2.5)
         if (limits := samples.get(f"{name}_limit")) is not None:
-            limit = float(limits[(0,) * limits.ndim])
-            ax.axhline(limit, color=style.RED, linewidth=1, linestyle="--")
+            limit = _peaks(limits if limits.ndim else limits.expand_dims("sample"), along, step)
+            if np.ptp(limit):  # gaps lower the limits of their samples
+                ax.plot(
+                    x, limit, color=style.RED, linewidth=0.7, linestyle="--", drawstyle="steps-mid"
+                )
+            else:
+                ax.axhline(limit[0], color=style.RED, linewidth=1, linestyle="--")
             ax.plot(x[y > limit], y[y > limit], ".", color=style.RED, markersize=4)
+        for alarm in alarms_of(samples):
+            first, last = x[np.clip(np.array(alarm["steps"]) // step, 0, len(x) - 1)]
+            kind = alarm["kind"]
+            ax.axvspan(first, last, color=_SHADES[kind], alpha=0.14, linewidth=1.5, label=kind)
         positive = y[y > 0]
         if len(positive) and positive.max() > 50 * np.median(positive):
             ax.set_yscale("log", nonpositive="mask")
@@ -68,7 +83,15 @@ def draw_distances(samples: xr.Dataset, names: list[str], figure: Figure | SubFi
         if pooled == 1 and (texts := style.names_along(values, along)) is not None:
             largest = np.argsort(-np.nan_to_num(y))[:_NAMED_SAMPLES]
             labels[ax] = [Label(np.array([x[at], y[at]]), texts[at]) for at in largest]
-    axes[-1].set_xlabel(label)
+    period = json.loads(samples.attrs.get("period", "[]")) if x.dtype.kind == "M" else []
+    axes[-1].set_xlabel(f"{label}, from {period[0]}" if period else label)
+    if x.dtype.kind == "M":
+        axis = axes[-1].xaxis
+        axis.set_major_formatter(
+            ConciseDateFormatter(axis.get_major_locator(), None, _DATES, None, _WHOLE_DATES, False)
+        )
+    if shades := dict(zip(*axes[0].get_legend_handles_labels()[::-1], strict=True)):
+        axes[0].legend(shades.values(), shades, **style.BESIDE)
     for ax, named in labels.items():
         write_labels(ax, named)
 

@@ -6,11 +6,13 @@ import xarray as xr
 
 from pca_dist.description import Description
 from pca_dist.errors import OutputExistsError, ParameterError
+from pca_dist.report.history import history_sections
 from pca_dist.report.page import GENERATOR, held_page, page
 from pca_dist.sources import locations
 from pca_dist.sources.locations import filesystem, is_remote, retrying, storage_errors
 from pca_dist.store.drafts import drafting
 from pca_dist.store.files import write_file
+from pca_dist.store.folders import Folder
 from pca_dist.store.publishing import members, root_metadata
 from pca_dist.store.results import CHECK, open_lazily, read_model, resolve
 
@@ -27,7 +29,8 @@ def write_report(
     Parameters
     ----------
     model_location : str or path
-        A result, a model folder for its latest version, or the output of `transform` or `monitor`.
+        A result, the output of `transform` or `monitor`, or a model folder, for its history and
+        its latest version.
     output_html : str or path
         A path or URL that ends in .html.
     overwrite : bool, default False
@@ -43,7 +46,12 @@ def write_report(
     _check_output(output, overwrite, [location, groups[""].attrs.get("source")])
     with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
         samples = open_lazily(location)
-        html = page(location, groups, samples, _check_in(location, samples))
+        folder = Folder(locations.normalise(model_location))
+        is_history = (
+            "method" in groups[""].attrs and location != folder.location and folder.exists()
+        )
+        history = history_sections(folder, folder.history()) if is_history else None
+        html = page(location, groups, samples, _check_in(location, samples), history)
     _write(output, html)
     return output
 

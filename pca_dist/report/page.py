@@ -1,48 +1,33 @@
 """What the report says. A section appears if the result has what it needs."""
 
-import base64
-import io
-import json
-import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVarTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 
 from pca_dist import plots
 from pca_dist.description import Description, details, of_model
 from pca_dist.description.fit import measures_in_words, rules_in_words
 from pca_dist.description.inference import of_inference
 from pca_dist.description.text import Table
-from pca_dist.linalg.arrays import slabs
 from pca_dist.model.signs import ORIENTED
-from pca_dist.plots import charts, components, scores, scree, style
+from pca_dist.plots import components, scores, scree, style
 from pca_dist.plots.fields import feature_arrays, fields_of, models_among, usual_names
 from pca_dist.plots.for_each import PlotsForEach
 from pca_dist.plots.geography import angles_of
 from pca_dist.plots.html import render
+from pca_dist.report.checks import check_sections, distances
+from pca_dist.report.sections import Section, Verdict, picture
 from pca_dist.sources.coordinates import is_time, time_dim
 from pca_dist.sources.locations import split
 from pca_dist.store.stacking import FOR_EACH, is_stacked, unstacked
 from pca_dist.variables import MODE
 
 GENERATOR = "pca-dist report"
-Given = TypeVarTuple("Given")
-
-_DPI, _CSS_DPI = 170, 96
-# A page has at most seven pictures, so with base64's extra third it stays under 5 MB.
-_MOST_PICTURE_BYTES = 500_000
 _MOST_ROWS = 20
-_SLAB_VALUES = 2**22
-_DISTANCES = {
-    "t2": "A large T² is an extreme of a known pattern.",
-    "q": "A large Q is a pattern that the model lacks.",
-}
 _SHOWN = {
     "components": "The leading patterns, in the units of the prepared data.",
     "pattern": "The change of each feature for one standard deviation of the mode's scores.",
@@ -56,25 +41,14 @@ _IN_TABLES = ("rules for k", "dimension")
 _UNREMARKABLE = ("memory_limit", "device", "unwritten", "random_state", "rotation", "tol", "solver")
 
 
-@dataclass(frozen=True)
-class Picture:
-    alt: str
-    format: str
-    data: str
-    width: int
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    note: str
-    pictures: list[Picture]
-    tables: Mapping[str, object] = field(default_factory=dict)  # each a mapping, or a list of rows
-
-
 def page(
-    location: str, groups: Mapping[str, xr.Dataset], samples: xr.Dataset, check: xr.Dataset | None
+    location: str,
+    groups: Mapping[str, xr.Dataset],
+    samples: xr.Dataset,
+    check: xr.Dataset | None,
+    history: tuple[Verdict, list[Section]] | None = None,
 ) -> str:
+    """The page of a result. That of a folder's latest version begins with the `history`."""
     if (summary := of_inference(model := groups[""])) is not None:
         return _render(
             Path(split(location)[1]).stem,
@@ -102,45 +76,43 @@ def page(
             _components(models_among(groups)),
             # Each value has its own basis, so one picture of all their scores would mean nothing.
             None if FOR_EACH in detail else _scores(model, samples),
-            _distances(model, samples if check is None else check),
-            None if check is None else _drift(check),
+            distances(model, samples) if check is None else None,
         ]
+    name, verdict = split(location)[1].removesuffix(".zarr"), None
+    if check is not None:
+        verdict, of_check = check_sections(check)
+        if history is not None:
+            of_check[0] = of_check[0] and replace(of_check[0], title="Alarms of the latest version")
+        sections = of_check + sections
+    if history is not None:
+        name, verdict, sections = split(split(location)[0])[1], history[0], [*history[1], *sections]
     versions = ", ".join(f"{name} {number}" for name, number in detail.get("versions", {}).items())
-    return _render(split(location)[1].removesuffix(".zarr"), title, facts, sections, versions)
+    return _render(name, title, facts, sections, versions, verdict)
 
 
 def held_page(summary: Description, check: xr.Dataset | None) -> str:
-    sections = [] if check is None else [_distances(xr.Dataset(), check), _drift(check)]
-    return _render("Held back", summary.title, summary.facts, sections, "")
+    verdict, sections = (None, []) if check is None else check_sections(check)
+    decision = Section("What to do", "", [], {"": summary.facts})
+    held = Verdict(summary.title, True, verdict.note if verdict else "")
+    return _render("Held back", "Update", {}, [decision, *sections], "", held)
 
 
 def _render(
-    name: str, title: str, facts: dict[str, str], sections: list[Section | None], versions: str
+    name: str,
+    title: str,
+    facts: dict[str, str],
+    sections: list[Section | None],
+    versions: str,
+    verdict: Verdict | None = None,
 ) -> str:
     text = {"generator": GENERATOR, "name": name, "title": title, "versions": versions}
-    return render("report.html", facts=facts, sections=list(filter(None, sections)), **text)
+    shown = list(filter(None, sections))
+    return render("report.html", verdict=verdict, facts=facts, sections=shown, **text)
 
 
 def _parameters(parameters: dict[str, Any]) -> str:
     shown = {name: value for name, value in parameters.items() if name not in _UNREMARKABLE}
     return ", ".join(f"{n}={value!r:.200}" for n, value in shown.items() if value or n == "center")
-
-
-def _picture(alt: str, draw: Callable[[*Given, Figure], object], *given: *Given) -> Picture:
-    figure = Figure()
-    FigureCanvasAgg(figure)
-    with warnings.catch_warnings():
-        # Names in a script that the font lacks come out as boxes, which is no reason to complain.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        draw(*given, figure)
-        kind, dpi = "png", _DPI
-        while True:
-            figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
-            if buffer.tell() <= _MOST_PICTURE_BYTES:
-                break
-            kind, dpi = "jpeg", dpi if kind == "png" else int(0.75 * dpi)
-    data = base64.b64encode(buffer.getvalue()).decode()
-    return Picture(alt, kind, data, round(_CSS_DPI * figure.get_figwidth()))
 
 
 def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Section | None:
@@ -163,17 +135,17 @@ def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Secti
         "Rules for k": rules_in_words(detail),
         "Dimension": measures_in_words(detail),
     }
-    picture = _picture("Scree plot", scree.draw_scree, model, None, None)
-    return Section("How many components", note, [picture], tables)
+    drawn = picture("Scree plot", scree.draw_scree, model, None, None)
+    return Section("How many components", note, [drawn], tables)
 
 
 def _for_each(model: xr.Dataset, table: Table) -> list[Section | None]:
     """The fits side by side, and the components of the first, the middle and the last."""
     dim, fits = model.attrs[FOR_EACH], unstacked(model)
     each = PlotsForEach(model, dim)
-    pictures, note = [_picture("Scree plot", lambda on: each.scree(ax=on))], ""
+    pictures, note = [picture("Scree plot", lambda on: each.scree(ax=on))], ""
     if "dimension_measures" in model:
-        pictures.insert(0, _picture("Intrinsic dimension", lambda on: each.dimension(ax=on)))
+        pictures.insert(0, picture("Intrinsic dimension", lambda on: each.dimension(ax=on)))
         note = "The participation ratio counts the equal variances that would be as concentrated."
     sections: list[Section | None] = [Section(f"By {dim}", note, pictures, {"Fits": table})]
     for at in sorted({0, len(fits) // 2, len(fits) - 1}):
@@ -191,8 +163,8 @@ def _components(models: list[xr.Dataset], title: str = "Components") -> Section 
     if any(array.ndim > 2 and array.isnull().any() for array in arrays):
         note += " Masked features are grey."
     given = (model, fields_of(models, names), None, None, None)
-    picture = _picture("Components", components.draw_fields, *given)
-    return Section(title, note, [picture], {"Correlation with each feature": _loadings(model)})
+    drawn = picture("Components", components.draw_fields, *given)
+    return Section(title, note, [drawn], {"Correlation with each feature": _loadings(model)})
 
 
 def _inference(result: xr.Dataset, summary: Description) -> Section:
@@ -201,9 +173,9 @@ def _inference(result: xr.Dataset, summary: Description) -> Section:
     if name is None or not {*result[name].dims} - {MODE}:
         return Section("By mode", "", [], {"Modes": summary.table})
     dots = result[name.replace("pattern", "significant", 1)] if angles_of(result[name]) else None
-    picture = _picture("Regression", lambda on: plots.field(result[name], stipple=dots, figure=on))
+    drawn = picture("Regression", lambda on: plots.field(result[name], stipple=dots, figure=on))
     note = "The change for one standard deviation of each series. Dots on a map are significant."
-    return Section("Regression", note, [picture], {"Modes": summary.table})
+    return Section("Regression", note, [drawn], {"Modes": summary.table})
 
 
 def _loadings(model: xr.Dataset) -> Table:
@@ -235,17 +207,17 @@ def _scores(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
     color = samples.get("cluster_label", _grouping(values))
     second = next((samples[name] for name in _SECOND_SERIES if name in samples), None)
     if time_dim(values) or values.sizes[MODE] == 1:
-        pictures.append(_picture("Scores in order", scores.draw_series, model, values, second))
+        pictures.append(picture("Scores in order", scores.draw_series, model, values, second))
         if "score_phase" in samples:
             pictures.append(
-                _picture("Phase", scores.draw_series, model, samples["score_phase"], None)
+                picture("Phase", scores.draw_series, model, samples["score_phase"], None)
             )
             note += " The second picture is their phase, in radians."
     if values.sizes[MODE] > 1 and _are_named(feature_arrays(model, "components")):
         note += " Arrows show the features that weigh most in the first two."
-        pictures.append(_picture("Biplot", scores.draw_biplot, model, values, (1, 2), color))
+        pictures.append(picture("Biplot", scores.draw_biplot, model, values, (1, 2), color))
     elif values.sizes[MODE] > 1 and not pictures:
-        pictures.append(_picture("Scores", scores.draw_scatter, model, values, None, color))
+        pictures.append(picture("Scores", scores.draw_scatter, model, values, None, color))
     if count > (scores.MOST_STEPS if time_dim(values) else scores.MOST_SAMPLES):
         note += f" A random part of the {count:,} samples is drawn."
     return Section("Scores", note, pictures)
@@ -259,41 +231,3 @@ def _grouping(values: xr.DataArray) -> xr.DataArray | None:
             if 1 < groups <= min(_MOST_COLORS, column.size // 3):
                 return xr.DataArray(column)
     return None
-
-
-def _distances(model: xr.Dataset, samples: xr.Dataset) -> Section | None:
-    # With every mode kept, the fitted samples' Q is only rounding.
-    whole = "q_limit" not in samples and model.sizes.get(MODE, 0) >= model.attrs.get("rank", np.inf)
-    if not (names := [name for name in ("t2", "q")[: 2 - whole] if name in samples]):
-        return None
-    note = " ".join(_DISTANCES[name] for name in names)
-    if (flags := samples.get("anomaly")) is not None:
-        flags = flags if flags.ndim else flags.expand_dims("sample")
-        steps = slabs(len(flags), max(1, _SLAB_VALUES * len(flags) // flags.size))
-        count = sum(int(flags[part].to_numpy().sum()) for part in steps)
-        note += f" {count:,} of {flags.size:,} checked samples exceed a limit (dashed)."
-    shares = json.loads(samples.attrs.get("contributors", "{}"))
-    tables = {"Main contributors": {name: f"{share:.0%}" for name, share in shares.items()}}
-    picture = _picture("T² and Q", charts.draw_distances, samples, names)
-    return Section("Unusual samples", note, [picture], tables)
-
-
-def _drift(check: xr.Dataset) -> Section | None:
-    if "drift" not in check:
-        return None
-    parts = ("statistic", "p_value", "effect_size")
-    columns = [check[f"drift_{part}"].to_numpy() for part in parts]
-    tests = {
-        f"mode {mode + 1}": [column[mode] for column in columns]
-        for mode in sorted(np.argsort(columns[1], kind="stable")[:_MOST_ROWS])
-    }
-    for name, prefix in (("Q", "q"), ("mean", "mean")):
-        if f"{prefix}_drift_p_value" in check:
-            tests[name] = [float(check[f"{prefix}_drift_{part}"]) for part in parts]
-    rows = [
-        {"test": name, "statistic": f"{a:.3g}", "p-value": f"{b:.2g}", "effect size": f"{c:.2f}"}
-        for name, (a, b, c) in tests.items()
-    ]
-    note = f"The checked samples show {'' if check['drift'] else 'no '}drift from the reference."
-    picture = _picture("Drift by mode", charts.draw_drift, check)
-    return Section("Drift", note, [picture], {"Tests": rows})

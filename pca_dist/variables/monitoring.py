@@ -22,6 +22,9 @@ OUTPUTS = {
     "contribution": Output(
         (FEATURES,), "contribution", "Each feature's mean share in the anomalies; 0 without any."
     ),
+    "alarm": Output(
+        (), "alarm", "Whether there is drift, a stuck or dead sensor, or anomalies beyond chance."
+    ),
     "drift": Output((), "drift", "Whether any drift test has a p-value below alpha."),
     "drift_statistic": Output(
         (MODE,), "drift statistic", "Kolmogorov-Smirnov distance of each score from the reference."

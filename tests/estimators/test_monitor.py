@@ -118,7 +118,7 @@ def test_stores_give_what_arrays_give(tmp_path, chunks, monkeypatch):
     expected = Monitor(PCA(5)).fit(reference).check(new)
     monitor = Monitor(PCA(5)).fit(write_array(tmp_path / "a.zarr", reference, chunks))
     monkeypatch.setattr(
-        "pca_dist.estimators.monitor.estimator.stretches",
+        "pca_dist.estimators.monitor.checks.stretches",
         lambda table, _: np.array_split(np.arange(1500), 3),
     )
     with small_blocks(2**14):

@@ -5,23 +5,21 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Annotated, Any, ClassVar, Self, cast
 
-import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
-from pca_dist.diagnostics.contributions import contributions
-from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut, cross_validate
+from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, HeldOut, cross_validate
+from pca_dist.diagnostics.stuck import Readings, habits_of
 from pca_dist.diagnostics.watch import Watch
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.estimator import Estimator
-from pca_dist.estimators.monitor.checks import CheckPlan, SampleFindings, check_dataset
+from pca_dist.estimators.monitor.checks import CheckPlan, Inspection, inspected
 from pca_dist.estimators.monitor.held_out_format import held_out_from, held_out_to_dataset
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Scorer
-from pca_dist.matrix.series import as_series, by_step, stretches
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.model import Model
 from pca_dist.preprocess.design import with_design
@@ -126,48 +124,27 @@ class Monitor(Estimator):
         Parameters
         ----------
         X : source
-            Raw data. It is read once, and the chunks with anomalies once more.
+            Raw data, which may have gaps. It is read once, and the chunks with gaps or anomalies
+            again.
 
         Returns
         -------
         xarray.Dataset
             `t2`, `q`, their limits and `anomaly` for each sample, the features that contribute
-            most to each anomaly, and whether the batch as a whole shows `drift`.
+            most to each anomaly, and whether the batch as a whole shows `drift`. The attribute
+            `stuck` names stuck and dead sensors, and `alarm` is the verdict on all of it.
         """
-        return self.inspect(X)[0]
+        return self.inspection(X).dataset
 
     def inspect(self, X: object) -> tuple[xr.Dataset, Array]:
         """`check`, and the last samples' measurements, which can join the held-out rows."""
-        matrix, watch, layout = self._for_scoring(X), self._watch, self.model_.layout
-        plan, (t2_limit, q_limit) = self.plan_check(matrix), watch.limits
-        matrix = replace(matrix.measured(), resources=plan.resources)
-        findings = SampleFindings.blank(matrix.shape[0], layout.whole.size, plan.contributors)
-        shares, tally = np.zeros(layout.size), None
-        for steps in stretches(matrix, plan.stretch_rows):
-            part, rows = matrix.take(steps), matrix.rows_at(steps)
-            values = watch.model.measure(part, self.held_out_.count)
-            findings.t2[rows], findings.q[rows] = values[:, -1], values[:, -2]
-            findings.anomaly[rows] = flagged = np.any(values[:, -2:] > (q_limit, t2_limit), 1)
-            latest = watch.drift_test.tally(values[:, :-1])
-            tally = latest if tally is None else tally.merge(latest)
-            if flagged.any():
-                suspects = np.flatnonzero(by_step(part, flagged[:, None]).any(axis=(0, 2)))
-                within = part.rows_at(suspects)
-                causes = contributions(
-                    part.take(suspects),
-                    values[within],
-                    flagged[within],
-                    watch.model,
-                    watch.limits,
-                    plan.contributors,
-                )
-                findings.top_feature[rows[flagged]] = layout.numbers[causes.features]
-                findings.top_feature_share[rows[flagged]] = causes.shares
-                shares += causes.totals
-        assert tally is not None
-        drift = watch.drift_test.verdict(tally)
-        dataset = check_dataset(findings, shares, drift, watch, matrix)
-        return dataset, as_series(part, values)[-MOST_ROWS:].copy()
+        inspection = self.inspection(X)
+        return inspection.dataset, inspection.latest
+
+    def inspection(self, X: object, before: Readings | None = None) -> Inspection:
+        """`check` of samples that follow on those whose readings an earlier inspection gave."""
+        matrix, variances = self._for_scoring(X), self.model_.arrays["feature_variance"]
+        return inspected(matrix, self._watch, self.plan_check(matrix), variances, before)
 
     def measure(self, X: object) -> Array:
         """Measure samples as the limits do: their scores, neither whitened nor rotated, then `q`
@@ -244,4 +221,5 @@ class Monitor(Estimator):
 def held_out_rows(pca: PCA, data: Matrix) -> HeldOut:
     """Cross-validate a PCA on the samples that it was fitted to."""
     data = pca.model_.preprocessor.prepared(data)
-    return cross_validate(data, pca.validated()._goal(), principal_axes(pca.model_))
+    held_out = cross_validate(data, pca.validated()._goal(), principal_axes(pca.model_))
+    return replace(held_out, habits=habits_of(data))

@@ -23,6 +23,8 @@ _FACTS = ("total_variance", "n_samples")
 def held_out_to_dataset(held_out: HeldOut) -> xr.Dataset:
     rows = (("row", "column"), held_out.values)
     variables: dict[str, Any] = {_UNTURNED: (("row", "score"), held_out.unturned)}
+    if held_out.habits is not None:
+        variables["habits"] = ("habit", "feature"), held_out.habits
     if held_out.substitute is None:
         return xr.Dataset(variables | {_ROWS: rows})
     model = held_out.substitute.model
@@ -42,7 +44,7 @@ def held_out_from(dataset: xr.Dataset) -> HeldOut:
     if _UNTURNED not in arrays:
         return HeldOut.from_turned(arrays[_ROWS])
     if _ROWS in arrays:
-        return HeldOut(arrays[_ROWS], arrays[_UNTURNED])
+        return HeldOut(arrays[_ROWS], arrays[_UNTURNED], habits=arrays.get("habits"))
     trend = (
         trend_from(dataset.attrs["regressors"], arrays["slopes"]) if "slopes" in arrays else None
     )
@@ -52,4 +54,4 @@ def held_out_from(dataset: xr.Dataset) -> HeldOut:
         **{name: dataset.attrs[name] for name in _FACTS},
     )
     substitute = Substitute(model, arrays["trending"])
-    return HeldOut(arrays[_SUBSTITUTE_ROWS], arrays[_UNTURNED], substitute)
+    return HeldOut(arrays[_SUBSTITUTE_ROWS], arrays[_UNTURNED], substitute, arrays.get("habits"))

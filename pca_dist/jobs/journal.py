@@ -1,0 +1,92 @@
+"""The journal of a scheduled monitor: each check that it has made, and where the last one ended.
+
+It is a folder of versions, so a check counts from the moment of its claim. The samples of a run
+that dies before then are still new to the next.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pca_dist.description.checks import findings
+from pca_dist.diagnostics.stuck import Readings, Runs
+from pca_dist.linalg.arrays import Array, dense, to_host
+from pca_dist.matrix.blocks import read_whole
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.resources import Resources
+from pca_dist.sources.coordinates import as_text, is_time
+from pca_dist.store.folders import Folder, Version
+from pca_dist.store.formats import zarr_result
+from pca_dist.store.results import read_model
+
+_PROGRESS = "progress"
+
+
+@dataclass(frozen=True)
+class Journal:
+    folder: Folder
+    latest: Version | None
+    checked: Array  # the `step_keys` of all that has been checked, ascending
+    readings: Readings | None  # the sensors' runs, which may go on
+
+    @classmethod
+    def read(cls, folder: Folder) -> "Journal":
+        if (latest := folder.latest()) is None:
+            return cls(folder, None, np.zeros(0, np.int64), None)
+        saved = read_model(folder.path(latest.result))[_PROGRESS]
+        held, lacking = (
+            Runs(saved[name].to_numpy(), saved[f"{name}_counts"].to_numpy())
+            for name in ("held", "lacking")
+        )
+        labels = dict(json.loads(saved.attrs["labels"]))
+        readings = Readings(held, lacking, np.zeros_like(held.counts), labels)
+        return cls(folder, latest, saved["key_steps"].to_numpy().cumsum(), readings)
+
+    def add(self, check: xr.Dataset, keys: Array, readings: Readings, resources: Resources) -> bool:
+        """Enter the check of the steps with these keys. False if another run came first."""
+        # The differences of regular times compress to nothing.
+        key_steps = np.diff(np.union1d(self.checked, keys), prepend=0)
+        attrs = {"labels": json.dumps(list(readings.labels.items()))}
+        progress = xr.Dataset({"key_steps": ("step", key_steps)}, attrs=attrs)
+        for name, runs in {"held": readings.held, "lacking": readings.lacking}.items():
+            progress[name] = (f"{name}_run", "column"), runs.table
+            progress[f"{name}_counts"] = "feature", runs.counts
+        draft = self.folder.draft(self.latest)
+        zarr_result.write(
+            self.folder.path(draft.result), {"": check, _PROGRESS: progress}, resources
+        )
+        return self.folder.claim(draft, findings(check)) is not None
+
+
+def step_keys(matrix: Matrix) -> Array:
+    """A number for each step, which stays its own when the source grows, drops rows or is replaced.
+
+    It comes from the step's label. Without labels that tell steps apart, it is the step's position
+    in a source that begins with these values.
+    """
+    coords, dim = matrix.sample_coords, matrix.series_dim
+    labels = None if coords is None else coords.indexes.get(dim)
+    if labels is None or coords is None or not (labels.is_unique or is_time(coords[dim])):
+        first = read_whole(matrix.take(np.arange(1)).unprepared(), "Reading").values
+        digest = hashlib.sha256(to_host(dense(first)).astype("<f8").tobytes()).digest()
+        return int.from_bytes(digest[:7], "little") + np.arange(matrix.n_time_steps)
+    if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+        keys = labels.as_unit("ns").asi8
+    elif labels.dtype.kind in "iuf":
+        keys = labels.to_numpy() if labels.dtype.kind != "f" else _float_keys(labels.to_numpy())
+    else:
+        keys = pd.util.hash_array(as_text(labels))
+    keys = keys.astype(np.int64)
+    # Local times repeat when the clocks go back.
+    return keys + pd.Series(keys).groupby(keys).cumcount().to_numpy()
+
+
+def _float_keys(labels: Array) -> Array:
+    """Whole numbers keep the keys that they have as integers."""
+    bits = labels.astype(np.float64).view(np.int64)
+    is_whole = (labels == np.round(labels)) & (np.abs(labels) < 2**53)
+    return np.where(is_whole, np.where(is_whole, labels, 0).astype(np.int64), bits)
