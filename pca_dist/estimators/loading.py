@@ -3,11 +3,9 @@
 import os
 from typing import Any
 
+import pca_dist
 from pca_dist.errors import StoreError
-from pca_dist.estimators.estimator import Estimator
-from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
-from pca_dist.estimators.monitor import Monitor
 from pca_dist.store.results import read_model
 
 
@@ -26,12 +24,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         Of the class that was fitted, ready to score new data.
     """
     groups = read_model(path)
-    wrappers: dict[str, type[Estimator]] = {Monitor.method: Monitor, ForEach.method: ForEach}
     method = groups[""].attrs.get("method", "")
-    if (kind := wrappers.get(method) or METHODS.get(method)) is None:
+    if (kind := METHODS.get(method) or _wrappers().get(method)) is None:
         held = f"a model of the unknown method {method!r}" if method else "only scores"
         raise StoreError(f"{path} holds {held}. Give the result of a fit, or upgrade pca-dist.")
     try:
         return kind.from_datasets(groups)
     except KeyError as error:
         raise StoreError(f"The result {path} lacks {error}. Restore it, or fit again.") from error
+
+
+def _wrappers() -> dict[str, Any]:
+    """The estimators that hold another, by their names in results. This imports them."""
+    return {kind.method: kind for kind in (pca_dist.Monitor, pca_dist.ForEach)}

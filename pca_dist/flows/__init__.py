@@ -2,6 +2,9 @@
 
 import os
 
+# Before Prefect, or Dask would leave its log to Prefect's handler, and no cluster could silence it.
+import distributed  # noqa: F401
+
 # Prefect reads these when it is imported, and its embedded server inherits them.
 os.environ.setdefault("DO_NOT_TRACK", "1")
 os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
