@@ -66,6 +66,7 @@ class Plan:
     reads: float  # of the store; for an iteration, a typical number
     memory_bytes: int  # the most that it adds to any one process
     excess_bytes: float  # by how much it misses the limit; at most 0 if it fits
+    seconds: float | None = None  # the expected time, if its solver can tell
 
     @property
     def solver(self) -> str:
