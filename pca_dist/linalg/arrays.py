@@ -1,6 +1,9 @@
 """What lets one kernel serve NumPy and CuPy: off the host, it keeps to the array API standard."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -23,7 +26,15 @@ DEVICE_LIBRARIES = ("cupy",)
 
 def namespace(array: Array) -> Any:
     """The module that holds the functions for this array."""
-    return array_namespace(array) if type(array).__module__.startswith(DEVICE_LIBRARIES) else np
+    library = type(array).__module__.partition(".")[0]
+    return array_namespace(array) if library in DEVICE_LIBRARIES else np
+
+
+def raising_on_failure() -> AbstractContextManager[Any]:
+    """Within this, a factorisation that fails raises `LinAlgError`, as NumPy's always do. CuPy's
+    would return what they had got to, which may well be finite."""
+    has_cupy = sys.modules.get("cupy") is not None
+    return import_module("cupyx").errstate(linalg="raise") if has_cupy else nullcontext()
 
 
 def to_host(array: Array) -> Array:

@@ -14,6 +14,7 @@ from pca_dist.linalg.arrays import (
     cast_like,
     gathered,
     namespace,
+    raising_on_failure,
     spread,
     to_host,
 )
@@ -31,8 +32,9 @@ def _cholesky(gram: Array) -> tuple[Array, Array, float]:
     if not xp.all((norms > 1e-140) & (norms < 1e140)):
         return gram, gram, np.inf
     try:
-        lower = xp.linalg.cholesky(gram / norms / norms[:, None])
-        inverse = _lower_inverse(lower)
+        with raising_on_failure():
+            lower = xp.linalg.cholesky(gram / norms / norms[:, None])
+            inverse = _lower_inverse(lower)
     except np.linalg.LinAlgError:
         return gram, gram, np.inf
     error = EPS64 * float(xp.sum(xp.square(xp.abs(inverse))))

@@ -73,6 +73,16 @@ def is_sparse(values: DenseOrSparse) -> bool:
     return bool(scipy.sparse.issparse(values) or (_is_pydata(values) and values.fill_value == 0))
 
 
+def is_held_as_it_is(values: object) -> bool:
+    """Whether this is an array that NumPy should not convert: on a GPU, or sparse."""
+    return namespace(values) is not np or _is_pydata(values)
+
+
+def _is_sparse_on_gpu(values: object) -> bool:
+    """Whether this is one of CuPy's sparse arrays. Their `get` gives SciPy's, for the CPU."""
+    return bool(type_names(values) & {("cupyx", "spmatrix"), ("cupyx", "sparray")})
+
+
 def _is_pydata(values: object) -> bool:
     return ("sparse", "SparseArray") in type_names(values)
 
@@ -96,7 +106,7 @@ def protected(values: DenseOrSparse) -> Array:
 
 def array_field(data: Any) -> Field:
     """Describe an array. Raises for a type that is not known to be free of labels and masks."""
-    data, attrs = without_units(data)
+    data, attrs = without_units(data.get() if _is_sparse_on_gpu(data) else data)
     if isinstance(data, da.Array):
         return dask_field(data, None, plain_dims(data.shape), attrs)
     if ("anndata", "BaseCompressedSparseDataset") in type_names(data):
@@ -107,7 +117,7 @@ def array_field(data: Any) -> Field:
         return _compressed_field(data)
     if type_names(data) & {("h5py", "Dataset"), ("zarr", "Array")}:
         return _stored_field(data)
-    array = data if namespace(data) is not np or _is_pydata(data) else as_numbers(data)
+    array = data if is_held_as_it_is(data) else as_numbers(data)
     return memory_field(array, None, plain_dims(array.shape), attrs)
 
 
@@ -159,6 +169,8 @@ def dask_field(
     density = None
     if _is_small_float(array.dtype):
         array = array.astype(np.float32)
+    if _is_sparse_on_gpu(array._meta):
+        array = array.map_blocks(methodcaller("get"), meta=array._meta.get())
     if is_sparse(array._meta):
         meta = array._meta
         if meta.format not in ("csr", "csc", "coo"):  # Dask cannot cut or join the others

@@ -10,7 +10,7 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import is_time, positions
-from pca_dist.sources.formats.arrays import dask_field, memory_field, protected, type_names
+from pca_dist.sources.formats.arrays import dask_field, is_held_as_it_is, memory_field, protected
 from pca_dist.sources.formats.choice import choose, data_variables
 from pca_dist.sources.formats.conventions import decode_dataset
 from pca_dist.sources.formats.packing import MARKERS, SCALING
@@ -118,7 +118,7 @@ def _field(name: str | None, variable: xr.Variable) -> Field:
     attrs: dict[str, Any] = dict(variable.attrs)
     if variable.chunks is not None:
         return dask_field(variable.data, name, dims, attrs)
-    if ("sparse", "SparseArray") in type_names(variable._data):
+    if is_held_as_it_is(variable._data):
         return memory_field(variable.data, name, dims, attrs)
     stored = variable.encoding.get("preferred_chunks", {})
     chunks = [stored[dim] if isinstance(stored.get(dim), int) else None for dim in dims]
