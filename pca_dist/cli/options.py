@@ -75,6 +75,7 @@ FOR_EACH = _text("--for-each", "DIM", "One fit for each value of this dimension.
 SCORES = _switch("scores", "Also write scores, t2 and q.", default=True)
 OVERWRITE = _flag("--overwrite", "Replace an earlier result.")
 ALPHA = _text("--alpha", "RATE", "The rate of false alarms. Default: 0.01.")
+MISSING = _text("--missing", "POLICY", "Gaps: error, or mean to work from the other values.")
 BASELINE = _text("--baseline", "WHOSE", "own: remove the new data's own mean, seasons and trend.")
 REFERENCE = _text("--reference", "PATH", "The model's own data, to calibrate on.")
 FAIL_ON_ALARM = _flag("--fail-on-alarm", "Exit 3 if the check raises an alarm.")
@@ -120,7 +121,7 @@ FITTING = (
     _text("--target-sum", "TOTAL", "For counts: a number, or median. Default: 10000."),
     _text("--top-features", "N", "Keep the N most variable features."),
     _text("--max-missing", "SHARE", "Mask features with more than this share of gaps."),
-    _text("--missing", "POLICY", "Other gaps: error, or mean to fill them."),
+    MISSING,
     _text("--clip", "BOUND", "Bound the standardised values."),
     _repeated("--step", "NAME", "A change to the values, such as counts.", "steps"),
     UNWRITTEN,
