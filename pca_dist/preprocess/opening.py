@@ -95,7 +95,8 @@ def resources_for(source: Source | None, parameters: CommonParameters) -> Resour
     resources = Resources.detect(limit, source is None or not source.lazy or source.local)
     if source is None:
         return resources
-    return resources.on_device(parameters.device).less(label_bytes(source))
+    device = "cuda" if any(field.on_gpu for field in source.fields) else parameters.device
+    return resources.on_device(device).less(label_bytes(source))
 
 
 def open_for_fit(
