@@ -12,7 +12,8 @@ from pca_dist.matrix.blocks import Blocks
 
 GAP_REMEDY = (
     "Only features that are NaN in every sample, and samples that are NaN in every feature, are "
-    "masked. Fill or drop the others, or use a method made for gaps (ProbabilisticPCA)."
+    "masked. For the others, set missing='mean' (--missing mean), in a fit or in `match` for new "
+    "data; drop features with max_missing; or use a method made for gaps (ProbabilisticPCA)."
 )
 _NOWHERE = (2**63, 0)
 

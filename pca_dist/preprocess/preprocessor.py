@@ -40,7 +40,11 @@ class Preprocessor:
     @classmethod
     def of(cls, data: Matrix, scaling: Scaling) -> "Preprocessor":
         """That of a fit of this data."""
-        return cls(data.layout, data.steps, data.recipe, scaling, data.notes)
+        return cls(data.layout, data.steps, data.recipe, scaling, data.notes).scaled_by(scaling)
+
+    def scaled_by(self, scaling: Scaling) -> "Preprocessor":
+        """With this linear stage, also in the steps that share it, as when a model is loaded."""
+        return replace(self, scaling=scaling, steps=tuple(s.loaded(scaling) for s in self.steps))
 
     @property
     def is_affine(self) -> bool:
@@ -126,6 +130,7 @@ class Preprocessor:
                 at_positions(whole, positions), parameters, steps
             )
         matrix = opening.as_matrix(source, self.layout, sample_dims, parameters, order)
+        matrix = replace(matrix, takes_gaps=parameters.missing == "mean")
         matrix = opening.with_steps(matrix, steps, replace(given, source=whole), positions)
         return _complete(by_calendar(matrix, parameters))
 
@@ -153,6 +158,7 @@ class Preprocessor:
         """`align`, to the features that are kept. Steps may need the source's other columns, and
         may do without some of the model's."""
         layout, loose = self.layout, bool(steps or self.steps) or self.layout.kept is not None
+        loose |= parameters.missing == "mean"
         owner, cut = type(parameters).__name__, not (steps or self.steps)
         source, sample_dims, order = align(layout.whole, source, owner, loose, cut)
         if layout.kept is not None:
@@ -190,7 +196,8 @@ def _complete(matrix: Matrix) -> Matrix:
         raise DataError(
             f"The new data lacks {lacking:,} of the {matrix.shape[1]:,} features "
             f"that the model uses, first {matrix.layout.name(first)}. Give it the same labels, or "
-            "fit with missing='mean' to score samples on the features that they have."
+            "score samples on the features that they have, with match(X, missing='mean') or "
+            "--missing mean."
         )
     return matrix
 
