@@ -158,3 +158,17 @@ def test_a_shard_that_changes_after_it_was_opened_is_refused(shards):
     pq.write_table(embeddings(slice(10)), shards / "part-3.parquet")
     with pytest.raises(DataError, match=r"part-3\.parquet was rewritten"):
         pca.fit(data)
+
+
+@pytest.mark.parametrize("opened", [str, pq.read_table, pd.read_parquet])
+def test_numbered_categories_stay_categories(tmp_path, opened):
+    frame = pd.DataFrame(VALUES.astype(float), columns=list("abcdefgh"))
+    batches = pd.Categorical([1, 2, 7] * 40)
+    frame.assign(batch=batches).to_parquet(path := tmp_path / "x.parquet")
+    table = opened(path)
+    if isinstance(table, pd.DataFrame):  # pandas itself reads them back as numbers
+        table = table.astype({"batch": "category"})
+    assert_exact(PCA(2).fit(table), frame.to_numpy())
+    assert_exact(PCA(2, select={"batch": 7}).fit(table), frame.to_numpy()[2::3])
+    within = frame - frame.groupby(batches, observed=True).transform("mean")
+    assert_exact(PCA(2, regress_out="batch").fit(table), within.to_numpy())

@@ -59,6 +59,19 @@ def own_index(schema: pa.Schema) -> list[str]:
     return [name for name in stored if isinstance(name, str) and name in schema.names]
 
 
+def with_categories(columns: dict[str, Column], schema: pa.Schema) -> dict[str, Column]:
+    """Make labels of what pandas held as categories. Parquet stores batches 1, 2, 3 as numbers."""
+    for stored in (schema.pandas_metadata or {}).get("columns", []):
+        if stored["pandas_type"] == "categorical" and (name := stored["field_name"]) in columns:
+            read = partial(_as_categories, columns[name].read)
+            columns = columns | {name: Column("label", read, columns[name].nbytes)}
+    return columns
+
+
+def _as_categories(read: Callable[[], pd.Series]) -> pd.Series:
+    return read().astype("category")
+
+
 def as_series(column: pa.ChunkedArray) -> pd.Series:
     """A column for pandas, with no Python object for its text and no rounding of its ids."""
     if column.type in _TEXT:
@@ -104,6 +117,7 @@ def from_arrow(table: pa.Table) -> Table:
         name: Column(kind_of(column.type), partial(as_series, column))
         for name, column in zip(names, table.columns, strict=True)
     }
+    columns = with_categories(columns, table.schema)
     return Table("the table", len(table), columns, partial(_field, table), own_index(table.schema))
 
 

@@ -74,6 +74,7 @@ def read_table(shards: Sequence[Shard], name: str) -> tuple[Table, list[int]]:
         )
         for column in schema
     }
+    columns = arrow.with_categories(columns, footers[0].schema)
     groups, lengths = [], [0]
     for shard, footer in zip(shards, footers, strict=True):
         firsts = np.cumsum([0, *footer.group_rows]).tolist()
