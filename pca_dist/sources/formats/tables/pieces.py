@@ -73,7 +73,6 @@ class Piece:
     rows: Array  # the number of each within the piece, from 0
     length: int  # how many there were, with the empty ones
     balance: Array  # for each column of values: how many more numbers it has than other values
-    filled: Array  # for each: whether it has any value
     unread: dict[str, tuple[int, str]]  # the row and the text of a column's first other value
 
 
@@ -91,11 +90,9 @@ def parse(
         batch, rows, length = _split(piece, header, [*numbers, *labels], set())
     columns, unread, empty = batch.columns[: len(numbers)], {}, np.ones(len(batch), bool)
     balance = np.array([len(column) - column.null_count for column in columns], int)
-    filled = balance > 0
     for place in (place for place, column in enumerate(columns) if column.type == pa.string()):
         read = header.notation.numbers(columns[place])
         balance[place] = read.like_numbers.sum() - (read.unread & ~read.like_numbers).sum()
-        filled[place] = read.like_numbers.any() or read.unread.any()
         for row in np.flatnonzero(read.unread)[:1]:
             unread[numbers[place]] = int(rows[row]), columns[place][row].as_py()
         columns[place], empty = pa.array(read.values), empty & ~read.unread
@@ -112,7 +109,7 @@ def parse(
     if len(suspects):
         kept = np.delete(np.arange(len(batch)), suspects)
         values, text, rows = values[kept], text.take(kept), rows[kept]
-    return Piece(values, text, rows, length, balance, filled, unread)
+    return Piece(values, text, rows, length, balance, unread)
 
 
 def _split(

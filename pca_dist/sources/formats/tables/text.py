@@ -59,7 +59,6 @@ class _File:
     header: Header
     rows: int = 0
     balance: Array = 0  # as in `Piece`
-    filled: Array = False
     unread: dict[str, tuple[int, str]] = field(default_factory=dict)
     nbytes: Array = 0  # of each column of text
 
@@ -141,17 +140,16 @@ class _Parsed:
         nbytes = np.zeros(len(self.labels), int) + sum(file.nbytes for file in files)
         for label, size in zip(self.labels, nbytes.tolist(), strict=True):
             columns[label] = Column("label", partial(self._label, label), 3 * size)
-        balance, filled = (np.zeros(len(self.numbers), int) for _ in range(2))
-        for file in files:
-            balance, filled = balance + file.balance, filled + file.filled
-        for column, more_numbers, has_values in zip(self.numbers, balance, filled, strict=True):
-            if not has_values and column.startswith("Unnamed: "):  # after a last separator
-                del columns[column]
-            elif more_numbers >= 0 or column not in self.labels:
+        balance = np.zeros(len(self.numbers), int) + sum(file.balance for file in files)
+        for column, more_numbers in zip(self.numbers, balance, strict=True):
+            if more_numbers >= 0 or column not in self.labels:
                 for file in (file for file in files if column in file.unread):
                     row, cell = file.unread[column]
                     raise source.not_a_number(column, f"row {row:,} of {file.path}", cell)
                 columns[column] = Column("number", columns[column].read, 8 * rows)
+        for label in set(self.labels) - files[0].header.numeric:  # a last separator adds a blank
+            if label.startswith("Unnamed: ") and self._label(label).isin([""]).all():
+                del columns[label]
         return Table(name, rows, columns, self._field, describe_row=self._describe_row)
 
     def _field(self, features: list[str]) -> Field:
@@ -234,7 +232,7 @@ def _in_order(parse: Callable[[memoryview], Piece], texts: Iterable[memoryview])
 
 def _count(file: _File, piece: Piece, first_row: int) -> None:
     file.rows += len(piece.rows)
-    file.balance, file.filled = file.balance + piece.balance, file.filled | piece.filled
+    file.balance = file.balance + piece.balance
     file.nbytes = file.nbytes + np.array([column.nbytes for column in piece.text.columns], int)
     for column, (row, cell) in piece.unread.items():
         file.unread.setdefault(column, (first_row + row, cell))
