@@ -11,11 +11,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 from pca_dist.errors import OutputExistsError, StoreError
 from pca_dist.sources import locations
+from pca_dist.sources.formats.listing import would_match
 from pca_dist.sources.locations import is_remote, is_within, join, parents, resolved, split
 from pca_dist.store.drafts import beside, drafting
 from pca_dist.store.files import (
@@ -71,11 +71,15 @@ def apart_from(output: str | os.PathLike[str], inputs: Iterable[str | None]) -> 
     location = resolved(locations.normalise(output))
     paths = (path for given in filter(None, inputs) for path in locations.listed(given))
     for source in map(_whole_store, paths):
-        is_matched = PurePath(location).match(source) and is_file(location)  # by a glob
-        if is_matched or is_within(location, source) or is_within(source, location):
+        if is_within(location, source) or is_within(source, location):
             raise OutputExistsError(
                 f"The output {location} is, holds or lies inside the input {source}. Choose a "
                 "path beside it."
+            )
+        if would_match(source, location):
+            raise OutputExistsError(
+                f"The output {location} matches the input {source}, and would be read as data. "
+                "Choose a name that the glob does not match."
             )
     if is_remote(location) and not split(location)[1]:
         raise StoreError(f"The output {location} is a whole bucket. Add a name to it.")

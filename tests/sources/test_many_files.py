@@ -195,3 +195,15 @@ def test_absent_samples_of_joined_stores_can_be_skipped(tmp_path, select, rows):
     with pytest.warns(UserWarning, match="are skipped"):
         pca.fit(tmp_path)
     assert_exact(pca, values[np.setdiff1d(rows, np.r_[25:30, 50:55])])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "output"), [("*.npy", "s.npy"), ("**/*.npy", "a/b/s.npy"), ("p*", "past/s.csv")]
+)
+def test_an_output_that_the_next_job_would_read_as_data_is_refused(tmp_path, pattern, output):
+    (folder := tmp_path / "run[1]").mkdir()
+    np.save(folder / "part.npy", decaying(20, 4))
+    pca = PCA(2).fit(folder / pattern)
+    with pytest.raises(PCADistError, match="would be read as data"):
+        pca.export(folder / output)
+    pca.export(folder / "scores.csv")

@@ -173,12 +173,12 @@ def test_an_overtaken_run_adds_only_what_is_left(
     folder = f"{request.getfixturevalue('s3').url if remote else tmp_path}/model"
     source, rivals = started(folder), [150, 170]
 
-    def stage(name, step):
+    def stage(name, step, *inputs):
         # Two versions on, and with the first of them deleted, this run's number is still taken.
         while name == overtaken_before and rivals:
             rows = rivals.pop(0)
             update(folder, write_array(tmp_path / f"{rows}.zarr", VALUES[:rows], (50, 6)), keep=1)
-        return step()
+        return step(*inputs)
 
     config = {"job": "update", "source": str(source), "output": folder, "cluster": "threads"}
     run_job(make_config(config), stage)

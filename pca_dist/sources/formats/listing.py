@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from fsspec.utils import glob_translate
+
 from pca_dist.errors import StoreError
 from pca_dist.sources.locations import filesystem, is_remote, parents
 from pca_dist.sources.requests import list_tree
@@ -33,14 +35,30 @@ def format_by_suffix(path: str) -> str | None:
 
 def matching(pattern: str) -> list[str]:
     """Expand a glob. The folders at its start that exist are taken literally, like `run[1]`."""
+    folder = _start_of(pattern)
     if is_remote(pattern):
         system, key = filesystem(pattern)
-        folder = next((at for at in parents(pattern) if not glob.has_magic(at)), "")
         matches = [_url_of(match, pattern) for match in system.glob(key)]
     else:
-        folder = next(filter(os.path.isdir, parents(pattern)), "")
         matches = glob.glob(glob.escape(folder) + pattern.removeprefix(folder), recursive=True)
     return natural_order(path for path in matches if _is_data(path, folder))
+
+
+def would_match(pattern: str, path: str) -> bool:
+    """Whether a glob would find this file, or a folder around it, once it is written."""
+    if not glob.has_magic(pattern) or os.path.exists(pattern):
+        return False
+    folder = _start_of(pattern)
+    rest = re.compile(glob_translate(pattern.removeprefix(folder)))
+    places = (at for at in (path, *parents(path)) if at.startswith(folder))
+    return _is_data(path, folder) and any(rest.match(at.removeprefix(folder)) for at in places)
+
+
+def _start_of(pattern: str) -> str:
+    """The folder in which a glob begins."""
+    if is_remote(pattern):
+        return next((at for at in parents(pattern) if not glob.has_magic(at)), "")
+    return next(filter(os.path.isdir, parents(pattern)), "")
 
 
 def within(folder: str) -> list[str]:
