@@ -21,7 +21,7 @@ def run(config: Config) -> Description:
     places = f" on each of {resources.workers} workers" if resources.workers else ""
     size = format_bytes(data.nbytes)
     about = "about " if plan.needs.sweeps > 3 and plan.passes > 1 else ""
-    kind = "row blocks" if plan.needs.blocking == "rows" else "column panels"
+    kind = "row block" if plan.needs.blocking == "rows" else "column panel"
     peak = max(stage.memory_bytes for stage in plans) + resources.held_bytes
     facts = {
         "source": f"{data.source.location}, {size}",
@@ -31,7 +31,7 @@ def run(config: Config) -> Description:
         "passes": "1, which also serves the scores"
         if is_worth_keeping(data) and data.base_period_rows is None and config.for_each is None
         else f"{about}{plan.passes}, and 1 more for scores",
-        "blocks": f"{plan.grid.count:,} {kind}, "
+        "blocks": f"{plan.grid.count:,} {kind}{'s' * (plan.grid.count != 1)}, "
         f"{plan.grid.count if plan.staged else plan.kept:,} kept in memory",
         "threads": f"{plan.threads}{places}",
         "memory": f"up to {format_bytes(peak)} of "
