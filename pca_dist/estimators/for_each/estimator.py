@@ -203,7 +203,7 @@ class ForEach(Estimator):
         model, dim = self.model_, str(self._values.name)
         if isinstance(X, Matrix) and model.preprocessor.steps and X.sample_dims[:1] == (dim,):
             return X  # each value is matched to its own fit as it is scored
-        parameters, variables = self.validated()._common_parameters(), as_names(chosen.variables)
+        parameters, variables = self._for_new_data(chosen), as_names(chosen.variables)
         layout = replace(model.layout, sample_dims=(dim, *model.layout.sample_dims))
         preprocessor = replace(model.preprocessor, layout=layout)
         data = preprocessor.open(X, parameters, variables, chosen.select)
