@@ -65,6 +65,11 @@ class Resources:
         """The tighter limit, as the user gave it."""
         return min(self.memory_bytes, self.own_memory_bytes) + self.held_bytes
 
+    @property
+    def cores(self) -> int:
+        """How many work on the blocks, in all processes."""
+        return self.threads * max(1, self.workers)
+
     def readers(self, remote: bool) -> int:
         """How many threads to read with. While some wait for a network, others have the cores."""
         return self.threads * (_REMOTE_READERS if remote and not self.workers else 1)
