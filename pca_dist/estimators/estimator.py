@@ -98,8 +98,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         Returns
         -------
         Plan
-            With the `solver` that the fit starts with, its typical `passes` over the data, and
-            the most `memory_bytes` that it adds to a process.
+            With the `solver` that the fit starts with, its typical `passes` over the data, the
+            most `memory_bytes` that it adds to a process, and for PCA the expected `seconds`.
 
         Raises
         ------
@@ -108,7 +108,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """
         parameters, data = self.validated(), self.prepare(X)
         parameters._check(data)
-        plan = parameters._plan(data := as_expected(data))
+        with spilling(parameters._common_parameters().scratch, reads_again=False):  # as `fit` does
+            plan = parameters._plan(data := as_expected(data))
         return replace(plan, reads=plan.reads + data.preliminary_passes)
 
     def fit(self, X: object, y: object = None, **options: Any) -> Self:
