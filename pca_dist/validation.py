@@ -119,6 +119,12 @@ def _explain(
     if name in misplaced:
         place = "at the top level" if section else "under 'method'"
         return f"The key {key!r} belongs {place}. Check its indentation."
-    close = difflib.get_close_matches(name.lower(), keys, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"The keys are: {', '.join(keys)}."
+    hint = did_you_mean(name, keys).strip() or f"The keys are: {', '.join(keys)}."
     return f"Unknown key {key!r}. {hint}"
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, after a space; or else nothing."""
+    spellings = {other.lower(): other for other in known}
+    close = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""

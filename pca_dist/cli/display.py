@@ -40,7 +40,7 @@ def _show(summary: "Description", console: Console) -> None:
         for row in summary.table:
             table.add_row(*map(printable, row.values()))
         console.print(table)
-    width = max(map(len, summary.facts))
+    width = max(map(len, summary.facts), default=0)
     for name, text in summary.facts.items():
         console.print(f"  {name:<{width}}  {printable(text)}", soft_wrap=True)
 

@@ -14,11 +14,39 @@ from pca_dist.errors import ParameterError
 if TYPE_CHECKING:
     from pca_dist.config import Config
 
+# The headings of --help, with the keys of their options. None stands for all that are not listed.
+_GROUPS = {
+    "Start with these": "n_components variables select standardize overwrite",
+    "More options": None,
+    "Tables and gaps": "index sample_dims sample_weight missing max_missing unwritten",
+    "Maps and time series": "weights anomalies base_period months time_mean detrend "
+    "remove_field_mean balance_variables",
+    "Counts and embeddings": "normalize target_sum top_features regress_out clip steps",
+    "Shaping the components": "center whiten rotation orient",
+    "Other methods": "name others second_source second lag lags step",
+    "Speed, memory and accuracy": "memory_limit scratch cluster device solver tol",
+}
+_GROUP_OF = {key: group for group, keys in _GROUPS.items() for key in (keys or "").split()}
+
 
 class Command(TyperCommand):
-    """Takes `--standardize binomial`. Typer has no switch that may be followed by a value."""
+    """A subcommand whose help lists its options by subject."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {name: [] for name in ("Arguments", *_GROUPS)}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                group = _GROUP_OF.get(str(parameter.name), "More options")
+                sections[group if parameter.param_type_name == "option" else "Arguments"] += [
+                    record
+                ]
+        for heading, records in sections.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Take `--standardize binomial`. Typer has no switch that may be followed by a value."""
         for at, word in enumerate(args):
             for words in ([word], args[at : at + 2]):
                 if "=".join(words).lower() == "--standardize=binomial":
@@ -61,9 +89,13 @@ OUTPUT = _argument("output", "Where the result goes. Its suffix decides the form
 MODEL = _argument("model", "The result of a fit, or a model folder.")
 FOLDER = _argument("model_folder", "The model folder: a path or URL. The first call makes it.")
 
-VARIABLES = _repeated("--variable --layer", "NAME", "A variable, column or layer.", "variables")
+VARIABLES = _repeated(
+    "--variable --layer", "NAME", "The variable, column or layer to analyse.", "variables"
+)
 INDEX = _text("--index", "NAME", "The column of a table that labels its samples.")
-SELECT = _repeated("--select", "NAME=CHOICE", "As in time=1990..2020 or level=500,850.")
+SELECT = _repeated(
+    "--select", "NAME=CHOICE", "Use only a part, as in time=1990..2020 or level=500,850."
+)
 UNWRITTEN = _text("--unwritten", "POLICY", "Absent chunks that may be lost: error, fill or skip.")
 MEMORY_LIMIT = _text("--memory-limit", "SIZE", "Peak memory of each process, as in 2GiB.")
 SCRATCH = _text("--scratch", "FOLDER", "For decoded blocks and checkpoints, or false.")
@@ -92,8 +124,8 @@ FITTING = (
     _text(
         "-k --n-components",
         "K",
-        "A count, a variance fraction, or a rule: elbow, kaiser, parallel, "
-        "marchenko-pastur, aic, bic, cv, error:5% or rmse:0.2. Default: all.",
+        "How many components: a count, a share of the variance such as 0.9, or a rule: elbow, "
+        "kaiser, parallel, marchenko-pastur, aic, bic, mle, cv, error:5% or rmse:0.2. Default: all.",
     ),
     _text("--method", "NAME", "The estimator. Default: pca.", "name"),
     VARIABLES,
@@ -103,7 +135,11 @@ FITTING = (
     _text("--solver", "NAME", "auto, gram, tsqr, randomized or incremental."),
     _text("--tol", "TOL", "Relative error allowed in a variance. Default: 1e-6."),
     _switch("center", "Subtract each feature's mean."),
-    _switch("standardize", "Scale features to unit variance. For genotypes, add: binomial."),
+    _switch(
+        "standardize",
+        "Give every feature the same variance, as columns in different units need. "
+        "For genotypes, add: binomial.",
+    ),
     _switch("whiten", "Scale scores to unit variance."),
     _text("--rotation", "NAME", "varimax or promax."),
     _text("--orient", "REFERENCE", "Fix the signs, as by lat=0,lon=240, a series or a result."),

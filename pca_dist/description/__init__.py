@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from pca_dist.description import coupled, fit, for_each
+from pca_dist.description import coupled, fit, for_each, values
 from pca_dist.description.text import Description
 from pca_dist.store.stacking import is_stacked
 
@@ -13,10 +13,10 @@ __all__ = ["Description", "details", "of_model"]
 
 def details(model: xr.Dataset) -> dict[str, Any]:
     """A model's attributes, its values by mode and its diagnostics, as JSON can hold them."""
-    return for_each.details(model) if is_stacked(model) else fit.details(model)
+    return for_each.details(model) if is_stacked(model) else values.details(model)
 
 
 def of_model(model: xr.Dataset, location: str) -> Description:
     if is_stacked(model):
         return for_each.of_model(model, location)
-    return coupled.with_own_facts(fit.of_model(model, location), fit.details(model))
+    return coupled.with_own_facts(fit.of_model(model, location), values.details(model))

@@ -1,20 +1,17 @@
-"""One fit in words. Each method writes its own variables, so any of them may be absent."""
+"""One fit in words: what was analysed, what was found, and last how it was computed."""
 
-import json
-import math
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pca_dist.description.text import Description, counted
-from pca_dist.store.stacking import FOR_EACH
+from pca_dist.description.text import Description, Detail, Table, counted
+from pca_dist.description.values import details, explained_share, nouns_in
+from pca_dist.sources.nouns import Nouns
 from pca_dist.variables import MODE
-from pca_dist.variables.pca import MEASURE, RULE
 
 _MOST_ROWS = 20
-# These attributes are never JSON, whatever they begin with.
-_USERS_TEXT = ("source", "model", FOR_EACH)
+_MOST_NAMED = 3  # components whose leading features are named, and features for each
 _MEASURES = {
     "participation_ratio": ("participation ratio", "{:.3g}"),
     "dimension_90": ("modes for 90%", "{:,.0f}"),
@@ -22,35 +19,190 @@ _MEASURES = {
     "decay_exponent": ("decay of known modes", "{:.2f}"),
     "compression_ratio": ("compression ratio", "{:,.1f}"),
 }
+# In the order in which they apply. Steps that learn from the data write facts of their own.
+_PREPARATION = {
+    "months": "months {}",
+    "time_mean": "averaged by {}",
+    "normalize": "normalised ({})",
+    "remove_field_mean": "field mean removed",
+    "anomalies": "cycle by {} removed",
+    "detrend": "trend removed",
+    "regress_out": "{} regressed out",
+    "center": "centred",
+    "standardize": "standardised",
+    "weights": "weighted by {}",
+}
 
 
-def details(model: xr.Dataset) -> dict[str, Any]:
-    nested = {
-        k: json.loads(v)
-        for k, v in model.attrs.items()
-        if k not in _USERS_TEXT and str(v)[:1] in ("{", "[")
+def of_model(model: xr.Dataset, location: str) -> Description:
+    detail, nouns = details(model), nouns_in(model)
+    count, parameters = detail["n_components"], detail["parameters"]
+    share = "explained_variance_ratio" in detail and f"{explained_share(model, detail):.2%}"
+    facts = {
+        "source": detail["source"],
+        "variables": _variables(detail),
+        "method": detail["method"] != "pca" and detail["method"],
+        "prepared": _preparation(parameters),
+        **detail.get("preparation", {}),
+        **_left_out(model, detail, nouns),
+        "rotation": parameters.get("rotation"),
+        "explained": share and Detail(f"{share} of the variance"),
+        **_leading_features(model),
+        "not distinct": _not_distinct(detail),
+        "check units": _dominant_column(model, nouns),
+        "table": count > _MOST_ROWS and f"shows the first {_MOST_ROWS} components",
+        **{name: Detail(text) for name, text in _computation(detail).items()},
+        "result": location,
     }
-    detail: dict[str, Any] = model.attrs | nested | {"n_components": model.sizes.get(MODE, 0)}
-    if "layout" in detail:
-        detail["n_features"] = sum(math.prod(v["shape"]) for v in detail["layout"]["variables"])
-    for name, variable in model.data_vars.items():
-        if variable.dims == (MODE,):
-            detail[str(name)] = _listed(variable)
-    if "suggested_components" in model:
-        columns = (model[n] for n in (RULE, "suggested_components", "suggestion_is_minimum"))
-        detail["rules"] = {
-            rule: {"n_components": count, "is_minimum": is_minimum}
-            for rule, count, is_minimum in zip(*map(_listed, columns), strict=True)
-        }
-    if "dimension_measures" in model:
-        bounds = _listed(model["dimension_measures"])
-        detail["dimension_measures"] = dict(zip(_listed(model[MEASURE]), bounds, strict=True))
-    return detail
+    title = (
+        f"{counted(count, 'component')} of {nouns.shape(detail['n_samples'], detail['n_features'])}"
+    )
+    if share:
+        title += f" explain{'s' * (count == 1)} {share} of the variance"
+    return Description(title, {name: text for name, text in facts.items() if text}, _table(detail))
 
 
-def _listed(variable: xr.DataArray) -> Any:
-    """The values as nested lists, with None for NaN."""
-    return np.where(variable.isnull(), None, variable.to_numpy().astype(object)).tolist()  # type: ignore[call-overload]
+def _table(detail: dict[str, Any]) -> Table:
+    ratios = detail.get("explained_variance_ratio")
+    adds_up = ratios and detail["parameters"].get("rotation") != "promax"
+    columns: dict[str, tuple[str, Any]] = {
+        "variance": ("{:.7g}", detail.get("explained_variance")),
+        "share": ("{:.2%}", ratios),
+        "cumulative": ("{:.2%}", adds_up and np.cumsum(ratios or []).tolist()),
+    }
+    cells = {name: map(form.format, values) for name, (form, values) in columns.items() if values}
+    rows = zip(range(1, min(detail["n_components"], _MOST_ROWS) + 1), *cells.values(), strict=False)
+    return [dict(zip(["component", *cells], map(str, row), strict=True)) for row in rows if cells]
+
+
+def _variables(detail: dict[str, Any]) -> str:
+    def words(name: str, attrs: dict[str, str]) -> str:
+        about = ", ".join(attrs[key] for key in ("long_name", "units") if attrs.get(key))
+        return f"{name} ({about})" if about else name
+
+    variables = detail["layout"]["variables"]
+    return ", ".join(words(v["name"], v["attrs"]) for v in variables if v["name"])
+
+
+def _preparation(parameters: dict[str, Any]) -> str:
+    return ", ".join(
+        form.format(", ".join(map(str, value)) if isinstance(value, list) else value)
+        for name, form in _PREPARATION.items()
+        if (value := parameters.get(name))
+    )
+
+
+def _left_out(model: xr.Dataset, detail: dict[str, Any], nouns: Nouns) -> dict[str, Any]:
+    means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
+    kept = [model[name] for name in model.data_vars if str(name).startswith("kept_feature")]
+    masked = sum(int(m.isnull().sum()) for m in means) - sum(int((k == 0).sum()) for k in kept)
+    empty, absent = detail.get("empty_samples"), detail.get("absent_chunks")
+    skipped = detail.get("skipped_samples", [])
+    others = detail["layout"]["variables"][0]["attrs"].get("other_columns")
+    are_labels = others == repr(detail["layout"]["sample_dims"][0])
+    reason = "too many gaps" if "max_missing" in detail["parameters"] else "no values"
+    return {
+        "labelled by": are_labels and others,
+        "not analysed": not are_labels and others,
+        "masked": masked and f"{nouns.feature.counted(masked)} with {reason}",
+        "left out": empty and f"{nouns.sample.counted(empty)} with no values",
+        "unwritten": ", ".join(f"samples {first} to {last}" for first, last in skipped[:8]),
+        "absent": absent and f"{counted(absent, 'chunk')}, read as the fill value",
+    }
+
+
+def _by_name(model: xr.Dataset, variable: str, *others: str) -> Any:
+    """A variable as a pandas object, if it lies along features with names, as genes do."""
+    if variable not in model or model[variable].dtype.kind != "f":
+        return None
+    dims = [dim for dim in model[variable].dims if dim not in others]
+    is_named = len(dims) == 1 and dims[0] in model.indexes
+    if not is_named or model.indexes[dims[0]].inferred_type != "string":
+        return None
+    return model[variable].to_pandas()
+
+
+def _leading_features(model: xr.Dataset) -> dict[str, str]:
+    """The features with the largest weights in each of the first components."""
+    if (components := _by_name(model, "components", MODE)) is None:
+        return {}
+    facts = {}
+    for mode, weights in components[:_MOST_NAMED].iterrows():
+        largest = np.argsort(-weights.abs().fillna(0).to_numpy())[:_MOST_NAMED]
+        named = (
+            f"{name} ({weight:+.2f})" for name, weight in weights.iloc[largest].dropna().items()
+        )
+        facts[f"component {mode}"] = f"led by {', '.join(named)}"
+    return facts
+
+
+def _dominant_column(model: xr.Dataset, nouns: Nouns) -> str:
+    """A remark on a column that outweighs the others, as one in smaller units does."""
+    variances = _by_name(model, "feature_variance")
+    if variances is None or variances.count() < 3 or variances.max() <= 0.8 * variances.sum():
+        return ""
+    return (
+        f"{variances.idxmax()} alone holds {variances.max() / variances.sum():.0%} of the "
+        f"variance. If the {nouns.feature.many} have different units, standardize them"
+    )
+
+
+def _not_distinct(detail: dict[str, Any]) -> str:
+    # Sampling errors belong to the principal modes, and say nothing of rotated ones.
+    close = np.flatnonzero(detail.get("degenerate", [])[:_MOST_ROWS]) + 1
+    if detail["parameters"].get("rotation") or not len(close):
+        return ""
+    runs = np.split(close, np.flatnonzero(np.diff(close) > 1) + 1)
+    numbers = ", ".join(_span(run, "{}") for run in runs)
+    subject = f"component {numbers} is" if len(close) == 1 else f"components {numbers} are"
+    return f"{subject} about as strong as a neighbour, so other data may mix them"
+
+
+def _computation(detail: dict[str, Any]) -> dict[str, str]:
+    steps = f", {detail['iterations']} iterations" if detail.get("iterations", 0) > 1 else ""
+    passes, errors = counted(detail["passes"], "pass", "es"), detail.get("error_estimate")
+    measures = measures_in_words(detail).items()
+    return {
+        "solver": f"{' > '.join(detail['attempts'])}, {passes}{steps}",
+        "accuracy": accuracy(max(errors)) if errors else "",
+        "sampling": _sampling(detail),
+        "rules for k": _suggestions(detail),
+        "dimension": "; ".join(f"{name}: {text}" for name, text in measures),
+    }
+
+
+def accuracy(error: float) -> str:
+    return f"every variance within {error:.1e} of the exact one (relative, estimated)"
+
+
+def _sampling(detail: dict[str, Any]) -> str:
+    if not (sizes := detail.get("effective_sample_size")) or detail["parameters"].get("rotation"):
+        return ""
+    return (
+        f"other data like this would move each variance by about "
+        f"{_span(np.sqrt(2 / np.array(sizes)), '{:.1%}')} "
+        f"(North's rule, with {_span(sizes, '{:,.0f}')} independent samples)"
+    )
+
+
+def _suggestions(detail: dict[str, Any]) -> str:
+    """How many components each rule would keep. Those that cannot tell yet are left out."""
+
+    def purpose(rule: str) -> str:
+        if rule.startswith("error:"):
+            return f"to rebuild the data within {rule.removeprefix('error:')}"
+        return f"for {rule} of the variance" if rule.endswith("%") else f"by {rule}"
+
+    return "; ".join(
+        f"{words} {purpose(rule)}"
+        for rule, words in rules_in_words(detail).items()
+        if not detail["rules"][rule]["is_minimum"]
+        or detail["rules"][rule]["n_components"] > detail["n_components"]
+    )
+
+
+def _span(values: Any, form: str) -> str:
+    return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
 
 
 def rules_in_words(detail: dict[str, Any]) -> dict[str, str]:
@@ -64,85 +216,7 @@ def rules_in_words(detail: dict[str, Any]) -> dict[str, str]:
 
 def measures_in_words(detail: dict[str, Any]) -> dict[str, str]:
     return {
-        _MEASURES[name][0]: " to ".join(dict.fromkeys(map(_MEASURES[name][1].format, bounds)))
+        _MEASURES[name][0]: _span(bounds, _MEASURES[name][1])
         for name, bounds in detail.get("dimension_measures", {}).items()
         if None not in bounds
     }
-
-
-def of_model(model: xr.Dataset, location: str) -> Description:
-    detail = details(model)
-    count, passes = detail["n_components"], counted(detail["passes"], "pass", "es")
-    means = [model[name] for name in model.data_vars if str(name).partition("_")[0] == "mean"]
-    kept = [model[name] for name in model.data_vars if str(name).startswith("kept_feature")]
-    masked = sum(int(m.isnull().sum()) for m in means) - sum(int((k == 0).sum()) for k in kept)
-    steps = f", {detail['iterations']} iterations" if detail.get("iterations", 0) > 1 else ""
-    errors, empty, absent = map(detail.get, ("error_estimate", "empty_samples", "absent_chunks"))
-    skipped = detail.get("skipped_samples", [])
-    cut = f" (the table shows the first {_MOST_ROWS} modes)" if count > _MOST_ROWS else ""
-    facts = {
-        "source": detail["source"],
-        "method": detail["method"] != "pca" and detail["method"],
-        **detail.get("preparation", {}),
-        "solver": f"{' > '.join(detail['attempts'])}, {passes}{steps}",
-        "rotation": detail["parameters"].get("rotation"),
-        "explained": "explained_variance_ratio" in detail
-        and f"{explained_share(model, detail):.2%} of the variance{cut}",
-        "accuracy": errors and f"every variance within {max(errors):.1e} (estimated)",
-        "sampling": _sampling(detail),
-        "rules for k": _joined(rules_in_words(detail)),
-        "dimension": _joined(measures_in_words(detail)),
-        "not analysed": _other_columns(detail),
-        "masked": masked and f"{masked:,} features that are always NaN",
-        "left out": empty and f"{empty:,} samples with no values",
-        "unwritten": ", ".join(f"samples {first} to {last}" for first, last in skipped[:8]),
-        "absent": absent and f"{absent:,} chunks, read as the fill value",
-        "result": location,
-    }
-    shape = f"{detail['n_samples']:,} samples by {detail['n_features']:,} features"
-    title = f"{counted(count, 'component')} of {shape}"
-    return Description(title, {name: text for name, text in facts.items() if text}, _table(detail))
-
-
-def _other_columns(detail: dict[str, Any]) -> str:
-    """A table's columns that were left out of the features."""
-    names = detail["layout"]["variables"][0]["attrs"].get("other_columns")
-    return f"{names} (columns left out of the features)" if names else ""
-
-
-def _joined(words: dict[str, str]) -> str:
-    return "; ".join(f"{name} = {text}" for name, text in words.items())
-
-
-def explained_share(model: xr.Dataset, detail: dict[str, Any]) -> float:
-    """The share of the total variance that the kept modes explain together."""
-    if "scree" in model and detail["total_variance"]:
-        # The variances of oblique modes overlap, so they do not add up to what they explain.
-        return float(model["scree"][: detail["n_components"]].sum() / detail["total_variance"])
-    return float(model["explained_variance_ratio"].sum())
-
-
-def _sampling(detail: dict[str, Any]) -> str:
-    if not (sizes := detail.get("effective_sample_size")):
-        return ""
-    size = " to ".join(dict.fromkeys(f"{size:,.0f}" for size in (min(sizes), max(sizes))))
-    if min(sizes) == max(sizes) == detail["independent_samples"]:
-        return f"North's errors take the {size} samples as independent"
-    return f"North's errors rest on {size} effective samples"
-
-
-def _table(detail: dict[str, Any]) -> list[dict[str, str]]:
-    rotation, ratios = detail["parameters"].get("rotation"), detail.get("explained_variance_ratio")
-    # Sampling errors belong to the principal modes, and say nothing of rotated ones.
-    unrotated = {} if rotation else detail
-    marks = ["no" if close else "yes" for close in unrotated.get("degenerate", [])]
-    columns: dict[str, tuple[str, Any]] = {
-        "variance": ("{:.7g}", detail.get("explained_variance")),
-        "error": ("{:.7g}", [float(f"{e:.2g}") for e in unrotated.get("sampling_error", [])]),
-        "share": ("{:.2%}", ratios),
-        "cumulative": ("{:.2%}", ratios and rotation != "promax" and np.cumsum(ratios).tolist()),
-        "distinct": ("{}", marks),
-    }
-    cells = {name: map(form.format, values) for name, (form, values) in columns.items() if values}
-    rows = zip(range(1, min(detail["n_components"], _MOST_ROWS) + 1), *cells.values(), strict=False)
-    return [dict(zip(["mode", *cells], map(str, row), strict=True)) for row in rows if cells]

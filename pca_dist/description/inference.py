@@ -23,7 +23,7 @@ def of_regression(result: xr.Dataset) -> Description:
     )
     rows = [
         {
-            "mode": str(mode),
+            "component": str(mode),
             "significant": f"{found.sum():,} of {np.isfinite(values).sum():,}",
             "strongest correlation": f"{values[np.abs(np.nan_to_num(values)).argmax()]:.3f}",
         }
@@ -41,7 +41,7 @@ def of_bootstrap(result: xr.Dataset) -> Description:
 
     rows = [
         {
-            "mode": str(mode + 1),
+            "component": str(mode + 1),
             "variance": interval("explained_variance", mode, ".4g"),
             "share": interval("explained_variance_ratio", mode, ".1%"),
             "congruence": f"{float(result['congruence'][mode]):.3f}",
@@ -50,7 +50,8 @@ def of_bootstrap(result: xr.Dataset) -> Description:
     ]
     attrs = result.attrs
     title = f"{100 * (1 - attrs['alpha']):g}% intervals from {attrs['replicates']:,} replicates"
-    blocks = {"blocks": f"of {counted(attrs['block_length'], 'sample')}"}
+    blocks = {"blocks": f"resampled in blocks of {counted(attrs['block_length'], 'sample')}"}
+    blocks["congruence"] = "how alike a component stays when the data is resampled; 1 is the same"
     return Description(title, blocks | _places(result), rows)
 
 

@@ -12,7 +12,8 @@ from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.cells import with_bounds, with_grid_mapping
 from pca_dist.sources.coordinates import coords_along
-from pca_dist.sources.dimensions import check_no_members, default_sample_dim
+from pca_dist.sources.dimensions import COLUMN_DIMS, ROW_DIMS, check_no_members, default_sample_dim
+from pca_dist.sources.nouns import Nouns, nouns_of
 from pca_dist.sources.source import Field, Source
 
 _KEPT_ATTRS: tuple[str, ...] = ("units", "long_name", "other_columns")
@@ -75,6 +76,12 @@ class Layout:
     def size(self) -> int:
         return int(self.ranges[-1].stop)
 
+    @property
+    def nouns(self) -> Nouns:
+        """What the user calls the samples and the features."""
+        dims = [dim for variable in self.variables for dim in variable.dims]
+        return nouns_of(self.sample_dims, dims, self.coords)
+
     @cached_property
     def whole(self) -> "Layout":
         """With all the features, also those that are not kept."""
@@ -124,7 +131,7 @@ class Layout:
     def describe(self, feature: int) -> str:
         """A feature by its positions and labels, for a message."""
         variable, flat = self._locate(feature)
-        place = describe_position(flat, variable.sizes, self.coords)
+        place = describe_position(flat, variable.sizes, self.coords, self.nouns.feature.one)
         return f"{variable.name}: {place}" if len(self.variables) > 1 else place
 
     def name(self, feature: int) -> str:
@@ -155,10 +162,15 @@ def feature_side(source: Field, sample_dims: Sequence[str]) -> Variable:
     return Variable(source.name, tuple(sizes), tuple(sizes.values()), attrs)
 
 
-def describe_position(flat: int, sizes: dict[str, int], coords: xr.Dataset | None) -> str:
-    """An entry of an array of these sizes by its positions and labels, for a message."""
+def describe_position(
+    flat: int, sizes: dict[str, int], coords: xr.Dataset | None, noun: str = ""
+) -> str:
+    """An entry of an array of these sizes by its positions and labels, for a message. The `noun`
+    stands for a dimension that the user did not name."""
     indexes = {} if coords is None else dict(coords.indexes)
     places = zip(sizes, np.unravel_index(flat, tuple(sizes.values())), strict=True)
     return ", ".join(
-        f"{dim} {at}" + (f" ({indexes[dim][at]})" if dim in indexes else "") for dim, at in places
+        f"{noun if noun and dim in ROW_DIMS + COLUMN_DIMS else dim} {at}"
+        + (f" ({indexes[dim][at]})" if dim in indexes else "")
+        for dim, at in places
     )

@@ -15,6 +15,7 @@ from pca_dist.preprocess.grids import places_within, with_model_names
 from pca_dist.sources import coordinates
 from pca_dist.sources.dimensions import COLUMN_DIMS, default_sample_dim
 from pca_dist.sources.formats.genotypes import COUNTED_ALLELE, check_same_alleles
+from pca_dist.sources.nouns import labels_along
 from pca_dist.sources.selection import POSITIONS, at_positions
 from pca_dist.sources.source import Source
 from pca_dist.sources.units import in_other_units
@@ -130,9 +131,12 @@ def _positions(
     # A grid may reach beyond the model's, while further columns suggest another table.
     may_differ = loose or dim in layout.cut_dims or dim not in COLUMN_DIMS
     if offered != size and not (may_differ and dim in layout.coords.indexes):
+        things = (
+            layout.nouns.feature.many if len(layout.variables[0].dims) == 1 else labels_along(dim)
+        )
         raise DataError(
-            f"The coordinate {dim!r} has {offered} labels in the new data and {size} in the "
-            "model. Select the model's labels, or regrid the data."
+            f"The new data has {offered:,} {things}, and the model was fitted on {size:,}. Give "
+            "it just those of the model, or fit a model to it."
         )
     return places
 

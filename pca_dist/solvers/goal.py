@@ -7,6 +7,7 @@ import numpy as np
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.first_pass import check_size
+from pca_dist.sources.nouns import GENERIC, Nouns
 
 # What a variance fraction or a rule is expected to need, until the spectrum says otherwise.
 _FIRST_GUESS = 64
@@ -38,14 +39,14 @@ class Goal:
         most = min(samples, features)
         return most if self.n_components is None else min(most, self.count or _FIRST_GUESS)
 
-    def check(self, samples: int, features: int) -> None:
+    def check(self, samples: int, features: int, nouns: Nouns = GENERIC) -> None:
         """Refuse a count that data of this size cannot give."""
         check_size(samples, features)
         if self.count is not None and not self.at_most and self.count > min(samples, features):
             raise ParameterError(
-                f"n_components={self.count} is more than the data can give: it has {samples} "
-                f"samples and {features} features that hold values. Ask for at most "
-                f"{min(samples, features)}."
+                f"n_components={self.count} is more than the data can give: it has "
+                f"{nouns.shape(samples, features)} that hold values. Ask for at most "
+                f"{min(samples, features)} components."
             )
 
     def choose(self, shares: Array, complete: bool, most: int) -> int | None:

@@ -11,6 +11,7 @@ from pca_dist.linalg.arrays import Array, dense, slabs, to_host
 from pca_dist.sources.coordinates import degrees_per_unit
 from pca_dist.sources.readers import SPARE_VALUES, Region, with_item
 from pca_dist.sources.source import Field, Source
+from pca_dist.validation import did_you_mean
 
 # What scanpy's filters go by: the dimension that each lies along, and whether it sums the counts.
 _TALLIES = {
@@ -40,9 +41,10 @@ def named_column(source: Source, name: str) -> xr.DataArray:
     if name in _TALLIES and first.dims == ("obs", "var"):
         return xr.DataArray(_tally(first, *_TALLIES[name]), dims=_TALLIES[name][0], name=name)
     others = [str(n) for n in labels.variables if n not in sizes and labels[n].ndim in (1, 2)]
+    known = [*sizes, *others]
     raise ParameterError(
-        f"select: {name!r} is not a dimension, nor a coordinate along one or two. The dimensions "
-        f"are {', '.join(sizes)}{', with ' * bool(others)}{', '.join(others[:20])}."
+        f"select: {name!r} is not a dimension, coordinate or column of the data."
+        f"{did_you_mean(name, known)} Choose among: {', '.join(known[:24])}."
     )
 
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import EPS32, Array
 from pca_dist.sources.dimensions import time_dims
+from pca_dist.sources.nouns import labels_along
 from pca_dist.sources.units import in_other_units, powers
 
 TIME_ZONE = "timezone"
@@ -167,9 +168,10 @@ def positions(
     needed = places[places >= 0] if partly and (places >= 0).any() else places
     if (needed < 0).any() or len(np.unique(needed)) < len(needed):
         absent = ours[places < 0] if (places < 0).any() else ours[pd.Index(places).duplicated()]
+        remedy = "Put it on the same grid" if inexact else "Add them, or mend their names"
         raise DataError(
-            f"The coordinate {name!r} of {subject} lacks {len(absent)} of the {len(ours)} labels "
-            f"needed, first {absent[0]}. Put it on the same grid or give it the same names."
+            f"The {labels_along(name)} do not match: {subject} lacks {len(absent)} of the "
+            f"{len(ours)} that are needed, first {absent[0]}. {remedy}."
         )
     return places
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import xarray as xr
 
 from pca_dist.errors import ParameterError
+from pca_dist.validation import did_you_mean
 
 _REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures")
 _MOST_LISTED = 50
@@ -44,7 +45,10 @@ def choose(
         )
     for name in asked:
         if name not in known:
-            raise ParameterError(f"The source has no variable {name!r}. It holds: {listing}.")
+            hint = did_you_mean(name, present)
+            raise ParameterError(
+                f"The source has nothing called {name!r}.{hint} It holds: {listing}."
+            )
     return list(dict.fromkeys(asked))
 
 
