@@ -125,7 +125,8 @@ FITTING = (
         "-k --n-components",
         "K",
         "How many components: a count, a share of the variance such as 0.9, or a rule: elbow, "
-        "kaiser, parallel, marchenko-pastur, aic, bic, mle, cv, error:5% or rmse:0.2. Default: all.",
+        "kaiser, parallel, marchenko-pastur, aic, bic, mle, cv, error:5% or rmse:0.2. "
+        "Default: all.",
     ),
     _text("--method", "NAME", "The estimator. Default: pca.", "name"),
     VARIABLES,

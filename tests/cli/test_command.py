@@ -32,7 +32,7 @@ def test_fit_info_and_transform_agree_with_the_estimator(folder, command, solver
     assert_same_model(load("m.zarr"), expected)
     for text in (fitted.stdout, command("info", "m.zarr").stdout):
         assert f"{expected.explained_variance_ratio_[0]:.2%}" in text
-        assert "4 features that are always NaN" in text
+        assert "4 grid cells with no values" in text
     details = json.loads(command("info", "m.zarr", "--json").stdout)
     np.testing.assert_allclose(
         details["explained_variance"], expected.explained_variance_, rtol=1e-6
