@@ -203,6 +203,7 @@ UPDATING = (
     ),
     FAIL_ON_ALARM,
     _flag("--hold-on-drift", "Publish nothing if there is drift."),
+    _text("--window", "SPAN", "Model only the latest samples: a count, or a duration like 365d."),
     _text("--keep", "N", "Delete all but the last N versions."),
     _flag(
         "--refit", "Start over: fit all the samples again, with the folder's options unless given."
@@ -213,6 +214,7 @@ UPDATING = (
 
 # "none" takes these back, as a refit needs, since it inherits all that is not given.
 _REMOVABLE = (
+    "window",
     *("weights", "sample_weight", "anomalies", "base_period", "rotation", "select", "steps"),
     *("months", "time_mean", "regress_out", "normalize", "top_features", "max_missing", "clip"),
 )
