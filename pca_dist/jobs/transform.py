@@ -36,7 +36,8 @@ def run(config: Config, stage: Stage) -> Description:
         count = matrix.sample_shape[0]
         each = f"for each of {count:,} values of {estimator.dim}"
         return Description(f"Scores of {matrix.shape[0] // count:,} samples {each}", facts)
-    title = f"Scores of {matrix.shape[0]:,} samples on {estimator.n_components_} components"
+    samples = matrix.layout.nouns.sample.counted(matrix.shape[0])
+    title = f"Scores of {samples} on {estimator.n_components_} components"
     return Description(title, facts)
 
 

@@ -177,7 +177,8 @@ class Matrix:
 
     def describe(self, sample: int) -> str:
         """A sample by its positions and labels, for a message."""
-        return describe_position(sample, self.sample_sizes, self.sample_coords)
+        noun = self.layout.nouns.sample.one
+        return describe_position(sample, self.sample_sizes, self.sample_coords, noun)
 
     def rereads(self, grid: Grid) -> float:
         """How many times the store is read, in effect, by one pass over these blocks."""
