@@ -147,7 +147,9 @@ def _robust_scaling(matrix: Matrix) -> Scaling | None:
     positions = {dim: np.array([0]) for dim in matrix.sample_dims}
     positions[matrix.series_dim] = steps
     source = at_positions(matrix.source, positions)
-    few = replace(matrix, source=source, skipped=NO_RUNS, per_sample={})
+    rows = np.ravel_multi_index(np.ix_(*positions.values()), matrix.sample_shape).ravel()
+    per_sample = {name: vector[rows] for name, vector in matrix.per_sample.items()}
+    few = replace(matrix, source=source, skipped=NO_RUNS, per_sample=per_sample)
     values = values_of(few).astype(np.float64)
     values = values[~np.isnan(values).all(axis=1)]
     if not len(values):
