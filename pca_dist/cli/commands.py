@@ -10,6 +10,7 @@ import typer
 
 from pca_dist import __version__
 from pca_dist.cli import options as o
+from pca_dist.cli.imports import importing
 
 if TYPE_CHECKING:
     from pca_dist.config import Config
@@ -113,7 +114,9 @@ def bootstrap(**options: object) -> None:
 def info(model: str, as_json: bool) -> None:
     """Describe a result, the output of monitor, or a model folder and its history."""
     from pca_dist.cli.display import show
-    from pca_dist.jobs.info import described
+
+    with importing():
+        from pca_dist.jobs.info import described
 
     words, details = described(model)
     if as_json:
@@ -149,7 +152,8 @@ def export(model: str, output: str, overwrite: bool) -> None:
 @app.command()
 def run(config: Annotated[str, typer.Argument(help="A YAML file that describes one job.")]) -> None:
     """Run a config as a Prefect flow."""
-    from pca_dist.config import read_config
+    with importing():
+        from pca_dist.config import read_config
 
     _run_flow(read_config(config))
 
@@ -179,13 +183,17 @@ def _run_job(job: str, options: dict[str, object]) -> None:
     from pca_dist.jobs import run_job
 
     with watching():
-        summary = run_job(config := o.config_of(job, options))
+        with importing():
+            config = o.config_of(job, options)
+        summary = run_job(config)
     _conclude(summary, config)
 
 
 def _run_flow(config: "Config") -> None:
     from pca_dist.cli.display import watching, without_tracebacks
-    from pca_dist.flows import run_flow
+
+    with importing():
+        from pca_dist.flows import run_flow
 
     with watching(), without_tracebacks():
         summary = run_flow(config)

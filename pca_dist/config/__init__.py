@@ -10,14 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import pydantic
 from pydantic import BeforeValidator, Field
 
+import pca_dist
 from pca_dist.config.schedule import Schedule, as_schedule
 from pca_dist.config.text import read_yaml, screen_for_secrets
 from pca_dist.errors import ParameterError
-from pca_dist.estimators.coupled import Coupled, TwoFields
-from pca_dist.estimators.decomposition import Decomposition
-from pca_dist.estimators.for_each import ForEach
 from pca_dist.estimators.methods import METHODS
-from pca_dist.estimators.monitor import Monitor
 from pca_dist.sources.choices import as_span
 from pca_dist.sources.locations import normalise, normalise_source
 from pca_dist.validation import AnyCase, Size, parameter_model, validated
@@ -68,36 +65,40 @@ def _cluster(value: object) -> object:
     return normalise(value.strip()) if "://" in value else value.strip()
 
 
-def _method_model(estimator: type[Decomposition]) -> type[pydantic.BaseModel]:
+@functools.cache
+def _method_model(method: str) -> type[pydantic.BaseModel]:
+    estimator = METHODS[method]
     name: Any = (Literal[estimator.method], estimator.method)
     return pydantic.create_model(estimator.__name__, __base__=parameter_model(estimator), name=name)
 
 
-_METHOD_MODELS = {name: _method_model(estimator) for name, estimator in METHODS.items()}
-
-
 def parameter_names(method: str | None) -> list[str]:
     """List the parameters of a method, by default PCA. One that is not known has none."""
-    model = _METHOD_MODELS.get((method or "pca").strip().lower())
-    return list(model.model_fields) if model else []
+    name = (method or "pca").strip().lower()
+    return list(_method_model(name).model_fields) if name in METHODS else []
 
 
 def _method(value: object) -> object:
     value = {"name": value} if isinstance(value, str) else {} if value is None else value
+    if isinstance(value, pydantic.BaseModel):
+        value = {key: given for key, given in value if key in {"name", *value.model_fields_set}}
     if not isinstance(value, Mapping):
-        return value
+        raise ValueError("give the name of a method, or its parameters by name")
     name = str(value.get("name", "pca")).strip().lower()
     if name not in METHODS:
         raise ParameterError(
             f"method.name={name!r} is not known. Use one of: {', '.join(METHODS)}."
         )
-    return validated(_METHOD_MODELS[name], {**value, "name": name}, "method", Config.model_fields)
+    return validated(_method_model(name), {**value, "name": name}, "method", Config.model_fields)
 
 
-if TYPE_CHECKING:
-    Method = Any
-else:
-    Method = functools.reduce(operator.or_, _METHOD_MODELS.values())
+class _AnyMethod:
+    """Describes every method in the schema for Prefect's form. Only that imports them all."""
+
+    def __get_pydantic_json_schema__(self, _: Any, handler: pydantic.GetJsonSchemaHandler) -> Any:
+        union: Any = functools.reduce(operator.or_, map(_method_model, METHODS))
+        return handler(pydantic.TypeAdapter(union).core_schema)
+
 
 Job = Literal["fit", "update", "transform", "monitor", "regress", "bootstrap"]
 Location = Annotated[str, Field(min_length=1), pydantic.AfterValidator(normalise)]
@@ -122,8 +123,8 @@ class Config(_Strict):
     model: Location | None = Field(
         None, description="A result or a folder. For regress, also any file of series."
     )
-    method: Annotated[Method, BeforeValidator(_method)] = Field(
-        default_factory=_METHOD_MODELS["pca"], description="The estimator and its parameters."
+    method: Annotated[Any, BeforeValidator(_method), _AnyMethod()] = Field(
+        default_factory=lambda: _method("pca"), description="The estimator and its parameters."
     )
     for_each: str | None = Field(
         None, description="For fit: a dimension whose values each get their own fit."
@@ -207,7 +208,7 @@ class Config(_Strict):
                 )
         if self.job == "update" and self.method.name != "pca":
             raise ParameterError(f"Only pca can be updated, not {self.method.name}. Use job: fit.")
-        if self.second_source is not None and not issubclass(METHODS[self.method.name], Coupled):
+        if self.second_source is not None and not self._takes_two_fields():
             raise ParameterError(
                 f"{self.method.name} takes one field. Remove second_source, or use mca, cca or rda."
             )
@@ -221,24 +222,32 @@ class Config(_Strict):
             raise ParameterError("if_held: drop needs the check, which is off. Turn it on.")
         return self
 
+    def _takes_two_fields(self) -> bool:
+        from pca_dist.estimators.coupled import Coupled
+
+        return issubclass(METHODS[self.method.name], Coupled)
+
     @property
     def checks_only_new(self) -> bool:
         return self.schedule is not None if self.only_new is None else self.only_new
 
     @property
     def limit_alpha(self) -> float:
-        return self.alpha or Monitor.alpha
+        return self.alpha or pca_dist.Monitor.alpha
 
     @property
     def data(self) -> object:
         """What the estimator is fitted to."""
-        second = self.second_source
-        return self.source if second is None else TwoFields(self.source, second)
+        if self.second_source is None:
+            return self.source
+        from pca_dist.estimators.coupled import TwoFields
+
+        return TwoFields(self.source, self.second_source)
 
     def estimator(self) -> Any:
         parameters = dict(self.method)
         estimator = METHODS[parameters.pop("name")](**parameters)
-        return estimator if self.for_each is None else ForEach(estimator, self.for_each)
+        return estimator if self.for_each is None else pca_dist.ForEach(estimator, self.for_each)
 
     def changed_parameters(self) -> dict[str, Any]:
         """Return the parameters of `method` that differ from their defaults."""
@@ -257,7 +266,7 @@ def make_config(values: Mapping[str, Any]) -> Config:
     -------
     Config
     """
-    return validated(Config, values, misplaced=_METHOD_MODELS["pca"].model_fields)
+    return validated(Config, values, misplaced=_method_model("pca").model_fields)
 
 
 def read_config(path: str | os.PathLike[str]) -> Config:

@@ -14,7 +14,7 @@ from pca_dist.description import Description
 from pca_dist.description.checks import Outcome
 from pca_dist.errors import ParameterError
 from pca_dist.flows.artifacts import as_markdown
-from pca_dist.flows.server import check_server
+from pca_dist.flows.server import check_server, started_side_by_side
 from pca_dist.flows.tasks import FlowTasks
 from pca_dist.jobs import run_job
 from pca_dist.jobs.fit import with_report
@@ -90,7 +90,8 @@ def run_flow(config: Config) -> Description:
     """
     schedules(config)  # so that a trial run finds a schedule that serve would refuse
     check_server()
-    return FLOWS[config.job](config)
+    with started_side_by_side(config):
+        return FLOWS[config.job](config)
 
 
 def schedules(config: Config) -> list[Schedule]:
