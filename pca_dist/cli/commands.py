@@ -204,7 +204,7 @@ def _conclude(summary: "Description", config: "Config") -> None:
     """Show a job's summary, and let a scheduler tell one that needs attention."""
     from pca_dist.cli.display import show
 
-    show(summary)
+    show(summary.in_brief())
     findings = getattr(summary, "findings", {})
     if findings.get("held") or (config.fail_on_alarm and findings.get("alarm")):
         raise typer.Exit(NEEDS_ATTENTION)
