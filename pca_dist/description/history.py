@@ -13,6 +13,7 @@ def of_history(versions: list[Version], location: str) -> Description:
             "published (UTC)": version.facts["published"][:16].replace("T", " "),
             "samples": f"{version.facts['samples']:,}",
             "added": f"{version.facts['added']:,}",
+            "revised": _optional(version, "revised_steps", "{:,}"),
             "angle": _optional(version, "largest_angle", "{:.2f}°"),
             "anomalies": _optional(version, "anomalies", "{:,}"),
             "drift": {None: "", True: "yes", False: "no"}[version.facts.get("drift")],
@@ -23,7 +24,11 @@ def of_history(versions: list[Version], location: str) -> Description:
     title = f"History: the last {len(table)} of {len(versions)} versions"
     facts = {"*": "fitted from the start", "folder": location}
     latest = versions[-1].facts
-    facts |= {name: latest[name] for name in ("refitted", "missing", "dropped") if name in latest}
+    named = ("window", "refitted", "missing", "dropped")
+    facts |= {name: latest[name] for name in named if name in latest}
+    for version in versions[-_MOST_VERSIONS:]:
+        if "revised" in version.facts:
+            facts[f"revised in {version.number}"] = version.facts["revised"]
     return Description(title, facts, table)
 
 
