@@ -130,6 +130,7 @@ def _emit_events(config: Config, findings: dict[str, Any]) -> None:
     # A label may hold only 500 characters, and an automation matches the end of a path best.
     resource = {"prefect.resource.id": f"pca-dist.model.{model[-400:]}"}
     payload = {"model": model, "source": config.source, "held": False} | findings
-    raised = {DRIFT_EVENT: drift, HELD_EVENT: held, ALARM_EVENT: findings.get("alarm")}
+    other_alarm = findings.get("alarm") and not (drift or held)
+    raised = {DRIFT_EVENT: drift, HELD_EVENT: held, ALARM_EVENT: other_alarm}
     for event in filter(raised.get, raised):
         emit_event(event, resource, payload=payload)

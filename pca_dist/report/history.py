@@ -54,12 +54,13 @@ def history_sections(folder: Folder, versions: list[Version]) -> tuple[Verdict, 
         ),
         Section("History", note, [chart]),
     ]
-    state = f"{split(folder.location)[1]}, version {latest.number}, published {_time(latest.facts['published'])} UTC."
+    name, published = split(folder.location)[1], _time(latest.facts["published"])
+    state = f"version {latest.number} of {name}, published {published} UTC."
     if held and held[-1]["after"] == latest.number:
         return Verdict(
-            f"Held back for {held[-1]['cause']}", True, f"Still in use: {state}"
+            f"Held back for {held[-1]['cause']}", True, f"Still in use is {state}"
         ), sections
-    return Verdict(_verdict(latest.facts), _is_alarm(latest.facts), state), sections
+    return Verdict(_verdict(latest.facts), _is_alarm(latest.facts), f"From {state}"), sections
 
 
 def _listing(title: str, note: str, rows: Table) -> Section:
