@@ -1,13 +1,14 @@
 """A PCA's samples so far, between the calls of `partial_fit`."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pca_dist.errors import ParameterError
+from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.pca.findings import model_of
 from pca_dist.linalg.scaling import Scaling
-from pca_dist.matrix.first_pass import Summary
+from pca_dist.matrix.first_pass import Summary, statistics_of
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import Provenance, after, provenance_of
@@ -57,13 +58,17 @@ class Batches:
     def model(self) -> Model["PCA"]:
         parameters, recipe = self.parameters, self.preprocessor.recipe
         spectrum = components_of_summary(self.summary, recipe, parameters._goal())
-        preprocessor = replace(self.preprocessor, scaling=spectrum.scaling)
+        preprocessor = self.preprocessor.scaled_by(spectrum.scaling)
         return model_of(parameters, spectrum, preprocessor, self.provenance, self.along_time)
 
     def next_batch(self, X: object, parameters: "PCA", sample_weight: object) -> Matrix:
         """Open more samples, matched to the earlier ones."""
         self._check_unchanged(parameters)
         known, before = self.preprocessor, self.preprocessor.recipe
+        if parameters.missing == "mean" and before.n_coefficients > 1:
+            with suppress(DataError):  # if the samples so far can tell what belongs in a gap
+                squares = self.summary.scatter.squares  # type: ignore[union-attr]
+                known = known.scaled_by(statistics_of(self.summary, squares, before).scaling)
         recipe = replace(
             recipe_for(parameters, known.layout, before.weights, before.n_seasons),
             base_period_moments=self.summary.base_period_moments,
