@@ -36,7 +36,7 @@ def with_fitted_steps(data: Matrix) -> Matrix:
             note = f"kept {len(kept):,} of {len(chosen):,} features"
             matrix = matrix.narrowed(kept).noted(**{step.name: note})
             surveyed = {function: each.narrowed(kept) for function, each in surveyed.items()}
-        if step.measures and step.own_passes:  # it learns from its own measurements
+        if step.fits_measurements:
             matrix = with_measurements(matrix, step)
         step = step.fit(matrix, surveyed[step.surveys] if step.surveys else None)
         matrix = matrix.noted(**{step.name: step.note}) if step.note else matrix
@@ -65,7 +65,7 @@ def as_expected(data: Matrix) -> Matrix:
     matrix = data
     if not data.steps_are_fitted:
         passes = sum(step.own_passes for step in data.steps)
-        known = {step.name for step in data.steps if step.measures and step.own_passes}
+        known = {step.name for step in data.steps if step.fits_measurements}
         if functions := _functions(data.steps):
             stand_in = data.with_per_sample(**dict.fromkeys(known, np.zeros(data.shape[0])))
             plan = plan_for(stand_in, _survey_needs(data, len(functions)))

@@ -66,6 +66,11 @@ class Step:
         return 0
 
     @property
+    def fits_measurements(self) -> bool:
+        """Whether `fit` needs what the step measures of each sample, which is then its pass."""
+        return False
+
+    @property
     def most_features(self) -> int | None:
         """How many features `choose` keeps, if that is known beforehand."""
         return None
@@ -116,10 +121,11 @@ class Step:
 
     @property
     def arrays(self) -> dict[str, Array]:
-        """What it has learned about each feature."""
+        """What it has learned: a value for each feature, or a table of its own."""
         values = {name: getattr(self, name) for name in self.learned}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def narrowed(self, kept: Array) -> Self:
         """For only the features at these positions."""
-        return replace(self, **{name: array[kept] for name, array in self.arrays.items()})
+        vectors = {name: array for name, array in self.arrays.items() if array.ndim == 1}
+        return replace(self, **{name: vector[kept] for name, vector in vectors.items()})

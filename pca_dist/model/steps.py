@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.step import Step
@@ -28,8 +29,11 @@ def with_steps(dataset: xr.Dataset, preprocessor: Preprocessor) -> xr.Dataset:
         variables |= along_layout(_KEPT, kept, output, layout.whole)
     for step in preprocessor.steps:
         for name, array in step.arrays.items():
-            output = Output((FEATURES,), name, f"Learned by the step {step.name!r}.")
-            variables |= along_layout(f"{step.name}_{name}", array, output, layout)
+            key, text = f"{step.name}_{name}", f"Learned by the step {step.name!r}."
+            if array.ndim == 1:
+                variables |= along_layout(key, array, Output((FEATURES,), name, text), layout)
+            else:
+                variables[key] = xr.Variable(_table_dims(key), array, {"long_name": name})
     steps = [describe_step(step) | {"arrays": list(step.arrays)} for step in preprocessor.steps]
     notes = {step.name: step.note for step in preprocessor.steps if step.note}
     attrs = zip(STEP_ATTRIBUTES, (steps, {**preprocessor.notes, **notes}), strict=True)
@@ -46,11 +50,20 @@ def steps_from(dataset: xr.Dataset, layout: Layout, scaling: Scaling) -> tuple[S
     steps = []
     for saved in json.loads(dataset.attrs.get("steps", "[]")):
         names = {name: f"{saved['name']}_{name}" for name in saved.pop("arrays")}
-        arrays = {name: flattened(dataset, names[name], (), layout) for name in names}
+        arrays = {name: _learned(dataset, names[name], layout) for name in names}
         if lost := [names[name] for name in arrays if arrays[name] is None]:
             raise KeyError(lost[0])
         steps.append(replace(as_steps(saved)[0], **arrays).loaded(scaling))
     return tuple(steps)
+
+
+def _table_dims(key: str) -> tuple[str, str]:
+    return f"{key}_row", f"{key}_column"
+
+
+def _learned(dataset: xr.Dataset, key: str, layout: Layout) -> Array | None:
+    is_table = key in dataset and dataset[key].dims == _table_dims(key)
+    return dataset[key].to_numpy() if is_table else flattened(dataset, key, (), layout)
 
 
 def notes_from(dataset: xr.Dataset) -> dict[str, str]:

@@ -114,7 +114,11 @@ class LogNormalize(Step):
 
     @property
     def own_passes(self) -> int:
-        return int(self.total == "median")
+        return int(self.fits_measurements)
+
+    @property
+    def fits_measurements(self) -> bool:
+        return self.total == "median"
 
     def fit(self, data: Matrix, moments: object) -> Self:
         median = None
