@@ -49,6 +49,7 @@ Deviations: TypeAlias = Any  # an Array or SparseDeviations
 
 _SLAB_VALUES = 2**18
 _CACHED_VALUES = 2**16
+_TILE_COLUMNS = 2**13
 _SUMMED_ROWS = 32
 
 
@@ -94,14 +95,16 @@ def column_squares(deviations: Deviations) -> Array:
     if namespace(deviations) is not np:
         return column_sums(as_dtype(deviations, np.float64) ** 2, None)
     height, width = deviations.shape
-    step = _CACHED_VALUES // max(1, width)
-    if deviations.dtype == np.float64 or not deviations.flags.c_contiguous or step < 4:
+    if deviations.dtype == np.float64 or not deviations.flags.c_contiguous:
         return np.einsum("ij,ij->j", deviations, deviations, dtype=np.float64)
-    # Twice as quick as letting einsum convert them.
-    squares, ones = np.zeros(width), np.ones(min(step, height))
-    for rows in slabs(height, step):
-        slab = deviations[rows].astype(np.float64)
-        squares += ones[: len(slab)] @ np.square(slab, out=slab)
+    # In tiles that stay in the cache, which is twice as quick as letting einsum convert them.
+    squares = np.zeros(width)
+    for columns in slabs(width, _TILE_COLUMNS):
+        step = _CACHED_VALUES // (columns.stop - columns.start)
+        ones = np.ones(min(step, height))
+        for rows in slabs(height, step):
+            tile = deviations[rows, columns].astype(np.float64)
+            squares[columns] += ones[: len(tile)] @ np.square(tile, out=tile)
     return squares
 
 

@@ -148,8 +148,17 @@ class ColumnPanels:
     def whole_summary(self) -> None:
         """Panels leave no summary that samples could be added to."""
 
-    def subsample_product(self) -> None:
-        """Some features say too little about the rest to start an iteration from."""
+    def subsample_product(self, measured: bool = False) -> None:
+        """Whole panels say too little about the rest to start an iteration from."""
+
+    def scaled_columns(self, scales: Array) -> Array:
+        """The analysed matrix's columns times `scales`, without those whose scale is 0."""
+        kernel = partial(_scaled_columns, scales=scales)
+        return np.hstack(self._blocks.reduce(kernel, "Sampling features", add))
+
+    def from_scores(self, scores: Array) -> Array:
+        """The vectors of the eigenproblem that go with these (count, samples) scores."""
+        return gathered(scores, self.active)
 
     def multiply(self, vectors: Array, stage: str) -> Array:
         """The product with the analysed scatter matrix."""
@@ -184,6 +193,13 @@ class ColumnPanels:
         unweighted = scores[many.samples] / np.sqrt(weights[many.samples, None])
         directions["mode_memory"] = many.autocorrelations(unweighted)
         return directions
+
+
+def _scaled_columns(panel: _Panel, scales: Array) -> list[Array]:
+    scales = scales[panel.block.columns]
+    columns = deviations.columns_of(panel.block.deviations, scales != 0)
+    columns *= arrays.cast_like(scales[scales != 0], columns)
+    return [columns]
 
 
 def _product(panel: _Panel, vectors: Array) -> Array:

@@ -2,30 +2,33 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from pca_dist.linalg.arrays import Array, cast_like, namespace, safe_divide, spread, to_host
+from pca_dist.linalg.arrays import Array, gathered, safe_divide, spread
 from pca_dist.linalg.eigen import Eigenpairs
 from pca_dist.linalg.krylov import Krylov, Ritz
 from pca_dist.linalg.lags import PAIRS_FOR_MODES, pairs_for_noise
 from pca_dist.linalg.product import Sketch
 from pca_dist.linalg.scaling import ScaledMoments
+from pca_dist.linalg.scatter import Diagonal
 from pca_dist.matrix.progress import report_iteration
-from pca_dist.matrix.sizing import Needs, Plan, plan_on
+from pca_dist.matrix.sizing import Needs, Plan
+from pca_dist.solvers import starts
 from pca_dist.solvers.gram import GramSolver
+from pca_dist.solvers.rows import subsample_size
 from pca_dist.solvers.solver import FLOPS, SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
 from pca_dist.solvers.spectrum import Spectrum, spectrum_from, wanted
 
 MAX_STEPS = 200
 _SPARSE_FLOPS = {4: 8e9, 8: 4e9}
-_SUBSAMPLE_STEPS = 4
-_RANDOM_ROWS = 8
+# A start samples one feature in so many, and needs at least so many for each vector of its block.
+_FEATURES_PER_SAMPLED, _SAMPLED_PER_VECTOR = 8, 16
+_MOST_SAMPLED = 2**14
 _SKEW = 30
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
@@ -40,39 +43,91 @@ class RandomizedSolver(Solver):
     width: int = 0  # of a block of vectors
     depth: int = 0  # how many such blocks the basis holds
     patience: float = math.inf  # the steps that cost as much as a Gram matrix of the kept blocks
+    looks_ahead: bool = False  # whether it measures its kept blocks, and starts from a subsample
 
     def solve(self, side: CentredBlocks) -> Spectrum | Unconverged:
         rng = np.random.default_rng(self.goal.seed)
-        random = rng.standard_normal((self.width, self.spanned), np.float32)
-        random = random.astype(self.dtype, copy=False)
-        sketch = side.scatter(partial(Sketch.of, vectors=self._first_block(side, random, rng)))
+        if self.looks_ahead:
+            side.scatter(Diagonal.of)
+        else:
+            random = self._random(self.spanned, rng)
+            sketch = side.scatter(partial(Sketch.of, vectors=self._first_block(side, random, rng)))
         statistics = side.statistics
         if statistics.rank <= 0:
             return spectrum_from(Eigenpairs.none(), statistics, self.goal, side.directions)
         if self.dtype == np.float32 and not _suits_float32(statistics):
             return Unconverged(np.inf, needs_float64=True)
-        # The sketch all but lacks the features that are scaled far up. Random rows need a step to
-        # find what lies there.
-        factors = np.abs(statistics.scaling.factor[side.active]) if self.by_rows else np.ones(1)
-        skewed = bool(factors.max() > _SKEW * factors.min())
-        krylov = Krylov(_start(sketch, random, side.active, skewed), self.width * self.depth, rng)
-        del random, sketch
-        # Components of variance 0 are as exact as the others' span, which a second step completes.
-        outcome = self._iterate(krylov, side, 2 if skewed or self.count > statistics.rank else 1)
+        if self.looks_ahead:
+            solver, start = self._from_subsample(side, rng)
+            if start is None:
+                return Unconverged(np.inf, needs_more=True)
+            least_steps = 2  # so that the random rows are multiplied as often as after a sketch
+        else:
+            # The sketch all but lacks the features that are scaled far up. Random rows need a step
+            # to find what lies there.
+            factors = np.abs(statistics.scaling.factor[side.active]) if self.by_rows else np.ones(1)
+            skewed = bool(factors.max() > _SKEW * factors.min())
+            solver, start = self, starts.from_sketch(sketch, random, side.active, skewed)
+            del random, sketch
+            # Components of variance 0 are as exact as the others' span, which two steps complete.
+            least_steps = 2 if skewed or self.count > statistics.rank else 1
+        krylov = Krylov(start, self.width * self.depth, rng)
+        del start
+        outcome = solver._iterate(krylov, side, least_steps)
         del krylov
         if isinstance(outcome, Unconverged):
             return outcome
         return spectrum_from(outcome, statistics, self.goal, side.directions)
 
-    def _first_block(self, side: CentredBlocks, random: Array, rng: np.random.Generator) -> Array:
-        """What is known of the components, beside random rows that find what that lacks."""
+    def _random(self, size: int, rng: np.random.Generator) -> Array:
+        return rng.standard_normal((self.width, size), np.float32).astype(self.dtype, copy=False)
+
+    @property
+    def _warm(self) -> Array | None:
+        """The eigenvectors that an earlier fit found, if they lie along the same side."""
         warm = self.goal.warm
-        if warm is None and (multiply := side.subsample_product()):
-            warm = _from_subsample(random, multiply, self.width * self.depth, rng)
-        if warm is None or warm.shape[1] != self.spanned:
-            return random
-        known = warm[: max(0, self.width - _RANDOM_ROWS)]
-        return np.concatenate([known, random[len(known) :]], dtype=self.dtype)
+        return warm if warm is not None and warm.shape[1] == self.spanned else None
+
+    def _first_block(self, side: CentredBlocks, random: Array, rng: np.random.Generator) -> Array:
+        """What the first pass multiplies, before the features' scales are known."""
+        if self._warm is not None:
+            return starts.beside_random(self._warm, random)
+        pairs = starts.rough_pairs(random, side.subsample_product(), self.depth, rng)
+        return starts.beside_random(pairs and pairs[1], random)
+
+    def _from_subsample(
+        self, side: CentredBlocks, rng: np.random.Generator
+    ) -> tuple[Self, Array | None]:
+        """A solver as narrow as a subsample of the long side allows, and its start. That is None
+        if a variance fraction will need more components than were planned for."""
+        random, sampled = self._random(min(self.matrix.shape), rng), self.sampled_features
+        if sampled:
+            multiply = starts.product_of_sampled_features(side, sampled, rng)
+        else:
+            multiply = side.subsample_product(measured=True)
+        pairs = starts.rough_pairs(random, multiply, self.depth, rng)
+        del multiply
+        solver = self if pairs is None else self._narrowed(pairs[0], side.statistics)
+        if solver is None:
+            return self, None
+        start = starts.beside_random(pairs and pairs[1], random[: solver.width])
+        start = side.from_scores(start) if sampled else gathered(start, side.active)
+        start = start[: side.active.sum()].astype(np.float64, copy=False)
+        if self._warm is not None:
+            start = starts.beside_random(gathered(self._warm, side.active), start)
+        return solver, start
+
+    def _narrowed(self, values: Array, statistics: ScaledMoments) -> Self | None:
+        """For what a variance fraction needs of these rough eigenvalues, or None if it is more."""
+        if not isinstance(self.goal.n_components, float) or self.count >= statistics.rank:
+            return self
+        shares = values[: self.count] / statistics.squares.sum()
+        if (needed := self.goal.choose(shares, False, self.count)) is None:
+            return None
+        if self.goal.warm is not None:  # those proved too few, whatever a subsample says
+            needed = max(needed, 2 * len(self.goal.warm))
+        width = min(self.width, _width_after_subsample(needed))
+        return replace(self, width=width, count=min(self.count, width - starts.RANDOM_ROWS))
 
     def _iterate(
         self, krylov: Krylov, side: CentredBlocks, least_steps: int
@@ -114,18 +169,57 @@ class RandomizedSolver(Solver):
         for width, depth in dict.fromkeys((min(wide, self.spanned), deep) for wide, deep in bases):
             yield replace(self, width=width, depth=depth)
 
+    def seconds(self, plan: Plan) -> float:
+        solver = self._looking_ahead(plan)[0] if self._is_wide else self
+        if solver.sampled_features and isinstance(self.goal.n_components, float):
+            half = (self.count + 1) // 2  # which is what narrowing leaves on average
+            solver = replace(solver, count=half, width=_width_after_subsample(half))
+        return Solver.seconds(solver, plan)
+
     def planned(self, plan: Plan) -> tuple[Self, Plan]:
         """If all the blocks are kept, and a Gram matrix fits beside them, it may take over."""
-        gram, blocks = self._gram_solver(), plan.grid.count
-        if self.goal.solver != "auto" or plan.kept < blocks:
-            return self, plan
-        beside = plan_on(self.matrix, gram.needs(), plan.grid, plan.threads, plan.staged, blocks)
-        if beside.excess_bytes > 0:
-            return self, plan
+        solver, plan = self._looking_ahead(plan)
+        gram = self._gram_solver()
+        if self.goal.solver != "auto" or (beside := gram.beside_kept(plan)) is None:
+            return solver, plan
         in_memory = replace(plan, reads=0, staged=False)
-        steps = self.sweeps + (not self.by_rows)
-        solver = replace(self, patience=steps * gram.seconds(in_memory) / self.seconds(in_memory))
-        return solver, replace(plan, memory_bytes=max(plan.memory_bytes, beside.memory_bytes))
+        steps = solver.sweeps + (not self.by_rows)
+        patience = steps * gram.seconds(in_memory) / solver.seconds(in_memory)
+        return replace(solver, patience=patience), beside
+
+    def _looking_ahead(self, plan: Plan) -> tuple[Self, Plan]:
+        """With a start from a subsample, if the blocks are all kept and there is room for it."""
+        matrix, width = self.matrix, _width_after_subsample(self.count)
+        known = 0 if self._warm is None else len(self._warm)
+        is_narrow = self.width <= width <= min(matrix.shape) / 4
+        if matrix.is_sparse or self.on_gpu or known >= self.count or not is_narrow:
+            return self, plan
+        solver = replace(self, width=width, looks_ahead=True)
+        if self._is_wide:
+            suits = solver.sampled_features >= _SAMPLED_PER_VECTOR * width
+        else:
+            suits = self.by_rows and subsample_size(matrix, plan) > 0
+        beside = solver.beside_kept(plan) if suits else None
+        return (self, plan) if beside is None else (solver, beside)
+
+    def successors(self) -> Iterator[Solver]:
+        yield from replace(self, patience=math.inf, looks_ahead=False).variants()
+        if self.goal.solver == "auto":
+            yield self._gram_solver()
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.matrix.shape[1] > self.matrix.shape[0]
+
+    @property
+    def sampled_features(self) -> int:
+        """How many features its start is found from, at most."""
+        most = min(self.matrix.shape[1] // _FEATURES_PER_SAMPLED, _MOST_SAMPLED)
+        return most * (self.looks_ahead and self._is_wide)
+
+    @property
+    def packs_blocks(self) -> bool:
+        return self.sampled_features > 0
 
     def _gram_solver(self) -> GramSolver:
         """The solver that can go on from this one's blocks."""
@@ -147,6 +241,7 @@ class RandomizedSolver(Solver):
     def sweeps(self) -> int:
         spare = max(1, self.width - self.count)
         steps = round(min(3.3 + 2.3 * (self.count + 4) / spare, 60))
+        steps -= bool(self.sampled_features)
         return steps + (steps > 5) * max(0, 5 - self.depth)  # many restarts cost steps
 
     def needs(self) -> Needs:
@@ -155,6 +250,9 @@ class RandomizedSolver(Solver):
         scored = min(self.split, 2 * PAIRS_FOR_MODES) * bool(self.matrix.time_dim)
         carried = self.by_rows * (int(self.matrix.recipe.supplementary.sum()) + scored)
         resident = 8 * basis * (size + 6 * basis) + block + 8 * carried * (basis + 4 * self.width)
+        # The sampled features, in parts and whole, are gone before the basis is made.
+        sampling = 2 * self.matrix.shape[0] * self.sampled_features * self.itemsize
+        iterating = max(32 * size * self.width, common.summary + block + common.algebra)
         per_line = 2 * self.width * self.itemsize + sparse * size * self.matrix.bytes_per_value
         return replace(
             common,
@@ -162,7 +260,7 @@ class RandomizedSolver(Solver):
             per_task=block * (1 + 3 * sparse) + (self.groups > 1) * 8 * self.width * size,
             summary=common.summary + block,
             resident=common.resident + resident,
-            algebra=max(32 * size * self.width, common.summary + block + common.algebra),
+            algebra=max(iterating, sampling - 8 * basis * size),
             ample_lines=10 * self.width,
         )
 
@@ -182,6 +280,9 @@ class _GramOfKeptBlocks(GramSolver):
 
     gains_by_float32 = True
 
+    def successors(self) -> Iterator[Solver]:
+        yield self
+
 
 def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
     """The steps still needed, by the Chebyshev bound. Too few at first, as the gap looks wider."""
@@ -190,32 +291,9 @@ def _steps_left(ritz: Ritz, count: int, width: int, tol: float) -> float:
     return float(safe_divide(excess, 2 * np.arccosh(2 * ratio - 1), np.inf))
 
 
-def _from_subsample(
-    start: Array, multiply: Callable[[Array], Array], capacity: int, rng: np.random.Generator
-) -> Array | None:
-    """A start from some of the blocks, which costs less than a step and saves two or three."""
-    krylov = Krylov(start.astype(np.float64), capacity, rng)
-    # The range of the values is not known yet. If they overflow, the true steps find out.
-    with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-        for _ in range(_SUBSAMPLE_STEPS):
-            ritz = krylov.step(lambda vectors: np.asarray_chkfinite(multiply(vectors)))
-            if krylov.exhausted:
-                break
-        return krylov.vectors(ritz, len(start))
-    return None
-
-
-def _start(sketch: Sketch, random: Array, active: Array, skewed: bool) -> Array:
-    """The sketch, with a trace of the random block so that no direction is missing from it."""
-    width = min(len(random), int(active.sum()))
-    vectors = sketch.vectors[:width, :]
-    xp = namespace(vectors)
-    sizes = to_host(xp.maximum(xp.max(vectors, axis=1), -xp.min(vectors, axis=1)))
-    vectors /= cast_like(np.where(sizes > 0, sizes, 1)[:, None], vectors)
-    for row, noise in enumerate(random[:width]):
-        share = 1e4 if skewed and row >= width - _RANDOM_ROWS else 1e-4
-        vectors[row, :] += cast_like(noise[active] * (share / np.abs(noise).max()), vectors)
-    return vectors
+def _width_after_subsample(count: int) -> int:
+    """Products have a fixed cost, so a few more vectors pay if they save the last step."""
+    return 8 * math.ceil(max(1.4 * count, count + 20, min(2 * count + 8, count + 32)) / 8)
 
 
 def _suits_float32(statistics: ScaledMoments) -> bool:

@@ -3,36 +3,50 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias, TypeVar, cast
+from operator import add
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from pca_dist.linalg import arrays
 from pca_dist.linalg.arrays import Array, cast_like, gathered, numbers, spread, to_host
-from pca_dist.linalg.deviations import Deviations
+from pca_dist.linalg.deviations import (
+    Deviations,
+)
 from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.gram import Gram
 from pca_dist.linalg.lags import (
     PAIRS_FOR_MODES,
     pairs_to_keep,
 )
-from pca_dist.linalg.product import add_scatter_of_rows, scatter_times, scores_and_product
+from pca_dist.linalg.product import add_scatter_of_rows
 from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.linalg.scatter import Scatter
 from pca_dist.matrix import first_pass
-from pca_dist.matrix.block import rows_in_block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, ScatterOf, Shrink, Summary
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.sizing import Plan
+from pca_dist.solvers import row_kernels as kernels
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.persistence import Neighbours
 from pca_dist.solvers.spectrum import Directions
 
 S = TypeVar("S", bound=Scatter)
-# A product with the scatter matrix, and the scores of some samples, each part with their numbers.
-_Product: TypeAlias = tuple[Array, list[tuple[Array, Array]]]
-# Among more, a random row would be too slow to find a direction that a subsample lacked.
-_SUBSAMPLED_FEATURES = 2**15
+T = TypeVar("T")
+# In a higher rank, a random row would be too slow to find a direction that a subsample lacked.
+_SUBSAMPLED_RANK = 2**15
+
+
+def subsample_size(matrix: Matrix, plan: Plan) -> int:
+    """How many of the kept blocks an iteration may start from."""
+    samples, features = matrix.shape
+    # Few samples say little about many features. That is worth its cost only if it saves reads.
+    too_few = features > samples and (plan.kept == plan.grid.count or matrix.is_sparse)
+    if too_few or min(samples, features) > _SUBSAMPLED_RANK:
+        return 0
+    return min(plan.kept, 2 * (plan.grid.count // 12))
 
 
 class RowBlocks:
@@ -41,19 +55,23 @@ class RowBlocks:
     statistics: ScaledMoments
     active: Array  # bool, for each feature: takes part in the eigenproblem
 
-    def __init__(self, raw: Blocks, goal: Goal, dtype: DTypeLike, picked_pairs: int = 0) -> None:
-        """`picked_pairs` of neighbouring samples are copied, to measure their persistence."""
+    def __init__(
+        self, raw: Blocks, goal: Goal, dtype: DTypeLike, picked_pairs: int = 0, packs: bool = False
+    ) -> None:
+        """`picked_pairs` of neighbouring samples are copied, to measure their persistence. With
+        `packs`, dense blocks are kept without the masked features, if those are many."""
         self._matrix, self._goal, self._dtype = raw.matrix, goal, dtype
         self._picked = Neighbours.of(raw.matrix, picked_pairs) if picked_pairs else None
         self._scored: Neighbours | None = None
         picks = self._picked.samples if self._picked else None
-        self._blocks = raw.map(partial(Centred.of, dtype=dtype, picks=picks)).keep()
+        centred, self._packs = raw.map(partial(Centred.of, dtype=dtype, picks=picks)), packs
+        self._blocks = (centred.map(kernels.packed) if packs else centred).keep()
 
     def summarise(
         self, scatter_of: ScatterOf, shrink: Shrink | None = None, earlier: Summary | None = None
     ) -> Summary:
         """The first pass. The means of `earlier` batches help to centre neighbouring samples."""
-        summary_of = partial(Centred.summarised, scatter_of=scatter_of, shrink=shrink)
+        summary_of = partial(kernels.summarised, scatter_of=scatter_of, shrink=shrink)
         summary = first_pass.summarise(self._blocks, summary_of, shrink)
         if self._picked is None:
             return summary
@@ -69,6 +87,7 @@ class RowBlocks:
         self._goal.check(summary.n_samples, int(summary.valid.sum()))
         self.statistics = first_pass.statistics_of(summary, scatter.squares, self._matrix.recipe)
         self.active = self.statistics.varying
+        self._held = summary.valid | (not (self._packs and kernels.is_worth_packing(summary.valid)))
         return analysed_scatter(scatter, self.statistics)
 
     def whole_summary(self) -> Summary | None:
@@ -77,41 +96,76 @@ class RowBlocks:
             return None
         return replace(self._summary, scatter=scatter.on_host())
 
-    def subsample_product(self) -> Callable[[Array], Array] | None:
-        """The product with a small share of the samples, if those say enough about the rest."""
-        blocks, recipe, (samples, features) = self._blocks, self._matrix.recipe, self._matrix.shape
-        count = min(len(blocks.kept), 2 * (blocks.grid.count // 12))
+    def subsample_product(self, measured: bool = False) -> Callable[[Array], Array] | None:
+        """The product with an estimate of the scatter matrix from a small share of the samples, if
+        those say enough about the rest. Scales are known once the blocks are `measured`."""
+        blocks, recipe = self._blocks, self._matrix.recipe
+        count = subsample_size(self._matrix, blocks.plan)
         scaled = recipe.standardize or recipe.balanced or np.ptp(recipe.weights)
-        if not count or scaled or features > min(samples, _SUBSAMPLED_FEATURES):
+        if not count or (scaled and not measured):
             return None
+        factor = self.statistics.scaling.factor if measured else 1.0
 
         def multiply(vectors: Array) -> Array:
-            kernel = partial(_local_product, vectors=vectors.astype(self._dtype))
-            return to_host(blocks.reduce_kept(count, kernel, _add_unchecked)).astype(np.float64)
+            kernel = partial(kernels.local_product, vectors=(vectors * factor).astype(self._dtype))
+            product = to_host(blocks.reduce_kept(count, kernel, kernels.add_unchecked))
+            return product.astype(np.float64) * (factor * blocks.grid.count / count)
 
         return multiply
+
+    def scaled_columns(self, scales: Array) -> Array:
+        """The analysed matrix's columns times `scales`, without those whose scale is 0."""
+        scales = scales * self.statistics.scaling.factor
+        parts = self._reduce(
+            partial(kernels.scaled_columns, scales=scales), "Sampling features", add
+        )
+        columns = np.empty((self._matrix.shape[0], np.count_nonzero(scales)), self._dtype)
+        for rows, part in parts:
+            columns[rows] = part
+        return columns
+
+    def from_scores(self, scores: Array) -> Array:
+        """The directions that go with these (count, samples) scores. It costs half a product."""
+        whole = self._reduce(
+            partial(kernels.combined, scores=scores), "Starting the iteration", add
+        )
+        factor = self.statistics.scaling.factor[self.active]
+        return gathered(whole, self.active[self._held]) * factor
 
     def multiply(self, vectors: Array, stage: str) -> Array:
         """The product with the analysed scatter matrix. Each row is followed by that with the
         supplementary features, and by the scores of some neighbouring samples."""
-        statistics, count = self.statistics, vectors.shape[0]
+        statistics, count, active = self.statistics, vectors.shape[0], self.active[self._held]
         if self._picked is not None and self._matrix.time_dim and self._scored is None:
             self._scored = Neighbours.of(self._matrix, PAIRS_FOR_MODES)
         scaled = bool((statistics.scaling.factor[self.active] != 1).any())
         factor = cast_like(statistics.scaling.factor[self.active], vectors)
-        vectors = spread(vectors * factor if scaled else vectors, self.active, self._dtype)
+        vectors = spread(vectors * factor if scaled else vectors, active, self._dtype)
         scored = self._scored.samples if self._scored else None
-        kernel = partial(_product, vectors=vectors, statistics=statistics, scored=scored)
-        whole, scores = self._blocks.reduce(kernel, stage, _add_products)
-        carried = [to_host(gathered(whole, statistics.recipe.supplementary))]
+        # Adding a block's offsets sweeps its whole product, so a few are better added all at once.
+        gathers = 4 * self._blocks.grid.count * statistics.recipe.n_coefficients <= count
+        kernel = partial(kernels.product, vectors=vectors, scored=scored, gathers=gathers)
+        whole, scores, offset_rows = self._reduce(kernel, stage, kernels.Product.merge)
+        whole = arrays.as_dtype(whole, np.float64)
+        if offset_rows:
+            add_scatter_of_rows(whole, vectors, np.concatenate(offset_rows))
+        supplementary = statistics.recipe.supplementary
+        held = to_host(gathered(whole, supplementary[self._held]))
+        carried = [spread(held, self._held[supplementary])]
         if self._scored is not None:
             carried.append(self._scored.assembled(scores, count).T)
-        product = arrays.as_dtype(gathered(whole, self.active), np.float64)
+        product = gathered(whole, active)
         if scaled:
             product *= factor
         if not (extra := np.hstack(carried)).size:
             return product
         return arrays.namespace(product).concat([product, cast_like(extra, product)], axis=1)
+
+    def _reduce(
+        self, kernel: Callable[[kernels.Part], T], stage: str, merge: Callable[[T, T], T]
+    ) -> T:
+        part_of = partial(kernels.Part.of, statistics=self.statistics, held=self._held)
+        return self._blocks.map(part_of).reduce(kernel, stage, merge)
 
     def directions(self, vectors: Array) -> Directions:
         """The directions of eigenvectors, or of Ritz vectors with what `multiply` appends."""
@@ -156,32 +210,3 @@ def _with_memory(
         memories = summary.lags.memories(factor, components, pairs)
         directions["mode_memory"], directions["noise_memory"] = memories
     return directions
-
-
-def _add_unchecked(first: Array, second: Array) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):  # the range of the values is not known yet
-        return first + second
-
-
-def _local_product(block: Centred, vectors: Array) -> Array:
-    return scatter_times(vectors, block.deviations)
-
-
-def _product(
-    block: Centred, vectors: Array, statistics: ScaledMoments, scored: Array | None
-) -> _Product:
-    scores, product = scores_and_product(vectors, block.deviations)
-    moments = block.summary.moments
-    offsets = statistics.offsets_for(moments)
-    add_scatter_of_rows(product, vectors, moments.as_rows(offsets))
-    if scored is None or not len(rows := rows_in_block(block.rows, scored)):
-        return product, []
-    # The block was centred by its own fit, and its rows were weighted.
-    shifts = offsets @ to_host(vectors).T
-    scores = arrays.rows_of(scores, rows) + block.members()[rows] @ shifts
-    scores = arrays.safe_divide(scores, np.sqrt(block.weights[rows, None]), np.nan)
-    return product, [(numbers(block.rows)[rows], scores)]
-
-
-def _add_products(first: _Product, second: _Product) -> _Product:
-    return first[0] + second[0], first[1] + second[1]

@@ -5,7 +5,7 @@ Rates are rough, and only their ratios matter.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -15,7 +15,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.lags import pairs_for_noise, pairs_to_keep
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.sizing import Needs, Plan
+from pca_dist.matrix.sizing import Needs, Plan, plan_on
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.panels import ColumnPanels
 from pca_dist.solvers.persistence import is_series
@@ -78,6 +78,19 @@ class Solver:
         """This solver and its plan, once that is chosen."""
         return self, plan
 
+    def successors(self) -> Iterator["Solver"]:
+        """The solvers that could do its work on blocks that are kept in its precision."""
+        return iter(())
+
+    def beside_kept(self, plan: Plan) -> Plan | None:
+        """The plan with room for this solver too, if it keeps all its blocks and that fits."""
+        if plan.kept < plan.grid.count:
+            return None
+        own = plan_on(self.matrix, self.needs(), plan.grid, plan.threads, plan.staged, plan.kept)
+        if own.excess_bytes > 0:
+            return None
+        return replace(plan, memory_bytes=max(plan.memory_bytes, own.memory_bytes))
+
     def needs(self) -> Needs:
         """What any solver needs. A subclass adds its scratch, its summary and its algebra."""
         matrix, groups, features = self.matrix, self.groups, self.matrix.shape[1]
@@ -122,7 +135,7 @@ class Solver:
     def side(self, blocks: Blocks) -> CentredBlocks:
         """The blocks, centred, and as many of them kept as the plan has room for."""
         if self.by_rows:
-            return RowBlocks(blocks, self.goal, self.dtype, self.picked_pairs)
+            return RowBlocks(blocks, self.goal, self.dtype, self.picked_pairs, self.packs_blocks)
         return ColumnPanels(blocks, self.goal, self.dtype)
 
     @property
@@ -137,6 +150,11 @@ class Solver:
     @property
     def gains_by_float32(self) -> bool:
         """Whether there is time to save, and precision to spare."""
+        return False
+
+    @property
+    def packs_blocks(self) -> bool:
+        """Whether a copy of each block without the masked features repays itself."""
         return False
 
     @property

@@ -11,7 +11,7 @@ import scipy.sparse
 from pca_dist import PCA, PCADistError
 from pca_dist.errors import ConvergenceError
 from pca_dist.linalg.moments import Moments
-from pca_dist.solvers import randomized
+from pca_dist.solvers import randomized, row_kernels
 from tests.oracles import (
     assert_exact,
     assert_same_model,
@@ -243,8 +243,8 @@ def test_a_start_from_a_few_blocks_does_not_miss_what_they_lack(monkeypatch, sca
     values[-300:, 200] = np.resize([1, -1], 300) * np.sqrt(1.05 * exact_variances(values)[4] * 80)
     values = (scale * values).astype(np.float32)
     pca, source = PCA(5, solver="randomized"), da.from_array(values, (500, -1))
-    spy = mock.Mock(wraps=randomized._from_subsample)
-    monkeypatch.setattr(randomized, "_from_subsample", spy)
+    spy = mock.Mock(wraps=row_kernels.local_product)
+    monkeypatch.setattr(row_kernels, "local_product", lambda *args, **kw: spy(*args, **kw))
     with small_blocks(2**17):
         pca.fit(source)
     assert spy.called

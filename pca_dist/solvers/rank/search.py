@@ -16,7 +16,7 @@ from pca_dist.solvers.incremental import spectrum_of
 from pca_dist.solvers.planner import choose_solver
 from pca_dist.solvers.rank import rules
 from pca_dist.solvers.rank.cross_validation import best_count
-from pca_dist.solvers.solve import solve
+from pca_dist.solvers.solve import Fits, solve
 from pca_dist.solvers.spectrum import Spectrum
 
 # These need more than the variances, so they judge a finished fit. The solvers ask the others.
@@ -54,7 +54,7 @@ def principal_components(matrix: Matrix, goal: Goal) -> Spectrum:
     """The components of a matrix, for a count, a variance fraction or any rule."""
     if goal.rule not in _AFTER_THE_FIT:
         return solve(matrix, goal)
-    search = _Search(with_base_period(matrix), first_goal(goal))
+    search = _Search(Fits(with_base_period(matrix)), first_goal(goal))
     if goal.rule == "cv":
         spectrum = search.cross_validated()
     else:
@@ -97,7 +97,7 @@ def _kept(count: int, known: Spectrum, leading: Callable[[int], Spectrum], rule:
 class _Search:
     """Fits of one matrix with ever more components, and what they cost."""
 
-    matrix: Matrix
+    fits: Fits
     goal: Goal
     latest: Spectrum | None = None
     reads: float = 0
@@ -108,16 +108,17 @@ class _Search:
             # The summary spares a pass, unless it is truncated or too coarse for the weaker modes.
             if self.latest.summary is not None and self.latest.completion is not None:
                 with suppress(ConvergenceError):
-                    return spectrum_of(self.latest.summary, self.matrix.recipe, goal)
+                    return spectrum_of(self.latest.summary, self.fits.matrix.recipe, goal)
             goal = replace(goal, warm=self.latest.components)
-        self.latest = solve(self.matrix, goal)
+        self.latest = self.fits.solve(goal)
         self.reads += self.latest.passes
         return self.latest
 
     def cross_validated(self) -> Spectrum:
         count, spectrum = _FIRST_COUNT, self.leading(_FIRST_COUNT)
         while True:
-            verdict, reads = best_count(self.matrix, self.goal, spectrum, count)
+            self.fits.release()  # the folds need the memory
+            verdict, reads = best_count(self.fits.matrix, self.goal, spectrum, count)
             self.reads += reads
             if not verdict.is_minimum:
                 return _kept(verdict.components, spectrum, self.leading, "cv")
