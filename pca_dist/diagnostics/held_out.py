@@ -18,6 +18,7 @@ from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.first_pass import with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import as_series
+from pca_dist.solvers.folds import Refits
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.incremental import IncrementalSolver
 from pca_dist.solvers.rank.search import principal_components
@@ -197,12 +198,11 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     held_out = HeldOut.none(model)
     goal = replace(goal, n_components=held_out.count, warm=model.components)
     variances, samples = [], []
-    for steps in _folds(matrix):
-        others = np.delete(np.arange(matrix.n_time_steps), steps)
-        if not len(steps) or not len(others):
-            continue
+    folds = [steps for steps in _folds(matrix) if 0 < len(steps) < matrix.n_time_steps]
+    refits = Refits(matrix, goal, folds)
+    for steps in folds:
         with suppress(DataError, ParameterError):
-            fitted, fold = Axes.of(solve(matrix.take(others), goal)), matrix.take(steps)
+            fitted, fold = Axes.of(refits.without(steps)), matrix.take(steps)
             values = fitted.measure(fold, held_out.count)
             rows = HeldOut.as_measured(as_series(fold, values))
             held_out = held_out._joined(rows._turned(fitted, model))

@@ -1,5 +1,7 @@
 """Solve on row blocks, which span the features and sum to XᵀX."""
 
+import copy
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -27,6 +29,7 @@ from pca_dist.matrix import first_pass
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, ScatterOf, Shrink, Summary
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.partition import Grid
 from pca_dist.matrix.sizing import Plan
 from pca_dist.solvers import row_kernels as kernels
 from pca_dist.solvers.goal import Goal
@@ -66,6 +69,16 @@ class RowBlocks:
         picks = self._picked.samples if self._picked else None
         centred, self._packs = raw.map(partial(Centred.of, dtype=dtype, picks=picks)), packs
         self._blocks = (centred.map(kernels.packed) if packs else centred).keep()
+
+    def only(self, chosen: Array, matrix: Matrix) -> "RowBlocks":
+        """The passes over some of the blocks (a mask), which are all kept and make up `matrix`.
+        Their samples keep their numbers, and their persistence is not measured."""
+        blocks, side = self._blocks, copy.copy(self)
+        lengths = np.diff(blocks.grid.rows[0])[chosen]
+        plan = replace(blocks.plan, grid=Grid((np.cumsum([0, *lengths]),)), kept=len(lengths))
+        kept = list(itertools.compress(blocks.kept, chosen))
+        side._blocks, side._picked = replace(blocks, matrix=matrix, plan=plan, kept=kept), None
+        return side
 
     def summarise(
         self, scatter_of: ScatterOf, shrink: Shrink | None = None, earlier: Summary | None = None
@@ -119,7 +132,7 @@ class RowBlocks:
         parts = self._reduce(
             partial(kernels.scaled_columns, scales=scales), "Sampling features", add
         )
-        columns = np.empty((self._matrix.shape[0], np.count_nonzero(scales)), self._dtype)
+        columns = np.zeros((self._matrix.shape[0], np.count_nonzero(scales)), self._dtype)
         for rows, part in parts:
             columns[rows] = part
         return columns

@@ -28,7 +28,7 @@ def solve(matrix: Matrix, goal: Goal) -> Spectrum:
 
 
 @dataclass
-class _Attempt:
+class Attempt:
     """A solver and the blocks that it works on, of which some or all are kept in memory."""
 
     solver: Solver
@@ -44,7 +44,7 @@ class _Attempt:
             return self.run(attempts)
         return outcome
 
-    def for_more(self, goal: Goal, count: int) -> "_Attempt | None":
+    def for_more(self, goal: Goal, count: int) -> "Attempt | None":
         """The quickest attempt at so many components on the same blocks, if they are all kept."""
         if count > min(self.solver.matrix.shape) / 2:  # that may take TSQR
             return None
@@ -60,7 +60,7 @@ class Fits:
     """Fits of one matrix. One for more components goes on from the blocks that the last kept."""
 
     matrix: Matrix
-    _last: _Attempt | None = None
+    _last: Attempt | None = None
 
     def solve(self, goal: Goal) -> Spectrum:
         goal.check(*self.matrix.shape)
@@ -87,14 +87,14 @@ class Fits:
         """Free the blocks that were kept."""
         self._last = None
 
-    def _for_more(self, goal: Goal, count: int) -> _Attempt | None:
+    def _for_more(self, goal: Goal, count: int) -> Attempt | None:
         last, self._last = self._last, None
         return last and last.for_more(goal, count)
 
-    def _begin(self, solver: Solver, plan: Plan) -> _Attempt:
+    def _begin(self, solver: Solver, plan: Plan) -> Attempt:
         self.matrix = with_base_period(self.matrix)
         solver, blocks = replace(solver, matrix=self.matrix), Blocks.of(self.matrix, plan)
-        return _Attempt(solver, blocks, solver.side(blocks))
+        return Attempt(solver, blocks, solver.side(blocks))
 
 
 def add_samples(matrix: Matrix, goal: Goal, earlier: Summary | None) -> tuple[Summary, int]:
