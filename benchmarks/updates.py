@@ -25,8 +25,8 @@ def job(kind, source, output, k, **keys):
     """The seconds that a job takes in all, and in each of its stages."""
     stages = {}
 
-    def stage(name, step):
-        stages[name], outcome = timed(step)
+    def stage(name, step, *inputs):
+        stages[name], outcome = timed(lambda: step(*inputs))
         return outcome
 
     paths = {"source": str(source), "output": str(output), "cluster": "threads"}
@@ -46,35 +46,55 @@ def resize(source, rows):
     (source / "zarr.json").write_text(json.dumps(metadata))
 
 
-def folding(case, folder, scale):
-    heading("1% new rows in `tall`", "update, s", "refit, s", "update / refit")
+def revise(source, rows):
+    """Change some rows. Their chunks become copies first, since they are links to the original."""
+    array = zarr.open_array(source, mode="r+")
+    for chunk in range(rows.start // array.chunks[0], (rows.stop - 1) // array.chunks[0] + 1):
+        file = source / array.metadata.encode_chunk_key((chunk, 0))
+        contents = file.read_bytes()
+        file.unlink()
+        file.write_bytes(contents)
+    array[rows] *= 1.01
+
+
+def one_night(case, folder, scale):
+    columns = "night, s", "update --refit, s", "share", "fit, s", "share", "stages of the night, s"
+    heading("1% new and 1% revised rows in `tall`", *columns)
+    jobs = {"with scores and the check": {}, "model only": {"scores": False, "check": False}}
+    rows = int(case.samples * scale)
+    for name, keys in jobs.items():
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            source, first = Path(scratch, "x.zarr"), Path(scratch, "first")
+            shutil.copytree(case.path(folder), source, copy_function=link)
+            resize(source, int(0.99 * rows))
+            job("update", source, first, case.k, **keys)
+            resize(source, rows)
+            revise(source, slice(int(0.9 * rows), int(0.91 * rows)))
+            copies = [Path(scratch, f"copy{number}") for number in range(3)]
+            for copy in copies:
+                shutil.copytree(first, copy, copy_function=link)
+            runs = (job("update", source, copy, case.k) for copy in copies)
+            night, stages = min(runs, key=lambda run: run[0])
+            refit = job("update", source, first, case.k, refit=True)[0]
+            fit = job("fit", source, Path(scratch, "fit.zarr"), case.k, scores=not keys)[0]
+        parts = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in stages.items())
+        row(name, f"{night:.3f}", refit, f"{night / refit:.1%}", fit, f"{night / fit:.1%}", parts)
+
+
+def many_nights(case, folder, scale):
+    """Every tenth night is run, so it brings ten days' rows, and the window holds thirty days."""
+    print()
+    heading("a window on `tall`", "nights 40 to 80, s", "nights 360 to 400, s", "folder, MB")
+    day, seconds, sizes = int(case.samples * scale) // 400, [], []
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        source = shutil.copytree(case.path(folder), Path(scratch, "x.zarr"), copy_function=link)
-        rows = int(case.samples * scale)
-
-        resize(source, int(0.99 * rows))
-        job("update", source, first := Path(scratch, "first"), case.k, scores=False)
-        resize(source, rows)
-        whole, stages = job("fit", source, Path(scratch, "fit.zarr"), case.k)
-        bare, _ = job("fit", source, Path(scratch, "bare.zarr"), case.k, scores=False)
-
-        def update(name, **keys):
-            copies = (shutil.copytree(first, Path(scratch, f"{name}{n}")) for n in range(3))
-            runs = [job("update", source, copy, case.k, **keys) for copy in copies]
-            return min(runs, key=lambda run: run[0])
-
-        plain, parts = update("plain", scores=False, check=False)
-        table = {
-            "the fold alone, with the new rows in memory": (
-                parts["decompose"],
-                stages["decompose"],
-            ),
-            "the job, model only": (plain, bare),
-            "the job, with scores": (update("scores", scores=True, check=False)[0], whole),
-            "the job, with scores and the check": (update("check", scores=True)[0], whole),
-        }
-    for name, (ours, refit) in table.items():
-        row(name, f"{ours:.3f}", refit, f"{ours / refit:.1%}")
+        source, model = Path(scratch, "x.zarr"), Path(scratch, "model")
+        shutil.copytree(case.path(folder), source, copy_function=link)
+        for night in range(30, 401, 10):
+            resize(source, night * day)
+            seconds.append(job("update", source, model, case.k, window=30 * day, keep=1)[0])
+            sizes.append(sum(file.stat().st_size for file in model.rglob("*")) / 1e6)
+    early, late = np.median(seconds[1:6]), np.median(seconds[-5:])
+    row("median", f"{early:.3f}", f"{late:.3f}", f"{sizes[1]:.0f}, then {sizes[-1]:.0f}")
 
 
 def streamed(estimator, batches):
@@ -113,7 +133,8 @@ def main():
     arguments.add_argument("--scale", type=float, default=1.0, help="the share of the rows to use")
     options = arguments.parse_args()
     ensure(CASES["tall"], options.folder)
-    folding(CASES["tall"], options.folder, options.scale)
+    one_night(CASES["tall"], options.folder, options.scale)
+    many_nights(CASES["tall"], options.folder, options.scale)
     streaming(options.folder, options.scale)
 
 

@@ -1,7 +1,11 @@
 """The summary of a model's samples as a group of its result, and back."""
 
+import io
+import json
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from pca_dist.linalg.arrays import EPS64, Array
@@ -68,12 +72,18 @@ def summary_to_dataset(summary: Summary, tol: float) -> xr.Dataset:
 
 
 def summary_from(dataset: xr.Dataset, n_samples: int, valid: Array, tol: float) -> Summary:
+    return _summary_of(dataset, dataset.attrs, n_samples, valid, tol)
+
+
+def _summary_of(
+    dataset: Mapping[Any, Any], attrs: Mapping[Any, Any], n_samples: int, valid: Array, tol: float
+) -> Summary:
     def arrays(prefix: str, names: dict[str, list[str]]) -> dict[str, Any]:
         return {
-            name: dataset[prefix + name].to_numpy() for name in names if prefix + name in dataset
+            name: np.asarray(dataset[prefix + name]) for name in names if prefix + name in dataset
         }
 
-    attrs, lags, baseline = dataset.attrs, arrays("lag_", _LAGS), arrays("baseline_", _BASELINE)
+    lags, baseline = arrays("lag_", _LAGS), arrays("baseline_", _BASELINE)
     resolution = attrs.get("resolution", EPS64)
     if missing := [name for name in _MOMENTS | _FACTOR if name not in dataset]:
         raise KeyError(missing[0])
@@ -90,3 +100,18 @@ def summary_from(dataset: xr.Dataset, n_samples: int, valid: Array, tol: float) 
         lags=LagScatter(**lags) if lags else None,
         base_period_moments=Moments(**baseline) if baseline else None,
     )
+
+
+def summary_to_bytes(summary: Summary, tol: float) -> bytes:
+    """A summary by itself, as an .npz file. That is one request, and has checksums."""
+    dataset, file = summary_to_dataset(summary, tol), io.BytesIO()
+    arrays: dict[str, Any] = {str(name): dataset[name].to_numpy() for name in dataset}
+    facts = dataset.attrs | {"n_samples": summary.n_samples}
+    np.savez(file, valid=summary.valid, facts=json.dumps(facts, default=float), **arrays)
+    return file.getvalue()
+
+
+def summary_from_bytes(contents: bytes, tol: float) -> Summary:
+    arrays = dict(np.load(io.BytesIO(contents)))
+    facts = json.loads(arrays.pop("facts").item())
+    return _summary_of(arrays, facts, facts["n_samples"], arrays["valid"], tol)

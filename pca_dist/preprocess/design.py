@@ -63,7 +63,7 @@ def with_groups(
     matrix = with_fit_design(matrix, period, whole)
     if period is None or whole.shape[0] == matrix.shape[0]:
         return matrix
-    return replace(matrix, base_period_rows=_rows_outside(matrix, period, whole))
+    return replace(matrix, base_period_rows=base_rows_outside(matrix, period, whole))
 
 
 def with_fit_design(matrix: Matrix, period: object, record: Matrix) -> Matrix:
@@ -117,7 +117,7 @@ def _check_levels(matrix: Matrix, trend: Trend, rows: slice = slice(0, None)) ->
         raise regressors.level_error(matrix, trend.design, rows.start + int(fitted.argmin()))
 
 
-def _rows_outside(matrix: Matrix, period: object, record: Matrix) -> Matrix | None:
+def base_rows_outside(matrix: Matrix, period: object, record: Matrix) -> Matrix | None:
     """Those of the record's samples that lie in the base period and outside the matrix."""
     dates = pd.Index(flattened(seasons.dates_of(record), record.sample_sizes))
     is_fitted = dates.isin(seasons.dates_of(matrix).data.ravel())

@@ -238,4 +238,5 @@ def test_a_mode_keeps_its_sign_through_appends_revisions_and_refits(paths, rotat
         update(folder, source, refit=change == "refit")
         pca, scores = load(folder), xr.open_zarr(resolve(folder)).scores
         assert (np.sum(pca.components_ * first, axis=1) > 0.99).all()
-        np.testing.assert_allclose(scores[-100:], pca.transform(values[100:]), atol=1e-9)
+        scored = {"append": values[100:], "revision": 1.1 * values[20:21], "refit": values[100:]}
+        np.testing.assert_allclose(scores[-100:], pca.transform(scored[change]), atol=1e-9)

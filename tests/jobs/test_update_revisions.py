@@ -48,9 +48,11 @@ def test_one_revised_value_gives_a_version_that_equals_a_refit(paths, step, adde
     values[step, 4] += 1
     revise(source, step, values[step])
     append(source, values[105:])
-    assert f" {step} (counted from 0)" in update(folder, source).facts["refitted"]
+    assert f" {step} (counted from 0)" in update(folder, source).facts["revised"]
     assert_exact(load(folder), values)
-    np.testing.assert_allclose(xr.open_zarr(resolve(folder)).scores, load(folder).transform(values))
+    scores = xr.open_zarr(resolve(folder)).scores
+    assert list(scores["sample"]) == [step, *range(105, 105 + added)]
+    np.testing.assert_allclose(scores, load(folder).transform(values[scores["sample"]]))
     assert [version.facts["added"] for version in history(folder)] == [105, added]
     assert "up to date" in update(folder, source).title
 
@@ -67,13 +69,13 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.slow
-def test_a_file_written_again_is_refitted_only_if_its_values_changed(tmp_path, name):
+def test_a_file_written_again_is_revised_only_if_its_values_changed(tmp_path, name):
     folder, source, values = tmp_path / "model", tmp_path / name, VALUES.clip(0)
     for rows, has_changed in [(60, False), (100, False), (150, True)]:
         if has_changed:
             values[[30, 31]] = values[[31, 30]] * [[1], [2]]
         WRITERS[name](source, values[:rows])
-        assert ("refitted" in update(folder, source, K3, check=False).facts) == has_changed
+        assert ("revised" in update(folder, source, K3, check=False).facts) == has_changed
         assert_exact(load(folder), values[:rows])
 
 
@@ -85,7 +87,7 @@ def test_a_copied_store_is_read_once_and_not_refitted(paths, rows_read):
     for rows, chunks in [(slice(105, 130), range(7)), (slice(130, 150), [6, 7])]:
         append(copy, VALUES[rows])
         rows_read.clear()
-        assert "refitted" not in update(folder, copy).facts
+        assert not {"revised", "refitted"} & update(folder, copy).facts.keys()
         assert sorted(rows_read) == list(chunks)
     assert_exact(load(folder), VALUES)
 
@@ -97,18 +99,18 @@ def test_a_long_record_keeps_a_small_state_and_rereads_only_its_last_chunk(paths
     for start, stop in [(32_100, 33_000), (33_000, 69_999), (69_999, 70_000)]:
         append(source, values[start:stop])
         rows_read.clear()
-        assert "refitted" not in update(folder, source).facts
+        assert not {"revised", "refitted"} & update(folder, source).facts.keys()
         assert min(rows_read) == start // 700
     assert len(xr.open_zarr(resolve(folder)).attrs["update"]) < 16_000
     values[12_345] += 5
     revise(source, 12_345, values[12_345])
-    assert "12288 to 12799" in update(folder, source).facts["refitted"]
+    assert "12288 to 12799" in update(folder, source).facts["revised"]
     assert_exact(load(folder), values)
 
 
 def test_a_source_without_stamps_is_compared_by_its_values(paths, monkeypatch):
     (folder, source), values = paths, VALUES.copy()
-    monkeypatch.setattr("pca_dist.jobs.update.periods._files", lambda table: [])
+    monkeypatch.setattr("pca_dist.jobs.update.periods._files", lambda matrix, keys: [])
     update(folder, write_array(source, values, (20, 6)), K3, check=False)
     assert "up to date" in update(folder, source).title
     values[50] *= -1
@@ -120,13 +122,13 @@ def test_a_source_without_stamps_is_compared_by_its_values(paths, monkeypatch):
 @pytest.mark.slow
 def test_revised_packing_and_weights_are_noticed(paths):
     folder, source = paths
-    data = xr.Dataset({"v": daily(VALUES), "w": ("time", np.ones(150)), "area": ("x", np.ones(6))})
-    method = K3 | {"variables": "v", "weights": "area"}
+    data = xr.Dataset({"v": daily(VALUES), "w": ("time", np.ones(150)), "size": ("x", np.ones(6))})
+    method = K3 | {"variables": "v", "weights": "size"}
     update(folder, write_field(source, data, {"time": 50}), method, sample_weight="w", check=False)
     zarr.open_array(source / "v", mode="r+").attrs["scale_factor"] = 2.0
     update(folder, source)
     assert_exact(load(folder), 2 * VALUES)
-    revise(source / "area", 1, 3)
+    revise(source / "size", 1, 3)
     update(folder, source)
     assert_exact(load(folder), 2 * VALUES, weights=[1, 3, 1, 1, 1, 1])
     revise(source / "w", 7, 2)
@@ -175,7 +177,7 @@ def test_a_glob_rereads_one_old_sample_and_finds_a_revised_file(tmp_path, monkey
     assert max(counts) == 30 + 1
     field[40:45] += 1
     write_months(tmp_path, field, [2])
-    assert "2001-02-10 to 2001-02-14" in update(folder, source).facts["refitted"]
+    assert "2001-02-10 to 2001-02-14" in update(folder, source).facts["revised"]
     assert_exact(load(folder), field)
 
 
@@ -193,7 +195,7 @@ def test_a_missing_month_is_named_until_it_arrives_and_is_then_taken_in(tmp_path
     assert hole in command("info", folder).stdout
     write_months(tmp_path, field, [3])
     facts = update(folder, source).facts
-    assert ("31 step(s) have arrived late" in facts["refitted"], "missing" in facts) == (
+    assert ("31 step(s) have arrived late" in facts["revised"], "missing" in facts) == (
         True,
         False,
     )

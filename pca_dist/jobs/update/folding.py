@@ -1,145 +1,133 @@
-"""Check a batch against the old model, and make the new one."""
+"""Make the next model: from stored summaries and what has changed, or else from all its samples."""
 
 import copy
-import math
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
-import xarray as xr
+from sklearn.base import clone
 
 from pca_dist.config import Config
-from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut
-from pca_dist.errors import MemoryLimitError, ParameterError
-from pca_dist.estimators.monitor import Monitor
-from pca_dist.estimators.monitor.estimator import held_out_rows
+from pca_dist.errors import ConvergenceError, DataError, MemoryLimitError, ParameterError
 from pca_dist.estimators.pca import PCA
-from pca_dist.estimators.pca.findings import principal_axes
+from pca_dist.estimators.pca.batches import Batches
 from pca_dist.jobs.update.batch import Batch, Earlier
+from pca_dist.jobs.update.summaries import Leaves, LostSummaryError, SummaryFiles, Tree, leaves_of
 from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.scaling import Scaling
+from pca_dist.matrix.first_pass import with_base_period
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.series import as_series, by_step, stretches
+from pca_dist.model.provenance import provenance_of
 from pca_dist.model.summary import SUMMARY
-from pca_dist.preprocess.design import can_be_centred
-from pca_dist.solvers.incremental import EXACT_FEATURES, IncrementalSolver
-
-# A sample this many times over a limit is a fault, and must not widen the limits.
-_FAULT = 3
-
-
-@dataclass(frozen=True)
-class Check:
-    result: xr.Dataset | None  # None if the samples could not be checked
-    reason: str  # why some or all were not
-    held_out: HeldOut  # what they were checked against
-    normal: Array | None = None  # measurements that join the held-out rows
-
-
-def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
-    """Check new samples. The old model has not seen them, so they also keep its limits current."""
-    pca = earlier.pca
-    held_out = earlier.held_out or HeldOut.none(principal_axes(pca.model_))
-    if not held_out.is_enough and not len(batch.revised):
-        held_out = _calibrated(pca, earlier.config, batch, earlier.seen.steps) or held_out
-    monitor = Monitor(alpha=earlier.config.limit_alpha).watching(pca, held_out)
-    scaling = pca.model_.scaling
-    known = np.flatnonzero(by_step(new, can_be_centred(new, scaling)[:, None]).all(axis=(0, 2)))
-    unknown = new.n_time_steps - len(known)
-    kinds = "seasons or categories" if scaling.trend and scaling.trend.design.levels else "seasons"
-    reason = f"{unknown:,} step(s) in {kinds} that the model has not met" if unknown else ""
-    if not len(known):
-        return Check(None, reason, held_out)
-    new = new.take(known)
-    if not held_out.is_enough:
-        latest = new.take(stretches(new, MOST_ROWS)[-1])
-        reason = f"limits need {LEAST_ROWS} held-out samples; there were {len(held_out.values)}"
-        rows = as_series(latest, monitor.measure(latest)) if held_out.count else None
-        return Check(None, reason, held_out, rows)
-    result, rows = monitor.inspect(new)
-    faulty = (rows[:, -2:] > _FAULT * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
-    return Check(result, reason, held_out, None if result["drift"] else rows[~faulty])
-
-
-def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:
-    """Held-out rows for all of a model's components, if its samples can give enough."""
-    rank, samples = HeldOut.none(principal_axes(pca.model_)).count, pca.n_samples_
-    if not 0 < rank < samples - math.ceil(samples / FOLDS):
-        return None
-    held_out = held_out_rows(pca, to_fit(pca, config, batch).take(np.arange(steps)))
-    return held_out if held_out.is_enough else None
+from pca_dist.preprocess.design import base_rows_outside
+from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
+from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.solvers.incremental import EXACT_FEATURES
+from pca_dist.solvers.parts import summarise_parts
+from pca_dist.solvers.rank.search import check_rule, first_goal
 
 
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     """All the batch's steps, other than the dropped ones, ready to be fitted."""
-    data = pca.prepare(batch.source, config.sample_weight)
-    if data.base_period_rows is not None:
+    record = pca.prepare(batch.source, config.sample_weight)
+    if record.base_period_rows is not None:
         raise ParameterError(
             "An update watches only the selected data for revisions and gross errors. Widen "
             "select to the whole base_period, or use fit."
         )
-    return batch.without_dropped(data.take(np.arange(batch.seen.steps)))
+    data = record.take(batch.start + batch.steps)
+    if batch.start and (period := pca.validated().base_period) is not None:
+        past = replace(record.take(np.arange(batch.periods.edges[-1])), per_sample={})
+        data = replace(data, base_period_rows=base_rows_outside(data, period, past))
+    return batch.without_dropped(batch.steps, data)
 
 
-def start(config: Config, batch: Batch, before: PCA | None) -> tuple[PCA, HeldOut | None]:
-    """Fit all the samples, with the signs of the model `before`. The model has a summary to add
-    to, unless the data is too wide for an exact one."""
-    pca: PCA = config.estimator()
-    data = to_fit(pca, config, batch).measured()
-    narrow = pca.solver != IncrementalSolver.name and data.layout.size <= EXACT_FEATURES
-    if not (narrow and _try_partial_fit(pca, data, None)):
-        pca.fit(data)
-    if before is not None:
-        pca.align_signs(before)
-    if config.orient is not None:
-        pca.orient(config.orient, data)
-    return pca, held_out_rows(pca, data) if config.check else None
-
-
-def extend(earlier: Earlier, batch: Batch, checked: Check | None) -> tuple[PCA, HeldOut | None]:
-    """Add the new samples to a copy of the earlier model, and carry its held-out rows over."""
-    pca, config = copy.copy(earlier.pca), earlier.config
-    assert batch.new is not None
-    new = batch.without_dropped(batch.new)
-    if SUMMARY not in pca.model_.groups or not _try_partial_fit(pca, new, config.sample_weight):
-        pca.refit(pca.model_.preprocessor.refitting(to_fit(pca, config, batch)))
-    pca.align_signs(earlier.pca)
+def fold(
+    config: Config, earlier: Earlier | None, batch: Batch, files: SummaryFiles
+) -> tuple[PCA, Tree]:
+    """The next version's model, with the signs of the `earlier` one, and its summaries."""
+    if earlier is None or config.refit:
+        data = to_fit(pca := config.estimator(), config, batch).measured()
+        pca, tree = _of_all(pca, data, batch, files)
+    else:
+        pca, tree = _of_changes(earlier, batch, files) or _of_window(earlier, batch, files)
+    if earlier is not None:
+        pca.align_signs(earlier.pca)
     if config.orient is not None:
         pca.orient(config.orient, to_fit(pca, config, batch))
-    axes = principal_axes(pca.model_)
-    held_out = checked.held_out if checked else earlier.held_out
-    if held_out is None:
-        return pca, None
-    if held_out.lacks_modes_of(axes):
-        if checked and (fresh := _calibrated(pca, config, batch, batch.seen.steps)):
-            return pca, fresh
-        if not held_out.count or not checked:
-            return pca, HeldOut.none(axes)
-    if checked is not None and checked.normal is not None:
-        # The oldest rows go first: a model of fewer samples fitted them less well than this would.
-        most = max(len(held_out.values), pca.n_samples_ // 2, 5 * LEAST_ROWS)
-        held_out = held_out.followed_by(checked.normal, most)
-    return pca, held_out.carried(principal_axes(earlier.pca.model_), axes)
+    return pca, tree
 
 
-def _try_partial_fit(pca: PCA, samples: Matrix, sample_weight: str | None) -> bool:
-    """Add samples to the model, unless its summary does not fit in memory or the rule for k needs
-    all the samples. Any other bad parameter fails again in the fit that follows."""
-    with suppress(MemoryLimitError, ParameterError):
-        pca.partial_fit(samples, sample_weight=sample_weight)
-        return True
-    return False
+def _of_all(pca: PCA, data: Matrix, batch: Batch, files: SummaryFiles) -> tuple[PCA, Tree]:
+    """Fit all the samples. The model has summaries to go on from, unless they are too large."""
+    needs_all = pca.validated().n_components == "cv" or pca.effective_samples == "auto"
+    if data.layout.size <= EXACT_FEATURES and not needs_all:
+        with suppress(MemoryLimitError):
+            if leaves := leaves_of(data, batch.periods):
+                data = with_base_period(data)
+                return _merged(pca, data.take, replace(batch, nodes=()), leaves, files)
+            return clone(pca).partial_fit(data), Tree()
+    return pca.refit(data) if pca.__sklearn_is_fitted__() else pca.fit(data), Tree()
 
 
-def angles(old: PCA, new: PCA) -> dict[str, Array]:
-    """How far each new mode has turned, in degrees; NaN for those that the old model lacks."""
-    before, after = principal_axes(old.model_).components, principal_axes(new.model_).components
-    products = after @ before.T
-    cosines = {
-        "component_angle": np.abs(products.diagonal()),
-        "principal_angle": np.linalg.svd(products, compute_uv=False),
-    }
-    missing = np.full(len(after) - min(products.shape), np.nan)
-    return {
-        name: np.append(np.degrees(np.arccos(values.clip(max=1))), missing)
-        for name, values in cosines.items()
-    }
+def _of_window(earlier: Earlier, batch: Batch, files: SummaryFiles) -> tuple[PCA, Tree]:
+    """Fit all the samples again, with the steps as they were learned."""
+    pca = copy.copy(earlier.pca)
+    data = pca.model_.preprocessor.refitting(to_fit(pca, earlier.config, batch))
+    is_similar = not batch.refit_cause and len(batch.revised) < earlier.seen.steps / 2
+    return _of_all(pca if is_similar else clone(pca), data, batch, files)
+
+
+def _of_changes(earlier: Earlier, batch: Batch, files: SummaryFiles) -> tuple[PCA, Tree] | None:
+    """Read only what the stored summaries lack. None if they cannot give the model: it has another
+    mask, one is lost, or they are too large. A fault of the data is then named by the full fit."""
+    pca, weight = copy.copy(earlier.pca), earlier.config.sample_weight
+    model, parameters, old = pca.model_, pca.validated(), earlier.seen.steps
+    if batch.refit_cause or SUMMARY not in model.groups or _needs_past(earlier, batch):
+        return None
+
+    def opened(steps: Array) -> Matrix:
+        return Batches.of(model).next_batch(batch.without_dropped(steps), parameters, weight)
+
+    with suppress(ConvergenceError, DataError, LostSummaryError, MemoryLimitError, ParameterError):
+        if earlier.nodes and (leaves := leaves_of(batch.whole, batch.periods)):
+            return _merged(pca, opened, batch, leaves, files)
+        if batch.only_grows and batch.newly_gross.min(initial=old) >= old:
+            # A matrix counts the absent chunks of its whole source, and the model has some already.
+            absent = max(0, batch.whole.absent_chunks - model.provenance["absent_chunks"])
+            new = replace(batch.without_dropped(batch.new_steps), absent_chunks=absent)
+            return pca.partial_fit(new, sample_weight=weight), Tree()
+    return None
+
+
+def _needs_past(earlier: Earlier, batch: Batch) -> bool:
+    """Whether some of the base period lies before the window, where no summary holds it."""
+    if earlier.pca.validated().base_period is None or not earlier.config.window:
+        return False
+    return to_fit(earlier.pca, earlier.config, batch).base_period_rows is not None or bool(
+        earlier.pca.model_.groups[SUMMARY].base_period_moments
+    )
+
+
+def _merged(
+    pca: PCA, opened: Callable[[Array], Matrix], batch: Batch, leaves: Leaves, files: SummaryFiles
+) -> tuple[PCA, Tree]:
+    """The model of the batch's summaries, and of the `opened` steps that those do not cover."""
+    parameters, whole = pca.validated(), batch.without_dropped(batch.steps, batch.whole)
+    nodes = [node for node in batch.nodes if not node.holds_any(batch.newly_gross)]
+    runs, goal = leaves.uncovered(nodes), first_goal(parameters._goal())
+    data = opened(np.concatenate([np.arange(*run) for run in runs]))
+    check_rule(data, parameters._goal())
+    known = pca.model_.groups[SUMMARY].moments if nodes else None
+    fresh, passes = summarise_parts(data, np.diff(runs)[:, 0], goal, whole.shape[0], known)
+    summary, tree = leaves.merged(nodes, dict(zip(runs, fresh, strict=True)), files, goal.tol)
+    along_time = data.time_dim is not None
+    lags = summary.lags and replace(summary.lags, dated=along_time)
+    summary = replace(summary, lags=lags, base_period_moments=data.recipe.base_period_moments)
+    passes += data.preliminary_passes - whole.preliminary_passes
+    provenance = provenance_of(whole, summary.n_samples, ["incremental float64"], passes)
+    preprocessor = Preprocessor.of(data, Scaling.identity(data.shape[1]))
+    merged = PCA.of_model(Batches(parameters, preprocessor, summary, provenance, along_time).model)
+    merged.set_runtime_parameters(**{name: getattr(pca, name) for name in RUNTIME_PARAMETERS})
+    return merged, tree

@@ -1,18 +1,64 @@
-"""How far a store that grows has been written. A writer resizes it first, and fills it later."""
+"""How far a store that grows has been written: every guess about that is made here.
+
+A writer resizes a store first, and fills it later, in any order. A snapshot of a store with
+transactions needs no guess, since its writer has finished. Only NaN at its end are left out.
+"""
+
+import warnings
+from dataclasses import replace
 
 import numpy as np
 
-from pca_dist.errors import DataError
-from pca_dist.jobs.update.blanks import Blanks
+from pca_dist.errors import DataError, PCADistWarning
+from pca_dist.jobs.update.blanks import Blanks, Parts, usual_before
 from pca_dist.linalg.arrays import Array, rows_of
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.lazy import in_memory
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.time_means import TimeMeans
+from pca_dist.sources.formats import icechunk
 from pca_dist.sources.selection import at_positions
 from pca_dist.sources.source import Field, Source
 
 _STAGED_SHARE = 0.1
+IF_WRITTEN = (
+    "If the store's fill value is real data there, accept it with --unwritten fill (in a config, "
+    "method.unwritten). To leave a lost step out, write NaN to all of it. A step that is blank "
+    "throughout is passed only once a written one follows"
+)
+
+
+def is_snapshot(source: Source) -> bool:
+    return icechunk.is_pinned(source.location or "")
+
+
+def parts_of(matrix: Matrix) -> Parts:
+    """What a writer may fill separately. In a snapshot, a fill value other than NaN is data."""
+    parts = Parts.of(matrix)
+    if is_snapshot(matrix.source):
+        return replace(parts, fills=np.full(len(parts.fills), np.nan))
+    return parts
+
+
+def ready_steps(
+    matrix: Matrix, blanks: Blanks, first: int, unwritten: str, continues: bool = False
+) -> int:
+    """How many of the steps from `first` on are written, given their `blanks`. If the update
+    `continues` a model, the first is the last step that it saw."""
+    stop = blanks.end
+    if unwritten != "fill" and not is_snapshot(matrix.source):
+        usual = blanks.first_blank == 0 if continues else blanks.usual_from_the_start
+        if continues and blanks.before_unusual(usual) < stop:
+            usual = usual | usual_before(matrix, first + 1, Parts.of(matrix))
+        stop = blanks.before_unusual(usual)
+    if stop < blanks.end:  # which could hold the job up for ever
+        warnings.warn(
+            f"The update waits at {matrix.series_dim} {first + stop} (counted from 0), where a "
+            f"chunk that normally has values is blank. {IF_WRITTEN}.",
+            PCADistWarning,
+            stacklevel=2,
+        )
+    return stop
 
 
 def stored_part(source: Source, dim: str, known: int, unwritten: str) -> tuple[Source | None, int]:
@@ -22,7 +68,12 @@ def stored_part(source: Source, dim: str, known: int, unwritten: str) -> tuple[S
     among the first `known` steps, unless the fill value is data. Reads no values.
     """
     total = max(field.sizes[dim] for field in source.fields)
-    steps = min(_stored_steps(field, dim, known, unwritten == "fill") for field in source.fields)
+    is_final = is_snapshot(source)
+    awaited = [field for field in source.fields if not is_final or np.isnan(field.fill)]
+    fill_is_data = is_final or unwritten == "fill"
+    steps = min(
+        (_stored_steps(field, dim, known, fill_is_data) for field in awaited), default=total
+    )
     if steps in (0, total):
         return source if steps else None, total - steps
     return at_positions(source, {dim: np.arange(steps)}), total - steps
@@ -47,7 +98,8 @@ def without_unfinished_periods(matrix: Matrix) -> Matrix:
     source, count = matrix.source, matrix.n_time_steps
     if not isinstance(source, TimeMeans):
         return matrix
-    while count and not Blanks.of(source.steps.take(source.bounds[count : count + 1] - 1)).end:
+    days, parts = source.steps, parts_of(source.steps)
+    while count and not Blanks.of(days.take(source.bounds[count : count + 1] - 1), parts).end:
         count -= 1
     if not count:
         raise DataError("No period of time_mean has been written in full yet. Try again later.")

@@ -8,10 +8,12 @@ from pca_dist.matrix.layout import Layout
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 
 _KEPT = {"method", "sample_weight", "scores", "check", "alpha"}
+_FIXED = ("sample_weight", "window")  # like the method
 
 
 def kept(config: Config) -> dict[str, Any]:
-    return config.model_dump(mode="json", include=_KEPT)
+    """Only a folder with a window names that, so that only such a one stops an older release."""
+    return config.model_dump(mode="json", include=_KEPT | {"window"} if config.window else _KEPT)
 
 
 def combined(config: Config, saved: dict[str, Any], layout: Layout | None = None) -> Config:
@@ -26,8 +28,8 @@ def combined(config: Config, saved: dict[str, Any], layout: Layout | None = None
             "sample_dims": list(layout.sample_dims),
         }
         method = {k: v for k, v in method.items() if k not in chosen or v != chosen[k]}
-        earlier = saved["method"] | {"sample_weight": saved["sample_weight"]}
-        asked = method | {"sample_weight": given.get("sample_weight", saved["sample_weight"])}
+        earlier = saved["method"] | {name: saved.get(name) for name in _FIXED}
+        asked = method | {name: given[name] for name in _FIXED if name in given}
         for name, value in asked.items():
             if name not in RUNTIME_PARAMETERS and value != earlier.get(name, value):
                 raise ParameterError(

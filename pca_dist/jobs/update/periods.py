@@ -5,7 +5,8 @@ costs no read, and one of its values, which is read again only if the first has 
 sums modulo 2⁶⁴, so that tiles add up to a sample and short periods to a long one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,60 +20,96 @@ _SLAB_VALUES = 2**16
 
 
 @dataclass(frozen=True)
-class Periods:
-    """Consecutive runs of steps, from the first. Each array has one entry for each."""
+class Marks:
+    """What tells the steps of a source apart, and shows changes, without reading their values."""
 
-    stops: Array
-    stamps: Array
+    keys: Array  # for each step: a digest of its label, or else its position
+    by_label: bool  # which of the two
+    covariates: Array  # for each step: a digest of its weights and covariates
+    files: list[tuple[Array, Array]]  # for each variable with stamps: edges, and digests between
+    is_stamped: bool  # whether every variable has stamps
+
+    @classmethod
+    def of(cls, matrix: Matrix, keys: Array, by_label: bool, covariates: Array) -> "Marks":
+        files = _files(matrix, keys)
+        return cls(keys, by_label, covariates, files, len(files) == len(matrix.fields))
+
+    def find(self, keys: Array) -> Array:
+        """The first position of each key, or -1."""
+        present = np.flatnonzero(pd.Index(self.keys).isin(keys))[::-1]
+        places = dict(zip(self.keys[present].tolist(), present.tolist(), strict=True))
+        return np.array([places.get(key, -1) for key in keys.tolist()], int)
+
+    def last_starts(self, stop: int) -> list[int]:
+        """Where the files begin that hold the step before `stop`."""
+        return [int(edges[np.searchsorted(edges, stop) - 1]) for edges, _ in self.files]
+
+    def stamps(self, edges: Array) -> Array:
+        """A digest of the stamps of the files between each two edges."""
+        stamps = np.zeros(len(edges) - 1, np.uint64)
+        for bounds, digests in self.files:
+            first = np.searchsorted(bounds, edges[:-1], "right") - 1
+            beyond = np.searchsorted(bounds, edges[1:])
+            stamps += _running_totals(digests, beyond) - _running_totals(digests, first)
+        return stamps
+
+
+@dataclass(frozen=True)
+class Periods:
+    """Consecutive runs of steps. Other than `edges`, each array has one entry for each."""
+
+    edges: Array  # positions in the source
+    # The count of all the steps that the folder had met at each end. Unlike a position, it stays
+    # when rows are dropped or inserted, and so do the cuts that are made at its multiples.
+    numbers: Array
     values: Array
 
     @classmethod
-    def from_rows(cls, rows: list[list[int]]) -> "Periods":
-        stops, stamps, values = np.array(rows, np.uint64).reshape(-1, 3).T
-        return cls(stops.astype(np.int64), stamps, values)
-
-    def to_rows(self) -> list[list[int]]:
-        return list(np.array([self.stops, self.stamps, self.values], np.uint64).T.tolist())
+    def none(cls, start: int) -> "Periods":
+        return cls(np.array([start]), np.zeros(0, int), np.zeros(0, np.uint64))
 
     @property
-    def end(self) -> int:
-        return int(self.stops.max(initial=0))
+    def lengths(self) -> Array:
+        return np.diff(self.edges)
 
     def steps(self, chosen: Array) -> Array:
         """The steps of the periods that a mask chooses."""
-        return np.flatnonzero(np.repeat(chosen, np.diff(self.stops, prepend=0)))
-
-    def suspect(self, matrix: Matrix) -> Array:
-        """Mask the periods whose files have changed or have no stamps. The last step is always
-        among them, since metadata such as a scale factor changes values and no stamp."""
-        stamps = _stamps(matrix, self.stops)
-        changed = np.ones(len(self.stops), bool) if stamps is None else stamps != self.stamps
-        return changed | (self.stops == self.end)
-
-    def in_last_files(self, matrix: Matrix) -> Array:
-        """Mask the periods that share a file with the matrix's last step."""
-        return self.stops > min(_last_starts(matrix), default=0)
+        return int(self.edges[0]) + np.flatnonzero(np.repeat(chosen, self.lengths))
 
     def reread(self, chosen: Array, digests: Array) -> "Periods":
         """With the chosen periods' values replaced, given the digest of each of their steps."""
-        lengths, values = np.diff(self.stops, prepend=0)[chosen], self.values.copy()
-        values[chosen] = _run_sums(placed(digests, self.steps(chosen)), np.cumsum(lengths))
-        return Periods(self.stops, self.stamps, values)
+        values = self.values.copy()
+        values[chosen] = run_sums(digests, np.append(0, np.cumsum(self.lengths[chosen])))
+        return replace(self, values=values)
 
-    def extended(self, matrix: Matrix, digests: Array) -> "Periods":
-        """With further steps of these digests, and with the stamps that the matrix has now."""
-        end = self.end + len(digests)
-        width = 1 << ((end - 1) // MOST_PERIODS).bit_length()
+    def since(self, start: int) -> "Periods":
+        """From this position on. If that changes the first period, it must be reread."""
+        kept = self.edges[1:] > start
+        edges = np.append(start, self.edges[1:][kept])
+        return Periods(edges, self.numbers[kept], self.values[kept])
+
+    def extended(self, marks: Marks, digests: Array) -> "Periods":
+        """With further steps of these digests, and in no more periods than are allowed."""
+        start, end, count = int(self.edges[0]), int(self.edges[-1]), len(digests)
+        last, stop = int(self.numbers.max(initial=0)), end + count
+        width = power_of_two(stop - start, MOST_PERIODS)
         # The next append may rewrite the last files, and must cast no doubt on earlier ones.
-        stops = np.union1d(np.arange(width, end, width), [*_last_starts(matrix), end - 1, end])
-        stops = stops[(stops > self.end) | np.isin(stops, self.stops)]
-        old, new = stops[stops <= self.end], stops[stops > self.end]
-        added = placed(digests, np.arange(self.end, end))
-        old_totals = _running_totals(self.values, np.searchsorted(self.stops, old) + 1)
-        totals = np.append(old_totals, _running_totals(added, new - self.end) + self.values.sum())
-        stamps = _stamps(matrix, stops)
-        values = np.diff(totals, prepend=np.uint64(0))
-        return Periods(stops, np.zeros_like(values) if stamps is None else stamps, values)
+        special = np.array([*marks.last_starts(stop), stop - 1, stop])
+        added = np.union1d(np.arange(width - last % width, count, width), special - end)
+        added = added[added > 0]
+        stops, numbers = (
+            np.append(self.edges[1:], end + added),
+            np.append(self.numbers, last + added),
+        )
+        totals = np.append(self.values, run_sums(digests, np.append(0, added))).cumsum()
+        kept = (numbers % width == 0) | np.isin(stops, special)
+        values = np.diff(totals[kept], prepend=np.uint64(0))
+        return Periods(np.append(start, stops[kept]), numbers[kept], values)
+
+
+def power_of_two(length: int, most: int) -> int:
+    """The least one that cuts a length into at most so many parts."""
+    return 1 << ((length - 1) // most).bit_length()
 
 
 def row_digests(values: DenseOrSparse, columns: Array) -> Array:
@@ -80,14 +117,28 @@ def row_digests(values: DenseOrSparse, columns: Array) -> Array:
     multipliers = _hashed(columns + 1) | np.uint64(1)
     if scipy.sparse.issparse(values):
         terms = _bit_patterns(values.data) * multipliers[values.indices]
-        return _run_sums(terms, values.indptr[1:])
+        return run_sums(terms, values.indptr)
     parts = slabs(len(values), max(1, _SLAB_VALUES // len(columns)))
     return np.concatenate([_bit_patterns(values[rows]) @ multipliers for rows in parts])
+
+
+def label_digests(labels: Any) -> Array:
+    """Digest each of some labels, whatever width or unit they are stored in."""
+    if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return _hashed(labels.as_unit("us").asi8)
+    if labels.dtype.kind in "iuf":
+        return pd.util.hash_array(np.asarray(labels, "<f8" if labels.dtype.kind == "f" else "<i8"))
+    return pd.util.hash_array(np.array(list(map(str, labels)), object), categorize=False)
 
 
 def placed(digests: Array, places: Array) -> Array:
     """Bind digests to their places, so that their sum changes if two of them swap."""
     return _hashed(digests + _hashed(places + 1))
+
+
+def run_sums(digests: Array, edges: Array) -> Array:
+    """The sum of the digests between each two edges."""
+    return np.diff(_running_totals(digests, edges))
 
 
 def _bit_patterns(values: Array) -> Array:
@@ -107,34 +158,14 @@ def _running_totals(digests: Array, stops: Array) -> Array:
     return np.append(np.uint64(0), np.cumsum(digests))[stops]
 
 
-def _run_sums(digests: Array, stops: Array) -> Array:
-    """The sum of each of the consecutive runs that end at these stops."""
-    return np.diff(_running_totals(digests, stops), prepend=np.uint64(0))
-
-
-def _files(matrix: Matrix) -> list[tuple[Array, Array]]:
+def _files(matrix: Matrix, keys: Array) -> list[tuple[Array, Array]]:
     """For each variable with stamps: its files' edges along the steps, and a digest of the stamps
-    between each two."""
+    between each two, which is 0 if they all are."""
     dim, files = matrix.series_dim, []
     for field in matrix.fields:
         if field.stamps is not None:
             edges = field.stamps.edges[axis := field.dims.index(dim)]
             stamps = np.moveaxis(field.stamps.values, axis, 0).reshape(len(edges) - 1, -1)
-            files.append((edges, placed(stamps, np.arange(stamps.shape[1])).sum(axis=1)))
+            digests = placed(stamps, np.arange(stamps.shape[1])).sum(axis=1)
+            files.append((edges, placed(digests, keys[edges[:-1]]) * stamps.any(axis=1)))
     return files
-
-
-def _last_starts(matrix: Matrix) -> list[int]:
-    return [int(edges[-2]) for edges, _ in _files(matrix)]
-
-
-def _stamps(matrix: Matrix, stops: Array) -> Array | None:
-    """A digest of the stamps of each period's files. None if the source cannot tell."""
-    if len(files := _files(matrix)) < len(matrix.fields):
-        return None
-    starts, stamps = np.append(0, stops)[:-1], np.zeros(len(stops), np.uint64)
-    for edges, digests in files:
-        first, beyond = np.searchsorted(edges, starts, "right") - 1, np.searchsorted(edges, stops)
-        bound = placed(digests, edges[:-1])
-        stamps += _running_totals(bound, beyond) - _running_totals(bound, first)
-    return stamps

@@ -9,9 +9,9 @@ import numpy as np
 from pca_dist.config import Config
 from pca_dist.description.checks import describe_check, findings
 from pca_dist.errors import DataError, ParameterError
-from pca_dist.jobs.update import folding, gross
+from pca_dist.jobs.update import folding, gross, limits
 from pca_dist.jobs.update.batch import Batch, Earlier
-from pca_dist.jobs.update.seen import NO_STEPS, describe_steps, steps_in
+from pca_dist.jobs.update.seen import NO_STEPS
 from pca_dist.linalg.arrays import Array
 from pca_dist.preprocess.clipping import Clip
 
@@ -21,7 +21,7 @@ _IF_HELD = "update with --if-held {0} (in a config, if_held: {0})"
 @dataclass(frozen=True)
 class Review:
     batch: Batch  # with the steps that are to be dropped
-    check: folding.Check | None
+    check: limits.Check | None
     facts: dict[str, str]
     findings: dict[str, Any]
     held_for: str = ""  # what holds the batch back, if anything does
@@ -30,11 +30,13 @@ class Review:
 def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
     """Check the new samples for drift, and all that the model has not seen for gross errors."""
     check = _checked(earlier, batch)
-    errors = np.setdiff1d(_gross_steps(config, earlier, batch, check), batch.seen.left_out)
-    known = np.intersect1d(errors, _dropped_before(config, earlier, batch))
+    errors = np.setdiff1d(_gross_steps(config, earlier, batch, check), batch.left_out)
+    # Steps that were dropped stay so for as long as they hold gross errors.
+    takes_back = config.refit and config.if_held == "accept"
+    known = NO_STEPS if takes_back else np.intersect1d(errors, batch.were_gross)
     dropped, errors = errors if config.if_held == "drop" else known, np.setdiff1d(errors, known)
     if len(dropped):
-        batch = replace(batch, seen=batch.seen.dropping(gross=dropped))
+        batch = replace(batch, gross=np.union1d(batch.gross, dropped))
         check = _checked(earlier, batch)
 
     facts = {"not checked": check.reason} if check and check.reason else {}
@@ -42,11 +44,11 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
     if check is not None and check.result is not None:
         facts, gist = describe_check(check.result) | facts, findings(check.result)
     if len(errors):
-        facts["gross errors"] = f"at {describe_steps(batch.whole, errors)}"
+        facts["gross errors"] = f"at {batch.describe(errors)}"
         gist["gross_errors"] = len(errors)
     has_drifted = bool(config.hold_on_drift and gist.get("drift"))
     if has_drifted and config.if_held == "drop":
-        batch = replace(batch, seen=batch.seen.dropping(drifted=batch.new_steps))
+        batch = replace(batch, drifted=np.union1d(batch.drifted, batch.new_steps))
     causes = ["gross errors"] * bool(len(errors)) + ["drift"] * has_drifted
     if not causes or config.if_held != "wait":
         return Review(batch, check, facts, gist)
@@ -57,12 +59,12 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
     return Review(batch, check, facts, gist | {"held": True}, " and ".join(causes))
 
 
-def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
-    kept = np.flatnonzero(~np.isin(batch.new_steps, batch.seen.left_out))
-    if earlier is None or earlier.config.refit or batch.new is None or not len(kept):
+def _checked(earlier: Earlier | None, batch: Batch) -> limits.Check | None:
+    kept = np.setdiff1d(batch.new_steps, batch.left_out)
+    if earlier is None or earlier.config.refit or not len(kept):
         return None
     try:
-        return folding.check(earlier, batch, batch.new.take(kept))
+        return limits.check(earlier, batch, batch.at(kept))
     except DataError:
         if not len(batch.revised):
             raise
@@ -70,7 +72,7 @@ def _checked(earlier: Earlier | None, batch: Batch) -> folding.Check | None:
 
 
 def _gross_steps(
-    config: Config, earlier: Earlier | None, batch: Batch, check: folding.Check | None
+    config: Config, earlier: Earlier | None, batch: Batch, check: limits.Check | None
 ) -> Array:
     steps = None
     if earlier is not None:
@@ -82,22 +84,17 @@ def _gross_steps(
     return NO_STEPS if steps is None else steps
 
 
-def _in_changes(earlier: Earlier, batch: Batch, check: folding.Check | None) -> Array | None:
+def _in_changes(earlier: Earlier, batch: Batch, check: limits.Check | None) -> Array | None:
     """Judge the revised and the new steps by the latest version."""
-    held_out, parts = check.held_out if check else earlier.held_out, []
-    if len(batch.revised):
-        parts.append((batch.revised, batch.whole.take(batch.revised)))
-    if batch.new is not None and not _has_cleared(check):
-        parts.append((batch.new_steps, batch.new))
-    errors = NO_STEPS
-    for steps, matrix in parts:
-        if (over := gross.beyond_limits(matrix, earlier.pca, held_out, earlier.config)) is None:
-            return None
-        errors = np.append(errors, steps[over])
-    return errors
+    held_out = check.held_out if check else earlier.held_out
+    steps = np.append(batch.revised, NO_STEPS if _has_cleared(check) else batch.new_steps)
+    if not len(steps):
+        return steps
+    over = gross.beyond_limits(batch.at(steps), earlier.pca, held_out, earlier.config)
+    return None if over is None else steps[over]
 
 
-def _has_cleared(check: folding.Check | None) -> bool:
+def _has_cleared(check: limits.Check | None) -> bool:
     """Whether the check has measured every new sample, and met none near a gross error."""
     if check is None or check.result is None or check.reason:
         return False
@@ -107,7 +104,7 @@ def _has_cleared(check: folding.Check | None) -> bool:
 
 def _in_refit(earlier: Earlier, batch: Batch) -> Array | None:
     """Judge all the steps by the latest version, if that is still a model of this source."""
-    pca, seen = earlier.pca, min(earlier.seen.steps, batch.seen.steps)
+    pca, seen = earlier.pca, min(earlier.seen.steps, batch.whole.n_time_steps)
     if pca.model_.layout.whole.size == batch.whole.layout.whole.size:
         with suppress(DataError, ParameterError):
             matrix = pca.match(batch.whole)
@@ -115,12 +112,3 @@ def _in_refit(earlier: Earlier, batch: Batch) -> Array | None:
             if errors is not None and np.count_nonzero(errors < seen) <= seen / 2:
                 return errors
     return None
-
-
-def _dropped_before(config: Config, earlier: Earlier | None, batch: Batch) -> Array:
-    """The steps that stay dropped for as long as they hold gross errors."""
-    if earlier is None or (config.refit and config.if_held == "accept"):
-        return NO_STEPS
-    steps = steps_in(earlier.seen.gross)
-    late = 0 if config.refit else batch.seen.steps - len(batch.new_steps) - earlier.seen.steps
-    return np.union1d(steps, steps + late)  # steps that arrived late shift those after them

@@ -8,12 +8,17 @@ import itertools
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+import zarr
 
 from pca_dist.errors import NotFoundError, StoreError, require
 from pca_dist.sources.formats import zarr_stores
 from pca_dist.sources.locations import filesystem, is_remote, join, parents, split
-from pca_dist.sources.source import Source
+from pca_dist.sources.source import Field, Source, regular_edges
+from pca_dist.sources.stamps import Stamps, stamp_of
 
 _PINNED = re.compile(r"(.*)@([0-9A-HJKMNP-TV-Z]{20})(?:[/\\](.*))?")
 _MOST_GROUPS = 4  # how far below a repository a location is looked for
@@ -39,6 +44,37 @@ def open_pinned(location: str, variables: Sequence[str] | None) -> Source:
     root, snapshot, group = _PINNED.findall(location)[0]
     store = _repository(root).readonly_session(snapshot_id=snapshot).store
     return zarr_stores.open_store(store, group.replace(os.sep, "/"), variables, location)
+
+
+def with_changes_since(source: Source, earlier: str) -> Source:
+    """A snapshot whose chunks have the stamp 0, unless they were written since an `earlier` one.
+    If that is no ancestor, or has expired, they have no stamps."""
+    before, now = _PINNED.fullmatch(earlier), _PINNED.fullmatch(source.location or "")
+    if not (before and now) or before.group(1, 3) != now.group(1, 3):
+        return source
+    repository, written = _repository(now[1]), {}
+    try:
+        if before[2] != now[2]:
+            diff = repository.diff(from_snapshot_id=before[2], to_snapshot_id=now[2])
+            written = diff.updated_chunks | dict.fromkeys(diff.new_arrays)
+    except require("icechunk", "icechunk", "Reading Icechunk").IcechunkError:
+        return source
+    store = repository.readonly_session(snapshot_id=now[2]).store
+    node = zarr.open(store, mode="r", path=(now[3] or "").replace(os.sep, "/"))
+
+    def stamped(field: Field) -> Field:
+        array = node.get(str(field.name)) if isinstance(node, zarr.Group) else node
+        if not isinstance(array, zarr.Array) or array.shape != field.shape:
+            return field  # it is put together from other arrays
+        if (chunks := written.get(array.name, [])) is None:
+            return field
+        edges = tuple(map(regular_edges, array.shape, array.shards or array.chunks))
+        values = np.zeros([len(along) - 1 for along in edges], np.uint64)
+        places = np.array(chunks, int).reshape(-1, array.ndim)
+        values[tuple(places[(places < values.shape).all(axis=1)].T)] = stamp_of(0, now[2])
+        return replace(field, stamps=Stamps(edges, values))
+
+    return replace(source, fields=tuple(map(stamped, source.fields)))
 
 
 def _is_repository(location: str) -> bool:

@@ -1,0 +1,229 @@
+"""Compare a source with what the latest version saw of it: what is new, revised, late or gone."""
+
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from pca_dist.config import Config
+from pca_dist.errors import DataError
+from pca_dist.estimators.pca import PCA
+from pca_dist.jobs.update import growth
+from pca_dist.jobs.update.batch import Batch, Earlier, step_digests
+from pca_dist.jobs.update.blanks import Blanks
+from pca_dist.jobs.update.periods import Marks, Periods, placed, run_sums
+from pca_dist.jobs.update.seen import (
+    Seen,
+    check_repeats,
+    label_text,
+    marks_of,
+    refuse,
+    steps_in,
+    weight_digest,
+)
+from pca_dist.jobs.update.summaries import moved_nodes
+from pca_dist.jobs.update.window import check_holds_window, window_start
+from pca_dist.linalg.arrays import Array
+from pca_dist.matrix.layout import feature_side
+from pca_dist.matrix.matrix import Matrix
+from pca_dist.preprocess.opening import opened, sample_dims_of
+from pca_dist.sources.choices import moving_choices
+from pca_dist.sources.dimensions import ordered_dim
+from pca_dist.sources.formats.icechunk import with_changes_since
+from pca_dist.sources.source import Source
+from pca_dist.validation import as_names
+
+
+def first_batch(config: Config, seen: Seen | None = None) -> Batch:
+    """The batch of all that has been written, or of its window. A refit has `seen` some."""
+    pca: PCA = config.estimator()
+    parameters = pca.validated()
+    whole = opened(config.source, as_names(parameters.variables), parameters).source
+    dims = sample_dims_of(whole, parameters)
+    dim = ordered_dim(dims, whole.labels)
+    for variable in whole.fields:
+        feature_side(variable, dims)  # refuses dimensions that it lacks
+    source, absent = growth.stored_part(whole, dim, 0, parameters.unwritten)
+    unwritten = DataError(f"No sample of {config.source} has been written yet. Try again later.")
+    if source is None:
+        raise unwritten
+    matrix = growth.without_unfinished_periods(dated := pca.prepare(source))
+    start = stop = matrix.n_time_steps
+    # Unwritten steps at the end move the window back, beyond what has been read.
+    while (first := window_start(matrix.take(np.arange(stop)), config.window)) < start:
+        steps = np.arange(start := first, matrix.n_time_steps)
+        blanks = Blanks.of(matrix.take(steps), growth.parts_of(matrix))
+        if not (stop := start + growth.ready_steps(matrix, blanks, start, parameters.unwritten)):
+            raise unwritten
+    written = matrix.take(np.arange(stop))
+    check_repeats(written, 0)
+    marks, steps = marks_of(written, config), np.arange(first, stop)
+    digests = placed(blanks.digests[steps - start], marks.keys[steps])
+    periods = Periods.none(first).extended(marks, digests)
+    waiting = absent + dated.n_time_steps - stop
+    batch = Batch(source, written.take(steps), marks, periods, len(steps), waiting)
+    if seen is None:
+        return batch
+    as_before = marks_of(written, config, seen.by_label)
+    gross, drifted = (_dropped(runs, as_before, first) for runs in (seen.gross, seen.drifted))
+    return replace(batch, were_gross=gross, drifted=drifted[:0] if config.refit else drifted)
+
+
+def next_batch(earlier: Earlier) -> Batch:
+    """The batch after a version. Reads the new samples, and old ones whose files have changed."""
+    pca, seen, config, parameters = (
+        earlier.pca,
+        earlier.seen,
+        earlier.config,
+        earlier.pca.validated(),
+    )
+    source, absent = _reopened(earlier)
+    changed = with_changes_since(source, pca.model_.provenance["source"])
+    matrix = growth.without_unfinished_periods(
+        dated := pca.match(changed, select=parameters.select)
+    )
+    seen.check_sizes(matrix)
+    marks = marks_of(matrix, config, seen.by_label)
+    slides = bool(config.window or moving_choices(parameters.select))
+    if (before := seen.located(matrix, marks, slides)) is None:
+        return _restarted(earlier, *seen.passed_steps(matrix, slides))
+
+    passed, shift = int(before.edges[-1]), before.lengths - seen.column("lengths")
+    is_stamped = (marks.stamps(before.edges) == seen.column("stamps")) & marks.is_stamped
+    # A period that the source has cut cannot be compared. The last is always read, since metadata
+    # such as a scale factor changes values and no stamp.
+    suspect = (~is_stamped | (shift > 0) | (before.edges[1:] == passed)) & (shift >= 0)
+    steps = np.append(before.steps(suspect), np.arange(passed, matrix.n_time_steps))
+    read, known = growth.in_memory_if_small(matrix.take(steps)), int((steps < passed).sum())
+    parts, keys = growth.parts_of(matrix), marks.keys[steps]
+    periods = before.reread(suspect, step_digests(read.take(np.arange(known)), keys[:known], parts))
+    if periods.values[-1] != before.values[-1]:
+        periods = _with_silent_changes(periods, ~suspect & (shift == 0), matrix, marks)
+    blanks = Blanks.of(read.take(np.arange(known - 1, len(steps))), parts)
+    ready = growth.ready_steps(matrix, blanks, passed - 1, parameters.unwritten, continues=True)
+    written = matrix.take(np.arange(stop := max(passed, passed - 1 + ready)))
+    check_repeats(written, passed)
+    if (shift < 0).any():
+        check_holds_window(written, config.window, seen.longest_gap)
+
+    start = window_start(written, config.window)
+    has_changed = periods.values != before.values
+    has_changed |= (shift == 0) & (
+        run_sums(marks.covariates, before.edges) != seen.column("covariates")
+    )
+    revised = np.append(np.arange(start, before.edges[0]), before.steps(has_changed))
+    revised = revised[revised >= start] - start
+    periods = periods.since(start)
+    if len(periods.numbers) and periods.lengths[0] != seen.column("lengths")[-len(periods.numbers)]:
+        periods = _reread(periods, periods.edges[:-1] == start, matrix, marks)
+    new = np.arange(max(start, passed), stop)
+    periods = periods.extended(marks, placed(blanks.digests[new - passed + 1], marks.keys[new]))
+    # A revision may change the mask, which the fit will find. Steps may fill or drop gaps.
+    if not (
+        len(revised)
+        or start >= passed
+        or matrix.takes_gaps
+        or matrix.source_width > matrix.shape[1]
+    ):
+        masked = np.count_nonzero(~pca.model_.scaling.valid)
+        for step in new[blanks.gaps[new - passed + 1] > masked][:1]:
+            _refuse_gap(matrix, step, pca)
+
+    gross, drifted = (_dropped(runs, marks, start) for runs in (seen.gross, seen.drifted))
+    late = int(shift[before.edges[1:] > start].clip(0).sum() + max(0, before.edges[0] - start))
+    old_edges = np.append(0, seen.column("lengths").cumsum())
+    is_reweighted = weight_digest(matrix, config) != seen.weights
+    batch = Batch(
+        source,
+        written.take(np.arange(start, stop)),
+        replace(marks, files=[(edges, 0 * digests) for edges, digests in marks.files])
+        if changed is not source  # the next version will look for changes since this snapshot
+        else marks,
+        periods,
+        len(new),
+        absent + dated.n_time_steps - stop,
+        revised,
+        refit_cause="the weights were revised" * is_reweighted,
+        gross=np.setdiff1d(gross, revised),  # the others may have been corrected
+        drifted=drifted,
+        were_gross=gross,
+        nodes=moved_nodes(earlier.nodes, old_edges, before.edges - start, revised),
+        only_grows=not len(revised) and passed - start == seen.steps,
+        read=(steps - start, read),
+    )
+    how = f"{late:,} step(s) have arrived late" if late else "values were revised"
+    return replace(batch, revision=f"{how} within {batch.describe(revised)}" * bool(len(revised)))
+
+
+def _restarted(earlier: Earlier, passed: int, is_same: bool) -> Batch:
+    """The batch of a source that cannot be compared with the latest version, period by period."""
+    seen, window = earlier.seen, earlier.config.window
+    batch = first_batch(earlier.config, seen)
+    if not (is_same or batch.start or batch.whole.n_time_steps >= seen.steps):
+        check_holds_window(batch.whole, window, seen.longest_gap)
+    old = batch.steps[: max(0, passed - batch.start)]
+    batch = replace(batch, added=len(batch.steps) - len(old))
+    if is_same:
+        cause = "the version before kept no digests of its samples, which may have been revised"
+        return replace(batch, refit_cause=cause, gross=batch.were_gross)
+    cause = "the samples of the version before are not all in their places"
+    if not window and (late := passed - seen.steps) > 0:
+        cause = f"{late:,} step(s) have arrived late, before {label_text(seen.last_label)}"
+        batch = replace(batch, were_gross=np.union1d(batch.were_gross, batch.were_gross + late))
+    return replace(batch, refit_cause=cause, revised=old)
+
+
+def _reopened(earlier: Earlier) -> tuple[Source, int]:
+    """The stored part of the model's variables, and how many steps are absent at its end."""
+    layout, parameters, seen = earlier.pca.model_.layout, earlier.pca.validated(), earlier.seen
+    names = [str(variable.name) for variable in layout.variables if variable.name is not None]
+    variables = names or as_names(parameters.variables)
+    whole = opened(
+        earlier.config.source,
+        variables,
+        parameters,
+        layout,
+        sample_weight=earlier.config.sample_weight,
+    ).source
+    dim = ordered_dim(layout.sample_dims, whole.labels)
+    if any(dim not in field.dims for field in whole.fields):
+        refuse(f"has no dimension {dim!r}")
+    source, absent = growth.stored_part(whole, dim, seen.start + seen.steps, parameters.unwritten)
+    if source is None:
+        refuse("has no written samples")
+    return source, absent
+
+
+def _dropped(runs: list[list[int]], marks: Marks, start: int) -> Array:
+    steps = steps_in(runs, marks)
+    return steps[steps >= start] - start
+
+
+def _reread(periods: Periods, chosen: Array, matrix: Matrix, marks: Marks) -> Periods:
+    steps = periods.steps(chosen)
+    return periods.reread(chosen, step_digests(matrix.take(steps), marks.keys[steps]))
+
+
+def _with_silent_changes(periods: Periods, unread: Array, matrix: Matrix, marks: Marks) -> Periods:
+    """Read one of the periods whose files are as they were, and if it has changed, all of them."""
+    if not unread.any():
+        return periods
+    witness = np.arange(len(unread)) == np.flatnonzero(unread)[-1]
+    if (_reread(periods, witness, matrix, marks).values == periods.values).all():
+        return periods
+    return _reread(periods, unread, matrix, marks)
+
+
+def _refuse_gap(matrix: Matrix, step: int, pca: PCA) -> NoReturn:
+    """Name a gap by its place in the source. Later stages would count from the new samples."""
+    steps, model = np.array([step]), pca.model_
+    values = growth.values_of(matrix.take(steps))
+    gaps = np.isnan(values)
+    gaps = gaps & model.scaling.valid & ~gaps.all(axis=1, keepdims=True)
+    row, feature = np.argwhere(gaps | np.isinf(values))[0]
+    what = "a scattered NaN" if gaps[row, feature] else "an infinite value"
+    raise DataError(
+        f"The source has {what} at {matrix.describe(matrix.rows_at(steps)[row])}, "
+        f"{model.layout.describe(feature)}. Replace it, or make its whole sample NaN. For a model "
+        "that goes on through gaps, update once with --refit --missing mean."
+    )
