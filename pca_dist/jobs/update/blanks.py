@@ -112,8 +112,10 @@ def _survey_tile(block: Block, parts: Parts) -> list[tuple[Array, ...]]:
     present, starts = np.unique(part_numbers[order], return_index=True)
     if scipy.sparse.issparse(values):
         return [(rows, present, np.ones(1, bool), np.zeros(1), digests)]
-    blank = np.isnan(values)
-    nans = np.where(np.isinf(values).any(axis=1), np.inf, np.count_nonzero(blank, axis=1))
-    blank |= values == parts.fills[block.columns]
+    nans, blank = np.zeros(len(rows)), values == parts.fills[block.columns]
+    if not np.isfinite(values).all():
+        gaps = np.isnan(values)
+        nans = np.where(np.isinf(values).any(axis=1), np.inf, np.count_nonzero(gaps, axis=1))
+        blank |= gaps
     held = ~np.logical_and.reduceat(blank[:, order] if len(present) > 1 else blank, starts, axis=1)
     return [(rows, present, held, nans, digests)]

@@ -1,7 +1,6 @@
 """Compare a source with what the latest version saw of it: what is new, revised, late or gone."""
 
 from dataclasses import replace
-from typing import NoReturn
 
 import numpy as np
 
@@ -71,88 +70,78 @@ def first_batch(config: Config, seen: Seen | None = None) -> Batch:
 
 def next_batch(earlier: Earlier) -> Batch:
     """The batch after a version. Reads the new samples, and old ones whose files have changed."""
-    pca, seen, config, parameters = (
-        earlier.pca,
-        earlier.seen,
-        earlier.config,
-        earlier.pca.validated(),
-    )
+    pca, seen, config = earlier.pca, earlier.seen, earlier.config
     source, absent = _reopened(earlier)
-    changed = with_changes_since(source, pca.model_.provenance["source"])
-    matrix = growth.without_unfinished_periods(
-        dated := pca.match(changed, select=parameters.select)
-    )
-    seen.check_sizes(matrix)
+    stamped = with_changes_since(source, pca.model_.provenance["source"])
+    dated = pca.match(stamped, select=(select := pca.validated().select))
+    seen.check_sizes(matrix := growth.without_unfinished_periods(dated))
     marks = marks_of(matrix, config, seen.by_label)
-    slides = bool(config.window or moving_choices(parameters.select))
+    slides = bool(config.window or moving_choices(select))
     if (before := seen.located(matrix, marks, slides)) is None:
         return _restarted(earlier, *seen.passed_steps(matrix, slides))
 
-    passed, shift = int(before.edges[-1]), before.lengths - seen.column("lengths")
-    is_stamped = (marks.stamps(before.edges) == seen.column("stamps")) & marks.is_stamped
-    # A period that the source has cut cannot be compared. The last is always read, since metadata
-    # such as a scale factor changes values and no stamp.
-    suspect = (~is_stamped | (shift > 0) | (before.edges[1:] == passed)) & (shift >= 0)
-    steps = np.append(before.steps(suspect), np.arange(passed, matrix.n_time_steps))
-    read, known = growth.in_memory_if_small(matrix.take(steps)), int((steps < passed).sum())
-    parts, keys = growth.parts_of(matrix), marks.keys[steps]
-    periods = before.reread(suspect, step_digests(read.take(np.arange(known)), keys[:known], parts))
-    if periods.values[-1] != before.values[-1]:
-        periods = _with_silent_changes(periods, ~suspect & (shift == 0), matrix, marks)
-    blanks = Blanks.of(read.take(np.arange(known - 1, len(steps))), parts)
-    ready = growth.ready_steps(matrix, blanks, passed - 1, parameters.unwritten, continues=True)
+    passed, gains = int(before.edges[-1]), before.lengths - seen.column("lengths")
+    periods, tail, (read_steps, read) = _compared(seen, before, gains, matrix, marks)
+    ready = growth.ready_steps(matrix, tail, passed - 1, config.method.unwritten, continues=True)
     written = matrix.take(np.arange(stop := max(passed, passed - 1 + ready)))
     check_repeats(written, passed)
-    if (shift < 0).any():
+    if (gains < 0).any():
         check_holds_window(written, config.window, seen.longest_gap)
-
     start = window_start(written, config.window)
-    has_changed = periods.values != before.values
-    has_changed |= (shift == 0) & (
-        run_sums(marks.covariates, before.edges) != seen.column("covariates")
-    )
+
+    has_covariates = run_sums(marks.covariates, before.edges) == seen.column("covariates")
+    has_changed = (periods.values != before.values) | ((gains == 0) & ~has_covariates)
     revised = np.append(np.arange(start, before.edges[0]), before.steps(has_changed))
-    revised = revised[revised >= start] - start
+    revised, new = revised[revised >= start] - start, np.arange(max(start, passed), stop)
+    if not len(revised) and start < passed:  # else the mask may change, which the fit will find
+        _check_no_gaps(matrix, new, tail.gaps[new - passed + 1], pca)
     periods = periods.since(start)
-    if len(periods.numbers) and periods.lengths[0] != seen.column("lengths")[-len(periods.numbers)]:
+    if start < passed and start not in before.edges[:-1][gains >= 0]:  # the first period is cut
         periods = _reread(periods, periods.edges[:-1] == start, matrix, marks)
-    new = np.arange(max(start, passed), stop)
-    periods = periods.extended(marks, placed(blanks.digests[new - passed + 1], marks.keys[new]))
-    # A revision may change the mask, which the fit will find. Steps may fill or drop gaps.
-    if not (
-        len(revised)
-        or start >= passed
-        or matrix.takes_gaps
-        or matrix.source_width > matrix.shape[1]
-    ):
-        masked = np.count_nonzero(~pca.model_.scaling.valid)
-        for step in new[blanks.gaps[new - passed + 1] > masked][:1]:
-            _refuse_gap(matrix, step, pca)
+    periods = periods.extended(marks, placed(tail.digests[new - passed + 1], marks.keys[new]))
+    if stamped is not source:  # the next version will look for changes since this snapshot
+        marks = replace(marks, files=[(edges, 0 * digests) for edges, digests in marks.files])
 
     gross, drifted = (_dropped(runs, marks, start) for runs in (seen.gross, seen.drifted))
-    late = int(shift[before.edges[1:] > start].clip(0).sum() + max(0, before.edges[0] - start))
     old_edges = np.append(0, seen.column("lengths").cumsum())
-    is_reweighted = weight_digest(matrix, config) != seen.weights
     batch = Batch(
         source,
         written.take(np.arange(start, stop)),
-        replace(marks, files=[(edges, 0 * digests) for edges, digests in marks.files])
-        if changed is not source  # the next version will look for changes since this snapshot
-        else marks,
+        marks,
         periods,
         len(new),
         absent + dated.n_time_steps - stop,
         revised,
-        refit_cause="the weights were revised" * is_reweighted,
+        refit_cause="the weights were revised" * (weight_digest(matrix, config) != seen.weights),
         gross=np.setdiff1d(gross, revised),  # the others may have been corrected
         drifted=drifted,
         were_gross=gross,
         nodes=moved_nodes(earlier.nodes, old_edges, before.edges - start, revised),
         only_grows=not len(revised) and passed - start == seen.steps,
-        read=(steps - start, read),
+        read=(read_steps - start, read),
     )
+    late = int(gains[before.edges[1:] > start].clip(0).sum() + max(0, before.edges[0] - start))
     how = f"{late:,} step(s) have arrived late" if late else "values were revised"
     return replace(batch, revision=f"{how} within {batch.describe(revised)}" * bool(len(revised)))
+
+
+def _compared(
+    seen: Seen, before: Periods, gains: Array, matrix: Matrix, marks: Marks
+) -> tuple[Periods, Blanks, tuple[Array, Matrix]]:
+    """Read the periods that may have changed, and all later steps. Returns the periods as they are
+    now, the blanks from their last step on, and the steps that were read, with their matrix."""
+    passed, parts = int(before.edges[-1]), growth.parts_of(matrix)
+    is_untouched = (marks.stamps(before.edges) == seen.column("stamps")) & marks.is_stamped
+    # The last period is always read, since metadata such as a scale factor changes values and no
+    # stamp. One that the source has cut cannot be compared.
+    suspect = (~is_untouched | (gains > 0) | (before.edges[1:] == passed)) & (gains >= 0)
+    old = before.steps(suspect)
+    steps = np.append(old, np.arange(passed, matrix.n_time_steps))
+    read = growth.in_memory_if_small(matrix.take(steps))
+    digests = step_digests(read.take(np.arange(len(old))), marks.keys[old], parts)
+    if (periods := before.reread(suspect, digests)).values[-1] != before.values[-1]:
+        periods = _with_silent_changes(periods, ~suspect & (gains == 0), matrix, marks)
+    return periods, Blanks.of(read.take(np.arange(len(old) - 1, len(steps))), parts), (steps, read)
 
 
 def _restarted(earlier: Earlier, passed: int, is_same: bool) -> Batch:
@@ -214,9 +203,12 @@ def _with_silent_changes(periods: Periods, unread: Array, matrix: Matrix, marks:
     return _reread(periods, unread, matrix, marks)
 
 
-def _refuse_gap(matrix: Matrix, step: int, pca: PCA) -> NoReturn:
+def _check_no_gaps(matrix: Matrix, new: Array, counts: Array, pca: PCA) -> None:
     """Name a gap by its place in the source. Later stages would count from the new samples."""
-    steps, model = np.array([step]), pca.model_
+    model = pca.model_
+    steps = new[counts > np.count_nonzero(~model.scaling.valid)][:1]
+    if not len(steps) or matrix.takes_gaps or matrix.source_width > matrix.shape[1]:
+        return  # steps may fill gaps, or drop their features
     values = growth.values_of(matrix.take(steps))
     gaps = np.isnan(values)
     gaps = gaps & model.scaling.valid & ~gaps.all(axis=1, keepdims=True)

@@ -78,6 +78,11 @@ def _is_like(earlier: Earlier, pca: PCA, batch: Batch) -> bool:
     """Whether the earlier model's held-out rows still tell how new samples look to this one."""
     if earlier.config.refit or batch.refit_cause or len(batch.revised) > earlier.seen.steps / 2:
         return False
+    # A substitute for a model with counters is fitted afresh each time a window has turned over.
+    met, length = int(batch.periods.numbers[-1]), len(batch.steps)
+    is_substituted = earlier.held_out is not None and earlier.held_out.substitute is not None
+    if is_substituted and met > length and met // length > (met - batch.added) // length:
+        return False
     return bool(np.array_equal(earlier.pca.model_.scaling.valid, pca.model_.scaling.valid))
 
 

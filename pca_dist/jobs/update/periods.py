@@ -36,6 +36,8 @@ class Marks:
 
     def find(self, keys: Array) -> Array:
         """The first position of each key, or -1."""
+        if not (self.by_label and len(keys)):
+            return np.where(keys < len(self.keys), keys.astype(int), -1)
         present = np.flatnonzero(pd.Index(self.keys).isin(keys))[::-1]
         places = dict(zip(self.keys[present].tolist(), present.tolist(), strict=True))
         return np.array([places.get(key, -1) for key in keys.tolist()], int)
@@ -155,7 +157,9 @@ def _hashed(numbers: Array) -> Array:
 
 def _running_totals(digests: Array, stops: Array) -> Array:
     """The sum of the digests before each stop."""
-    return np.append(np.uint64(0), np.cumsum(digests))[stops]
+    cuts = np.union1d(stops, [0, len(digests)])
+    sums = np.add.reduceat(digests, cuts[:-1])  # far quicker than a running sum of them all
+    return np.append(np.uint64(0), np.cumsum(sums))[np.searchsorted(cuts, stops)]
 
 
 def _files(matrix: Matrix, keys: Array) -> list[tuple[Array, Array]]:

@@ -116,7 +116,13 @@ class Seen:
             return self.steps, True
         places = np.flatnonzero(labels is not None and labels.map(str) == self.last_label)
         if slides and not (self.drifted and not self.by_label):
-            return (int(places[0]) + 1 if len(places) else 0 if are_dates(labels) else steps), False
+            if len(places):
+                return int(places[0]) + 1, False
+            if labels is None or not are_dates(labels):
+                return steps, False
+            if str(labels[0]) > str(self.last_label):  # it has moved on by more than it holds
+                return 0, False
+            refuse(f"lacks {label_text(self.last_label)}, the last date that the model saw")
         if steps < self.steps:
             refuse(f"has {steps:,} written steps along {dim!r}, and the model saw {self.steps:,}")
         if len(places) and places[0] >= self.steps and not self.drifted:
