@@ -92,7 +92,9 @@ def monitor(**options: object) -> None:
     _run_job("monitor", options)
 
 
-@_command(o.MODEL, o.SOURCE, o.OUTPUT, o.BASELINE, *o.READING, o.DEVICE, o.CLUSTER, o.OVERWRITE)
+@_command(
+    o.MODEL, o.SOURCE, o.OUTPUT, o.BASELINE, o.MISSING, *o.READING, o.DEVICE, o.CLUSTER, o.OVERWRITE
+)
 def transform(**options: object) -> None:
     """Score new samples with a model, matching them to it by label."""
     _run_job("transform", options)
