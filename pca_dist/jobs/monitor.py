@@ -21,7 +21,6 @@ from pca_dist.jobs.transform import matched
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import stretches
-from pca_dist.sources.formats.zarr_reader import ZarrReader
 from pca_dist.store.folders import Folder
 from pca_dist.store.formats.table import VALUE_NAMES
 from pca_dist.store.outputs import Content, Output
@@ -77,12 +76,12 @@ def _new_samples(config: Config, journal: Journal) -> tuple[Monitor, Matrix, Arr
 def _inspected(
     opened: tuple[Monitor, Matrix, Array], journal: Journal
 ) -> tuple[Inspection, Array] | None:
-    """A Zarr store is made longer before it is filled, so empty steps at its end must wait."""
+    """A store is made longer before it is filled, so empty steps at its end wait. Not in a file."""
     monitor, matrix, keys = opened
     inspection = monitor.inspection(matrix, journal.readings)
     has_values = steps_with(matrix, inspection.dataset["q"].notnull().to_numpy().ravel())
     written = 1 + has_values.max(initial=-1)
-    if written == len(keys) or not any(isinstance(f.values, ZarrReader) for f in matrix.fields):
+    if written == len(keys) or matrix.source.files:
         return inspection, keys
     if not written:
         return None

@@ -52,7 +52,7 @@ def test_only_an_alarm_fails_and_only_if_asked(plant, command):
     def code(*options):
         plant.to_csv("export.csv")
         paths = ("monitor.zarr", "export.csv", "check.zarr")
-        return command("monitor", *paths, "--overwrite", *options).returncode
+        return command("monitor", *paths, "--overwrite", "--alpha", 0.05, *options).returncode
 
     plant.iloc[3, 1] = np.nan
     assert code("--fail-on-alarm") == 0
@@ -111,6 +111,12 @@ def test_a_sensor_is_seen_to_stick_across_runs_and_to_recover(plant):
         found.append(night(keep=2))
     assert [each.findings["stuck"] for each in found] == [[], [], ["<b>a"], ["<b>a"], []]
     assert (found[3].table[0]["from"], found[3].table[0]["samples"]) == ("2026-01-26 03:00", "17")
+
+
+def test_an_export_without_any_values_is_an_alarm(plant):
+    plant.iloc[1:] = np.nan
+    plant[:70].to_csv("export.csv")
+    assert night().findings["stuck"] == list(plant.columns)
 
 
 def test_an_unlabelled_store_is_followed_and_its_unfilled_end_waits(tmp_path, monkeypatch):
