@@ -44,16 +44,17 @@ def _joined_absences(fields: Sequence[Field], axis: int) -> tuple[Array | None, 
     """The absent chunks of the whole, their fill value, and where in that grid each field but the
     last ends. There is no such grid unless the fields' chunks line up and have one fill value."""
     fills = np.unique([field.fill for field in fields if field.absent is not None])
+    edges: list[tuple[Array, ...]] = [field.edges for field in fields]
     line_up = all(
-        along is not None and (place == axis or np.array_equal(along, fields[0].edges[place]))
-        for field in fields
-        for place, along in enumerate(field.edges)
+        along is not None and (place == axis or np.array_equal(along, edges[0][place]))
+        for own in edges
+        for place, along in enumerate(own)
     )
     if len(fills) != 1 or not line_up or any(f.suspects and f.absent is None for f in fields):
         return None, math.nan, None
     grids = [
-        np.zeros([len(np.diff(e)) for e in f.edges], bool) if f.absent is None else f.absent
-        for f in fields
+        np.zeros([len(along) - 1 for along in own], bool) if field.absent is None else field.absent
+        for field, own in zip(fields, edges, strict=True)
     ]
     ends = np.cumsum([grid.shape[axis] for grid in grids])
     return np.concatenate(grids, axis), float(fills[0]), ends[:-1]
