@@ -43,6 +43,7 @@ _LATER_PARAMETERS = [
     "max_missing",
     "missing",
     "months",
+    "n_observations",
     "normalize",
     "regress_out",
     "remove_field_mean",
@@ -72,7 +73,8 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
         arrays["seasonal_cycle"] = scaling.masked(scaling.cycle)
     parameters["steps"] = list(map(describe_step, parameters["steps"] or ())) or None
     # A reader of format 1 refuses a parameter that it does not know, even at its default.
-    unused = [name for name in _LATER_PARAMETERS if parameters[name] == getattr(_DEFAULTS, name)]
+    later = parameters.keys() & _LATER_PARAMETERS
+    unused = [name for name in later if parameters[name] == getattr(_DEFAULTS, name)]
     parameters = {name: parameters[name] for name in parameters if name not in unused}
     attrs = {
         **model.provenance,
