@@ -41,7 +41,7 @@ def run(config: Config) -> Description:
         count = data.sample_shape[0]
         fits = f"each of {count:,} values of {config.for_each}, with {samples // count:,}"
         return Description(f"Plan for {fits} samples by {features:,} features", facts)
-    return Description(f"Plan for {samples:,} samples by {features:,} features", facts)
+    return Description(f"Plan for {data.layout.nouns.shape(samples, features)}", facts)
 
 
 def _averaging(data: Matrix) -> dict[str, str]:
