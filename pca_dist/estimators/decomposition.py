@@ -106,7 +106,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
         check_dates_cover(data)
         if not data.per_sample.get("weight", np.ones(1)).any():
             raise ParameterError("sample_weight needs a weight that is not zero.")
-        self._goal().check(*data.shape)
+        self._goal().check(*data.shape, data.layout.nouns)
 
     def _goal(self) -> Goal:
         """What is asked of the principal components, from which most methods start."""

@@ -11,16 +11,15 @@ from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
 
 GAP_REMEDY = (
-    "Only features that are NaN in every sample, and samples that are NaN in every feature, are "
-    "masked. For the others, set missing='mean' (--missing mean), in a fit or in `match` for new "
-    "data; drop features with max_missing; or use a method made for gaps (ProbabilisticPCA)."
+    "To work from the other values, set missing='mean' (--missing mean), in a fit or in `match` "
+    "for new data. Or drop what has many gaps with max_missing, or use ProbabilisticPCA."
 )
 _NOWHERE = (2**63, 0)
 
 
 def gap_error(subject: str, count: int, infinite: bool, place: str) -> DataError:
     """The one report of values that cannot be analysed, for fits and for new data."""
-    what = "infinite" if infinite else "scattered NaN"
+    what = "infinite" if infinite else "scattered NaN (missing)"
     remedy = "Replace them, or make them NaN." if infinite else GAP_REMEDY
     return DataError(f"{subject} has {count:,} {what} value(s), the first at {place}. {remedy}")
 

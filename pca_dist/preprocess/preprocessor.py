@@ -193,8 +193,9 @@ def _complete(matrix: Matrix) -> Matrix:
         return matrix
     if not matrix.takes_gaps or lacking == matrix.shape[1]:
         first = np.setdiff1d(np.arange(matrix.shape[1]), matrix.order)[0]
+        needed = matrix.layout.nouns.feature.counted(matrix.shape[1])
         raise DataError(
-            f"The new data lacks {lacking:,} of the {matrix.shape[1]:,} features "
+            f"The new data lacks {lacking:,} of the {needed} "
             f"that the model uses, first {matrix.layout.name(first)}. Give it the same labels, or "
             "score samples on the features that they have, with match(X, missing='mean') or "
             "--missing mean."

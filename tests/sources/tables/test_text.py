@@ -266,10 +266,10 @@ def test_published_values_from_the_command(data, tmp_path, command):
     assert "'Species'" in summary
     virus, _ = fit("tobamovirus", "-k", 2)
     np.testing.assert_allclose(virus.explained_variance_ * 37 / 38, [30.86746, 26.49605], rtol=1e-6)
-    for name, shape in [("pitprops_cor", "13 samples by 13"), ("harman74_cor", "24 samples by 24")]:
+    for name, shape in [("pitprops_cor", "13 rows by 13"), ("harman74_cor", "24 rows by 24")]:
         assert shape in fit(name, "-k", 2)[1]
-    assert "153 samples by 6" in fit("airquality", "-k", 2, "--missing", "mean")[1]
-    assert "301 samples by 13" in fit("holzinger_swineford_1939", "-k", 2, "--missing", "mean")[1]
+    assert "153 rows by 6" in fit("airquality", "-k", 2, "--missing", "mean")[1]
+    assert "301 rows by 13" in fit("holzinger_swineford_1939", "-k", 2, "--missing", "mean")[1]
     tests = [f"x{number}" for number in range(1, 10)]
     factors = FactorAnalysis(3, variables=tests, standardize=True).fit(
         data / "tables/holzinger_swineford_1939.csv"
