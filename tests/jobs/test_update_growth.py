@@ -146,7 +146,7 @@ def test_a_missing_day_is_passed_and_its_backfill_taken_in(paths, day):
     assert "up to date" in update(folder, source).title
     assert load(folder).n_samples_ == 129
     zarr.open_array(source, mode="r+")[day] = values[day]
-    assert f" {day} (counted" in update(folder, source).facts["refitted"]
+    assert f" {day} (counted" in update(folder, source).facts["revised"]
     assert_exact(load(folder), values)
 
 

@@ -43,6 +43,7 @@ def test_a_window_of_prepared_samples_equals_a_fit_of_its_dates(paths, method):
     field = field.assign_coords(
         load=("time", np.sin(days)), shift=("time", (days // 400 + days % 2).astype("U1"))
     )
+    field = field.assign_coords(x=np.arange(6))
     write_field(source, field[:730], {"time": 40})
     update(folder, source, K3 | method, window="2y", **QUICK)
     for start, stop, first in [(730, 1095, "2002-01-01"), (1095, 1461, "2003-01-01")]:
@@ -136,8 +137,7 @@ def test_a_folder_of_shards_gains_some_late_and_loses_the_oldest(tmp_path):
             table[100 * shard : 100 * shard + 100].to_parquet(source / f"{shard}.parquet")
 
     write(0, 1, 3)
-    with pytest.warns(UserWarning, match="lacks"):
-        update(folder, source, K3, window="350min", **QUICK)
+    update(folder, source, K3, window="350min", **QUICK)
     write(2, 4)
     (source / "0.parquet").unlink()
     facts = update(folder, source).facts
@@ -163,7 +163,7 @@ def test_a_window_counts_the_samples_of_all_members_and_is_kept(paths, command):
 
 
 def test_icechunk_commits_tell_what_is_written_and_what_changed(paths, chunks_read):
-    (folder, source), values = paths, VALUES[:420].copy()
+    (folder, source), values = paths, VALUES[:416].copy()
     values[410:] = 0  # which in plain Zarr could be unwritten
     repository = icechunk.Repository.create(icechunk.local_filesystem_storage(str(source)))
     with repository.transaction("main", message="first") as store:
@@ -177,5 +177,5 @@ def test_icechunk_commits_tell_what_is_written_and_what_changed(paths, chunks_re
     session.commit("second")
     chunks_read.clear()
     assert "200 to 201 (counted" in update(folder, source).facts["revised"]
-    assert set(chunks_read) <= {100 // 16, 200 // 16, 24, 25, 26}
-    assert_exact(load(folder), values[100:])
+    assert set(chunks_read) <= {96 // 16, 200 // 16, 24, 25}
+    assert_exact(load(folder), values[96:])

@@ -1,7 +1,8 @@
 """How far a store that grows has been written: every guess about that is made here.
 
 A writer resizes a store first, and fills it later, in any order. A snapshot of a store with
-transactions needs no guess, since its writer has finished. Only NaN at its end are left out.
+transactions needs no guess, since its writer has finished. Only NaN and absent chunks at its end
+are left out.
 """
 
 import warnings
@@ -68,9 +69,9 @@ def stored_part(source: Source, dim: str, known: int, unwritten: str) -> tuple[S
     among the first `known` steps, unless the fill value is data. Reads no values.
     """
     total = max(field.sizes[dim] for field in source.fields)
-    is_final = is_snapshot(source)
-    awaited = [field for field in source.fields if not is_final or np.isnan(field.fill)]
-    fill_is_data = is_final or unwritten == "fill"
+    is_final, fills = is_snapshot(source), unwritten == "fill"
+    awaited = [field for field in source.fields if not (is_final and fills) or np.isnan(field.fill)]
+    fill_is_data = is_final or fills
     steps = min(
         (_stored_steps(field, dim, known, fill_is_data) for field in awaited), default=total
     )
