@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -33,12 +34,15 @@ class _Output:
         self.value = value
 
 
+# Fits that run side by side each have a chain of passes of their own.
+_last_pass: ContextVar[tuple[_Output, ...]] = ContextVar("last_pass", default=())
+
+
 class FlowTasks(Watcher):
     """Runs the stages and the passes of one flow run."""
 
     def __init__(self) -> None:
         self._outputs: list[_Output] = []  # of the stages so far
-        self._last_pass: list[_Output] = []
         self._given_up: BaseException | None = None
         self._bar: UUID | None = None
         self._shown_at = -_PROGRESS_SECONDS
@@ -47,9 +51,9 @@ class FlowTasks(Watcher):
     def stage(self, name: str, step: Callable[..., T], /, *inputs: Any) -> T:
         """Run a stage. Those of its inputs that earlier stages gave are its edges in the graph."""
         given = [out for out in self._outputs if any(out.value is value for value in inputs)]
+        _last_pass.set(())
         output = self._run(name, lambda: _Output(step(*inputs)), given or self._outputs[-1:])
         self._outputs.append(output)
-        self._last_pass = []
         if self._iterations:
             create_table_artifact(
                 self._iterations, "pca-dist-convergence", f"Convergence of {name}"
@@ -58,9 +62,10 @@ class FlowTasks(Watcher):
         return cast(T, output.value)
 
     def run_pass(self, stage: str, make: Callable[[], T]) -> T:
-        output = self._run(stage, lambda: _Output(make()), self._last_pass)
+        output = self._run(stage, lambda: _Output(make()), list(_last_pass.get()))
         # A summary may be large, so only its caller holds it.
-        value, output.value, self._last_pass = output.value, None, [output]
+        value, output.value = output.value, None
+        _last_pass.set((output,))
         return cast(T, value)
 
     def advanced(self, stage: str, done: int, total: int) -> None:

@@ -1,9 +1,10 @@
-"""The fits of one source, one after another, within one memory limit."""
+"""The fits of one source, side by side, within one memory limit."""
 
 import itertools
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from dask.utils import format_bytes
 
 from pca_dist.errors import MemoryLimitError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
+from pca_dist.estimators.for_each.side_by_side import how_many_at_once, side_by_side
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.lazy import in_memory
 from pca_dist.matrix.learning import as_expected
@@ -33,6 +35,8 @@ _RESULT_COPIES = 3
 # Of the free memory, for values that are read together. The rest is for the fit of one of them.
 _STAGED_SHARE = 0.5
 _CHUNK_COPIES = 4
+# The finished fits, by their position along the dimension.
+_Fits = dict[int, Model[Any]]
 
 
 @dataclass(frozen=True)
@@ -84,35 +88,70 @@ class Slices:
         group = max(self._chunk_groups, key=len)
         batches = self._batches(group, self._expected_bytes)
         held = self._expected_bytes + self._staged_bytes(batches[0])
-        data = as_expected(self._at(group[0], self.matrix.resources.less(held)))
-        plan = self.estimator._plan(data)
+        alone = len(batches[0]) == 1
+        resources = (self.matrix.resources if alone else self._local).less(held)
+        data = as_expected(self._at(group[0], resources))
+        count, plan = self._at_once(data, self.count if alone else len(batches[0]))
         reads = sum(plan.reads + data.step_passes if len(batch) == 1 else 1 for batch in batches)
-        return replace(plan, reads=reads, memory_bytes=plan.memory_bytes + held)
+        return replace(
+            plan, reads=reads, memory_bytes=count * plan.memory_bytes + held, seconds=None
+        )
 
     def fit(self) -> Model[Any]:
         """Fit each value, and keep only its arrays: its summary may be far larger."""
-        fits: list[Model[Any]] = []
-        passes = 0
+        fits: _Fits = {}
+        groups, unstaged = list[list[Array]](), list[int]()
         for group in self._chunk_groups:
-            reads = 0
-            for batch in self._batches(group, self._result_bytes(fits)):
-                self._fit_batch(batch, fits)
-                reads += fits[-1].provenance["passes"] if len(batch) == 1 else 1
-            passes = max(passes, reads)
+            groups.append(self._batches(group, self._result_bytes(fits)))
+            for batch in groups[-1]:
+                if len(batch) > 1:
+                    self._fit_values(batch.tolist(), fits, self._read(batch))
+                else:
+                    unstaged += batch.tolist()
+        self._fit_values(unstaged, fits)
         self._result_bytes(fits)
-        parts = tuple(replace(fit, provenance=fit.provenance | {"passes": passes}) for fit in fits)
-        return stack_of(parts, self.values, self.facts)
+        passes = max(
+            sum(fits[batch[0]].provenance["passes"] if len(batch) == 1 else 1 for batch in batches)
+            for batches in groups
+        )
+        in_order = (fits[position] for position in range(self.count))
+        parts = [replace(fit, provenance=fit.provenance | {"passes": passes}) for fit in in_order]
+        return stack_of(tuple(parts), self.values, self.facts)
 
-    def _fit_batch(self, batch: Array, fits: list[Model[Any]]) -> None:
-        together = self._read(batch) if len(batch) > 1 else None
-        for place, position in enumerate(batch):
-            resources = self.matrix.resources if together is None else self._local
-            held = self._result_bytes(fits) + self._staged_bytes(batch)
-            with naming(self.dim, self.values.indexes[self.dim][position]):
-                data = self._at(position, resources.less(held))
-                if together is not None:
-                    data = replace(data, source=at_value(together.source, self.dim, place))
-                fits.append(self.estimator._fit(data.measured()).materialized())
+    def _fit_values(self, positions: list[int], fits: _Fits, staged: Matrix | None = None) -> None:
+        """Add the fits at these positions, whose values may have been read already."""
+        resources, done = self.matrix.resources, 0
+        if staged is not None:
+            resources = self._local.less(self._staged_bytes(np.array(positions)))
+
+        def opened_at(place: int) -> Matrix:
+            with self._naming(positions[place]):
+                data = self._at(positions[place], resources.less(self._result_bytes(fits)))
+            if staged is None:
+                return data
+            return replace(data, source=at_value(staged.source, self.dim, place))
+
+        while done < len(positions):
+            first = opened_at(done)
+            with self._naming(positions[done]):
+                count, plan = self._at_once(as_expected(first), len(positions) - done)
+            wave = positions[done : done + count]
+            matrices = [first, *map(opened_at, range(done + 1, done + count))]
+            work = [partial(self._fit_one, *each) for each in zip(wave, matrices, strict=True)]
+            fits.update(zip(wave, side_by_side(work, first.resources, plan), strict=True))
+            done += count
+
+    def _fit_one(self, position: int, data: Matrix, resources: Resources) -> Model[Any]:
+        with self._naming(position):
+            return self.estimator._fit(replace(data, resources=resources).measured()).materialized()
+
+    def _at_once(self, data: Matrix, fits: int) -> tuple[int, Plan]:
+        return how_many_at_once(
+            lambda share: self.estimator._plan(replace(data, resources=share)), data.resources, fits
+        )
+
+    def _naming(self, position: int) -> AbstractContextManager[None]:
+        return naming(self.dim, self.values.indexes[self.dim][position])
 
     def _at(self, position: int, resources: Resources) -> Matrix:
         data = self.estimator._open(at_value(self.source, self.dim, position), self.sample_weight)
@@ -158,9 +197,9 @@ class Slices:
         # Components, loadings and patterns by mode, and a few variables by feature alone.
         return self._affordable(8 * features * (3 * modes + 5))
 
-    def _result_bytes(self, fits: list[Model[Any]]) -> int:
+    def _result_bytes(self, fits: _Fits) -> int:
         """A fraction or a rule shows its k only by fitting, and every fit is padded to the most."""
-        sizes = (sum(array.nbytes for array in fit.arrays.values()) for fit in fits)
+        sizes = (sum(array.nbytes for array in fit.arrays.values()) for fit in fits.values())
         return self._affordable(max(sizes)) if fits else self._expected_bytes
 
     def _affordable(self, bytes_each: int) -> int:
