@@ -14,6 +14,7 @@ from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.regression import regress
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.layout import Layout
+from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.model.signs import as_oriented, flipped, flips_towards
 from pca_dist.preprocess.labelling import checked_modes
@@ -26,9 +27,26 @@ from pca_dist.variables import MODE
 _VARIABLE = "variable"
 # In a config, this asks each of several fits to follow the one before.
 PREVIOUS = "previous"
+# Data in memory is remembered up to this size, so as not to keep a large array alive.
+_REMEMBERED_BYTES = 2**27
 
 
-class Orientable(Estimator):
+class RemembersData(Estimator):
+    """An estimator that can score its samples again, even if they came with no path."""
+
+    _small_fitted_data: Matrix | None = None  # never saved or pickled
+
+    def _fitted_to(self, data: Matrix) -> Self:
+        super()._fitted_to(data)
+        is_small = data.source.lazy or data.nbytes <= _REMEMBERED_BYTES
+        self._small_fitted_data = data if is_small and not data.source.location else None
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(super().__getstate__(), _small_fitted_data=None)
+
+
+class Orientable(RemembersData):
     """An estimator whose modes have arbitrary signs."""
 
     if TYPE_CHECKING:
@@ -47,7 +65,7 @@ class Orientable(Estimator):
             "190..240"}` or a feature's name, where the patterns are to be positive. Or a series
             for the scores to rise with, or a map or a fitted model for the patterns to resemble.
         X : source, optional
-            The samples to compare with a series. By default, those at the path that was fitted.
+            The samples to compare with a series. By default, those of the fit.
         modes : int or list of int, optional
             The numbers of those to orient, from 1. By default, all.
 
@@ -85,6 +103,7 @@ class Orientable(Estimator):
         if isinstance(reference, xr.DataArray) and not is_series(reference, model):
             return _cosines(model, [reference])
         parameters = self.validated()._common_parameters()
+        X = self._small_fitted_data if X is None else X
         data = self.match(self.fitted_source(), select=parameters.select) if X is None else X
         scores, limit = self.score_dataset(data)["scores"], parameters.memory_limit
         if isinstance(reference, xr.DataArray) and MODE in reference.dims:  # another's scores

@@ -1,6 +1,7 @@
 """`orient` fixes the signs, and they last."""
 
 import copy
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -130,7 +131,6 @@ def test_each_fit_follows_a_series():
         ({"lat": 150}, "off the grid"),
         ({"lat": "north"}, "no number"),
         ({"depth": 5}, "not among"),
-        (FIELD[:, 0, 0], "Pass the samples"),
     ],
 )
 def test_a_reference_that_fixes_no_sign_is_refused(reference, message):
@@ -142,3 +142,13 @@ def test_a_mixture_is_refused_since_each_cluster_has_its_own_signs():
     values = latent(80, 5, 2)
     with pytest.raises(PCADistError, match="no one sign"):
         MixturePPCA(1).fit(values).orient(values[:, 0], values)
+
+
+def test_a_series_needs_no_data_after_a_fit_in_memory_and_none_is_pickled():
+    pca, series = fitted(), -FIELD.isel(lat=3, lon=2)
+    assert (xr.corr(pca.orient(series).transform(FIELD), series, "time") > 0).all()
+    with pytest.raises(PCADistError, match=r"orient\(series, X\)"):
+        pickle.loads(pickle.dumps(pca)).orient(series)
+    members = xr.concat([FIELD, -FIELD], "member")
+    each = ForEach(PCA(2), "member").fit(members).orient(series)
+    assert (xr.corr(each.transform(members), series, "time") > 0).all()

@@ -9,11 +9,11 @@ import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError
 from pca_dist.estimators.decomposition import Decomposition
-from pca_dist.estimators.estimator import Estimator
 from pca_dist.estimators.for_each.apart import at_position, scored_apart
 from pca_dist.estimators.for_each.fits import FitsByLabel, aligned
 from pca_dist.estimators.for_each.slices import Slices
 from pca_dist.estimators.methods import METHODS
+from pca_dist.estimators.orientation import RemembersData
 from pca_dist.estimators.outputs import split_outputs
 from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.linalg.arrays import Array
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False, repr=False)
-class ForEach(Estimator):
+class ForEach(RemembersData):
     """One fit for each value of a dimension, such as each layer of a network, in one result.
 
     That dimension leads every variable. Where the fits keep different numbers of components, the
@@ -151,12 +151,13 @@ class ForEach(Estimator):
             Anything that `PCA.orient` takes, for every fit. `{dim: label}` stands for that value's
             fit. By default, each fit follows the one before.
         X : source, optional
-            The samples to compare with a series. By default, those at the path that was fitted.
+            The samples to compare with a series. By default, those of the fit.
 
         Returns
         -------
         self
         """
+        X = self._small_fitted_data if X is None else X
         parts = aligned(self.estimators_, str(self._values.name), reference, X)
         self._model = replace(self.model_, parts=parts)
         return self
@@ -197,7 +198,7 @@ class ForEach(Estimator):
         return _slices_of(data).plan()
 
     def _fit(self, data: Matrix) -> Model[Any]:
-        return _slices_of(data).fit()
+        return replace(_slices_of(data), matrix=data).fit()
 
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         model, dim = self.model_, str(self._values.name)
