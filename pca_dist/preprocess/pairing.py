@@ -56,8 +56,8 @@ def _paired_along(
 
 def paired_steps(ours: xr.DataArray, theirs: xr.DataArray, lag: int = 0) -> tuple[Array, Array]:
     """The positions of the labels that two series have in common, where `theirs` are `lag` steps
-    later. Monthly data is matched by month and daily data by date, whatever their calendars and
-    whichever moment they are stamped with."""
+    later. Yearly data is matched by year, monthly data by month and daily data by date, whatever
+    their calendars and whichever moment they are stamped with."""
     wanted = ours
     if lag:
         if not (is_time(ours) or ours.dtype.kind in "iufm"):
@@ -76,7 +76,8 @@ def paired_steps(ours: xr.DataArray, theirs: xr.DataArray, lag: int = 0) -> tupl
     if not (common := places >= 0).any():
         raise DataError(
             f"The fields have no samples in common{f' at a lag of {lag}' * bool(lag)}: "
-            f"{_extent(ours)} in one, and {_extent(theirs)} in the other. Give them common labels."
+            f"{_extent(ours)} in one, and {_extent(theirs)} in the other. Check their labels, and "
+            "any lag, months and time_mean."
         )
     return np.flatnonzero(common), places[common]
 

@@ -46,7 +46,16 @@ class Timeline:
     @property
     def resolution(self) -> int:
         """How many of the year, month, day, hour and so on it takes to tell the dates apart."""
-        return 2 if self.unit == "months" else 3 if _least_gap(self.ticks) >= _DAY else 7
+        if self.unit != "months":
+            return 3 if _least_gap(self.ticks) >= _DAY else 7
+        dates = wall_clock(self.labels[:1]).dt
+        # A stamp early in December may stand for the winter that belongs to the next year.
+        is_in_doubt = dates.month.item() == 12 and dates.day.item() < 30
+        return (
+            1
+            if len(self.ticks) > 1 and not (np.diff(self.ticks) % 12).any() and not is_in_doubt
+            else 2
+        )
 
     def step(self) -> float:
         """The length of a time step, in `unit`. Raises unless labels lie whole steps apart."""

@@ -189,3 +189,28 @@ def test_covariates_leave_both_fields_and_gaps_take_the_mean():
     scores = CCA(2, missing="mean").fit(x, y).transform(x)
     expected = dense_coupling(filled, np.delete(y, 10, axis=0), (8, 6))[1]
     assert_same_series(np.delete(scores, 10, axis=0), expected)
+
+
+def test_winter_means_pair_with_the_summers_of_their_years_and_predict_those():
+    x, y = coupled(240, 6, 4)
+    winters, summers = x[11:-1].reshape(19, 12, -1)[:, :3], y[12:].reshape(19, 12, -1)[:, 5:8]
+    model = MCA(2, months="DJF", time_mean="year", second={"months": "JJA"})
+    model.fit(monthly(x), monthly(y))
+    cross = centred(winters.mean(axis=1)).T @ centred(summers.mean(axis=1)) / 18
+    np.testing.assert_allclose(model.singular_values_, np.linalg.svdvals(cross)[:2])
+    dates = model.predict(monthly(x)).indexes["time"]
+    np.testing.assert_array_equal(dates, model.transform(None, monthly(y)).indexes["time"][1:])
+    # A winter that is stamped with its December belongs to the next year, or to its own.
+    with pytest.raises(PCADistError, match="no samples in common"):
+        MCA(2).fit(monthly(x)[11::12], monthly(y)[6::12])
+
+
+@pytest.mark.slow
+def test_mca_iterates_if_neither_the_covariance_nor_a_gram_matrix_fits():
+    x, y = coupled(1100, 1200, 1150)
+    model = MCA(3, lag=1, memory_limit="22MiB").fit(x, y)
+    singular = np.linalg.svdvals(centred(x[:-1]).T @ centred(y[1:]) / 1098)
+    np.testing.assert_allclose(model.singular_values_, singular[:3], rtol=1e-6)
+    shares = singular[:3] ** 2 / np.square(singular).sum()
+    np.testing.assert_allclose(model.squared_covariance_fraction_, shares, rtol=1e-6)
+    assert model.plan(x, y).solver == "products"

@@ -25,7 +25,7 @@ from pca_dist.model.model import Model
 from pca_dist.model.signs import flipped
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
-from pca_dist.preprocess.timeline import Timeline, labels_along, shifted
+from pca_dist.preprocess.timeline import labels_along, shifted
 from pca_dist.solvers.goal import Goal
 from pca_dist.validation import Count, described
 
@@ -201,18 +201,15 @@ class Coupled(CoupledParameters, Decomposition):
     def _plan(self, data: Matrix) -> Plan:
         assert isinstance(data, Pair)
         data = replace(data, second=as_expected(data.second))
-        first, second = plans = self._task(data).plans()
+        first, second = plans = self._task(data).within_memory().plans()
         memory = min(memory_of(plans, data.common()[0]), data.resources.memory_bytes)
         return replace(first, reads=max(first.reads, second.reads), memory_bytes=memory)
 
     def _fit(self, data: Matrix) -> Model[Self]:
-        task = self._task(data)
+        task = self._task(data).within_memory()
         outcome, models = task.run(), list[Model[Self]]()
         facts, coupling = dict(outcome.facts), outcome.coupling
-        labels = [labels_along(field, field.series_dim) for field in (data, task.data.second)]
-        if self.lag and labels[0] is not None:
-            timeline = Timeline.of(labels[0])
-            facts |= {"lag_length": self.lag * timeline.step(), "lag_unit": timeline.unit}
+        facts |= task.data.time_shift(self.lag)
         owners = replace(self, second=plain_preparation(self.second)), self._for_second()
         for owner, field, scaling, arrays in zip(
             owners, task.data.common()[0], outcome.scalings, coupling.fields, strict=True

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pca_dist.diagnostics.permutation import permutation_p_values
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import DataError, MemoryLimitError, ParameterError
 from pca_dist.estimators.coupled.pair import Pair
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
@@ -16,13 +16,14 @@ from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.operators.coupling import Coupling, couple
 from pca_dist.solvers.operators.embeddings import placed
 from pca_dist.solvers.operators.leading import check_accuracy, is_reducible, iteration_floats
-from pca_dist.solvers.operators.planning import plan_products, precision_for
+from pca_dist.solvers.operators.planning import batch_bytes_for, plan_products, precision_for
 from pca_dist.solvers.operators.sides import Route, Side, whitened_width
 
 # Beside a field with no more columns, a wide one needs no Gram matrix.
 _NARROW = 128
 # The permutation test sees so many principal components of a field that is not whitened.
 _TESTED = 48
+_ITERATION_SWEEPS = 14
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class CoupledFit:
     n_pca_components: int | None
     n_permutations: int
     block_length: int | None
+    iterates: bool = False  # in place of holding the covariance or the samples' Gram matrices
+
+    def within_memory(self) -> "CoupledFit":
+        """By the quickest way that fits. Whitened fields are narrow, and never iterate."""
+        try:
+            self.plans()
+        except MemoryLimitError:
+            return replace(self, iterates=not any(self.whitens))
+        return self
 
     @property
     def count(self) -> int:
@@ -88,6 +98,7 @@ class CoupledFit:
         ):
             # The sum of the squared covariances takes all of them, in one basis or another.
             reduces = is_reducible(data) if whitens else own > samples and other > _NARROW
+            reduces &= not self.iterates
             routes.append(Route(samples if reduces and not whitens else own, whitens, reduces))
         return routes
 
@@ -97,7 +108,7 @@ class CoupledFit:
         routes, samples = self._routes(matrices), self.data.paired[0].size
         (finding, first), (next_finding, second) = map(Route.floats, routes, matrices)
         widths = [route.width for route in routes]
-        solving = widths[0] * widths[1] + iteration_floats(count, *widths)
+        solving = widths[0] * widths[1] * (not self.iterates) + iteration_floats(count, *widths)
         patterns = 8 * count * (samples + sum(data.shape[1] for data in matrices))
         held = max(finding, first + next_finding, first + second + max(solving, patterns))
         if self.n_permutations:
@@ -110,7 +121,10 @@ class CoupledFit:
             exact = float64 or (route.whitens and route.width == data.shape[1])
             dtype = np.float64 if exact else precision_for(data, self.goal.tol)
             name = "gram" if route.reduces else "products"
-            plans.append(plan_products(name, data, dtype, held, 3 + 3 * route.whitens))
+            sweeps = 3 + 3 * route.whitens
+            if self.iterates:
+                sweeps += _ITERATION_SWEEPS + 16 * samples * max(widths) // batch_bytes_for(data)
+            plans.append(plan_products(name, data, dtype, held, sweeps))
         if memory_of(plans, matrices) > self.data.resources.memory_bytes:
             return [_with_half_kept(plan) for plan in plans]
         return plans
@@ -127,7 +141,8 @@ class CoupledFit:
 
     def _attempt(self, plans: list[Plan]) -> Outcome:
         sides, rows = self._sides(plans)
-        coupling, facts = couple(sides, self.goal), dict[str, Any](n_samples=len(sides[0].rows))
+        coupling = couple(sides, self.goal, self.iterates)
+        facts = dict[str, Any](n_samples=len(sides[0].rows))
         if self.n_permutations:
             coupling.shared["permutation_p_value"] = self._p_values(sides, rows[0] >= 0)
         if any(self.whitens):

@@ -1,7 +1,7 @@
 """Two fields as the data of one fit: as they are given, opened and read."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from pca_dist.matrix.rows import only_steps_of
 from pca_dist.matrix.sizing import Plan
 from pca_dist.matrix.unwritten import in_runs, runs_of
 from pca_dist.preprocess.pairing import paired_rows
+from pca_dist.preprocess.timeline import Timeline, labels_along
 from pca_dist.solvers.operators.prepared import PreparedMatrix
 
 
@@ -48,6 +49,22 @@ class Pair(Matrix):
         first = super().measured()
         assert isinstance(first, Pair)
         return replace(first, second=self.second.measured())
+
+    def time_shift(self, lag: int) -> dict[str, Any]:
+        """The facts by which a prediction is dated. None are needed if it keeps its labels."""
+        ours, theirs = (labels_along(each, each.series_dim) for each in (self, self.second))
+        if ours is None:
+            return {}
+        timeline = Timeline.of(ours)
+        length = lag * timeline.step() if lag else 0
+        if theirs is not None and (other := Timeline.of(theirs)).unit == timeline.unit == "months":
+            # Paired years may be stamped in different months, as a winter and a summer are.
+            steps = map(only_steps_of, (self, self.second), self.paired)
+            first, second = (
+                each.ticks[at[0]].min() for each, at in zip((timeline, other), steps, strict=True)
+            )
+            length = float(second - first)
+        return {"lag_length": length, "lag_unit": timeline.unit} if length else {}
 
     def common(self) -> tuple[list[Matrix], list[Array]]:
         """Each field at the time steps that they share, and its paired samples there."""

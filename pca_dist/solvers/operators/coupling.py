@@ -26,14 +26,15 @@ class Coupling:
     fields: list[dict[str, Array]]
 
 
-def couple(sides: list[Side], goal: Goal) -> Coupling:
-    """Decompose the covariance. One more pass over each field, in float64, gives its weights and
-    patterns, and measures the error."""
-    cross, divisor = sides[0].covariance(sides[1]), len(sides[0].rows) - 1
-    if not (total := float(np.einsum("ij,ij", cross, cross))):
+def couple(sides: list[Side], goal: Goal, iterates: bool) -> Coupling:
+    """Decompose the covariance, which is never formed if it `iterates`. One more pass over each
+    field, in float64, gives its weights and patterns, and measures the error."""
+    total, left, right = (_by_iteration if iterates else _from_covariance)(*sides, goal)
+    if not total:
         raise DataError("Every covariance between the fields is 0, so no mode couples them.")
-    singular, vectors = _leading_triplets(cross, goal)
-    del cross
+    singular, divisor = np.linalg.norm(left, axis=1), len(sides[0].rows) - 1
+    singular[singular <= _NEGLIGIBLE * singular[0]] = 0
+    vectors = [safe_divide(left, singular[:, None]), right * (singular[:, None] > 0)]
     scores = [s.basis.times(v)[:, s.rows] for s, v in zip(sides, vectors, strict=True)]
     fields, errors = [], np.zeros(len(singular))
     for side, along, own, other in zip(sides, vectors, scores, scores[::-1], strict=True):
@@ -54,19 +55,29 @@ def couple(sides: list[Side], goal: Goal) -> Coupling:
     return Coupling(shared, fields)
 
 
-def _leading_triplets(cross: Array, goal: Goal) -> tuple[Array, list[Array]]:
-    """The singular values, and the vectors of each side. Both are 0 beyond the rank."""
-    count = goal.count or 1
+def _from_covariance(first: Side, second: Side, goal: Goal) -> tuple[float, Array, Array]:
+    """The sum of the squared covariances, the left singular vectors times their values, and the
+    right ones."""
+    cross, count = first.covariance(second), goal.count or 1
+    if not (total := float(np.einsum("ij,ij", cross, cross))):
+        return total, cross, cross
     if min(cross.shape) <= max(_MOST_DENSE, 8 * count):
         right = eigen.of_factor(cross, count, goal.tol, max(cross.shape)).vectors
     else:
         size = cross.shape[1]
         right = leading_pairs_of(lambda v: v @ cross.T @ cross, size, goal, goal.tol / 10).vectors
     right = np.pad(right, ((0, count - len(right)), (0, 0)))
-    left = right @ cross.T
-    singular = np.linalg.norm(left, axis=1)
-    singular[singular <= _NEGLIGIBLE * singular[0]] = 0
-    return singular, [safe_divide(left, singular[:, None]), right * (singular[:, None] > 0)]
+    return total, right @ cross.T, right
+
+
+def _by_iteration(first: Side, second: Side, goal: Goal) -> tuple[float, Array, Array]:
+    """The same from products alone, which takes many passes and little memory."""
+
+    def there_and_back(vectors: Array) -> Array:
+        return first.covariances_with(second.covariances_with(vectors, first), second)
+
+    right = leading_pairs_of(there_and_back, second.basis.shape[1], goal, goal.tol / 10).vectors
+    return first.squared_covariance(second), second.covariances_with(right, first), right
 
 
 def _field_arrays(

@@ -24,8 +24,12 @@ def batch_bytes_for(data: Matrix) -> int:
 
 
 def gram_batch(shape: tuple[int, int], by_rows: bool, itemsize: int, batch_bytes: int) -> int:
-    """How many rows of the samples' Gram matrix one pass can make."""
-    return max(1, batch_bytes // (shape[1] * itemsize if by_rows else 32 * shape[0]))
+    """How many rows of the samples' Gram matrix one pass can make. By rows it holds two batches of
+    samples and their products, in the room of the vectors and of the Gram matrix's later factor."""
+    samples, features = shape
+    if not by_rows:
+        return max(1, batch_bytes // (32 * samples))
+    return max(1, (3 * batch_bytes + 8 * samples**2) // (itemsize * (2 * features + samples)))
 
 
 def precision_for(data: Matrix, tol: float) -> type[np.floating]:

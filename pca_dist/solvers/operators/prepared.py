@@ -137,10 +137,11 @@ class PreparedMatrix:
 
     def _fill_from_rows(self, gram: Array, batches: list[slice], weights: Array) -> None:
         """Each pass multiplies a batch by the later samples, and copies the next batch."""
-        done, values = slice(0, 0), np.empty((0, self.shape[1]), self.dtype)
+        done, held = slice(0, 0), np.empty((batches[0].stop, self.shape[1]), self.dtype)
+        values = held[:0]
         for batch in (*batches, slice(0, 0)):
             kernel = partial(_gram_of_rows, values, done.start, numbers(batch))
-            values = np.empty((batch.stop - batch.start, self.shape[1]), self.dtype)
+            values = held[: batch.stop - batch.start]  # overwritten once the pass is over
             for rows, products, picks, picked in self._blocks.reduce(kernel, "Summarising", add):
                 gram[rows, done], values[picks - batch.start] = products, picked
             values *= weights

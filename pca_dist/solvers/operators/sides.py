@@ -1,6 +1,7 @@
 """One of two coupled fields, in the basis in which it meets the other."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,8 +132,7 @@ class Side:
         cross = np.zeros((self.basis.shape[1], other.basis.shape[1]))
         batches, sides = list(column_batches(self.basis, 3)), (self, other)
         if len(batches) > 1 and all(side._streams for side in sides):
-            widest = max(side.matrix.shape[1] for side in sides)
-            for pairs in slabs(len(self.rows), max(1, self.basis.batch_bytes // (16 * widest))):
+            for pairs in self._stretches(other):
                 own = self._at(pairs)
                 cross += own.T @ (own if other is self else other._at(pairs))
             return cross / (len(self.rows) - 1)
@@ -141,6 +141,25 @@ class Side:
             cross[batch] = other.basis.transposed_times(series)
         cross /= len(self.rows) - 1
         return cross
+
+    def covariances_with(self, vectors: Array, other: "Side") -> Array:
+        """Of the scores on these vectors, with the columns of the other basis."""
+        series = other.along_samples(self.basis.times(vectors)[:, self.rows])
+        return other.basis.transposed_times(series / (len(self.rows) - 1))
+
+    def squared_covariance(self, other: "Side") -> float:
+        """The sum of the squares of `covariance`, for fields that are not whitened. It is that of
+        the products of their samples' Gram matrices, which are made a few rows at a time."""
+        total = 0.0
+        for pairs in self._stretches(other):
+            grams = (side.matrix.times(side._at(pairs))[:, side.rows] for side in (self, other))
+            total += float(np.vdot(*grams))
+        return total / (len(self.rows) - 1) ** 2
+
+    def _stretches(self, other: "Side") -> Iterator[slice]:
+        """All the pairs, so few at a time that there is room for the values of both fields."""
+        widest = max(self.matrix.shape[1], other.matrix.shape[1])
+        return slabs(len(self.rows), max(1, self.basis.batch_bytes // (16 * widest)))
 
     @property
     def _streams(self) -> bool:
