@@ -89,6 +89,7 @@ class RemoveFieldMean(Step):
         whole = replace(whole, recipe=recipe, steps=data.steps, per_sample={"group": groups})
         found = moments_pass(whole, "the field's seasonal cycle", gaps=True).moments
         cycle = np.full((MONTHS, self.n_cells), np.nan)
+        assert found.counts is not None
         means = np.where(found.counts, found.origin + found.means, np.nan)
         for group, mean in zip(
             found.groups[::-1], means[::-1], strict=True
@@ -155,7 +156,7 @@ def _places(offered: xr.DataArray, fitted: tuple[float, ...]) -> Array:
     return places
 
 
-def _cell_numbers(sizes: Mapping[str, int], places: Mapping[str, Array]) -> Array:
+def _cell_numbers(sizes: dict[str, int], places: Mapping[str, Array]) -> Array:
     """Number a variable's cells as the fit did, however they are stored. NaN for any others."""
     numbers = xr.DataArray(0.0)
     for dim in sorted(sizes):
