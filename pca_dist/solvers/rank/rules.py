@@ -139,14 +139,14 @@ _NAMED: dict[str, Callable[[Scree], Verdict]] = {
     "aic": partial(information, bayesian=False),
     "bic": partial(information, bayesian=True),
 }
-NAMES = (*_NAMED, "cv")
+NAMES = (*_NAMED, "cv", "mle")
 AGAINST_NOISE = ("parallel", "marchenko-pastur", "aic", "bic")
 SIDE_BY_SIDE = ("90%", "error:10%", *_NAMED)
 
 
 def misled(base_period: bool, uneven_weights: bool) -> dict[str, str]:
     """The rules whose idea of noise does not hold for such data, each with the cause."""
-    white = ("marchenko-pastur", "aic", "bic")
+    white = ("marchenko-pastur", "aic", "bic", "mle")
     if base_period:
         # The sampling error of the period's means forms modes of its own.
         return dict.fromkeys((*white, "parallel", "cv"), "base_period")
@@ -165,7 +165,7 @@ def standard_name(text: str) -> str | None:
 
 
 def verdict(name: str, scree: Scree) -> Verdict:
-    """By any rule but "cv", which needs the data."""
+    """By any rule but "cv", which needs the data, and "mle", which needs every variance."""
     if name in _NAMED:
         return _NAMED[name](scree)
     kind, _, size = name.rstrip("%").rpartition(":")

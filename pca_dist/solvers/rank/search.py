@@ -14,7 +14,7 @@ from pca_dist.matrix.sizing import Plan, whole_passes
 from pca_dist.solvers.goal import Goal, no_signal
 from pca_dist.solvers.incremental import spectrum_of
 from pca_dist.solvers.planner import choose_solver
-from pca_dist.solvers.rank import rules
+from pca_dist.solvers.rank import minka, rules
 from pca_dist.solvers.rank.cross_validation import best_count
 from pca_dist.solvers.solve import Fits, solve
 from pca_dist.solvers.spectrum import Spectrum
@@ -27,6 +27,8 @@ _GROWTH = 4
 
 def first_goal(goal: Goal) -> Goal:
     """What the first solve is asked for."""
+    if goal.rule == "mle":
+        return replace(goal, n_components=None)
     if goal.rule not in _AFTER_THE_FIT:
         return goal
     tests_noise = goal.rule in rules.AGAINST_NOISE
@@ -52,6 +54,9 @@ def plan_components(matrix: Matrix, goal: Goal) -> Plan:
 
 def principal_components(matrix: Matrix, goal: Goal) -> Spectrum:
     """The components of a matrix, for a count, a variance fraction or any rule."""
+    if goal.rule == "mle":
+        minka.check_tall(*matrix.shape)
+        return _most_likely(solve(matrix, first_goal(goal)))
     if goal.rule not in _AFTER_THE_FIT:
         return solve(matrix, goal)
     search = _Search(Fits(with_base_period(matrix)), first_goal(goal))
@@ -65,6 +70,9 @@ def principal_components(matrix: Matrix, goal: Goal) -> Spectrum:
 
 def components_of_summary(summary: Summary, recipe: Recipe, goal: Goal) -> Spectrum:
     """The components of the samples that a summary has seen, for any rule but "cv"."""
+    if goal.rule == "mle":
+        minka.check_tall(summary.n_samples, int(summary.valid.sum()))
+        return _most_likely(spectrum_of(summary, recipe, first_goal(goal)))
     if goal.rule not in rules.AGAINST_NOISE:
         return spectrum_of(summary, recipe, goal)
 
@@ -72,6 +80,10 @@ def components_of_summary(summary: Summary, recipe: Recipe, goal: Goal) -> Spect
         return spectrum_of(summary, recipe, replace(first_goal(goal), n_components=count))
 
     return _against_noise(goal.rule, leading)
+
+
+def _most_likely(whole: Spectrum) -> Spectrum:
+    return whole.first(minka.most_likely_count(whole.variances, whole.n_samples))
 
 
 def _against_noise(rule: str, leading: Callable[[int], Spectrum]) -> Spectrum:
