@@ -1,9 +1,11 @@
 """Fit a matrix several times, each time without some of its steps, from one read if it fits."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from pca_dist.errors import MemoryLimitError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
@@ -23,8 +25,10 @@ class Refits:
 
     def __init__(self, matrix: Matrix, goal: Goal, folds: list[Array]) -> None:
         self._matrix, self._goal = matrix, goal
-        shares = len(folds) > 1 and len(matrix.sample_dims) == 1
-        self._whole = _cut_at(folds, matrix, goal) if shares else None
+        self._whole: Attempt | None = None
+        if len(folds) > 1 and len(matrix.sample_dims) == 1:
+            with suppress(MemoryLimitError):  # the smaller fits may still have room
+                self._whole = _cut_at(folds, matrix, goal)
 
     def without(self, fold: Array) -> Spectrum:
         others = self._matrix.take(np.delete(np.arange(self._matrix.n_time_steps), fold))
@@ -47,7 +51,7 @@ def _cut_at(folds: list[Array], matrix: Matrix, goal: Goal) -> Attempt | None:
     solver, plan = choose_solver(matrix, replace(goal, warm=None))
     if not isinstance(solver, RandomizedSolver) or not solver.by_rows or plan.staged:
         return None
-    if not solver.looks_ahead:  # a subsample is a better start than the whole matrix's components
+    if not solver.sampled_features:  # which are a better start than the whole matrix's components
         solver = replace(solver, goal=goal)
     ends = [end for fold in folds for end in (fold[0], fold[-1] + 1)]
     grid = Grid((np.union1d(plan.grid.rows[0], ends),))

@@ -63,6 +63,18 @@ def test_sampled_features_miss_no_component_however_it_is_spread(tmp_path, chunk
     assert_exact(fitted(da.from_array(values, chunks)), values)
 
 
+@pytest.mark.usefixtures("by_rows")
+def test_a_start_from_the_first_block_of_wide_data_does_not_miss_what_it_lacks(monkeypatch):
+    values, spy = np.zeros((400, 2001)), mock.Mock(wraps=row_kernels.local_product)
+    values[:390, :2000] = wide(390, 2000) - 3
+    values[390:, 2000] = np.resize([1, -1], 10) * np.sqrt(1.05 * exact_variances(values)[4] * 39.9)
+    monkeypatch.setattr(row_kernels, "local_product", spy)
+    monkeypatch.setattr("pca_dist.solvers.rows.subsample_size", lambda *_: 1)  # as if one were kept
+    pca = fitted(da.from_array(values, (50, -1)))
+    assert spy.called
+    assert_exact(pca, values)
+
+
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}])
 def test_masked_features_are_not_multiplied(products, monkeypatch, options):
     values, spy = wide(), mock.Mock(wraps=row_kernels.scores_and_product)
@@ -75,7 +87,7 @@ def test_masked_features_are_not_multiplied(products, monkeypatch, options):
 def test_a_fraction_multiplies_no_more_vectors_than_it_needs(products):
     values = wide(400, 13_000)
     pca = fitted(values, 0.4)
-    shares = exact_variances(values) / exact_variances(values).sum()
+    shares = (exact := exact_variances(values)) / exact.sum()
     assert pca.n_components_ == np.searchsorted(shares.cumsum(), 0.4) + 1
     assert_exact(pca, values)
     assert max(products)[0] <= 32

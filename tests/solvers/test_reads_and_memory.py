@@ -63,7 +63,7 @@ def test_wide_data_that_fits_in_memory_is_read_once(tmp_path, chunks, k):
 def test_wide_data_in_column_chunks_is_read_twice_at_most(tmp_path):
     values = decaying(300, 30_000)
     store = CountingStore(write_array(tmp_path / "x.zarr", values, (300, 500), compressors=None))
-    pca = PCA(3, memory_limit="30MB").fit(store)
+    pca = PCA(3, memory_limit="30MB", scratch=False).fit(store)
     assert (max(times_read(store)), pca.passes_) == (2, 2)
     assert_exact(pca, values)
 
