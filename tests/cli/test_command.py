@@ -59,7 +59,7 @@ def test_plan_reads_no_chunk(folder, command):
     (folder / "x.zarr/sst/c/0/0/0").write_bytes(b"junk")
     done = command("plan", "x.zarr", "-k", 2)
     assert done.returncode == 0
-    assert all(word in done.stdout for word in ("48 samples", "gram", "passes", "memory"))
+    assert all(word in done.stdout for word in ("48 dates", "gram", "passes", "memory"))
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def laid_out(path, rows, written, dated):
 @pytest.mark.parametrize("rows", [50_000_000, 500_000_000])
 def test_a_store_that_is_laid_out_far_ahead_is_planned_in_little_memory(tmp_path, rows):
     done = run_within(512, "plan", laid_out(tmp_path / "x.zarr", rows, 1_000_000, False), "-k3")
-    assert f"Plan for {rows:,} samples" in done.stdout
+    assert f"Plan for {rows:,} dates" in done.stdout
 
 
 def test_labels_that_cannot_fit_are_refused_before_they_are_loaded(tmp_path):

@@ -258,7 +258,7 @@ def test_the_command_allows_for_autocorrelation_and_info_lists_the_rules(fitted,
     assert found["sampling_error"] == xr.open_zarr(result).sampling_error.values.tolist()
     assert found["passes"] == load(result).passes_ == 1
     assert found["rules"]["kaiser"] == {"n_components": 1, "is_minimum": False}
-    assert "kaiser = 1" in command("info", result).stdout
+    assert "1 by kaiser" in command("info", result).stdout
 
 
 def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_path):
@@ -273,7 +273,7 @@ def test_a_folder_on_s3_gets_a_report_of_its_latest_version(s3, command, tmp_pat
     page = with_report(Description("", {}), folder).facts["report"]
     assert is_report(page)  # so the next run may replace it
     text = s3fs.S3FileSystem().cat_file(page).decode()
-    assert "3 components of 150 samples" in text
+    assert "3 components of 150 dates" in text
     assert "of 30 checked samples" in text
     assert command("fit", source, f"{s3.url}/fit.zarr", "-k", 2).returncode == 0
     assert load(f"{s3.url}/fit.zarr").to_dataset().effective_sample_size.max() < 150
