@@ -1,14 +1,20 @@
-"""Every estimator through Python, the command and a flow: a fit, its scores, and the result."""
+"""Every estimator through Python, the command and a flow: a fit, its scores, and the result.
+Before that, how long each command takes to start, on the demo's store."""
 
+import os
+import subprocess
+import sys
 import tempfile
 from contextlib import redirect_stdout
 from functools import partial
 from io import StringIO
+from pathlib import Path
 
 from benchmarks.stores import Case, ensure
 from benchmarks.timing import best, heading, parser, row
 from pca_dist.cli.commands import app
 from pca_dist.config import make_config
+from pca_dist.demo import planted_field
 from pca_dist.flows import run_flow
 
 CASE = Case("middling", 200_000, 120, (25_000, 120), 5)
@@ -39,8 +45,41 @@ def by_command(config, method):
         app([*arguments, *command_options(method)], standalone_mode=False)
 
 
+def start_up(scratch, days):
+    """Whole processes, beside the imports that no command can do without."""
+    planted_field(days).to_zarr(scratch / "field.zarr", consolidated=False)
+    job = "source: field.zarr\noutput: flow.zarr\noverwrite: true\nmethod: {n_components: 5}"
+    (scratch / "job.yaml").write_text(job)
+    environment = {name: text for name, text in os.environ.items() if name != "PREFECT_API_URL"}
+    environment["PREFECT_HOME"] = str(scratch / "prefect")
+    options = {"cwd": scratch, "env": environment, "check": True, "capture_output": True}
+
+    def seconds(*arguments):
+        work = partial(subprocess.run, [sys.executable, *arguments], **options)
+        work()  # fills the caches, and builds Prefect's database
+        return best(work, 2**20).seconds
+
+    floor = seconds("-c", "import xarray, zarr, dask.array, scipy.linalg")
+    heading("command", "s", "in imports of xarray, Zarr, Dask and SciPy")
+    row("those imports", floor, 1.0)
+    for words in ("fit field.zarr pca.zarr -k 5 --overwrite", "info pca.zarr", "run job.yaml"):
+        taken = seconds("-m", "pca_dist", *words.split())
+        row(words.split()[0], taken, taken / floor)
+    print()
+
+
 def main():
-    folder = parser(__doc__).parse_args().folder
+    arguments = parser(__doc__)
+    arguments.add_argument("--days", type=int, default=3650, help="of the demo's store")
+    arguments.add_argument("--only-start-up", action="store_true")
+    options = arguments.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        start_up(Path(scratch), options.days)
+    if not options.only_start_up:
+        every_method(options.folder)
+
+
+def every_method(folder):
     ensure(CASE, folder)
     heading("method", "Python s", "command s", "flow, with its report, s")
     with tempfile.TemporaryDirectory() as scratch:
