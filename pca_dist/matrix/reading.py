@@ -1,6 +1,7 @@
 """Read one block of a matrix. This is the part of a pass that travels to the workers."""
 
 import math
+import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pca_dist.matrix import gpu
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.partition import Grid, Shape, box_region, extent, flat_positions, uncut
+from pca_dist.matrix.rates import note_read, timed_name
 from pca_dist.matrix.unwritten import in_runs
 from pca_dist.sources.formats.arrays import is_sparse, protected
 from pca_dist.sources.formats.compressed import as_float
@@ -36,6 +38,7 @@ class BlockReader:
         self.n_features = matrix.shape[1]
         self.per_sample, self.steps = dict(matrix.per_sample), matrix.steps
         self.device, self.location = matrix.resources.device, matrix.source.location
+        self.timed_name, self.bytes_per_value = timed_name(matrix), matrix.bytes_per_value
 
     def read(self, number: int, *chunks: Array) -> Block:
         """Read one block. `chunks` are its parts of the variables that are Dask arrays."""
@@ -89,13 +92,15 @@ class BlockReader:
     ) -> Array:
         """One variable's part of a block, flattened where it lies: nothing moves between blocks."""
         axes, reader = self.axes[variable], self.readers[variable]
+        shape, start = (math.prod(extent(rows)), math.prod(extent(columns))), time.perf_counter()
         if reader is None:
             values = protected(next(chunks))
         else:
             region = dict(zip(axes, rows + columns, strict=True))
             with storage_errors(f"read {self.location}") if self.location else nullcontext():
                 values = reader[tuple(region[axis] for axis in range(len(axes)))]
-        shape = math.prod(extent(rows)), math.prod(extent(columns))
+            if self.timed_name:
+                note_read(self.timed_name, math.prod(shape) * self.bytes_per_value, start)
         if is_sparse(values):
             return _as_csr(values, axes, shape)
         values = values.transpose(axes).reshape(shape)

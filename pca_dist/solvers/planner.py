@@ -1,11 +1,13 @@
-"""Choose the solver, the orientation and the blocks, from metadata alone."""
+"""Choose the solver, the orientation and the blocks, from metadata and the measured rates."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.rates import rates_for
 from pca_dist.matrix.sizing import Plan, cheapest_plan, is_one_block, refusal
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.gram import GramSolver
@@ -48,7 +50,7 @@ def choose_solver(
         ]
         if fitting := [(solver, plan) for solver, plan in tried if plan.excess_bytes <= 0]:
             solver, plan = min(fitting, key=lambda pair: pair[0].seconds(pair[1]))
-            return solver.planned(plan)
+            return solver.planned(replace(plan, seconds=_expected_seconds(solver, plan)))
     remedies = ["ask for fewer components"] * (goal.count is None or count > 20)
     if goal.solver != "auto":
         remedies.append("use solver='auto'")
@@ -57,6 +59,13 @@ def choose_solver(
     names = " or ".join(dict.fromkeys(solver.name for solver, _ in tried))
     excess = min(plan.excess_bytes for _, plan in tried)
     raise refusal(matrix, f"The smallest plan ({names}) for {count} components", excess, *remedies)
+
+
+def _expected_seconds(solver: Solver, plan: Plan) -> float:
+    """The time of a plan, and of the passes that come before its own."""
+    matrix = solver.matrix
+    size = matrix.source.lazy * matrix.preliminary_passes * matrix.nbytes
+    return solver.seconds(plan) + size / rates_for(matrix).later_reads / matrix.resources.cores
 
 
 def _routes(
