@@ -17,11 +17,12 @@ from pca_dist.linalg.product import Sketch
 from pca_dist.linalg.scaling import ScaledMoments
 from pca_dist.linalg.scatter import Diagonal
 from pca_dist.matrix.progress import report_iteration
+from pca_dist.matrix.rates import FLOPS
 from pca_dist.matrix.sizing import Needs, Plan
 from pca_dist.solvers import starts
 from pca_dist.solvers.gram import GramSolver
 from pca_dist.solvers.rows import subsample_size
-from pca_dist.solvers.solver import FLOPS, SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
+from pca_dist.solvers.solver import SECONDS_PER_VALUE, CentredBlocks, Solver, Unconverged
 from pca_dist.solvers.spectrum import Spectrum, spectrum_from, wanted
 
 MAX_STEPS = 200

@@ -1,6 +1,6 @@
 """Solver: one way to find the components, with what it costs in memory and in time.
 
-Rates are rough, and only their ratios matter.
+Times are rough. They are stated for a usual core, and scaled by what `matrix/rates.py` measures.
 """
 
 import math
@@ -15,6 +15,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.lags import pairs_for_noise, pairs_to_keep
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.rates import FLOPS, Rates, rates_for
 from pca_dist.matrix.sizing import Needs, Plan, plan_on
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.panels import ColumnPanels
@@ -22,11 +23,7 @@ from pca_dist.solvers.persistence import is_series
 from pca_dist.solvers.rows import RowBlocks
 from pca_dist.solvers.spectrum import Spectrum
 
-# For each core, by the size of a float. Reading is priced as from a slow disk, which leans plans
-# towards few passes.
-FLOPS = {4: 1.4e11, 8: 6e10}
 SECONDS_PER_VALUE = 1e-9  # a sweep through memory
-_READ_BYTES_PER_SECOND = 6e8
 _SYMMETRIC_GAIN = 1.5  # XᵀX runs nearer the peak than a product with a thin matrix
 _SECONDS_PER_TASK = 5e-4
 _GPU_SPEEDUP = 500  # over one core, in products
@@ -122,11 +119,14 @@ class Solver:
         cores, copies = workers * matrix.resources.threads, plan.reads
         if plan.staged:
             copies += 0.75 + (1 + (plan.needs.sweeps - 1) * (1 - plan.kept / blocks)) / 4
-        reading = copies * matrix.nbytes * (matrix.source.lazy / _READ_BYTES_PER_SECOND + 3e-10)
+        reading = matrix.source.lazy * self.rates.reading_seconds(matrix.nbytes, copies)
+        reading += copies * matrix.nbytes * 3e-10
         parallel, serial = self.arithmetic_seconds(blocks)
         if self.on_gpu:
             reading *= not matrix.is_on_gpu
             serial, parallel = serial / _GPU_SERIAL_SPEEDUP, parallel * cores / _GPU_SPEEDUP
+        else:
+            serial, parallel = serial / self.rates.speed, parallel / self.rates.speed
         seconds = serial + (reading + parallel) / cores + self.sweeps * blocks * _SECONDS_PER_TASK
         # The last round of blocks may leave some threads idle.
         busy = blocks / math.ceil(blocks / (plan.threads * workers))
@@ -164,6 +164,10 @@ class Solver:
         if is_series(self.matrix, self.goal):
             return pairs_to_keep(features)
         return min(pairs_to_keep(features), pairs_for_noise(features))
+
+    @cached_property
+    def rates(self) -> Rates:
+        return rates_for(self.matrix)
 
     @cached_property
     def dtype(self) -> type[np.floating]:
