@@ -40,7 +40,7 @@ def passes_meet(monkeypatch):
 
 
 def stored(folder, data):
-    chunked = data.chunk(layer=1, token=data.sizes["token"] // 20)
+    chunked = data.chunk({"layer": 1, "token": data.sizes["token"] // 20})
     chunked.to_zarr(folder / "x.zarr", consolidated=False)
     return str(folder / "x.zarr")
 
@@ -89,7 +89,7 @@ def test_a_flow_shows_passes_that_overlap(tmp_path, prefect_client, passes_meet)
 
 @pytest.mark.slow
 def test_fits_share_the_memory_limit(tmp_path):
-    path, limit = stored(tmp_path, data := layered(20_000, 60)), 80 * 2**20
+    path, limit = stored(tmp_path, data := layered(20_000, 60)), 24 * 2**20
     each = ForEach(PCA(3, memory_limit=limit), "layer")
     assert each.plan(path).memory_bytes <= limit
     assert peak_bytes(lambda: each.fit(path))[1] <= limit

@@ -29,7 +29,8 @@ class Coupling:
 def couple(sides: list[Side], goal: Goal, iterates: bool) -> Coupling:
     """Decompose the covariance, which is never formed if it `iterates`. One more pass over each
     field, in float64, gives its weights and patterns, and measures the error."""
-    total, left, right = (_by_iteration if iterates else _from_covariance)(*sides, goal)
+    decompose = _by_iteration if iterates else _from_covariance
+    total, left, right = decompose(sides[0], sides[1], goal)
     if not total:
         raise DataError("Every covariance between the fields is 0, so no mode couples them.")
     singular, divisor = np.linalg.norm(left, axis=1), len(sides[0].rows) - 1
