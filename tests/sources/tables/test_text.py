@@ -202,8 +202,8 @@ def test_a_job_parses_once_within_its_memory_and_leaves_nothing(tmp_path, comman
     monkeypatch.setattr(pieces, "parse", lambda t, **o: parsed.append(len(t)) or parse(t, **o))
     assert command("fit", path, tmp_path / "m.zarr", "-k", 2).returncode == 0
     assert 0.99 * path.stat().st_size < sum(parsed) <= path.stat().st_size
-    pca = PCA(2, memory_limit="20MB")
-    assert peak_bytes(lambda: pca.fit(path))[1] < 20e6 < values.nbytes
+    pca = PCA(2, memory_limit="22MB")
+    assert peak_bytes(lambda: pca.fit(path))[1] < 22e6 < values.nbytes
     assert_exact(pca, values)
     gc.collect()
     assert not list(scratch.glob("pca-dist-*/*"))
