@@ -53,7 +53,7 @@ def test_components_of_equal_strength_are_remarked_on():
     ("new", "message"),
     [
         (TABLE.drop(columns="c"), "columns do not match.*lacks 1 of the 4.*first c. Add them"),
-        (TABLE.mask(VALUES == VALUES[5, 1]), r"column 1 \(b\)"),
+        (TABLE.mask(VALUES[5, 1] == VALUES), r"column 1 \(b\)"),
     ],
 )
 def test_a_table_is_spoken_of_as_one(new, message):
