@@ -21,7 +21,7 @@ def check_tall(samples: int, features: int) -> None:
 def most_likely_count(variances: Array, samples: int) -> int:
     """The k with the most evidence, by Laplace's approximation, given all the variances."""
     size = len(variances)
-    if size < 2 or not variances[0]:
+    if size < 2:
         return 1
     variances = variances / variances[0]
     counts = np.arange(1, min(size - 1, np.count_nonzero(variances >= _FLOOR)) + 1)

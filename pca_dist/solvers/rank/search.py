@@ -83,6 +83,8 @@ def components_of_summary(summary: Summary, recipe: Recipe, goal: Goal) -> Spect
 
 
 def _most_likely(whole: Spectrum) -> Spectrum:
+    if not whole.variances.any():
+        raise no_signal("mle")
     return whole.first(minka.most_likely_count(whole.variances, whole.n_samples))
 
 
