@@ -27,8 +27,8 @@ from pca_dist.matrix.sizing import plan_for
 from pca_dist.model.variables import on_samples, to_variables
 from pca_dist.variables import OUTPUTS
 
-# Beside the findings: the number of each step, which samples are far out, and limits for gaps.
-_PASSING_BYTES_PER_SAMPLE = 8 + 1 + 16
+# Beside the findings: the number of each step, and which samples are far out.
+_PASSING_BYTES_PER_SAMPLE = 8 + 1
 # A stretch holds its scores, and the candidates for each contributor, in a few copies.
 _BYTES_PER_SCORE = 80
 _BYTES_PER_CONTRIBUTOR = 128
@@ -112,7 +112,9 @@ def inspected(
         part, rows = matrix.take(steps), matrix.rows_at(steps)
         new = measured(part, watch, feature_variances)
         if new.n_gappy:
-            limits = limits if n_gappy else limits.copy()
+            if not n_gappy:
+                limits = limits.copy()
+                matrix = replace(matrix, resources=matrix.resources.less(limits.nbytes))
             limits[rows], n_gappy = new.limits, n_gappy + new.n_gappy
         findings.q[rows], findings.t2[rows] = (distances := new.values[:, -2:]).T
         findings.anomaly[rows] = flagged = (distances > limits[rows]).any(axis=1)
