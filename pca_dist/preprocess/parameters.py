@@ -160,6 +160,9 @@ class CommonParameters:
         str | None,
         described("A table's column that labels the samples. By default its dates, or its ids."),
     ] = None
+    n_observations: Annotated[
+        Count | None, described("For a covariance or correlation matrix: its number of samples.")
+    ] = None
     sample_dims: Annotated[
         Names,
         described("Which dimensions count samples: by default time, under any name, or the first."),
