@@ -70,6 +70,14 @@ def with_earlier_memory(matrix: Matrix) -> Matrix:
     return replace(matrix, resources=checkpoints.earlier(matrix.resources))
 
 
+def as_earlier(name: str, value: T, matrix: Matrix) -> T:
+    """What the run that was killed had for a measured value, so as to take the same route."""
+    checkpoints = _current.get()
+    if checkpoints is None or not is_identifiable(matrix):
+        return value
+    return checkpoints.settled(name, value)
+
+
 def resumed(
     matrix: Matrix,
     plan: Plan,
@@ -132,7 +140,7 @@ class _Checkpoints:
         self._root = private_path(scratch) / "checkpoints"
         self._folder = cache(lambda: self._root / fingerprint(job()))
         self._resumes = self._root.is_dir() and self._folder().is_dir()
-        self._budget: list[int] | None = None
+        self._unsaved: dict[str, list[Any]] = {}  # what goes with the next checkpoint
         self.block_seconds = 0.0  # of the last part that was computed
         if self._resumes:
             private_folder(scratch)  # a checkpoint is unpickled, so it must be the user's own
@@ -150,8 +158,15 @@ class _Checkpoints:
         now = [resources.memory_bytes, resources.own_memory_bytes]
         before = (self._resumes and self.load(_BUDGET)) or now
         fits = all(old <= new + _MEMORY_NOISE_BYTES for old, new in zip(before, now, strict=True))
-        self._budget = before if fits else now
-        return replace(resources, memory_bytes=self._budget[0], own_memory_bytes=self._budget[1])
+        budget = self._unsaved[_BUDGET] = before if fits else now
+        return replace(resources, memory_bytes=budget[0], own_memory_bytes=budget[1])
+
+    def settled(self, name: str, value: T) -> T:
+        """The value that was saved under this name, or else this one, which then will be."""
+        saved: list[T] | None = self.load(name) if self._resumes else None
+        if saved is None:
+            saved = self._unsaved[name] = [value]
+        return saved[0]
 
     def saved_parts(self, key: Callable[[], str]) -> set[range]:
         paths = self._folder().glob(f"{key()}-*") if self._resumes else ()
@@ -169,9 +184,9 @@ class _Checkpoints:
         if self._saving_seconds > _COST_SHARE * max(self.elapsed, LONG_SECONDS):
             return False
         try:
-            if self._budget is not None:
-                self._write(_BUDGET, self._budget)
-                self._budget = None
+            for setting_name in list(self._unsaved):
+                self._write(setting_name, self._unsaved[setting_name])
+                del self._unsaved[setting_name]
             self._write(name, values)
         except OSError:
             return False

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-
-import distributed
+from typing import TYPE_CHECKING
 
 from pca_dist.context import setting
 from pca_dist.linalg.arrays import Array
@@ -18,7 +17,10 @@ from pca_dist.matrix.sizing import Plan
 from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.scratch import Scratch
 from pca_dist.sources.source import Field
-from pca_dist.sources.spill import Spill
+from pca_dist.sources.spill import Spill, room_bytes
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 # A smaller local source is read again in less time than the bookkeeping takes.
 LEAST_BYTES = 2**25
@@ -33,7 +35,7 @@ class _Job:
     scratch: str | None
     reads_again: bool
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    holders: list[Spill | distributed.Future] = field(default_factory=list)
+    holders: "list[Spill | Future]" = field(default_factory=list)
     readers: dict[int, Reader] = field(default_factory=dict)  # held, so that their ids stay theirs
 
 
@@ -59,8 +61,7 @@ def spilling(scratch: Scratch, reads_again: bool) -> Iterator[None]:
 def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     """The matrix read through the job's spill."""
     job, source = _current.get(), matrix.source
-    is_worth_it = matrix.is_remote or matrix.nbytes >= LEAST_BYTES
-    if job is None or not (source.lazy and is_worth_it) or source.staged or source.local:
+    if job is None or not _is_worth_it(matrix):
         return matrix
     keep = job.reads_again or plan.passes > 1
     if keep and not job.holders:
@@ -75,7 +76,20 @@ def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     return replace(matrix, source=replace(source, fields=tuple(map(through_spill, source.fields))))
 
 
-def _holders(job: _Job, client: distributed.Client | None) -> list[Spill | distributed.Future]:
+def fits_in_scratch(matrix: Matrix) -> bool:
+    """Whether passes after the first can come from the job's spill. A worker's disk is taken to
+    have as much room as this process's."""
+    if (job := _current.get()) is None or matrix.has_dask or not _is_worth_it(matrix):
+        return False
+    return matrix.nbytes <= room_bytes(job.scratch) * max(1, matrix.resources.workers)
+
+
+def _is_worth_it(matrix: Matrix) -> bool:
+    source, is_slow = matrix.source, matrix.is_remote or matrix.nbytes >= LEAST_BYTES
+    return source.lazy and is_slow and not (source.staged or source.local)
+
+
+def _holders(job: _Job, client: "Client | None") -> "list[Spill | Future]":
     if client is None:
         return [_new_spill(job.name, job.scratch)]
     options = {"pure": False, "priority": 1, "allow_other_workers": True}

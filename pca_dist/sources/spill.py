@@ -113,9 +113,7 @@ class Spill:
     def _write(self, values: Array) -> _Stored:
         with self._lock:
             if self._file is None:
-                folder = _on_disk(self._scratch)
-                total, _, free = shutil.disk_usage(folder)
-                self._room = free - int(min(_FREE_SHARE * total, _FREE_BYTES))
+                self._room, folder = room_bytes(self._scratch), _on_disk(self._scratch)
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
             stored = _Stored(self._size, values.shape, values.dtype)
             self._size += values.nbytes
@@ -168,6 +166,15 @@ class Spill:
             count = os.preadv(self._file.fileno(), [left], at)
             left, at = left[count:], at + count
         return out
+
+
+def room_bytes(scratch: str | None) -> int:
+    """How much a spill may hold."""
+    try:
+        total, _, free = shutil.disk_usage(_on_disk(scratch))
+    except OSError:
+        return 0
+    return free - int(min(_FREE_SHARE * total, _FREE_BYTES))
 
 
 def _on_disk(scratch: str | None) -> Path:
