@@ -14,7 +14,9 @@ from functools import cache
 import numpy as np
 
 from pca_dist.linalg.blas import blas_threads
+from pca_dist.matrix.checkpoints import as_earlier
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.spilling import fits_in_scratch
 
 # Of the core for which solvers state their times, by the size of a float.
 FLOPS = {4: 1.4e11, 8: 6e10}
@@ -46,13 +48,16 @@ class Rates:
 
 
 def rates_for(matrix: Matrix) -> Rates:
-    """The rates as they are known by now. This reads no values."""
+    """The rates as they are known by now, or as they were to a run that was killed. This reads
+    no values."""
     read = _NETWORK_BYTES_PER_SECOND if matrix.is_remote else _DISK_BYTES_PER_SECOND
     is_large = matrix.nbytes >= LARGE_BYTES
     if measured := read_rate(matrix):
         read = _rounded(measured, _DISK_BYTES_PER_SECOND)
+    from_scratch = read < _DISK_BYTES_PER_SECOND and fits_in_scratch(matrix)
     speed = _rounded(_flops(), FLOPS[8]) / FLOPS[8] if is_large else 1.0
-    return Rates(speed, read, read)
+    rates = Rates(speed, read, _DISK_BYTES_PER_SECOND if from_scratch else read)
+    return as_earlier("rates", rates, matrix) if is_large else rates
 
 
 def read_rate(matrix: Matrix) -> float | None:
