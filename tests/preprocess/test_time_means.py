@@ -243,7 +243,7 @@ def test_an_update_waits_for_a_season_and_counts_it_once(paths):
     stored = zarr.open_array(source / "slp", mode="r+")
     data[400] += 50
     stored[400] = data[400].values
-    assert "revised" in update(folder, source).facts["refitted"]
+    assert "revised" in update(folder, source).facts["revised"]
     assert_modes(pca_dist.load(folder).to_dataset(), winters(data))
 
 
