@@ -30,6 +30,7 @@ from pca_dist.model.variables import on_samples
 from pca_dist.plots import Plots
 from pca_dist.preprocess import labelling
 from pca_dist.preprocess.base_period import check_dates_cover
+from pca_dist.preprocess.covariances import Sufficient
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.opening import open_for_fit
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
@@ -49,6 +50,7 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     takes_sample_weight: ClassVar[bool] = False
     runs_on_gpu: ClassVar[bool] = False
     always_centres: ClassVar[bool] = False
+    sufficient: ClassVar[Sufficient] = "samples"
 
     def _needs(self, data: Matrix) -> Needs:
         """The memory of a fit."""
@@ -94,7 +96,9 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     def _open(self, X: object, sample_weight: object) -> Matrix:
         if sample_weight is not None and not self.takes_sample_weight:
             raise ParameterError(f"{type(self).__name__} takes no sample_weight. Leave it out.")
-        data = open_for_fit(X, self, sample_weight)
+        counts = self.sufficient == "covariances" and isinstance(self.n_components, str)  # a rule
+        sufficient = "covariances and count" if counts else self.sufficient
+        data = open_for_fit(X, self, sample_weight, sufficient)
         if data.is_on_gpu and not self.runs_on_gpu:
             raise ParameterError(f"{type(self).__name__} has no GPU code. Pass a NumPy array.")
         return data

@@ -39,6 +39,7 @@ class FactorAnalysis(Density):
     """
 
     method: ClassVar[str] = "factor-analysis"
+    sufficient = "covariances and count"
 
     n_components: Components = 1
     _: KW_ONLY

@@ -40,6 +40,7 @@ class ProbabilisticPCA(Density):
     """
 
     method: ClassVar[str] = "ppca"
+    sufficient = "covariances and count"
     takes_gaps: ClassVar[bool] = True
 
     n_components: Components = 1

@@ -48,6 +48,7 @@ class SparsePCA(Relative):
     """
 
     method: ClassVar[str] = "sparse-pca"
+    sufficient = "covariances"
     always_centres: ClassVar[bool] = False
 
     n_components: Components = 1

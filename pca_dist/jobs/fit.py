@@ -14,6 +14,7 @@ from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources, write_scores
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.preprocess.covariances import StandIns
 from pca_dist.store.outputs import Content, Output
 from pca_dist.store.results import listing, resolve
 
@@ -30,7 +31,9 @@ def run(config: Config, stage: Stage) -> Description:
 
     def write(draft: str, data: Matrix) -> Description:
         model, facts = estimator.to_datasets(), {}
-        if config.scores:
+        if isinstance(data.source, StandIns):
+            facts = {"scores": "none: a matrix has no samples, and no means to centre new ones by"}
+        if config.scores and not facts:
             scored = with_scores(model, estimator.score_dataset(data))
             facts = write_scores(output, draft, scored, estimator, data)
             check_fit_not_rewritten(estimator, data)

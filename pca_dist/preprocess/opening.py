@@ -16,6 +16,7 @@ from pca_dist.matrix.step import Step
 from pca_dist.matrix.unwritten import describe_runs
 from pca_dist.preprocess import seasons
 from pca_dist.preprocess.base_period import at_all_dates
+from pca_dist.preprocess.covariances import Sufficient, with_stand_ins
 from pca_dist.preprocess.design import recipe_for, with_groups
 from pca_dist.preprocess.grids import within_cells
 from pca_dist.preprocess.parameters import CommonParameters
@@ -100,12 +101,16 @@ def resources_for(source: Source | None, parameters: CommonParameters) -> Resour
 
 
 def open_for_fit(
-    data: object, parameters: CommonParameters, sample_weight: object = None
+    data: object,
+    parameters: CommonParameters,
+    sample_weight: object = None,
+    sufficient: Sufficient = "samples",
 ) -> Matrix:
     """The first data of a model, which defines its features."""
     given = opened(data, as_names(parameters.variables), parameters, sample_weight=sample_weight)
     check_variables(as_names(parameters.variables), given.source)
-    source, positions = chosen_positions(given.source, parameters.select or {})
+    source = with_stand_ins(given.source, parameters, sufficient)
+    source, positions = chosen_positions(source, parameters.select or {})
     selected = at_positions(source, positions)
     layout = Layout.of(selected, as_names(parameters.sample_dims), tuple(positions))
     steps, choices = (

@@ -15,6 +15,7 @@ from pca_dist.matrix.step import Step
 from pca_dist.preprocess import opening
 from pca_dist.preprocess.alignment import align
 from pca_dist.preprocess.base_period import at_all_dates
+from pca_dist.preprocess.covariances import check_has_samples
 from pca_dist.preprocess.design import with_design, with_groups
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.periods import by_calendar
@@ -77,6 +78,7 @@ class Preprocessor:
             return self._matched(data, parameters, variables, select or {})
         if variables or select:
             raise ParameterError("This data is matched already. Choose from it in that first call.")
+        check_has_samples(data.source, parameters)
         resources = opening.resources_for(data.source, parameters)
         matrix = replace(data, resources=resources, made_with=None)
         if data.layout is self.layout and (data.steps_are_fitted or not data.steps):
@@ -119,6 +121,7 @@ class Preprocessor:
         names = variables or _variable_names(self.layout, parameters)
         given = opening.opened(data, names, parameters, self.layout, select)
         opening.check_variables(variables, given.source)
+        check_has_samples(given.source, parameters)
         steps = _merged(given.steps, self.steps)
         whole, positions = chosen_positions(given.source, select)
         source, sample_dims, order = self._aligned(

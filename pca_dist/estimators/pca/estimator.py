@@ -55,6 +55,7 @@ class PCA(Likelihood):
     method = "pca"
     takes_sample_weight = True
     runs_on_gpu = True
+    sufficient = "covariances"
 
     n_components: parameters.ComponentsOrRule = None
     _: KW_ONLY

@@ -266,8 +266,6 @@ def test_published_values_from_the_command(data, tmp_path, command):
     assert "'Species'" in summary
     virus, _ = fit("tobamovirus", "-k", 2)
     np.testing.assert_allclose(virus.explained_variance_ * 37 / 38, [30.86746, 26.49605], rtol=1e-6)
-    for name, shape in [("pitprops_cor", "13 rows by 13"), ("harman74_cor", "24 rows by 24")]:
-        assert shape in fit(name, "-k", 2)[1]
     assert "153 rows by 6" in fit("airquality", "-k", 2, "--missing", "mean")[1]
     assert "301 rows by 13" in fit("holzinger_swineford_1939", "-k", 2, "--missing", "mean")[1]
     tests = [f"x{number}" for number in range(1, 10)]
@@ -297,3 +295,8 @@ def test_text_that_repeats_only_late_is_no_index(tmp_path, last, dim):
     names = [*(f"n{number}" for number in range(1500)), last]
     pd.DataFrame({"name": names, "size": range(1501)}).to_csv(tmp_path / "x.csv", index=False)
     assert PCA(1).fit_transform(tmp_path / "x.csv").dims[0] == dim
+
+
+def test_a_last_separator_adds_no_column_to_the_scores(tmp_path):
+    (path := tmp_path / "x.csv").write_text("a,b,\n7,0.5,\n3,1.5,\n9,4,\n")
+    assert list(PCA(1).fit(path).transform(path).coords) == ["mode"]
