@@ -180,6 +180,16 @@ def demo() -> None:
     _run_flow(prepare_demo(Path("pca-demo")))
 
 
+@app.command()
+def sample(
+    name: Annotated[str, typer.Argument(help="sea, cells, people, embeddings or plant.")],
+) -> None:
+    """Write the simulated raw files of a tutorial, into a new folder of that name."""
+    from pca_dist.demo.samples import write_sample
+
+    print(*write_sample(name, Path(name)), sep="\n")
+
+
 def _run_job(job: str, options: dict[str, object]) -> None:
     from pca_dist.cli.display import watching
     from pca_dist.jobs import run_job
