@@ -7,14 +7,17 @@ validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn
 
 nav:
   - Home: README.md
-  - Start:
+  - Tutorials:
+      - docs/tutorials/climate.md
+      - docs/tutorials/cells.md
+      - docs/tutorials/ancestry.md
+      - docs/tutorials/embeddings.md
+      - docs/tutorials/plant.md
+      - docs/examples.md
+  - How to:
       - docs/python.md
       - docs/command.md
-      - docs/examples.md
       - docs/migrating.md
-  - Analyse:
-      - docs/choosing.md
-      - docs/sources.md
       - docs/tables.md
       - docs/outputs.md
       - docs/preparation.md
@@ -22,20 +25,23 @@ nav:
       - docs/climate.md
       - docs/patterns.md
       - docs/coupled.md
-      - docs/diagnostics.md
       - docs/plots.md
-      - docs/relatives.md
       - docs/for-each.md
-      - docs/accuracy.md
-  - Operate:
       - docs/clusters.md
       - docs/schedules.md
       - docs/updates.md
       - docs/monitoring.md
       - docs/deployment.md
       - docs/tls-and-slurm.md
+  - Explanation:
+      - docs/choosing.md
+      - docs/diagnostics.md
+      - docs/relatives.md
+      - docs/accuracy.md
       - docs/performance.md
   - Reference:
+      - docs/glossary.md
+      - docs/sources.md
       - docs/reference/api.md
       - docs/reference/command.md
       - docs/reference/config.md

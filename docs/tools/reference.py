@@ -11,14 +11,17 @@ import pydantic
 import typer
 
 import pca_dist
-from pca_dist import config, errors, flows, variables
+from pca_dist import MCA, ExtendedPCA, config, errors, flows, variables
 from pca_dist.cli import app
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.methods import METHODS
+from pca_dist.estimators.relative import Relative
 from pca_dist.plots import Plots, control_chart
+from pca_dist.plots import field as draw_field
 from pca_dist.report import write_report
 from pca_dist.store.results import resolve
 from pca_dist.validation import parameter_model
+from pca_dist.variables import inference
 
 FOLDER = Path(__file__).parents[1] / "reference"
 _NOTICE = "<!-- Generated from the code by `make docs`. Edit the descriptions there. -->"
@@ -39,10 +42,10 @@ _PLUMBING = {
     "watching",
 }
 _FUNCTIONS = {
-    "pca_dist": [pca_dist.load, pca_dist.log_normalized],
+    "pca_dist": [pca_dist.load, pca_dist.log_normalized, pca_dist.regress],
     "pca_dist.config": [config.make_config, config.read_config],
     "pca_dist.flows": [flows.run_flow, flows.serve, flows.deploy],
-    "pca_dist.plots": [control_chart],
+    "pca_dist.plots": [control_chart, draw_field],
     "pca_dist.report": [write_report],
     "pca_dist.store.results": [resolve],
 }
@@ -50,6 +53,9 @@ _VARIABLES = {
     "PCA": variables.pca.OUTPUTS,
     "Monitoring and updates": variables.monitoring.OUTPUTS,
     "Relatives": variables.relatives.OUTPUTS,
+    "Coupled, lagged and complex methods": variables.coupled.OUTPUTS,
+    "regress": inference.REGRESSION,
+    "bootstrap": inference.BOOTSTRAP,
 }
 
 
@@ -142,16 +148,18 @@ def api() -> Iterator[str]:
     yield from interface(Decomposition)
     exported = [getattr(pca_dist, name) for name in pca_dist.__all__]
     wrappers = [kind for kind in exported if is_dataclass(kind) and kind not in METHODS.values()]
-    pca, *relatives = METHODS.values()
-    common = next(k for k in relatives[0].__mro__ if all(issubclass(r, k) for r in relatives))
-    yield from ("## PCA", prose(pca), *interface(pca, [Decomposition]))
-    yield "## Shared by the relatives"
-    yield "[Relatives](../relatives.md) describes these methods and their limits."
-    yield from interface(common, [Decomposition])
-    for kind in relatives:
+    families = {"the relatives": Relative, "MCA, CCA and RDA": MCA.__base__}
+    families["the lagged and complex methods"] = ExtendedPCA.__base__
+    described: set[type] = set()
+    for kind in METHODS.values():
+        title = next((name for name, base in families.items() if issubclass(kind, base)), None)
+        base = families.get(title, Decomposition)
+        if title and base not in described:
+            yield from (f"## Shared by {title}", *interface(base, [Decomposition]))
+            described.add(base)
         yield from (f"## {kind.__name__}", prose(kind))
         yield f"Its name in configs and for `--method` is `{kind.method}`."
-        yield from interface(kind, [common])
+        yield from interface(kind, [base])
     for kind in wrappers:
         yield from (f"## {kind.__name__}", prose(kind), *interface(kind))
     yield from ("## Plots", prose(Plots))

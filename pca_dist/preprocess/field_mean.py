@@ -142,8 +142,8 @@ def _grid_of(data: Matrix) -> tuple[tuple[str, tuple[float, ...]], ...]:
     return tuple(
         (dim, tuple(labels[dim].to_numpy().astype(float).tolist()))
         for dim in dims
-        if any(degrees_per_unit(labels[dim], axis) for axis in ("latitude", "longitude"))
-        and dim in labels.indexes
+        if dim in labels.indexes
+        and any(degrees_per_unit(labels[dim], axis) for axis in ("latitude", "longitude"))
     )
 
 
