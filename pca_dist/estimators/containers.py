@@ -65,6 +65,7 @@ def with_modes(scores: object, columns: Array) -> object:
         )
     else:
         return source
+    assert source.labels is not None
     field = replace(source.fields[0], dims=(source.fields[0].dims[0], MODE))
     labels = source.labels.drop_vars("feature").assign_coords({MODE: np.asarray(modes)})
     return Source((field,), labels, lazy=source.lazy)

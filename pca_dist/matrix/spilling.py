@@ -35,7 +35,7 @@ class _Job:
     scratch: str | None
     reads_again: bool
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
-    holders: "list[Spill | Future]" = field(default_factory=list)
+    holders: "list[Spill | Future[Spill]]" = field(default_factory=list)
     readers: dict[int, Reader] = field(default_factory=dict)  # held, so that their ids stay theirs
 
 
@@ -89,7 +89,7 @@ def _is_worth_it(matrix: Matrix) -> bool:
     return source.lazy and is_slow and not (source.staged or source.local)
 
 
-def _holders(job: _Job, client: "Client | None") -> "list[Spill | Future]":
+def _holders(job: _Job, client: "Client | None") -> "list[Spill | Future[Spill]]":
     if client is None:
         return [_new_spill(job.name, job.scratch)]
     options = {"pure": False, "priority": 1, "allow_other_workers": True}

@@ -40,8 +40,8 @@ def draw_history(records: list[dict[str, Any]], held_after: list[int], figure: F
     )
     for ax, title in zip(axes, titles, strict=True):
         for at, number in enumerate(sorted(set(held_after))):
-            label = "held batch" if ax is anomalies and not at else None
-            ax.axvline(number + 0.5, color=style.INK, linewidth=1, linestyle=":", label=label)
+            legend = "held batch" if ax is anomalies and not at else None
+            ax.axvline(number + 0.5, color=style.INK, linewidth=1, linestyle=":", label=legend)
         ax.set_title(title, loc="left", fontsize=10)
         ax.set_ylim(0, 1.08 * ax.get_ylim()[1])
         if ax.get_legend_handles_labels()[0]:

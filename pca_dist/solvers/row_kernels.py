@@ -90,7 +90,8 @@ class Product(NamedTuple):
     offset_rows: list[Array]  # whose scatter it still lacks
 
     def merge(self, other: "Product") -> "Product":
-        return Product(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        scores, offset_rows = self.scores + other.scores, self.offset_rows + other.offset_rows
+        return Product(self.vectors + other.vectors, scores, offset_rows)
 
 
 def product(part: Part, vectors: Array, scored: Array | None, gathers: bool) -> Product:

@@ -51,8 +51,10 @@ class Attempt:
         plan = replace(self.blocks.plan, reads=0)
         successors = replace(self.solver, goal=goal, count=count).successors()
         fitting = [solver for solver in successors if solver.beside_kept(plan)]
-        solver = min(fitting, key=lambda solver: solver.seconds(plan), default=None)
-        return solver and replace(self, solver=solver.planned(plan)[0])
+        if not fitting:
+            return None
+        quickest = min(fitting, key=lambda solver: solver.seconds(plan))
+        return replace(self, solver=quickest.planned(plan)[0])
 
 
 @dataclass

@@ -203,7 +203,7 @@ def _slices(box: Array, within: Any) -> Region:
 
 
 def _bytes_of(values: Array) -> memoryview:
-    return memoryview(values.reshape(-1).view(np.uint8))
+    return values.reshape(-1).view(np.uint8).data
 
 
 def _stacked(parts: list[Array], how: str) -> Array:

@@ -127,7 +127,7 @@ def inspected(
             causes = contributions(
                 part.take(suspects),
                 new.values[within],
-                flagged[within],
+                np.asarray(flagged)[within],
                 watch.model,
                 watch.limits,
                 plan.contributors,

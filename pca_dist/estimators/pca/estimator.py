@@ -73,7 +73,7 @@ class PCA(Likelihood):
     power_iteration_normalizer: InitVar[str] = "auto"
 
     def __post_init__(self, copy: bool, *options: object) -> None:
-        vars(self).update(zip(_SCIKIT_LEARN_OPTIONS, options, strict=True), copy=copy)
+        self.__dict__.update(zip(_SCIKIT_LEARN_OPTIONS, options, strict=True), copy=copy)
 
     def fit(self, X: object, y: object = None, sample_weight: object = None) -> Self:  # type: ignore[override]
         """Fit the components.

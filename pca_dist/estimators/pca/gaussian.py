@@ -62,7 +62,7 @@ def likelihood_scorer(model: Model["PCA"]) -> Scorer:
 
 
 def _log_likelihood(
-    precision: Array, noise_precision: float, normaliser: float, scores: Array, squares: Array
+    precision: Array, noise_precision: Array, normaliser: float, scores: Array, squares: Array
 ) -> Array:
     q, t2 = distances(scores, squares, precision)
     return -(t2 + q * noise_precision + normaliser)[:, None] / 2

@@ -132,7 +132,7 @@ def _with_held_report(
         if latest is None:
             folder.draft(None)  # marks the folder, which the next run would otherwise refuse
         record_hold(folder, latest, reviewed.held_for, held.findings, held.facts)
-        write_held_report(held, reviewed.check and reviewed.check.result, page)
+        write_held_report(held, reviewed.check.result if reviewed.check else None, page)
     except PCADistError as error:
         page = f"not written. {error}"
     return replace(held, facts=held.facts | {"report": page})

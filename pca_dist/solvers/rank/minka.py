@@ -24,7 +24,7 @@ def most_likely_count(variances: Array, samples: int) -> int:
     if size < 2:
         return 1
     variances = variances / variances[0]
-    counts = np.arange(1, min(size - 1, np.count_nonzero(variances >= _FLOOR)) + 1)
+    counts = np.arange(1, min(size - 1, int((variances >= _FLOOR).sum())) + 1)
     kept, rest = variances[: len(counts)], size - counts
     noise = (np.cumsum(variances[::-1])[::-1][counts] / rest).clip(_FLOOR)
     angles = size * counts - counts * (counts + 1) / 2  # the free parameters of k axes

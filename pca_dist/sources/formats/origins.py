@@ -116,16 +116,17 @@ def leaves_of(array: da.Array, only_indexed: bool = False) -> dict[str, Any] | N
 
 def with_leaves(array: da.Array, replacement: Callable[[Any], Any]) -> da.Array:
     """The same computation on the `replacement` of each stored array that it reads."""
-    graph, changed = array.dask, {}
+    graph, changed = array.dask, dict[str, Any]()
     for name, layer in graph.layers.items():
         leaf = _leaf_in(graph, name)
         if leaf is None or (new := replacement(leaf)) is leaf:
             continue
-        changed[name] = MaterializedLayer({name: new})
         if isinstance(layer, Blockwise):
-            changed[name] = copy.copy(layer)
-            changed[name].indices = ((new, None), *layer.indices[1:])
-            vars(changed[name]).pop("_cached_dict", None)
+            inlined = changed[name] = copy.copy(layer)
+            inlined.indices = ((new, None), *layer.indices[1:])
+            vars(inlined).pop("_cached_dict", None)
+        else:
+            changed[name] = MaterializedLayer({name: new})
     if not changed:
         return array
     graph = HighLevelGraph({**graph.layers, **changed}, graph.dependencies)
