@@ -122,10 +122,11 @@ def test_steps_that_learn_share_a_pass_and_say_what_they_did(tmp_path, command):
     assert "clip 1 pass, shared with top_features and max_missing and missing" in plan
     summary = " ".join(command("fit", path, tmp_path / "m.zarr", *options).stdout.split())
     gaps = np.isnan(by_hand(values, **RECIPE)[1]).sum()
-    for words in ("kept 12 of 20", "kept 11 of 12", f"filled {gaps} gaps", "2 passes"):
+    for words in ("kept 12 of 20", "kept 11 of 12", f"filled {gaps} gaps"):
         assert words in summary
     assert "masked" not in summary
     result = xr.open_zarr(tmp_path / "m.zarr")
+    assert result.attrs["passes"] == 2
     assert result.attrs["format_version"] == 2
     assert result.kept_feature.sum() == result.clip_scale.count() == 11
 
