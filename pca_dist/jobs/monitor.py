@@ -21,6 +21,7 @@ from pca_dist.jobs.transform import matched
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import stretches
+from pca_dist.preprocess.design import with_design
 from pca_dist.store.folders import Folder
 from pca_dist.store.formats.table import VALUE_NAMES
 from pca_dist.store.outputs import Content, Output
@@ -162,7 +163,9 @@ def _is_training_data(pca: PCA, matrix: Matrix) -> bool:
     model, divisor = principal_axes(pca.model_), pca.model_.facts["divisor"]
     if divisor != model.n_samples - 1:
         return True  # its sample weights are not saved, so there is nothing to compare
-    probe = Monitor().watching(pca, none := HeldOut.none(model))
-    parts = (matrix.take(s) for s in stretches(matrix, _STRETCH_VALUES // (none.count + 2)))
-    total = sum(np.nansum(probe.measure(part)[:, -1]) for part in parts)
-    return bool(np.isclose(total, none.count * divisor, rtol=1e-4 + 2 * pca.error_estimate_.max()))
+    count = HeldOut.none(model).count
+    # The fit filled the gaps, so they must not be scored by least squares here.
+    filled = replace(with_design(pca.match(matrix), model.scaling), takes_gaps=False)
+    parts = (filled.take(s) for s in stretches(filled, _STRETCH_VALUES // (count + 2)))
+    total = sum(np.nansum(model.measure(part, count)[:, -1]) for part in parts)
+    return bool(np.isclose(total, count * divisor, rtol=1e-4 + 2 * pca.error_estimate_.max()))
