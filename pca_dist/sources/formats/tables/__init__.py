@@ -8,7 +8,7 @@ import numpy as np
 from pca_dist.errors import DataError, require
 from pca_dist.sources.file_access import stamp_at
 from pca_dist.sources.formats.listing import format_by_suffix
-from pca_dist.sources.formats.tables.shards import Shard, partition_columns
+from pca_dist.sources.formats.tables.shards import Shard, check_no_overlap, partition_columns
 from pca_dist.sources.formats.tables.source import TableSource
 from pca_dist.sources.requests import concurrently
 from pca_dist.sources.stamps import Stamps
@@ -34,6 +34,7 @@ def open_files(paths: Sequence[str], variables: Sequence[str] | None) -> TableSo
     added = partition_columns(shards, rows)
     columns = {**table.columns, **{n: added[n] for n in added if n not in table.columns}}
     source = replace(table, columns=columns).source(variables)
+    check_no_overlap(source, shards, rows)
     arrow.default_memory_pool().release_unused()  # what reading the labels took
     field = source.fields[0]
     stamps = [shard.stamp for shard, count in zip(shards, rows, strict=True) if count]

@@ -13,15 +13,19 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
+from pca_dist.errors import DataError
+from pca_dist.linalg.arrays import dense
 from pca_dist.sources import owners
 from pca_dist.sources.formats.tables.roles import current_roles
-from pca_dist.sources.formats.tables.source import Column
+from pca_dist.sources.formats.tables.source import Column, TableSource
 from pca_dist.sources.scratch import private_folder
 
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = r"-?\d{1,18}"
 _DAY = r"\d{4}-\d\d-\d\d"
+_PROBED_ROWS = 1000
+_COMPARED_ROWS = 4
 
 
 class TemporaryFolder:
@@ -57,6 +61,41 @@ def partition_columns(shards: Sequence[Shard], rows: Sequence[int]) -> dict[str,
         name: Column("label", partial(_repeated, values[name], rows), 8 * sum(rows))
         for name in values
     }
+
+
+def check_no_overlap(source: TableSource, shards: Sequence[Shard], rows: Sequence[int]) -> None:
+    """Refuse files that share rows. Equal labels alone are no proof, since each file may be a
+    station with the same dates, so the values of a few such rows are compared."""
+    table, dim = source.fields[0], source.fields[0].dims[0]
+    labels = {name: at for name, at in source.labels.coords.items() if at.dims == (dim,)}
+    if len(shards) < 2 or not labels or (dim in labels and source.labels.indexes[dim].is_unique):
+        return
+
+    def keys_of(stop: int) -> pd.Series:
+        frame = pd.DataFrame({name: at.variable[:stop].values for name, at in labels.items()})
+        return pd.util.hash_pandas_object(frame, index=False)
+
+    if not keys_of(min(max(rows[0], 1), _PROBED_ROWS)).is_unique:
+        return  # the labels are classes, which identify no row
+    keys = keys_of(sum(rows))
+    if not len(repeats := np.flatnonzero(keys.duplicated())):
+        return
+    repeats = np.unique(repeats[np.linspace(0, len(repeats) - 1, _COMPARED_ROWS, dtype=int)])
+    pairs = [(int(np.argmax(keys == keys[row])), int(row)) for row in repeats]
+    has_values = False
+    for pair in pairs:
+        first, second = np.searchsorted(np.cumsum(rows), pair, side="right")
+        if first == second:
+            return
+        one, other = (dense(table.values[row : row + 1, :]) for row in pair)
+        if not np.array_equal(one, other, equal_nan=True):
+            return
+        has_values |= bool(np.nan_to_num(one).any())
+    if has_values:
+        raise DataError(
+            f"The files overlap: {shards[second].path} repeats rows of {shards[first].path}, which "
+            "would count twice. Leave one out, or drop the repeats."
+        )
 
 
 def _partitions(path: str) -> dict[str, str | None]:
