@@ -153,7 +153,8 @@ def _training_data(pca: PCA, location: str) -> Matrix:
         raise NotFoundError(f"{lacking}, but {location} is gone. {_NAME_IT}") from error
     fitted = pca.n_samples_ + pca.model_.provenance["empty_samples"]
     steps = np.arange(min(fitted, matrix.shape[0]) * matrix.n_time_steps // matrix.shape[0])
-    if matrix.shape[1] != pca.model_.layout.size or not _is_training_data(pca, matrix.take(steps)):
+    has_features = matrix.layout.whole.size == pca.model_.layout.whole.size
+    if not (has_features and _is_training_data(pca, matrix.take(steps))):
         raise DataError(f"{lacking}, but {location} holds others. {_NAME_IT}")
     return matrix.take(steps)
 
