@@ -5,7 +5,6 @@ that dies before then are still new to the next.
 """
 
 import hashlib
-import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from pca_dist.description.checks import findings
-from pca_dist.diagnostics.stuck import Readings, Runs
+from pca_dist.diagnostics.stuck import Readings
+from pca_dist.estimators.monitor.readings_format import readings_from_dataset, readings_to_dataset
 from pca_dist.linalg.arrays import Array, dense, to_host
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.matrix import Matrix
@@ -38,23 +38,14 @@ class Journal:
         if (latest := folder.latest()) is None:
             return cls(folder, None, np.zeros(0, np.int64), None)
         saved = read_model(folder.path(latest.result))[_PROGRESS]
-        held, lacking = (
-            Runs(saved[name].to_numpy(), saved[f"{name}_counts"].to_numpy())
-            for name in ("held", "lacking")
-        )
-        labels = dict(json.loads(saved.attrs["labels"]))
-        readings = Readings(held, lacking, np.zeros_like(held.counts), labels)
+        readings = readings_from_dataset(saved)
         return cls(folder, latest, saved["key_steps"].to_numpy().cumsum(), readings)
 
     def add(self, check: xr.Dataset, keys: Array, readings: Readings, resources: Resources) -> bool:
         """Enter the check of the steps with these keys. False if another run came first."""
         # The differences of regular times compress to nothing.
         key_steps = np.diff(np.union1d(self.checked, keys), prepend=0)
-        attrs = {"labels": json.dumps(list(readings.labels.items()))}
-        progress = xr.Dataset({"key_steps": ("step", key_steps)}, attrs=attrs)
-        for name, runs in {"held": readings.held, "lacking": readings.lacking}.items():
-            progress[name] = (f"{name}_run", "column"), runs.table
-            progress[f"{name}_counts"] = "feature", runs.counts
+        progress = readings_to_dataset(readings).assign(key_steps=("step", key_steps))
         draft = self.folder.draft(self.latest)
         zarr_result.write(
             self.folder.path(draft.result), {"": check, _PROGRESS: progress}, resources

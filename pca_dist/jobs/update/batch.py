@@ -7,9 +7,11 @@ import numpy as np
 
 from pca_dist.config import Config
 from pca_dist.diagnostics.held_out import HeldOut
+from pca_dist.diagnostics.stuck import Readings
 from pca_dist.errors import StoreError, TransientError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.monitor.estimator import HELD_OUT
+from pca_dist.estimators.monitor.readings_format import READINGS, readings_from_dataset
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import options
 from pca_dist.jobs.update.blanks import Blanks, Parts
@@ -33,6 +35,7 @@ class Earlier:
     seen: Seen
     config: Config  # this run's, completed by the version's options
     nodes: list[Node]  # the summaries that it has stored
+    readings: Readings | None  # the sensors' runs at the end of its check, which may go on
 
     @classmethod
     def read(cls, location: str, config: Config) -> "Earlier":
@@ -54,7 +57,8 @@ class Earlier:
         )
         held_out = monitor.held_out_ if monitor else None
         nodes = [Node(*node) for node in saved.get("summaries", ())]
-        return cls(pca, held_out, Seen.from_saved(saved["seen"]), config, nodes)
+        readings = readings_from_dataset(groups[READINGS]) if READINGS in groups else None
+        return cls(pca, held_out, Seen.from_saved(saved["seen"]), config, nodes, readings)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.estimators.monitor import Monitor
+from pca_dist.estimators.monitor.readings_format import READINGS, readings_to_dataset
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.estimators.rewrites import check_not_rewritten
@@ -48,6 +49,8 @@ def sealed_draft(
     groups = (Monitor().watching(pca, fitted.held_out) if fitted.held_out else pca).to_datasets()
     if reviewed.check and reviewed.check.result is not None:
         groups[CHECK] = reviewed.check.result
+        if (readings := reviewed.check.readings) and len(readings.gaps):
+            groups[READINGS] = readings_to_dataset(readings)
     root = model
     if config.scores:
         scores, where = _scores(pca, batch)

@@ -8,6 +8,7 @@ import xarray as xr
 
 from pca_dist.config import Config
 from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, MOST_ROWS, HeldOut
+from pca_dist.diagnostics.stuck import Readings
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.monitor.estimator import held_out_rows
 from pca_dist.estimators.pca import PCA
@@ -29,6 +30,7 @@ class Check:
     reason: str  # why some or all were not
     held_out: HeldOut  # what they were checked against
     normal: Array | None = None  # measurements that join the held-out rows
+    readings: Readings | None = None  # for the next update's check
 
 
 def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
@@ -51,9 +53,11 @@ def check(earlier: Earlier, batch: Batch, new: Matrix) -> Check:
         reason = f"limits need {LEAST_ROWS} held-out samples; there were {len(held_out.values)}"
         rows = as_series(latest, monitor.measure(latest)) if held_out.count else None
         return Check(None, reason, held_out, rows)
-    result, rows = monitor.inspect(new)
+    inspection = monitor.inspection(new, earlier.readings)
+    result, rows = inspection.dataset, inspection.latest
     faulty = (rows[:, -2:] > _FAULT * np.array([monitor.q_limit_, monitor.t2_limit_])).any(axis=1)
-    return Check(result, reason, held_out, None if result["alarm"] else rows[~faulty])
+    normal = None if result["alarm"] else rows[~faulty]
+    return Check(result, reason, held_out, normal, inspection.readings)
 
 
 def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut | None:
