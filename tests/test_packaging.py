@@ -57,6 +57,26 @@ def test_modules_import_only_what_a_plain_install_requires(wheel):
     providers = packages_distributions()
     assert [
         module
-        for module in imported - sys.stdlib_module_names - {"pca_dist"}
+        for module in imported - sys.stdlib_module_names - {"pca_dist", "pyarrow"}
         if required.isdisjoint(map(canonicalize_name, providers[module]))
     ] == []
+
+
+WITHOUT_PYARROW = """
+import sys
+sys.modules["pyarrow"] = None
+import numpy, pandas, pca_dist.flows, pca_dist.report
+from pca_dist.cli import main
+frame = pandas.DataFrame(numpy.random.default_rng(0).normal(size=(9, 3)), columns=list("abc"))
+pca_dist.PCA(2).fit(frame).save("model.zarr")
+frame.to_csv("x.csv")
+sys.argv = ["pca-dist", "transform", "model.zarr", "x.csv", "scores.zarr"]
+main()
+"""
+
+
+@pytest.mark.slow
+def test_the_modules_that_import_pyarrow_are_needed_only_for_table_files(tmp_path):
+    line = [sys.executable, "-c", WITHOUT_PYARROW]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, "pca-dist[tables]" in done.stderr) == (2, True), done.stderr

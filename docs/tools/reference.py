@@ -28,7 +28,7 @@ _NOTICE = "<!-- Generated from the code by `make docs`. Edit the descriptions th
 # Public only so that the package's own layers can call them.
 _PLUMBING = {
     "from_datasets",
-    "inspect",
+    "inspection",
     "measure",
     "prepare",
     "of_model",

@@ -18,6 +18,7 @@ from pca_dist.matrix.spilling import spilling
 from pca_dist.store.drafts import local_draft
 from pca_dist.store.formats.npy import spilled
 from pca_dist.store.outputs import Datasets, Output
+from pca_dist.store.room import limiting_models
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ def resources(config: Config) -> Iterator[None]:
     with (
         cluster_of(config),
         limiting_whole_processes(),
+        limiting_models(config.method.memory_limit),
         checkpointing(scratch, lambda: (config.job, config.output)),
         spilling(scratch, reads_again),
     ):

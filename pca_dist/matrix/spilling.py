@@ -1,5 +1,6 @@
 """Read a slow source once: what a pass decodes is kept on local disk for the passes after it."""
 
+import threading
 import uuid
 import weakref
 from collections.abc import Iterator
@@ -36,7 +37,17 @@ class _Job:
     reads_again: bool
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
     holders: "list[Spill | Future[Spill]]" = field(default_factory=list)
-    readers: dict[int, Reader] = field(default_factory=dict)  # held, so that their ids stay theirs
+    readers: list["weakref.ref[Reader]"] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def number_of(self, reader: Reader) -> int:
+        """The same for as long as the reader lives. A selection's is too large to hold."""
+        with self.lock:
+            for number, known in enumerate(self.readers):
+                if known() is reader:
+                    return number
+            self.readers.append(weakref.ref(reader))
+            return len(self.readers) - 1
 
 
 _current: ContextVar[_Job | None] = ContextVar("spilling", default=None)
@@ -70,8 +81,8 @@ def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     def through_spill(variable: Field) -> Field:
         if variable.is_dask or isinstance(variable.values, _SpilledReader):
             return variable
-        reader = job.readers[id(variable.values)] = variable.values
-        return replace(variable, values=_SpilledReader(reader, job.name, id(reader), keep))
+        reader = _SpilledReader(variable.values, job.name, job.number_of(variable.values), keep)
+        return replace(variable, values=reader)
 
     return replace(matrix, source=replace(source, fields=tuple(map(through_spill, source.fields))))
 

@@ -163,7 +163,9 @@ class Solver:
         features = self.matrix.shape[1]
         if is_series(self.matrix, self.goal):
             return pairs_to_keep(features)
-        return min(pairs_to_keep(features), pairs_for_noise(features))
+        # These only refine the suggestions, so they get at most a twentieth of the memory.
+        room = self.matrix.resources.memory_bytes // (20 * 64 * features)
+        return min(pairs_to_keep(features), pairs_for_noise(features), max(4, room))
 
     @cached_property
     def rates(self) -> Rates:

@@ -15,6 +15,7 @@ from pca_dist.store.files import is_file
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.formats import anndata, netcdf, zarr_result
 from pca_dist.store.publishing import last_good, members, root_metadata
+from pca_dist.store.room import admit_model
 from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 T = TypeVar("T")
@@ -108,6 +109,7 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
     def read(group: str) -> xr.Dataset:
         unwanted = [] if group else _with_their_coordinates(root, without)
         with _open(location, group or None, drop_variables=unwanted) as dataset:
+            admit_model(location, dataset.nbytes)
             return labels.with_multi_indexes(dataset.load().drop_encoding())
 
     return {group: _reading(location, partial(read, group)) for group in groups}

@@ -67,7 +67,8 @@ def test_rows_that_are_carried_through_updates_keep_the_rates(features, k):
     seen = draw(100)
     monitor = Monitor(PCA(k)).fit(seen)
     for rows in (30, 50, 50, 100, 100, 200):
-        check, measured = monitor.inspect(batch := draw(rows))
+        inspection = monitor.inspection(batch := draw(rows))
+        check, measured = inspection.dataset, inspection.latest
         assert not check.drift
         seen = np.vstack([seen, batch])
         old, new = monitor.estimator_, PCA(k).fit(seen)

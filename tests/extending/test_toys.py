@@ -13,11 +13,12 @@ import pca_dist
 
 pytestmark = pytest.mark.slow
 
+METHOD = '"top-features": "toy_method:TopFeatures",'
 # Each toy, the file that registers its kind, the list there, and the line to add to it.
 TOYS = [
     ("toy_source", "sources/formats/files.py", "FILE_FORMATS = [\n", '"toy_source:open_file",'),
     ("toy_step", "preprocess/steps.py", "_REGISTERED = [\n", '"toy_step:Arcsinh",'),
-    ("toy_method", "estimators/methods.py", "_REGISTERED = [\n", '"toy_method:TopFeatures",'),
+    ("toy_method", "estimators/methods.py", "_REGISTERED = {\n", METHOD),
 ]
 IN_PYTHON = """
 import numpy, pca_dist

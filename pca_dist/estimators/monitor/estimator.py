@@ -136,11 +136,6 @@ class Monitor(Estimator):
         """
         return self.inspection(X).dataset
 
-    def inspect(self, X: object) -> tuple[xr.Dataset, Array]:
-        """`check`, and the last samples' measurements, which can join the held-out rows."""
-        inspection = self.inspection(X)
-        return inspection.dataset, inspection.latest
-
     def inspection(self, X: object, before: Readings | None = None) -> Inspection:
         """`check` of samples that follow on those whose readings an earlier inspection gave."""
         matrix, variances = self._for_scoring(X), self.model_.arrays["feature_variance"]

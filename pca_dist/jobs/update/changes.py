@@ -56,9 +56,9 @@ def first_batch(config: Config, seen: Seen | None = None) -> Batch:
             raise unwritten
     written = matrix.take(np.arange(stop))
     check_repeats(written, 0)
-    marks, steps = marks_of(written, config), np.arange(first, stop)
-    digests = placed(blanks.digests[steps - start], marks.keys[steps])
-    periods = Periods.none(first).extended(marks, digests)
+    marks = marks_of(written, config)
+    digests = placed(blanks.digests[first - start : stop - start], marks.keys[first:stop])
+    periods, steps = Periods.none(first).extended(marks, digests), np.arange(first, stop)
     waiting = absent + dated.n_time_steps - stop
     batch = Batch(source, written.take(steps), marks, periods, len(steps), waiting)
     if seen is None:

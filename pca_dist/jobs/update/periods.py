@@ -135,7 +135,7 @@ def label_digests(labels: Any) -> Array:
 
 def placed(digests: Array, places: Array) -> Array:
     """Bind digests to their places, so that their sum changes if two of them swap."""
-    return _hashed(digests + _hashed(places + 1))
+    return _hashed(_hashed(places + 1) + digests)
 
 
 def run_sums(digests: Array, edges: Array) -> Array:
@@ -152,7 +152,10 @@ def _bit_patterns(values: Array) -> Array:
 
 
 def _hashed(numbers: Array) -> Array:
-    return pd.util.hash_array(numbers.astype(np.uint64).ravel()).reshape(numbers.shape)
+    hashed = numbers.astype(np.uint64, order="C").reshape(-1)
+    for part in slabs(len(hashed), _SLAB_VALUES):  # pandas makes several copies
+        hashed[part] = pd.util.hash_array(hashed[part])
+    return hashed.reshape(numbers.shape)
 
 
 def _running_totals(digests: Array, stops: Array) -> Array:

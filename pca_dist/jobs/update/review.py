@@ -60,8 +60,9 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
 
 
 def _checked(earlier: Earlier | None, batch: Batch) -> limits.Check | None:
-    kept = np.setdiff1d(batch.new_steps, batch.left_out)
-    if earlier is None or earlier.config.refit or not len(kept):
+    if earlier is None or earlier.config.refit:
+        return None
+    if not len(kept := np.setdiff1d(batch.new_steps, batch.left_out, assume_unique=True)):
         return None
     try:
         return limits.check(earlier, batch, batch.at(kept))
