@@ -53,7 +53,8 @@ def write(folder, gib):
 
 def ours(path):
     """The whole command, which also writes the model and the index."""
-    import pca_dist.jobs  # noqa: F401
+    import pca_dist.estimators.pca
+    import pca_dist.jobs.fit  # noqa: F401
     from pca_dist.cli.commands import app
 
     options = f"--select lat={SOUTH}..{NORTH} --select lon={WEST}..{EAST} -k {MODES} --months DJF"

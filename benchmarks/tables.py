@@ -80,10 +80,12 @@ def compare_on_parquet(folder, rows):
         own = timings[name] = best(lambda fit=fit: fit(folder / "shards"))
         ratio = own.seconds / timings["pca-dist"].seconds
         row(name, own.seconds, ratio, own.peak_gib, worst_error(own.outcome, exact))
-    # Links stand for ten times the shards. Their ids repeat, so the index is named.
-    (larger := folder / "larger").mkdir()
-    for number in range(10 * SHARDS):
-        (larger / f"{number}.parquet").hardlink_to(folder / f"shards/{number % SHARDS}.parquet")
+    # Links stand for ten times the shards. Their ids repeat, so each copy is a partition.
+    larger = folder / "larger"
+    for copy in range(10):
+        (partition := larger / f"copy={copy}").mkdir(parents=True)
+        for shard in (folder / "shards").iterdir():
+            (partition / shard.name).hardlink_to(shard)
     options = ["-k", K, "--index", "id", "--memory-limit", "1GiB", "--no-scores"]
     command = [sys.executable, "-c", COMMAND, "fit", larger, folder / "model.zarr", *options]
     seconds, output = timed(lambda: subprocess.check_output(list(map(str, command)), text=True))

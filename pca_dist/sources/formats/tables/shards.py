@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import dense
+from pca_dist.linalg.arrays import Array, dense, slabs
 from pca_dist.sources import owners
+from pca_dist.sources.formats.tables.labels import is_unique
 from pca_dist.sources.formats.tables.roles import current_roles
 from pca_dist.sources.formats.tables.source import Column, TableSource
 from pca_dist.sources.scratch import private_folder
@@ -25,6 +26,7 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = r"-?\d{1,18}"
 _DAY = r"\d{4}-\d\d-\d\d"
 _PROBED_ROWS = 1000
+_HASHED_ROWS = 2**16
 _COMPARED_ROWS = 4
 
 
@@ -68,20 +70,24 @@ def check_no_overlap(source: TableSource, shards: Sequence[Shard], rows: Sequenc
     station with the same dates, so the values of a few such rows are compared."""
     table, dim = source.fields[0], source.fields[0].dims[0]
     labels = {name: at for name, at in source.labels.coords.items() if at.dims == (dim,)}
-    if len(shards) < 2 or not labels or (dim in labels and source.labels.indexes[dim].is_unique):
+    if len(shards) < 2 or not labels:
+        return
+    if dim in labels and is_unique(pd.Series(source.labels.indexes[dim], copy=False)):
         return
 
-    def keys_of(stop: int) -> pd.Series:
-        frame = pd.DataFrame({name: at.variable[:stop].values for name, at in labels.items()})
-        return pd.util.hash_pandas_object(frame, index=False)
+    def keys_of(part: slice) -> Array:
+        frame = pd.DataFrame({name: at.variable[part].values for name, at in labels.items()})
+        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
 
-    if not keys_of(min(max(rows[0], 1), _PROBED_ROWS)).is_unique:
+    if not pd.Index(keys_of(slice(min(max(rows[0], 1), _PROBED_ROWS)))).is_unique:
         return  # the labels are classes, which identify no row
-    keys = keys_of(sum(rows))
-    if not len(repeats := np.flatnonzero(keys.duplicated())):
+    # In slabs, since text is hashed as Python objects.
+    keys = np.concatenate([keys_of(part) for part in slabs(sum(rows), _HASHED_ROWS)])
+    ranked = np.sort(keys)
+    if not len(repeats := ranked[1:][ranked[1:] == ranked[:-1]]):
         return
     repeats = np.unique(repeats[np.linspace(0, len(repeats) - 1, _COMPARED_ROWS, dtype=int)])
-    pairs = [(int(np.argmax(keys == keys[row])), int(row)) for row in repeats]
+    pairs = [np.flatnonzero(keys == key)[:2].tolist() for key in repeats]
     has_values = False
     for pair in pairs:
         first, second = np.searchsorted(np.cumsum(rows), pair, side="right")
