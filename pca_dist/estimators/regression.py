@@ -161,8 +161,9 @@ def _sums_of(modes: slice, scaling: Scaling | None, block: Block) -> _Sums:
     sums: _Sums = {}
     (height, width), vectors = block.values.shape, block.per_sample
     length = max(_SLAB_ROWS, SLAB_BYTES // 8 // width)
+    features = numbers(block.columns)  # once, since each part's view keeps all of it alive
     for part in slabs(width, _SLAB_COLUMNS):
-        columns, run = numbers(block.columns)[part], block.values[:, part]
+        columns, run = features[part], block.values[:, part]
         for rows in slabs(height, length):
             used = vectors["used"][rows]
             if not used.any():
