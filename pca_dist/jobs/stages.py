@@ -43,7 +43,7 @@ def cluster_of(config: Config) -> AbstractContextManager[Any]:
 @contextmanager
 def resources(config: Config) -> Iterator[None]:
     """The job's cluster, with its memory limit counting whole processes, and its scratch."""
-    scratch, reads_again = config.method.scratch, config.job in ("fit", "update")
+    scratch, reads_again = config.method.scratch, config.job == "fit"
     with (
         cluster_of(config),
         limiting_whole_processes(),
