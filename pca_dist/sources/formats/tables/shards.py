@@ -68,6 +68,7 @@ def partition_columns(shards: Sequence[Shard], rows: Sequence[int]) -> dict[str,
 def check_no_overlap(source: TableSource, shards: Sequence[Shard], rows: Sequence[int]) -> None:
     """Refuse files that share rows. Equal labels alone are no proof, since each file may be a
     station with the same dates, so the values of a few such rows are compared."""
+    assert source.labels is not None
     table, dim = source.fields[0], source.fields[0].dims[0]
     labels = {name: at for name, at in source.labels.coords.items() if at.dims == (dim,)}
     if len(shards) < 2 or not labels:
