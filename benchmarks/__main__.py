@@ -19,6 +19,7 @@ PARTS = [
     "relatives",
     "tables",
     "files",
+    "rereading",
     "outputs",
     "climate",
     "trends",

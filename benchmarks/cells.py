@@ -2,8 +2,6 @@
 
 import tempfile
 import zlib
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import anndata
@@ -12,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from benchmarks.timing import heading, parser, peak_gib, row, timed, worst_error
+from benchmarks.timing import heading, in_new_process, parser, peak_gib, row, timed, worst_error
 
 CELLS, GENES, GENES_PER_CELL, TYPES = 100_000, 20_000, 1100, 60
 COUNT, TOP, BOUND = 50, 2000, 10
@@ -98,9 +96,7 @@ def main():
         for name, contender in {"pca-dist": ours, "scanpy": scanpy}.items():
             if contender is scanpy and options.factor > 1:
                 break  # it would hold all the counts, and then the dense scaled genes
-            # A process for each, so that the peak is its own.
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                *figures, variances = pool.submit(contender, path).result()
+            *figures, variances = in_new_process(contender, path)
             row(
                 f"{cells:,}",
                 name,

@@ -4,10 +4,8 @@ The methods of two fields take its northern and its southern half, and ComplexPC
 two parts of a vector.
 """
 
-import multiprocessing
 import shutil
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import dask.array as da
 import numpy as np
@@ -15,6 +13,7 @@ import xarray as xr
 
 from benchmarks import timing
 from benchmarks.stores import Case, signal_blocks
+from benchmarks.timing import in_new_process
 
 K, LAGS = 10, 4
 METHODS = ["MCA", "CCA", "RDA", "ExtendedPCA", "HilbertPCA", "ComplexPCA"]
@@ -64,11 +63,6 @@ def theirs(name, path):
 
     with warnings.catch_warnings(action="ignore"):
         return timing.timed(work)[0]
-
-
-def in_new_process(work, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def main():

@@ -1,80 +1,144 @@
-"""Fits of compressed NetCDF, .h5ad and PLINK files, beside the usual library's read of each."""
+"""Fits of compressed NetCDF, .h5ad and PLINK files, beside each field's usual tools."""
 
+import subprocess
 import tempfile
+import warnings
+from functools import partial
 from pathlib import Path
 
-import anndata
 import numpy as np
-import scipy.sparse
 import xarray as xr
-from bed_reader import open_bed, to_bed
+from bed_reader import to_bed
 
-from benchmarks.timing import best, heading, parser, row
+from benchmarks import cells
+from benchmarks.stores import Case, signal_blocks
+from benchmarks.timing import best, heading, in_new_process, parser, row, worst_error
 from pca_dist import PCA
 
-
-def low_rank(rng, samples, pattern):
-    return rng.standard_normal((samples, len(pattern)), np.float32) @ pattern
-
-
-def patterns(rng, features, rank=30):
-    return (
-        rng.standard_normal((rank, features), np.float32)
-        / np.arange(1, rank + 1, dtype="f4")[:, None]
-    )
+YEARS, DAYS, GRID = 8, 365, (180, 360)
+PEOPLE, VARIANTS, POPULATIONS = 4000, 100_000, 12
 
 
-def netcdf(folder, scale, rng):
-    """Eight files of a daily field on a one-degree grid, with one chunk a day."""
-    days, pattern = max(4, int(365 * scale)), patterns(rng, 180 * 360)
-    storage = {"sst": {"zlib": True, "shuffle": True, "complevel": 1, "chunksizes": (1, 180, 360)}}
-    for year in range(8):
-        values = 280 + low_rank(rng, days, pattern).reshape(days, 180, 360)
-        values[:, 60:120, :200] = np.nan
-        time = xr.date_range(str(2001 + year), periods=days)
+def write_netcdf(folder):
+    """A file for each year of a daily field with land, in zlib and shuffle, a chunk a day."""
+    storage = {"sst": {"zlib": True, "shuffle": True, "complevel": 4, "chunksizes": (1, *GRID)}}
+    y, x = np.indices(GRID) * np.pi / 180
+    case = Case("netcdf", YEARS * DAYS, x.size, (), 20)
+    for year, (_, values) in enumerate(signal_blocks(case, DAYS), 2001):
+        values = 285 + values.reshape(DAYS, *GRID)
+        values[:, np.sin(3 * x) * np.cos(2 * y + 1) > 0.3] = np.nan
+        time = xr.date_range(str(year), periods=DAYS)
         field = xr.DataArray(values, {"time": time}, ("time", "lat", "lon"), "sst")
         field.to_netcdf(folder / f"{year}.nc", encoding=storage)
-    return (
-        folder / "*.nc",
-        20,
-        lambda: [xr.load_dataset(path).sizes for path in folder.glob("*.nc")],
-    )
 
 
-def cells(folder, scale, rng):
-    """Gzipped counts of 2,000 genes, a fifth of which are not zero."""
-    pattern = patterns(rng, 2000)
-    rates = (
-        0.15 * np.exp(low_rank(rng, 500, pattern) / 2) for _ in range(max(1, int(100 * scale)))
-    )
-    counts = scipy.sparse.vstack(
-        [scipy.sparse.csr_matrix(rng.poisson(r), dtype="f4") for r in rates]
-    )
-    anndata.AnnData(counts).write_h5ad(path := folder / "x.h5ad", compression="gzip")
-    return path, 20, lambda: anndata.read_h5ad(path).shape
+def write_cells(folder):
+    cells.write_counts(folder / "x.h5ad", cells.CELLS)
 
 
-def plink(folder, scale, rng):
-    """2,000 people of eleven populations, at 50,000 variants."""
-    shares = rng.uniform(0.2, 0.5, (11, max(100, int(50_000 * scale))))
-    calls = np.stack([rng.binomial(2, shares[person % 11]).astype("i1") for person in range(2000)])
-    to_bed(path := folder / "x.bed", calls)
-    return path, 10, lambda: open_bed(path).read().shape
+def write_plink(folder):
+    """Populations that drifted apart, some further than others, with 1% of the calls missing."""
+    rng = np.random.default_rng(0)
+    shared, drift = rng.uniform(0.1, 0.9, VARIANTS), np.geomspace(0.05, 0.005, POPULATIONS)[:, None]
+    frequencies = rng.beta(shared / drift, (1 - shared) / drift).astype("f4")
+    calls = np.empty((PEOPLE, VARIANTS), "i1")
+    for person in range(PEOPLE):
+        draws = rng.random((3, VARIANTS), "f4")
+        calls[person] = (draws[:2] < frequencies[person % POPULATIONS]).sum(axis=0)
+        calls[person, draws[2] < 0.01] = -127
+    places = {"chromosome": ["1"] * VARIANTS, "bp_position": range(1, VARIANTS + 1)}
+    to_bed(folder / "x.bed", calls, places)
+
+
+def ours(name, k, folder, **options):
+    return PCA(k, **options).fit(folder / name).explained_variance_
+
+
+def with_xarray(folder):
+    from sklearn import decomposition
+
+    with xr.open_mfdataset(sorted(folder.glob("*.nc"))) as dataset:
+        values = dataset.sst.values.reshape(YEARS * DAYS, -1)
+    return decomposition.PCA(20).fit(values[:, ~np.isnan(values[0])]).explained_variance_
+
+
+def with_scanpy(folder, genes=None):
+    import scanpy as sc
+
+    counts = sc.read_h5ad(folder / "x.h5ad")
+    sc.pp.normalize_total(counts, target_sum=1e4)
+    sc.pp.log1p(counts)
+    if genes:
+        sc.pp.highly_variable_genes(counts, n_top_genes=genes, subset=True)
+    sc.pp.pca(counts, 50)
+    return counts.uns["pca"]["variance"]
+
+
+def with_plink(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["plink2", "--bfile", folder.resolve() / "x", "--pca", "10", "approx"]
+        subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        return np.loadtxt(Path(scratch, "plink2.eigenval")) * VARIANTS / (PEOPLE - 1)
+
+
+on_netcdf = partial(ours, "*.nc", 20)
+on_cells = partial(ours, "x.h5ad", 50, normalize="counts")
+# For each job: what writes its input, and the contenders. The others are compared with the first.
+JOBS = {
+    "netcdf": (
+        write_netcdf,
+        {
+            "pca-dist": on_netcdf,
+            "with memory for 40%": partial(on_netcdf, memory_limit="300MiB"),
+            "xarray and scikit-learn": with_xarray,
+        },
+    ),
+    "cells-2000": (
+        write_cells,
+        {
+            "pca-dist": partial(on_cells, top_features=2000),
+            "scanpy": partial(with_scanpy, genes=2000),
+        },
+    ),
+    "cells-all": (write_cells, {"pca-dist": on_cells, "scanpy": with_scanpy}),
+    "plink": (
+        write_plink,
+        {
+            "pca-dist": partial(ours, "x.bed", 10, standardize="binomial", missing="mean"),
+            "plink2 --pca approx": with_plink,
+        },
+    ),
+}
+
+
+def input_of(write, folder):
+    """The folder that `write` has filled, now or in an earlier run."""
+    path = folder / write.__name__.removeprefix("write_")
+    if not path.exists():
+        (draft := path.with_suffix(".draft")).mkdir(parents=True, exist_ok=True)
+        write(draft)
+        draft.rename(path)
+    return path
+
+
+def measure(contender, path):
+    warnings.simplefilter("ignore")
+    return best(partial(contender, path), patience_seconds=20)
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--scale", type=float, default=1, help="of the inputs' sizes")
+    arguments.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     options = arguments.parse_args()
-    options.folder.mkdir(exist_ok=True)
-    heading("Input", "the usual read, s", "whole fit, s", "passes", "busy cores")
-    for write in (netcdf, cells, plink):
-        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            source, k, read = write(Path(folder), options.scale, np.random.default_rng(0))
-            usual = best(read, warm_bytes=0)
-            fit = best(lambda k=k, source=source: PCA(k).fit(source), warm_bytes=0)
-            passes = fit.outcome.to_dataset().attrs["passes"]
-            row(write.__name__, usual.seconds, fit.seconds, passes, fit.cores)
+    heading("job", "contender", "seconds", "/ pca-dist", "cores", "peak GiB", "variances differ by")
+    for job in options.jobs:
+        write, contenders = JOBS[job]
+        path, first = input_of(write, options.folder), None
+        for name, contender in contenders.items():
+            own = in_new_process(measure, contender, path)
+            first = first or own
+            figures = own.seconds, own.seconds / first.seconds, own.cores, own.peak_gib
+            row(job, name, *figures, worst_error(own.outcome, first.outcome))
 
 
 if __name__ == "__main__":

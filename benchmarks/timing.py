@@ -2,7 +2,9 @@
 
 import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,12 @@ def best(work, warm_bytes=_WARM_BYTES, patience_seconds=8):
         seconds, outcome = timed(work)
         runs.append(Timing(seconds, (time.process_time() - start) / seconds, peak_gib(), outcome))
     return min(runs, key=lambda run: run.seconds)
+
+
+def in_new_process(work, *arguments):
+    """So that the peak is the work's own, and it gains nothing from the work before it."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def forget_peak():

@@ -38,14 +38,18 @@ VARIED = [
     replace(PLAIN, name="shards", chunks=(1_000, 400), encoding={"shards": (20_000, 400)}),
     replace(PLAIN, name="s3", chunks=(5_000, 400)),
 ]
-_LATENCY_SECONDS = 0.1
 # A solver that the planner prices above this many times its choice is not run.
 _HOPELESS = 3
 
 
 @contextmanager
-def slow_s3(path):
+def slow_s3(path, latency_seconds=0.1, on_request=lambda method, key: None):
     """The store's URL on a loopback S3 server that waits before each answer."""
+
+    def delay(method, key):
+        on_request(method, key)
+        time.sleep(latency_seconds)
+
     with s3_server() as proxy:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
@@ -57,7 +61,7 @@ def slow_s3(path):
         )
         fsspec.filesystem("s3").mkdir("bench")
         fsspec.filesystem("s3").put(f"{path}/", "bench/x.zarr/", recursive=True)
-        proxy.fault = lambda *_: time.sleep(_LATENCY_SECONDS)
+        proxy.fault = delay
         yield "s3://bench/x.zarr"
 
 
