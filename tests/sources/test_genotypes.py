@@ -97,7 +97,7 @@ def test_vcf_zarr_equals_the_bed_file_that_it_was_made_from(tmp_path):
 
 
 def test_the_same_people_are_not_counted_twice(tmp_path):
-    with pytest.raises(PCADistError, match="sample 007 is in two of them"):
+    with pytest.raises(PCADistError, match="both hold the sample"):
         PCA(2).fit([write_bed(tmp_path / "a.bed"), write_bed(tmp_path / "b.bed")])
 
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from fsspec.utils import glob_translate
 
@@ -91,6 +91,13 @@ def natural_order(paths: Iterable[str]) -> list[str]:
         return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path
 
     return sorted(paths, key=key)
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """A name for each file: its path below the folder that they share, less the suffix."""
+    folders = set.intersection(*(set(parents(path)) for path in paths))
+    shared = max(folders, key=len, default="")
+    return [os.path.splitext(path[len(shared) :].lstrip("/\\"))[0] for path in paths]
 
 
 def _is_data(path: str, folder: str) -> bool:

@@ -1,16 +1,14 @@
 """How the files of one variable continue each other, and the variable that they make together."""
 
-import os
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, dense
+from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import as_text, positions
 from pca_dist.sources.dimensions import ROW_DIMS, holds_members, time_dims
 from pca_dist.sources.formats import genotypes
@@ -22,8 +20,9 @@ from pca_dist.sources.formats.agreement import (
     is_date,
     places,
 )
+from pca_dist.sources.formats.listing import short_names
+from pca_dist.sources.formats.overlap import JoinedFiles, check_no_overlap
 from pca_dist.sources.joining import concatenated, reordered
-from pca_dist.sources.locations import parents
 from pca_dist.sources.units import in_other_units
 
 VARIANTS = genotypes.DIMS[1]  # the only features that come in several files, one to a chromosome
@@ -63,16 +62,17 @@ def _joined_rows(parts: Sequence[Part]) -> Part:
     """Join tables, cells or tensors in the order of their files."""
     first, dim = parts[0], parts[0].field.dims[0]
     if VARIANTS in first.field.dims and _differing(first, parts[1]) == [VARIANTS]:
-        whole = _along(VARIANTS, parts, "Each chromosome's file needs the same people.")
-        _check_no_overlap(whole, VARIANTS)
-        return whole
-    whole = _along(dim, parts, "Every file needs the same features, in any order.")
+        return _continued(VARIANTS, parts, "Each chromosome's file needs the same people.")
+    remedy = "Every file needs the same features, in any order."
     if VARIANTS in first.field.dims:
-        _check_no_overlap(whole, dim)
+        return _continued(dim, parts, remedy)
+    whole = _along(dim, parts, remedy)
+    other_runs = "If each file is another run, store a label for each sample that says which."
+    check_no_overlap(_files(parts, whole, dim), remedy=other_runs)
     if dim not in whole.labels.indexes or whole.labels.indexes[dim].is_unique:
         return whole
     # Barcodes and row names recur from one file to the next, so the file tells such rows apart.
-    files = _names(parts).repeat([part.field.shape[0] for part in parts])
+    files = np.array(_names(parts), object).repeat([part.field.shape[0] for part in parts])
     names = {} if "file" in whole.labels else {"file": (dim, files)}
     return replace(whole, labels=whole.labels.assign_coords(names))
 
@@ -99,9 +99,7 @@ def _joined_fields(parts: Sequence[Part]) -> Part:
         parts = sorted(parts, key=lambda part: part.labels[dim].to_numpy().flat[0])
     elif dim not in unlabelled:
         raise _unordered(parts[0], parts[1])
-    whole = _along(dim, parts, "Put the files on one grid.")
-    _check_no_overlap(whole, dim)
-    return whole
+    return _continued(dim, parts, "Put the files on one grid.")
 
 
 def _dated(parts: Sequence[Part]) -> Sequence[Part]:
@@ -150,13 +148,10 @@ def _as_members(parts: Sequence[Part], times: Sequence[str]) -> Part:
     """Take files with the same times and the same grid for the members of an ensemble."""
     if not times or "member" in parts[0].labels:
         raise _unordered(parts[0], parts[1])
-    seen: dict[int, Part] = {}
-    for part in parts:
-        # Members may start alike, but only a copy ends alike. No label can tell.
-        sizes = part.field.sizes.items()
-        last = part.field.values[tuple(slice((n - 1) * (dim in times), n) for dim, n in sizes)]
-        if (copy := seen.setdefault(hash(dense(last).tobytes()), part)) is not part:
-            raise _unordered(copy, part)
+    # No label can tell a member from a copy, so the files are compared as if they had none.
+    parts = [parts[0], *(_aligned(parts[0], other, times[0], "") for other in parts[1:])]
+    unlabelled = Part("", concatenated([part.field for part in parts], times[0]), xr.Dataset())
+    check_no_overlap(_files(parts, unlabelled, times[0]))
     named = zip(parts, _names(parts), strict=True)
     return _along("member", [_with_member(part, "member", name) for part, name in named], "")
 
@@ -169,12 +164,8 @@ def _unordered(first: Part, other: Part) -> DataError:
     )
 
 
-def _names(parts: Sequence[Part]) -> Array:
-    """A short name for each file: its path below the folder that they share, less the suffix."""
-    folders = set.intersection(*(set(parents(part.path)) for part in parts))
-    shared = max(folders, key=len, default="")
-    names = [os.path.splitext(part.path[len(shared) :].lstrip("/\\"))[0] for part in parts]
-    return np.array(names, object)
+def _names(parts: Sequence[Part]) -> list[str]:
+    return short_names([part.path for part in parts])
 
 
 def _all_same(name: str, parts: Sequence[Part]) -> bool:
@@ -250,10 +241,14 @@ def _is_per_file(name: str, parts: Sequence[Part]) -> bool:
     return is_column and not _all_same(name, parts)
 
 
-def _check_no_overlap(whole: Part, dim: str) -> None:
-    index = whole.labels.indexes.get(dim, pd.Index([]))
-    if not index.is_unique:
-        raise DataError(
-            f"The files overlap: {dim} {index[index.duplicated()][0]} is in two of them, and would "
-            "count twice. Leave one out, or drop the repeats."
-        )
+def _continued(dim: str, parts: Sequence[Part], remedy: str) -> Part:
+    """Join along a dimension whose own labels, if it has any, must be new in each file."""
+    whole = _along(dim, parts, remedy)
+    own = xr.Dataset(coords={dim: whole.labels.variables[dim]} if dim in whole.labels else {})
+    check_no_overlap(_files(parts, replace(whole, labels=own), dim), index=dim)
+    return whole
+
+
+def _files(parts: Sequence[Part], whole: Part, dim: str) -> JoinedFiles:
+    ends = np.cumsum([0, *(part.field.sizes.get(dim, 1) for part in parts)])
+    return JoinedFiles([part.path for part in parts], ends, whole.field, whole.labels, dim)

@@ -1,13 +1,12 @@
 """A table's column as a coordinate: numbers, dates or text, which any result can hold."""
 
 import datetime
-from itertools import chain
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pca_dist.linalg.arrays import Array, slabs
+from pca_dist.linalg.arrays import Array
 from pca_dist.sources.coordinates import TIME_ZONE, as_text
 from pca_dist.sources.label_memory import BYTES_EACH
 
@@ -15,7 +14,6 @@ from pca_dist.sources.label_memory import BYTES_EACH
 MOST_IDS_AS_OBJECTS = 2**20
 TEXT_OBJECT_BYTES = 64
 _EXACT_IN_A_FLOAT = 2**53
-_HASHED_AT_ONCE = 2**16
 
 
 def is_dates(values: pd.Series) -> bool:
@@ -25,17 +23,6 @@ def is_dates(values: pd.Series) -> bool:
 def is_text(values: pd.Series) -> bool:
     is_typed = isinstance(values.dtype, pd.StringDtype) or values.dtype.kind == "U"
     return is_typed or _objects_in(values) == "string"
-
-
-def is_unique(values: pd.Series) -> bool:
-    """Whether no label repeats. pandas would hold several copies of all the text to find out."""
-    if not is_text(values):
-        return bool(values.is_unique)
-    parts = (values.iloc[rows].to_numpy(object) for rows in slabs(len(values), _HASHED_AT_ONCE))
-    hashes = np.fromiter(map(hash, chain.from_iterable(parts)), np.int64, len(values))
-    ranked = np.sort(hashes)
-    repeats = ranked[1:][ranked[1:] == ranked[:-1]][:_HASHED_AT_ONCE]
-    return not len(repeats) or bool(values[np.isin(hashes, repeats)].is_unique)
 
 
 def as_labels(values: pd.Series, dim: str, is_index: bool = False) -> xr.Variable:

@@ -13,21 +13,16 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from pca_dist.errors import DataError
-from pca_dist.linalg.arrays import Array, dense, slabs
 from pca_dist.sources import owners
-from pca_dist.sources.formats.tables.labels import is_unique
+from pca_dist.sources.formats.listing import short_names
 from pca_dist.sources.formats.tables.roles import current_roles
-from pca_dist.sources.formats.tables.source import Column, TableSource
+from pca_dist.sources.formats.tables.source import Column
 from pca_dist.sources.scratch import private_folder
 
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = r"-?\d{1,18}"
 _DAY = r"\d{4}-\d\d-\d\d"
-_PROBED_ROWS = 1000
-_HASHED_ROWS = 2**16
-_COMPARED_ROWS = 4
 
 
 class TemporaryFolder:
@@ -57,52 +52,15 @@ class Shard:
 
 
 def partition_columns(shards: Sequence[Shard], rows: Sequence[int]) -> dict[str, Column]:
-    """The columns that Hive's `name=value` folders stand for. They are labels, never features."""
+    """The columns that Hive's `name=value` folders stand for. They are labels, never features.
+    A job may also ask for the column `file`, which holds the files' names."""
     values = pd.DataFrame([_partitions(shard.path) for shard in shards])
+    if "file" in current_roles().needed and "file" not in values:
+        values["file"] = short_names([shard.path for shard in shards])
     return {
         name: Column("label", partial(_repeated, values[name], rows), 8 * sum(rows))
         for name in values
     }
-
-
-def check_no_overlap(source: TableSource, shards: Sequence[Shard], rows: Sequence[int]) -> None:
-    """Refuse files that share rows. Equal labels alone are no proof, since each file may be a
-    station with the same dates, so the values of a few such rows are compared."""
-    assert source.labels is not None
-    table, dim = source.fields[0], source.fields[0].dims[0]
-    labels = {name: at for name, at in source.labels.coords.items() if at.dims == (dim,)}
-    if len(shards) < 2 or not labels:
-        return
-    if dim in labels and is_unique(pd.Series(source.labels.indexes[dim], copy=False)):
-        return
-
-    def keys_of(part: slice) -> Array:
-        frame = pd.DataFrame({name: at.variable[part].values for name, at in labels.items()})
-        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
-
-    if not pd.Index(keys_of(slice(min(max(rows[0], 1), _PROBED_ROWS)))).is_unique:
-        return  # the labels are classes, which identify no row
-    # In slabs, since text is hashed as Python objects.
-    keys = np.concatenate([keys_of(part) for part in slabs(sum(rows), _HASHED_ROWS)])
-    ranked = np.sort(keys)
-    if not len(repeats := ranked[1:][ranked[1:] == ranked[:-1]]):
-        return
-    repeats = np.unique(repeats[np.linspace(0, len(repeats) - 1, _COMPARED_ROWS, dtype=int)])
-    pairs = [np.flatnonzero(keys == key)[:2].tolist() for key in repeats]
-    has_values = False
-    for pair in pairs:
-        first, second = np.searchsorted(np.cumsum(rows), pair, side="right")
-        if first == second:
-            return
-        one, other = (dense(table.values[row : row + 1, :]) for row in pair)
-        if not np.array_equal(one, other, equal_nan=True):
-            return
-        has_values |= bool(np.nan_to_num(one).any())
-    if has_values:
-        raise DataError(
-            f"The files overlap: {shards[second].path} repeats rows of {shards[first].path}, which "
-            "would count twice. Leave one out, or drop the repeats."
-        )
 
 
 def _partitions(path: str) -> dict[str, str | None]:

@@ -12,8 +12,9 @@ import xarray as xr
 
 from pca_dist.errors import DataError, DataTypeError, ParameterError, PCADistWarning
 from pca_dist.sources.formats.choice import choose
-from pca_dist.sources.formats.tables.labels import as_labels, is_dates, is_text, is_unique
+from pca_dist.sources.formats.tables.labels import as_labels, is_dates, is_text
 from pca_dist.sources.formats.tables.roles import Roles, current_roles
+from pca_dist.sources.identifiers import is_id, is_unique, is_unnamed
 from pca_dist.sources.label_memory import admit_labels, has_room
 from pca_dist.sources.source import Field, Source
 from pca_dist.variables import RESERVED_NAMES
@@ -21,9 +22,6 @@ from pca_dist.variables import RESERVED_NAMES
 MAX_COLUMNS = 100_000
 MAX_KEPT_COLUMNS = 500
 DIMS = ("sample", "feature")
-# What pandas and R call an index that had no name.
-_UNNAMED = re.compile(r"|Unnamed: 0|__index_level_0__")
-_ID = re.compile(rf"{_UNNAMED.pattern}|(?i:index|row(names)?|(.*[_. ])?id)|.*[a-z]I[dD]")
 _LIST_AS_TEXT = re.compile(r"\[ *-?\d+\.\d*(e[-+]?\d+)?[, ]")
 _PROBED_ROWS = 1000
 
@@ -82,7 +80,7 @@ class Table:
                 "Convert them, or name the features in variables= or --variable."
             )
         is_sole = find_index and len(self.own_index) == 1
-        own = [name for name in self.own_index if is_sole and not _UNNAMED.fullmatch(name)]
+        own = [name for name in self.own_index if is_sole and not is_unnamed(name)]
         given = (name for name in (roles.index, roles.model_index, *own) if name in kept)
         index = next(given, None) or (_default_index(kept) if find_index else None)
         labels, dim = _labels(kept, index)
@@ -166,11 +164,6 @@ class Table:
             )
 
 
-def is_id(name: str) -> bool:
-    """Whether whole numbers under this name are ids or row numbers, and no measurements."""
-    return bool(_ID.fullmatch(name))
-
-
 def may_be_feature(name: str, roles: Roles, may_be_id: bool = True) -> bool:
     """Whether a column of numbers is a feature unless `variables` says otherwise."""
     has_role = name in (roles.index, roles.model_index) or name in roles.covariates
@@ -238,12 +231,12 @@ def _default_index(kept: Mapping[str, pd.Series]) -> str | None:
     if len(texts) == 1:
         return texts[0]
     ids = unique([name for name in kept if is_id(name)])
-    return min(ids, key=lambda name: bool(_UNNAMED.fullmatch(name)), default=None)
+    return min(ids, key=is_unnamed, default=None)
 
 
 def _labels(kept: Mapping[str, pd.Series], index: str | None) -> tuple[xr.Dataset, str]:
     """The columns as coordinates, and their dimension, which is named after the index."""
-    dim = DIMS[0] if index is None or _UNNAMED.fullmatch(index) else index
+    dim = DIMS[0] if index is None or is_unnamed(index) else index
     dim = f"input_{dim}" if dim == DIMS[1] else dim
     coords, for_select = {}, dict[str, xr.Variable]()
     for name, values in kept.items():

@@ -29,6 +29,7 @@ from pca_dist.sources.formats.tables.pieces import Piece, RowError
 from pca_dist.sources.formats.tables.roles import current_roles
 from pca_dist.sources.formats.tables.shards import Shard, TemporaryFolder
 from pca_dist.sources.formats.tables.source import Column, Table
+from pca_dist.sources.identifiers import is_id
 from pca_dist.sources.label_memory import free_bytes
 from pca_dist.sources.readers import SPARE_VALUES, Region
 from pca_dist.sources.source import Field
@@ -129,7 +130,7 @@ class _Parsed:
         ranked = sorted(header.names, key=lambda name: name not in header.numeric)
         self.numbers = [name for name in ranked if name in wanted]
         plain = wanted & header.numeric
-        needed = {*roles.needed, *(n for n in header.names if source.is_id(n) and n not in plain)}
+        needed = {*roles.needed, *(n for n in header.names if is_id(n) and n not in plain)}
         others = [name for name in header.names if name not in plain and name not in needed]
         self.labels = [n for n in header.names if n in needed] + others[: source.MAX_KEPT_COLUMNS]
         return None
