@@ -80,7 +80,7 @@ class LogNormalize(Step):
         if negative.any():
             raise DataError(
                 f"Counts cannot be negative, and sample {samples[negative > 0][0]} has some that "
-                "are. Name the layer of raw counts in variables=, or fit these values as they are."
+                "are. Name the raw counts in variables (--layer), or fit without normalize."
             )
         if fractional.any() and self._is_normalized(undone[sums > 0]):
             return np.full(len(sums), _AS_IT_IS)
@@ -96,10 +96,12 @@ class LogNormalize(Step):
                 f"The values are already log-normalised, to a total of {undone[0]:.6g} in place of "
                 f"{self.median or self.total}. Pass the raw counts."
             )
-        if self.is_new and undone.max() < 10 * self._target:
+        are_vouched_for = self.restores_logs and not self.is_new
+        if not are_vouched_for and undone.max() < 10 * (self._target or _USUAL_TOTAL):
             raise DataError(
                 "Some values are not whole numbers, so they could be counts or their logarithms. "
-                "Pass raw counts, or log_normalized(X) if these are counts."
+                "Pass raw counts, or fit logarithms without normalize. If these are counts, pass "
+                "log_normalized(X)."
             )
         warnings.warn(
             "Some counts are not whole numbers. If they are normalised, fit them as they are.",

@@ -65,6 +65,16 @@ def test_values_that_are_not_counts_are_named():
         log_normalized(anndata.AnnData(np.log1p(counts())))
 
 
+@pytest.mark.parametrize("target_sum", [1e4, "median"])
+def test_logarithms_of_some_genes_are_not_normalized_twice(target_sum):
+    pca = PCA(3, normalize="counts", target_sum=target_sum)
+    with pytest.raises(PCADistError, match="counts or their logarithms"):
+        pca.fit(normalized(counts())[:, :20])
+    corrected = 0.9 * counts() + 30 * (counts() > 0)
+    with pytest.warns(PCADistWarning, match="not whole numbers"):
+        assert_exact(PCA(3, normalize="counts").fit(corrected), normalized(corrected))
+
+
 def test_antibodies_in_a_10x_file_are_left_out(tmp_path):
     values = counts().astype("i4")
     kinds = ["Antibody Capture"] * 2 + ["Gene Expression"] * 38
