@@ -7,7 +7,7 @@ PYTEST := pytest -n 2 --dist worksteal
 
 .PHONY: demo test test-quick test-lowest test-newest test-examples lint docs bench
 
-demo: $(VENV)/.has-all
+demo: $(VENV)/.has-base
 	$(BIN)/pca-dist demo
 
 test: $(VENV)/.has-test
@@ -16,12 +16,12 @@ test: $(VENV)/.has-test
 test-quick: $(VENV)/.has-test
 	$(BIN)/$(PYTEST) -m "not slow"
 
-# pip cannot choose the lowest versions, so these two use uv. Each starts afresh.
+# Each of these two starts afresh, in an environment of its own.
 test-lowest: INTERPRETER = $(OLDEST_PYTHON)
 test-lowest: RESOLUTION = lowest-direct
 test-newest: INTERPRETER = $(NEWEST_PYTHON)
 test-newest: RESOLUTION = highest
-test-lowest test-newest: test-%: $(VENV)/.has-versions
+test-lowest test-newest: test-%: | $(BIN)/uv
 	$(BIN)/uv venv --clear --python $(INTERPRETER) $(VENV)-$*
 	$(BIN)/uv pip install --python $(VENV)-$* --resolution $(RESOLUTION) --editable ".[test]"
 	$(VENV)-$*/bin/$(PYTEST)
@@ -42,10 +42,16 @@ docs: $(VENV)/.has-docs
 bench: $(VENV)/.has-all $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+$(BIN)/uv:
+	@echo "Making a virtual environment in $(VENV), with the installer uv."
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -m pip install --quiet "uv>=0.8"
 
-# One stamp for each extra, so that pip runs again only when the requirements change.
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+# One stamp for each extra, and "base" for none, so that only changed requirements install again.
+# uv is many times quicker than pip, but only pip knows a mirror that is set in pip's own config.
+$(VENV)/.has-%: REQUIREMENT = $(if $(filter base,$*),.,.[$*])
+$(VENV)/.has-%: pyproject.toml | $(BIN)/uv
+	@echo "Installing pca-dist$(REQUIREMENT:.%=%) and its libraries into $(VENV)."
+	@$(BIN)/uv pip install --quiet --python $(VENV) --editable "$(REQUIREMENT)" \
+		|| $(BIN)/python -m pip install --editable "$(REQUIREMENT)"
+	@touch $@
