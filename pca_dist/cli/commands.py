@@ -60,7 +60,10 @@ def fit(**options: object) -> None:
 
 @_command(o.SOURCE, *o.FITTING, o.FOR_EACH)
 def plan(**options: object) -> None:
-    """Show the solver, passes and memory of a fit, from metadata alone."""
+    """Show the time and memory that a fit would take.
+
+    This reads only the source's metadata.
+    """
     from pca_dist.cli.display import show, watching
     from pca_dist.jobs import plan
 
@@ -71,7 +74,7 @@ def plan(**options: object) -> None:
 
 @_command(o.FOLDER, o.SOURCE, *o.FITTING, *o.UPDATING)
 def update(model_folder: str, **options: object) -> None:
-    """Fold in the samples that the latest version has not seen. The first call fits."""
+    """Add new samples to a model. The first call fits one."""
     _run_job("update", options | {"output": model_folder})
 
 
@@ -88,7 +91,7 @@ def update(model_folder: str, **options: object) -> None:
     o.OVERWRITE,
 )
 def monitor(**options: object) -> None:
-    """Check new samples for anomalies, drift, and stuck or dead sensors."""
+    """Check new samples for anomalies, drift and stuck sensors."""
     _run_job("monitor", options)
 
 
@@ -108,13 +111,13 @@ def regress(**options: object) -> None:
 
 @_command(o.MODEL, o.SOURCE, o.OUTPUT, *o.RESAMPLING, o.OVERWRITE)
 def bootstrap(**options: object) -> None:
-    """Find confidence intervals for a PCA, by resampling its source in blocks."""
+    """Find confidence intervals for a PCA, by resampling."""
     _run_job("bootstrap", options)
 
 
 @_command(o.MODEL, o.AS_JSON)
 def info(model: str, as_json: bool) -> None:
-    """Describe a result, the output of monitor, or a model folder and its history."""
+    """Describe a result, a check or a model folder."""
     from pca_dist.cli.display import show
 
     with importing():
@@ -129,7 +132,7 @@ def info(model: str, as_json: bool) -> None:
 
 @_command(o.MODEL, o.PAGE, o.OVERWRITE)
 def report(model: str, output: str, overwrite: bool) -> None:
-    """Write one self-contained HTML page about a result, a check or a model folder."""
+    """Write an HTML page on a result, a check or a model folder."""
     from pca_dist.cli.display import printable
     from pca_dist.report import write_report
 
@@ -164,7 +167,10 @@ def run(config: Annotated[str, typer.Argument(help="A YAML file that describes o
 def serve(
     configs: Annotated[list[str], typer.Argument(help="YAML files, each with one job.")],
 ) -> None:
-    """Run configs on their schedules, against the Prefect server in PREFECT_API_URL."""
+    """Run configs on their schedules.
+
+    This needs a Prefect server, at the address in PREFECT_API_URL.
+    """
     from pca_dist import flows
 
     flows.serve(configs)
@@ -172,19 +178,21 @@ def serve(
 
 @app.command()
 def demo() -> None:
-    """Make a store with planted patterns under ./pca-demo, and run the flow on it."""
+    """Find the patterns in simulated data, under ./pca-demo."""
     from pca_dist.demo import PLANTED_VARIANCES, prepare_demo
 
     planted = ", ".join(f"{variance:g}" for variance in PLANTED_VARIANCES)
-    print(f"Writing a field with noise and three patterns of variance {planted}.", flush=True)
-    _run_flow(prepare_demo(Path("pca-demo")))
+    print(f"Simulating ten years of sea temperatures, with patterns of variance {planted}.")
+    config = prepare_demo(Path("pca-demo"))
+    print("Finding them with a Prefect flow, whose server takes a while to start.", flush=True)
+    _run_flow(config)
 
 
 @app.command()
 def sample(
     name: Annotated[str, typer.Argument(help="sea, cells, people, embeddings or plant.")],
 ) -> None:
-    """Write the simulated raw files of a tutorial, into a new folder of that name."""
+    """Write a tutorial's simulated files into a new folder."""
     from pca_dist.demo.samples import write_sample
 
     print(*write_sample(name, Path(name)), sep="\n")

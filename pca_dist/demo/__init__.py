@@ -74,7 +74,7 @@ def _land(latitude: Array, longitude: Array) -> Array:
 
 
 def prepare_demo(folder: Path) -> Config:
-    """Write the store, replacing only one that an earlier demo wrote."""
+    """Write the store, and return the job. Only an earlier demo's store is replaced."""
     store = folder / "field.zarr"
     with storage_errors(f"write {store}"):
         root = store / "zarr.json"
@@ -84,4 +84,6 @@ def prepare_demo(folder: Path) -> Config:
             )
         planted_field().to_zarr(store, mode="w", consolidated=False, zarr_format=3)
     paths = {"source": str(store), "output": str(folder / "field-pca.zarr")}
-    return make_config(paths | {"method": {"n_components": 5}, "overwrite": True})
+    return make_config(
+        paths | {"method": {"n_components": len(PLANTED_VARIANCES)}, "overwrite": True}
+    )

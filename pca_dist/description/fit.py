@@ -161,12 +161,12 @@ def _not_distinct(detail: dict[str, Any]) -> str:
 def _computation(detail: dict[str, Any]) -> dict[str, str]:
     steps = f", {detail['iterations']} iterations" if detail.get("iterations", 0) > 1 else ""
     passes, errors = counted(detail["passes"], "pass", "es"), detail.get("error_estimate")
-    measures = measures_in_words(detail).items()
+    rules, measures = rules_in_words(detail).items(), measures_in_words(detail).items()
     return {
         "solver": f"{' > '.join(detail['attempts'])}, {passes}{steps}",
         "accuracy": accuracy(max(errors)) if errors else "",
         "sampling": _sampling(detail),
-        "rules for k": _suggestions(detail),
+        "rules for k": "; ".join(f"{count} {rule}" for rule, count in rules),
         "dimension": "; ".join(f"{name}: {text}" for name, text in measures),
     }
 
@@ -185,33 +185,27 @@ def _sampling(detail: dict[str, Any]) -> str:
     )
 
 
-def _suggestions(detail: dict[str, Any]) -> str:
-    """How many components each rule would keep. Those that cannot tell yet are left out."""
-
-    def purpose(rule: str) -> str:
-        if rule.startswith("error:"):
-            return f"to rebuild the data within {rule.removeprefix('error:')}"
-        return f"for {rule} of the variance" if rule.endswith("%") else f"by {rule}"
-
-    return "; ".join(
-        f"{words} {purpose(rule)}"
-        for rule, words in rules_in_words(detail).items()
-        if not detail["rules"][rule]["is_minimum"]
-        or detail["rules"][rule]["n_components"] > detail["n_components"]
-    )
-
-
 def _span(values: Any, form: str) -> str:
     return " to ".join(dict.fromkeys(map(form.format, (min(values), max(values)))))
 
 
-def rules_in_words(detail: dict[str, Any]) -> dict[str, str]:
-    def words(n_components: int, is_minimum: bool) -> str:
-        if is_minimum:
-            return f"at least {n_components}" if n_components else "undecided"
-        return str(n_components or "no signal")
+def rule_in_words(rule: str) -> str:
+    """What a rule for k aims at, in words that can follow its number of components."""
+    if rule.startswith("error:"):
+        return f"to rebuild the data within {rule.removeprefix('error:')}"
+    return f"for {rule} of the variance" if rule.endswith("%") else f"by {rule}"
 
-    return {rule: words(**verdict) for rule, verdict in detail.get("rules", {}).items()}
+
+def rules_in_words(detail: dict[str, Any]) -> dict[str, str]:
+    """How many components each rule would keep. Those that cannot tell yet are left out."""
+    verdicts = {}
+    for rule, verdict in detail.get("rules", {}).items():
+        count = verdict["n_components"]
+        if not verdict["is_minimum"]:
+            verdicts[rule_in_words(rule)] = str(count or "no signal")
+        elif count > detail["n_components"]:
+            verdicts[rule_in_words(rule)] = f"at least {count}"
+    return verdicts
 
 
 def measures_in_words(detail: dict[str, Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The scree plot."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from pca_dist.description import details
+from pca_dist.description.fit import rule_in_words
 from pca_dist.errors import ParameterError
 from pca_dist.linalg.arrays import Array
 from pca_dist.plots import style
 from pca_dist.variables import MODE
 
 _MOST_MODES = 60
+_LEGEND_CHARACTERS = 36
 _KEPT: dict[str, Any] = {"fmt": "o", "color": style.BLUE, "ms": 5, "capsize": 2, "linewidth": 1}
 _VARIANCES = ("scree", "cluster_variance", "explained_variance")
 # What ranks the modes of two fields, in place of the variance of one.
@@ -79,7 +82,7 @@ def _draw_spectrum(ax: Axes, values: Array, kept: int, detail: dict[str, Any], u
     ax.plot(numbers, values, color=style.GREY, linewidth=1, zorder=1)
     errors = unit * np.array(detail.get("sampling_error", np.zeros(kept)))[:kept]
     close = np.array(detail.get("degenerate", np.zeros(kept, bool)))[:kept]
-    label = "kept ± North's error" if errors.any() else "kept"
+    label = "kept ± sampling error" if errors.any() else "kept"
     for which, face, text in ((~close, style.BLUE, label), (close, "white", "kept, not distinct")):
         if len(at := np.flatnonzero(which)):
             ax.errorbar(at + 1, values[at], errors[at], markerfacecolor=face, label=text, **_KEPT)
@@ -88,17 +91,12 @@ def _draw_spectrum(ax: Axes, values: Array, kept: int, detail: dict[str, Any], u
 
 
 def _draw_rules(ax: Axes, rules: dict[str, Any], shown: int) -> None:
-    """One line for each k that a rule chose, just past the last mode that it keeps."""
-    groups: dict[tuple[bool, int], list[str]] = {}
-    for name, verdict in rules.items():
-        groups.setdefault((verdict["is_minimum"], verdict["n_components"]), []).append(name)
-    for index, ((is_minimum, count), names) in enumerate(sorted(groups.items())):
-        head = f"k {'≥' if is_minimum else '='} {count}"
-        head = head if count else "undecided" if is_minimum else "no signal"
-        lines = [", ".join(names[at : at + 3]) for at in range(0, len(names), 3)]
-        label = f"{head}: " + ",\n".join(lines)
-        if is_minimum or not 0 < count <= shown:
-            ax.plot([], [], " ", label=label)
-        else:
-            color = style.PALETTE[1 + index % 6]
-            ax.axvline(count + 0.5, color=color, linestyle="--", lw=1.1, zorder=0, label=label)
+    """Draw a line just past the last mode that each rule keeps, if that mode is shown."""
+    rules_by_count: dict[int, list[str]] = {}
+    for rule, verdict in rules.items():
+        if not verdict["is_minimum"] and 0 < verdict["n_components"] <= shown:
+            rules_by_count.setdefault(verdict["n_components"], []).append(rule_in_words(rule))
+    for index, (count, reasons) in enumerate(sorted(rules_by_count.items())):
+        label = textwrap.fill(f"keep {count} {', '.join(reasons)}", _LEGEND_CHARACTERS)
+        color = style.PALETTE[1 + index % 6]
+        ax.axvline(count + 0.5, color=color, linestyle="--", lw=1.1, zorder=0, label=label)

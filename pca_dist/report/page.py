@@ -126,13 +126,11 @@ def _variances(model: xr.Dataset, detail: dict[str, Any], table: Table) -> Secti
             "so the two may be mixed in any way. Each dashed line follows the last mode that a "
             "rule keeps."
         )
-        if any(verdict["is_minimum"] for verdict in detail["rules"].values()):
-            note += " Ask for an open rule by name to settle it."
         if "rotation_matrix" in model:
             note += " The plot shows the modes before rotation."
     tables = {
         "Modes": table,
-        "Rules for k": rules_in_words(detail),
+        "Components to keep": rules_in_words(detail),
         "Dimension": measures_in_words(detail),
     }
     drawn = picture("Scree plot", scree.draw_scree, model, None, None)

@@ -39,7 +39,7 @@ def chosen_positions(source: Source, choices: Mapping[str, Any]) -> tuple[Source
         if not masks[dims].any():
             values = pd.Series(column.to_numpy().ravel()).dropna()
             span = f" It runs from {values.min()} to {values.max()}." if len(values) else ""
-            raise NothingSelectedError(f"select: nothing of {name!r} lies in {choice}.{span}")
+            raise NothingSelectedError(f"select: {name}={_as_typed(choice)} keeps nothing.{span}")
     kept: dict[str, Array] = {}
     for mask in masks.values():
         for dim in map(str, mask.dims):
@@ -54,6 +54,13 @@ def chosen_positions(source: Source, choices: Mapping[str, Any]) -> tuple[Source
     if numbered:
         source = replace(source, labels=labels.assign_coords(numbered))
     return source, {dim: np.flatnonzero(mask) for dim, mask in kept.items()}
+
+
+def _as_typed(choice: Any) -> str:
+    """A choice as the command takes it, so that a range reads 200.. and not as a dictionary."""
+    if isinstance(choice, dict) and "labels" not in choice:
+        return "..".join("" if choice.get(e) is None else str(choice[e]) for e in ("start", "stop"))
+    return str(choice["labels"] if isinstance(choice, dict) else choice)
 
 
 def chosen_cells(source: Source, choices: Mapping[str, Any]) -> xr.DataArray | None:

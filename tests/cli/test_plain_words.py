@@ -69,6 +69,11 @@ def test_a_misspelt_name_gets_the_closest_one(choice):
         PCA(1, **choice).fit(table)
 
 
+def test_an_empty_selection_is_repeated_as_it_was_typed():
+    with pytest.raises(PCADistError, match=r"select: b=200\.\. keeps nothing\. It runs from"):
+        PCA(1, select={"b": "200.."}).fit(TABLE)
+
+
 def test_help_starts_with_five_options(command):
     first = command("fit", "--help").stdout.partition("Start with these:")[2].partition("\n\n")[0]
     flags = [line.split()[0].strip(",") for line in first.splitlines() if line.startswith("  -")]

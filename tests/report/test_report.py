@@ -78,7 +78,8 @@ def test_the_scree_plot_shows_variances_errors_and_rules():
     bar = ax.containers[0].lines[2][0].get_segments()[0][:, 1]
     np.testing.assert_allclose(bar, 100 * shares[0] * np.array([0.9, 1.1]))
     legend = " ".join(text.get_text() for text in ax.get_legend().get_texts())
-    assert all(rule in legend for rule in pca.to_dataset().rank_rule.values)
+    assert f"keep {np.searchsorted(shares.cumsum(), 0.9) + 1} for 90% of the variance" in legend
+    assert "error:" not in legend
 
 
 def test_components_are_maps_images_or_bars():
