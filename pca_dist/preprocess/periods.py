@@ -80,14 +80,18 @@ def unfinished_steps(matrix: Matrix, parameters: CommonParameters) -> Array:
     return np.flatnonzero((periods == periods[-1]) & (periods >= 0) & ~whole)
 
 
-def follows(first: Matrix, second: Matrix) -> bool:
-    """Whether the dates of the second all come after those of the first."""
-    return bool(_dates(first)[1].max() < _dates(second)[1].min())
+def steps_before(labels: xr.Dataset, matrix: Matrix) -> Array:
+    """The steps with these labels that lie before all the dates of a matrix."""
+    dates = _dates_along(matrix.series_dim, labels)[1]
+    return np.flatnonzero(dates < _dates(matrix)[1].min())
 
 
 def _dates(matrix: Matrix) -> tuple[str, pd.Index]:
+    return _dates_along(matrix.series_dim if matrix.sample_dims else None, matrix.source.labels)
+
+
+def _dates_along(dim: str | None, labels: xr.Dataset | None) -> tuple[str, pd.Index]:
     """The coordinate that dates the steps, and its dates: the middle of their bounds, if any."""
-    labels, dim = matrix.source.labels, matrix.series_dim if matrix.sample_dims else None
     coords = {} if labels is None else labels.coords
     dated = [n for n in (dim, "time", *coords) if n in coords and coords[n].dims == (dim,)]
     if labels is None or not (dated := [name for name in dated if is_time(labels[name])]):

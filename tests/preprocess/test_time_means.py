@@ -1,5 +1,7 @@
 """`months` and `time_mean`, against xarray's resampling."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -245,6 +247,54 @@ def test_an_update_waits_for_a_season_and_counts_it_once(paths):
     stored[400] = data[400].values
     assert "revised" in update(folder, source).facts["revised"]
     assert_modes(pca_dist.load(folder).to_dataset(), winters(data))
+
+
+def reopened(pca, path):
+    if path.suffix == ".pickle":
+        return pickle.loads(pickle.dumps(pca))
+    pca.save(path)
+    return pca_dist.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "calendar"), [("m.zarr", "360_day"), ("m.nc", "standard"), ("m.pickle", "noleap")]
+)
+def test_an_unfinished_period_is_saved_with_the_model(tmp_path, name, calendar):
+    data = field(end="2007-12-01", freq="MS", calendar=calendar)
+    data[:73].to_netcdf(first := tmp_path / "first.nc")  # which ends in a January
+    pca = PCA(2, **WINTERS).partial_fit(first)
+    first.unlink()
+    assert_modes(reopened(pca, tmp_path / name).partial_fit(data[73:]).to_dataset(), winters(data))
+
+
+@pytest.mark.parametrize("name", ["m.zarr", "m.nc"])
+def test_an_unfinished_period_keeps_its_bounds_and_covariates(tmp_path, name):
+    data = field(freq="MS").astype(float)
+    index = xr.DataArray(np.random.default_rng(1).normal(size=len(data)), {"time": data.time})
+    starts = data.indexes["time"]
+    ends = starts.shift(1)
+    dataset = xr.Dataset({"u": data, "v": data[:, ::-1].drop_vars("lat") ** 2, "index": index})
+    dataset["time_bnds"] = ("time", "side"), np.column_stack([starts, ends])
+    dataset["run"] = "time", np.full(len(data), "first", object)
+    dataset = dataset.assign_coords(time=("time", ends, {"bounds": "time_bnds"}))
+    pca = PCA(2, variables=["u", "v"], regress_out="index", **WINTERS)
+    pca = reopened(pca.partial_fit(dataset.isel(time=slice(73))), tmp_path / name)
+    pca.partial_fit(dataset.isel(time=slice(73, None)))
+    means = winters(data).values, winters(data[:, ::-1] ** 2).values
+    values = np.hstack([mean.reshape(len(mean), -1) for mean in means])
+    values = np.nan_to_num(values)
+    design = np.column_stack([np.ones(len(values)), winters(index)])
+    singular = np.linalg.svdvals(values - design @ np.linalg.lstsq(design, values)[0])
+    np.testing.assert_allclose(pca.singular_values_, singular[:2], TOL)
+
+
+def test_a_table_s_unfinished_period_is_saved_and_may_be_repeated_in_part(tmp_path):
+    data = field().isel(lat=0)
+    table = data.to_pandas().rename(columns=str).tz_localize("Asia/Tokyo")
+    pca = reopened(PCA(2, **WINTERS).partial_fit(table[:"2005-01-20"]), tmp_path / "m.zarr")
+    pca.partial_fit(table["2005-01-10":])
+    singular = np.linalg.svdvals(winters(data) - winters(data).mean("time"))
+    np.testing.assert_allclose(pca.singular_values_, singular[:2], TOL)
 
 
 def test_partial_fit_takes_one_step_at_a_time():

@@ -29,7 +29,7 @@ from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
-from pca_dist.preprocess.waiting import after_waiting
+from pca_dist.preprocess.waiting import WAITING, after_waiting
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
 from pca_dist.validation import validated_dataclass
@@ -56,6 +56,7 @@ class PCA(Likelihood):
     takes_sample_weight = True
     runs_on_gpu = True
     sufficient = "covariances"
+    _waiting = None  # between batches: the steps of an unfinished period of `time_mean`
 
     n_components: parameters.ComponentsOrRule = None
     _: KW_ONLY
@@ -92,7 +93,7 @@ class PCA(Likelihood):
         -------
         self
         """
-        self.__dict__.pop("_waiting", None)
+        self._waiting = None
         data = self.prepare(X, sample_weight)
         if self.n_components is None and vars(self).get("svd_solver") == "arpack":
             # ARPACK cannot find the last component, so programs that name it expect one fewer.
@@ -123,7 +124,7 @@ class PCA(Likelihood):
                 )
         oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
         earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
-        X, waiting = after_waiting(vars(self).get("_waiting"), X, checked, sample_weight)
+        X, waiting = after_waiting(self._waiting, X, checked, sample_weight)
         try:
             if earlier is None:
                 data = open_first_batch(X, checked, sample_weight).measured()
@@ -260,6 +261,8 @@ class PCA(Likelihood):
         model, groups = self.model_, super().to_datasets()
         if SUMMARY in model.groups:
             groups[SUMMARY] = summary_to_dataset(model.groups[SUMMARY], model.parameters.tol)
+        if self._waiting is not None:
+            groups[WAITING] = self._waiting
         return groups
 
     @classmethod
@@ -269,7 +272,9 @@ class PCA(Likelihood):
             samples, tol = model.facts["n_samples"], model.parameters.tol
             summary = summary_from(groups[SUMMARY], samples, model.scaling.valid, tol)
             model = replace(model, groups={SUMMARY: summary})
-        return cls.of_model(model)
+        estimator = cls.of_model(model)
+        estimator._waiting = groups.get(WAITING)
+        return estimator
 
     @classmethod
     def of_model(cls, model: Model[Any]) -> Self:
