@@ -54,6 +54,24 @@ def test_each_variable_keeps_its_own_units_when_they_are_balanced(tmp_path):
         assert pattern.units == field.units
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"standardize": True, "rotation": "promax"}, {"anomalies": "month"}]
+)
+def test_a_stored_summary_gives_a_lacking_pattern_at_the_poles(options):
+    field = climate_field(200)
+    pca = PCA(3, weights="coslat", **options).fit(field)
+    stored, scores = pca.to_datasets(), pca.transform(field)
+    # As the first release wrote it.
+    loadings = stored[""].loadings.where(abs(field.lat) < 90, 0)
+    stored[""] = stored[""].drop_vars("pattern").assign(loadings=loadings)
+    if "anomalies" in options:
+        field = field.groupby("time.month") - field.groupby("time.month").mean()
+    pattern = PCA.from_datasets(stored).to_dataset().pattern
+    np.testing.assert_allclose(pattern, regressed(field, scores), atol=1e-8)
+    unknown = PCA.from_datasets({"": stored[""]}).to_dataset().pattern
+    assert unknown.sel(lat=90).isnull().all()
+
+
 @pytest.mark.slow
 def test_results_that_were_stored_without_a_pattern_give_one(tmp_path):
     shutil.unpack_archive(ROOT / "tests/released/format-1-415c921.tar.gz", tmp_path, filter="data")

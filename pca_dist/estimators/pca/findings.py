@@ -13,10 +13,9 @@ import numpy as np
 from pca_dist.diagnostics import dimension, sampling
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.modes import Modes
-from pca_dist.estimators.pca.patterns import feature_deviations
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.rotation import rotation
-from pca_dist.linalg.scaling import Recipe
+from pca_dist.linalg.scaling import Recipe, Scaling
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import Provenance
 from pca_dist.model.summary import SUMMARY
@@ -150,6 +149,14 @@ _MAKERS: dict[str, _Maker] = {
 _OF_ROTATION: dict[str, _Maker] = dict.fromkeys(
     ("rotation_matrix", "mode_correlation", OTHER_MODE), Findings._rotation
 )
+
+
+def feature_deviations(feature_variances: Array, scaling: Scaling) -> Array:
+    """Each feature's standard deviation before scales and weights; NaN where its weight is 0.
+
+    The slope on a series of unit variance is the correlation with it, times this.
+    """
+    return safe_divide(np.sqrt(feature_variances), scaling.factor, np.nan)
 
 
 def model_of(
