@@ -1,5 +1,6 @@
 """What the estimators that are fitted by their likelihood share."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,14 @@ from pca_dist.linalg.relatives.gaussian import LOG_2PI, Gaussian, GaussianTerms
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.model.model import Model
 from pca_dist.preprocess.labelling import in_feature_shape, on_features
+
+
+class _PosteriorScorer(Scorer):
+    """With gaps, it gives the posterior on the values that a sample has."""
+
+    def taking_gaps(self) -> Scorer:
+        assert isinstance(self.terms, GaussianTerms)
+        return replace(self, terms=replace(self.terms, takes_gaps=True))
 
 
 class Density(Likelihood, Relative):
@@ -29,10 +38,9 @@ class Density(Likelihood, Relative):
             LOG_2PI + np.log(gaussian.noise[counts]) - 2 * np.log(scaling.factor[counts])
         )
         precision = safe_divide(1, gaussian.noise)
-        takes_gaps = self.takes_gaps or model.parameters.missing == "mean"
-        terms = GaussianTerms(gaussian.loadings, precision, normaliser, takes_gaps)
+        terms = GaussianTerms(gaussian.loadings, precision, normaliser, self.takes_gaps)
         outputs = {"scores": model.n_components, "log_likelihood": 1, "q": 1}
-        return Scorer(scaling, terms, outputs, terms.finish())
+        return _PosteriorScorer(scaling, terms, outputs, terms.finish())
 
     def aic(self, X: object) -> float:
         """Akaike's information criterion of `score_samples(X)`. Lower is better."""

@@ -59,6 +59,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """The parameters that say how data is opened, and where the work runs."""
         raise NotImplementedError
 
+    def _inputs(self, data: Matrix) -> list[tuple[Matrix, CommonParameters]]:
+        """Each field that a fit reads, with the parameters by which it was opened."""
+        return [(data, self._common_parameters())]
+
     def _scoring(self, X: object) -> tuple[Matrix, list[Scorer]]:
         """New data, ready to be scored, and the scorer of each fit."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
@@ -17,6 +17,7 @@ from pca_dist.estimators.estimator import Estimator
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.time_means import TimeMeans
+from pca_dist.model.summary import SUMMARY
 from pca_dist.sources import locations
 from pca_dist.sources.file_access import has_stamp
 from pca_dist.sources.formats import open_input
@@ -26,13 +27,14 @@ from pca_dist.validation import as_names
 
 
 def check_fit_not_rewritten(estimator: Estimator, data: Matrix) -> None:
-    """Raise if the source of a fitted estimator has changed since `data` was opened.
+    """Raise if a source of a fitted estimator has changed since `data` was opened.
 
     It reads no values unless the source has grown within a file that was fitted, and then it fits
     again.
     """
-    variables = as_names(estimator.validated()._common_parameters().variables)
-    check_not_rewritten(data.source, variables, partial(_fits_alike, estimator, data))
+    fits_alike = cache(partial(_fits_alike, estimator, data))
+    for matrix, parameters in estimator.validated()._inputs(data):
+        check_not_rewritten(matrix.source, as_names(parameters.variables), fits_alike)
 
 
 def check_not_rewritten(
@@ -92,7 +94,11 @@ def _fits_alike(estimator: Estimator, data: Matrix) -> bool:
     """Compare the means and variances with those of a second fit."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PCADistWarning)
-        first, second = estimator.to_dataset(), clone(estimator).fit(data).to_dataset()
+        first, second = estimator.to_datasets(), clone(estimator).fit(data).to_datasets()
+    return all(_agree(first[group], second[group]) for group in first if group != SUMMARY)
+
+
+def _agree(first: xr.Dataset, second: xr.Dataset) -> bool:
     names = [n for n in first.data_vars if "mean" in str(n) or n == "explained_variance"]
     return all(
         first[name].shape == second[name].shape

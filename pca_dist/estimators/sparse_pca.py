@@ -13,12 +13,13 @@ from pydantic import BeforeValidator, Field
 from pca_dist.errors import ParameterError, PCADistWarning
 from pca_dist.estimators.outputs import explained, times
 from pca_dist.estimators.relative import Components, MaxIter, Relative
+from pca_dist.estimators.weights_scorer import WeightsScorer
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.linalg.orthogonal import signs
 from pca_dist.linalg.relatives import sparse_loadings
 from pca_dist.linalg.relatives.ascent import unconverged
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import RowMap
+from pca_dist.matrix.scoring import RowMap, Scorer
 from pca_dist.matrix.sizing import Needs
 from pca_dist.model.model import Model
 from pca_dist.solvers.relatives.covariance import Covariance, covariance_needs
@@ -119,6 +120,9 @@ class SparsePCA(Relative):
         solver = "thresholding" if wide else "elastic-net"
         facts = {"iterations": len(changes), "n_samples": covariance.n_samples}
         return self._model_of(data, covariance.scaling, arrays, facts, [solver], covariance.passes)
+
+    def _scorer(self, model: Model["SparsePCA"]) -> Scorer:
+        return WeightsScorer.of(model)
 
     def _decoder(self, model: Model["SparsePCA"], dtype: DTypeLike) -> RowMap:
         return times(model.arrays["reconstruction_patterns"], dtype)

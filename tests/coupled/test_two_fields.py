@@ -186,9 +186,9 @@ def test_covariates_leave_both_fields_and_gaps_take_the_mean():
     np.testing.assert_allclose(found, dense_coupling(*rest, (8, 6))[0][:2], 1e-6)
     x[3, 2] = y[10] = np.nan
     filled = np.delete(np.where(np.isnan(x), np.nanmean(x, axis=0), x), 10, axis=0)
-    scores = CCA(2, missing="mean").fit(x, y).transform(x)
+    scores = CCA(2, missing="mean").fit(x, y).transform(filled)
     expected = dense_coupling(filled, np.delete(y, 10, axis=0), (8, 6))[1]
-    assert_same_series(np.delete(scores, 10, axis=0), expected)
+    assert_same_series(scores, expected)
 
 
 def test_winter_means_pair_with_the_summers_of_their_years_and_predict_those():

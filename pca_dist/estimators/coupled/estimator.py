@@ -14,11 +14,13 @@ from pca_dist.estimators.coupled.pair import Pair, TwoFields, series_as_column
 from pca_dist.estimators.coupled.parameters import CoupledParameters, plain_preparation
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
-from pca_dist.linalg.arrays import Array
+from pca_dist.estimators.rewrites import check_fit_not_rewritten
+from pca_dist.estimators.weights_scorer import WeightsScorer
+from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.lazy import computed
 from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import RowMap, Rows
+from pca_dist.matrix.scoring import RowMap, Scorer
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset, model_to_dataset
 from pca_dist.model.model import Model
@@ -73,7 +75,9 @@ class Coupled(CoupledParameters, Decomposition):
         """Fit the model, and return the scores of `X` and of `Y`, as `transform` does."""
         data = self.prepare(_both(X, Y)).measured()
         assert isinstance(data, Pair)
-        return self.fit(data, **options)._transform(data), self.second_._transform(data.second)
+        scores = self.fit(data, **options)._transform(data), self.second_._transform(data.second)
+        check_fit_not_rewritten(self, data)
+        return scores
 
     def transform(self, X: object = None, Y: object = None) -> Any:
         """Score samples of either field, or of both.
@@ -178,6 +182,10 @@ class Coupled(CoupledParameters, Decomposition):
             raise
         return Pair.matched(opened, other, self.lag)
 
+    def _inputs(self, data: Matrix) -> list[tuple[Matrix, CommonParameters]]:
+        assert isinstance(data, Pair)
+        return [(data, self), (data.second, self._for_second())]
+
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         return super()._match(series_as_column(X) if self.n_features_in_ == 1 else X, chosen)
 
@@ -223,13 +231,23 @@ class Coupled(CoupledParameters, Decomposition):
         others = {name: flipped(model, flips) for name, model in self.model_.groups.items()}
         return replace(super()._flipped(flips), groups=others)
 
-    def _outputs(self, data: Matrix) -> dict[str, Rows]:
-        # Whitened weights are no patterns for least squares to fit, so there gaps take the mean.
-        is_whitened = self.whitens[self.model_.facts["is_second"]]
-        return super()._outputs(replace(data, takes_gaps=False) if is_whitened else data)
+    def _scorer(self, model: Model[Any]) -> Scorer:
+        if self.whitens[model.facts["is_second"]]:
+            return WeightsScorer.of(model, _gap_errors(model))
+        return super()._scorer(model)
 
     def _decoder(self, model: Model[Any], dtype: DTypeLike) -> RowMap:
         return times(model.arrays["reconstruction_patterns"], dtype)
+
+
+def _gap_errors(model: Model[Any]) -> Array:
+    """Each weight of a whitened field, times the deviation that the patterns leave of its feature.
+
+    The scores are uncorrelated and have variance 1, so what they explain adds up.
+    """
+    explained = np.square(model.arrays["reconstruction_patterns"]).sum(axis=0)
+    shares = np.square(model.arrays["homogeneous_pattern"]).sum(axis=0).clip(max=1)
+    return model.arrays["components"] * np.sqrt(safe_divide(explained, shares) * (1 - shares))
 
 
 def _both(X: object, Y: object) -> object:

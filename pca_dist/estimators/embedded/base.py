@@ -148,11 +148,14 @@ class Embedded(Decomposition):
 
 
 class _Scored:
-    """New data as an operand that can only be projected, with 0 in its empty samples."""
+    """New data as an operand that can only be projected, with 0 in the samples that score NaN.
+
+    If it takes gaps, each sample is fitted by all the vectors of a product together: the real and
+    the imaginary parts of the components.
+    """
 
     def __init__(self, data: Matrix, scaling: Scaling) -> None:
-        # Gaps take the mean, since least squares on one sample cannot fit a window or a wave.
-        self._data, self._scaling = replace(data, takes_gaps=False), scaling
+        self._data, self._scaling = data, scaling
         self.shape, self.batch_bytes = (data.shape[0], len(scaling.mean)), batch_bytes_for(data)
         self.present = np.ones(data.shape[0], bool)
 

@@ -9,6 +9,7 @@ from pca_dist.errors import ParameterError
 from pca_dist.estimators.containers import with_modes
 from pca_dist.estimators.coupled.pair import series_as_column
 from pca_dist.estimators.embedded.base import Embedded
+from pca_dist.estimators.embedded.gappy_windows import window_scores
 from pca_dist.estimators.outputs import fitted
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix import scoring
@@ -72,8 +73,14 @@ class ExtendedPCA(Embedded):
         return self.model_.arrays["lagged_components"].reshape(self.n_components_, -1)
 
     def _outputs(self, data: Matrix) -> dict[str, Rows]:
-        offsets = self._whole_components() @ self.model_.arrays["lagged_mean"].ravel()
-        return {"scores": (self._scores(data) - offsets).astype(scoring.output_dtype(data))}
+        model = self.model_
+        components, means = model.arrays["lagged_components"], model.arrays["lagged_mean"]
+        if data.takes_gaps:
+            step = model.parameters.step
+            scores = window_scores(data.measured(), model.scaling, components, means, step)
+        else:
+            scores = self._scores(data) - np.tensordot(components, means)
+        return {"scores": scores.astype(scoring.output_dtype(data))}
 
     def inverse_transform(self, X: object) -> Any:
         """Turn scores back into data. Each sample is the mean of the windows that hold it.
