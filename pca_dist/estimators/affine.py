@@ -24,9 +24,6 @@ def affine_map(estimator: Any, resources: Resources) -> xr.Dataset:
     scaling, layout, free_bytes = model.scaling, model.layout, resources.own_memory_bytes
     if model.parts:
         raise _refusal("it holds a fit for each value of a dimension (export its `estimators_`)")
-    if not model.preprocessor.is_affine:
-        names = ", ".join(step.name for step in model.preprocessor.steps)
-        raise _refusal(f"its preparation ({names}) is not the same linear map for every sample")
     if model.parameters.time_mean:
         raise _refusal("it scores the means of periods, and not each sample")
     if scaling.follows_samples({}):
@@ -34,6 +31,9 @@ def affine_map(estimator: Any, resources: Resources) -> xr.Dataset:
     matrix, offset = _on_prepared_rows(estimator._scorer(model))
     matrix *= scaling.factor[:, None]
     offset -= scaling.mean @ matrix
+    for step in reversed(model.preprocessor.steps):
+        if (matrix := step.folded_into(matrix, scaling.valid)) is None:
+            raise _refusal(f"its step {step.name!r} is no linear map of the model's features alone")
     if getattr(model.parameters, "whiten", None) == "zca":  # its scores go back onto the features
         if (needed := 24 * layout.whole.size**2) > free_bytes:
             raise MemoryLimitError(

@@ -41,7 +41,7 @@ class Moments:
     means: Array  # (groups, features)
     unevenness: float = 0.0  # Σ w (w - 1) over the samples, which is 0 without weights
     resolution: float = EPS64  # the relative spacing of the numbers that the data came in
-    counts: Array | None = None  # (groups, features) of values, if the data may have gaps
+    counts: Array | None = None  # (groups, features): likewise of values, if there may be gaps
     regression: Regression | GappedRegression | None = None  # if there are regressors
     period_ends: int = AT_START | AT_END  # the bits of any of the samples
 
@@ -150,21 +150,25 @@ def _unevenness(weights: Array) -> float:
     return float(weights @ (weights - 1))
 
 
-def centre_with_gaps(values: Array, groups: Array, present: Array) -> tuple[Array, Moments]:
-    """Subtract from each feature the mean of its finite values in each group, and put zeros in
-    the gaps. `values` is dense and is left as it is, and `present` marks the rows that count."""
-    gaps, codes = ~np.isfinite(values), _present_groups(groups, present)
+def centre_with_gaps(values: Array, groups: Array, weights: Array) -> tuple[Array, Moments]:
+    """Subtract from each feature the mean of its finite values in each group, put zeros in the
+    gaps, and scale rows by the root of their weight. `values` is dense and is left as it is."""
+    gaps, codes = ~np.isfinite(values), _present_groups(groups, weights)
     origin = values[gaps.argmin(axis=0), np.arange(values.shape[1])].astype(np.float64)
     origin[~np.isfinite(origin)] = 0
     deviations = values - origin  # so that a constant feature has no variance at all
     deviations[gaps] = 0
-    members = membership(groups, present.astype(np.float64))
-    counts = members.T @ ~gaps
-    means = safe_divide(members.T @ deviations, counts)
-    deviations -= members @ means
+    members = membership(groups, weights)
+    shares = np.square(members)
+    counts = shares.T @ ~gaps
+    means = safe_divide(shares.T @ deviations, counts)
+    deviations -= (members > 0) @ means
     deviations[gaps] = 0
-    resolution = EPS32 if arrays.is_single(values) else EPS64
-    return deviations, Moments(codes, members.sum(axis=0), origin, means, 0.0, resolution, counts)
+    if (weights != 1).any():
+        deviations *= np.sqrt(weights)[:, None]
+    resolution, totals = EPS32 if arrays.is_single(values) else EPS64, shares.sum(axis=0)
+    moments = Moments(codes, totals, origin, means, _unevenness(weights), resolution, counts)
+    return deviations, moments
 
 
 def centre(

@@ -73,14 +73,17 @@ class GappedRegression:
 
     @classmethod
     def of(cls, regressors: Array, members: Array, seen: Array, deviations: Array) -> Self:
-        """`members` marks each row's group, and `seen` the values that are no gaps."""
-        typical = members.T @ regressors / members.sum(axis=0)[:, None]
-        centred, seen = regressors - members @ typical, seen.astype(np.float64)
-        sums = np.stack([(members.T * column) @ seen for column in centred.T], axis=1)
-        means = safe_divide(sums, (members.T @ seen)[:, None])
-        scatter = np.stack([(centred.T * column) @ seen for column in centred.T])
+        """`members` holds the root of each row's weight in the column of its group, and
+        `deviations` are scaled by that root. `seen` marks the values that are no gaps."""
+        shares, roots = np.square(members), members.sum(axis=1)
+        typical = shares.T @ regressors / shares.sum(axis=0)[:, None]
+        centred, seen = regressors - (members > 0) @ typical, seen.astype(np.float64)
+        sums = np.stack([(shares.T * column) @ seen for column in centred.T], axis=1)
+        means = safe_divide(sums, (shares.T @ seen)[:, None])
+        scaled = centred.T * roots
+        scatter = np.stack([(scaled * row) @ seen for row in scaled])
         scatter -= np.einsum("gaj,gbj->abj", sums, means)
-        return cls(means + typical[..., None], scatter, centred.T @ deviations)
+        return cls(means + typical[..., None], scatter, scaled @ deviations)
 
     def widened(self, count: int) -> Self:
         means, scatter = _pad(self.means, count, 1), _pad(_pad(self.scatter, count, 0), count, 1)

@@ -92,9 +92,9 @@ class Centred:
         groups, regressors = block.groups, block.per_sample.get("regressors")
         basis = np.empty((len(present), 0))
         if gaps:
-            deviations, moments = centre_with_gaps(block.values, groups, present)
+            deviations, moments = centre_with_gaps(block.values, groups, weights)
             if regressors is not None:
-                members, seen = membership(groups, 1.0 * present), np.isfinite(block.values)
+                members, seen = membership(groups, weights), np.isfinite(block.values)
                 fit = GappedRegression.of(dense(regressors), members, seen, deviations)
                 moments = replace(moments, regression=fit)
         elif regressors is None:

@@ -45,12 +45,12 @@ def with_fitted_steps(data: Matrix) -> Matrix:
     return matrix.prepared_like(matrix.layout, matrix.steps)
 
 
-def with_gaps_counted(batch: Matrix, afresh: bool = False) -> Matrix:
+def with_gaps_counted(batch: Matrix, is_all: bool = False) -> Matrix:
     """More samples for a model whose steps are fixed. If one fills gaps, a pass counts them."""
     for place, step in enumerate(batch.steps):
         if step.fills_gaps and step.surveys:
             matrix, moments = survey(replace(batch, steps=batch.steps[:place]), [step.surveys])
-            counted = step.counting(matrix, moments[step.surveys], afresh)
+            counted = step.counting(matrix, moments[step.surveys], is_all)
             return replace(matrix, steps=(*matrix.steps, counted, *batch.steps[place + 1 :]))
     return batch
 

@@ -83,8 +83,12 @@ class Step:
         """This step with whatever it learns from the first data, as the earlier steps leave it."""
         return self
 
-    def counting(self, data: "Matrix", moments: FeatureMoments, afresh: bool) -> Self:
-        """A fitted step that fills gaps, once it has counted those of further samples."""
+    def counting(self, data: "Matrix", moments: FeatureMoments, is_all: bool) -> Self:
+        """A fitted step that fills gaps, once it has counted those of some or all the samples."""
+        return self
+
+    def after(self, earlier: Self) -> Self:
+        """The step of a batch, with its counts added to those of the samples before it."""
         return self
 
     def fixing(self, recipe: Recipe) -> Recipe:
@@ -113,6 +117,11 @@ class Step:
     def invert(self, values: Array) -> Array:
         """Undo `apply` on dense, whole rows, as far as that is possible."""
         return values
+
+    def folded_into(self, matrix: Array, valid: Array) -> Array | None:
+        """The matrix that does to a sample what this step and then `matrix` do, if there is one.
+        The sample has values at just the `valid` features."""
+        return None if self.changes_values else matrix
 
     def unfitted(self) -> Self:
         """With only the parameters that its user chose."""

@@ -15,7 +15,7 @@ from pca_dist.matrix.block import Block
 from pca_dist.matrix.first_pass import moments_pass
 from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.step import Step
+from pca_dist.matrix.step import PerFeature, Step
 from pca_dist.preprocess.cell_areas import cell_areas
 from pca_dist.preprocess.seasons import MONTHS
 from pca_dist.sources.coordinates import degrees_per_unit, flattened, positions
@@ -33,13 +33,14 @@ class RemoveFieldMean(Step):
     """
 
     name: ClassVar[str] = "field_mean"
-    learned: ClassVar[tuple[str, ...]] = ("n_cells", "grid", "n_seasons", "cycle")
+    learned: ClassVar[tuple[str, ...]] = ("n_cells", "grid", "n_seasons", "cycle", "areas")
     transient: ClassVar[tuple[str, ...]] = ("weights", "cells")
     measures: ClassVar[bool] = True
 
     of_anomalies: bool = False
     n_seasons: int = 0  # of those anomalies
     cycle: Any = field(default=None, repr=False)  # (months, n_cells), NaN without values
+    areas: PerFeature = field(default=None, repr=False)  # if each cell is a feature
     # The field of the fit, selected or not: its size, and its latitudes and longitudes by name.
     n_cells: int = 0
     grid: tuple[tuple[str, tuple[float, ...]], ...] = field(default=(), repr=False)
@@ -82,11 +83,13 @@ class RemoveFieldMean(Step):
 
     def fit(self, data: Matrix, moments: object) -> Self:
         if not self.of_anomalies:
-            return self
+            return replace(self, areas=self.weights if data.order is None else None)
         step, whole = replace(self, n_seasons=data.recipe.n_seasons), data.unprepared()
         groups = group_codes(step._months(data.per_sample) + 1, data.per_sample["group"] % 2 == 0)
         recipe = Recipe(whole.recipe.weights, n_seasons=MONTHS, has_base_period=True)
-        whole = replace(whole, recipe=recipe, steps=data.steps, per_sample={"group": groups})
+        weights = data.per_sample.get("weight", np.ones(len(groups)))
+        per_sample = {"group": groups, "weight": weights}
+        whole = replace(whole, recipe=recipe, steps=data.steps, per_sample=per_sample)
         found = moments_pass(whole, "the field's seasonal cycle", gaps=True).moments
         cycle = np.full((MONTHS, self.n_cells), np.nan)
         assert found.counts is not None
@@ -122,6 +125,12 @@ class RemoveFieldMean(Step):
     def apply(self, block: Block) -> Array:
         # In float32 the difference would be rounded, and so would the mean.
         return to_host(block.values) - block.per_sample[self.name][:, None]
+
+    def folded_into(self, matrix: Array, valid: Array) -> Array | None:
+        if self.areas is None or len(self.areas) < self.n_cells:  # it averages other cells too
+            return None
+        areas = self.areas * valid
+        return matrix - np.outer(areas / areas.sum(), matrix.sum(axis=0))
 
     @property
     def note(self) -> str:

@@ -53,7 +53,7 @@ class FillWithMean(Step):
     """
 
     name = "missing"
-    learned = ("fill", "n_filled")
+    learned = ("fill", "n_filled", "counts_all")
     shared = ("baselines",)
     changes_values = False
     fills_gaps = True
@@ -61,6 +61,7 @@ class FillWithMean(Step):
     follows_samples: bool = False  # whether there are seasons, a trend or covariates
     fill: PerFeature = None
     n_filled: int = 0
+    counts_all: bool = True  # an update reads only some samples, and cannot count the others' gaps
     baselines: Any = ()  # Scalings. A gap takes the first that knows its season and its feature
 
     @classmethod
@@ -79,16 +80,21 @@ class FillWithMean(Step):
     def fit(self, data: Matrix, moments: FeatureMoments | None) -> Self:
         assert moments is not None
         fill = np.where(moments.weights > 0, moments.means, np.nan)
-        return replace(self, fill=fill).counting(data, moments, afresh=True)
+        return replace(self, fill=fill).counting(data, moments, is_all=True)
 
-    def counting(self, data: Matrix, moments: FeatureMoments, afresh: bool) -> Self:
+    def counting(self, data: Matrix, moments: FeatureMoments, is_all: bool) -> Self:
         filled, baselines = int(moments.gaps[~np.isnan(self.fill)].sum()), self.baselines
         if filled and self.follows_samples:
             design = data.recipe.design  # which a batch extends by its new categories
             baselines = tuple(b for b in baselines[:1] if not b.trend or b.trend.design == design)
             if not (baselines and _knows_seasons(baselines[0], data)):
                 baselines += (_baseline_of(data),)
-        return replace(self, n_filled=filled + self.n_filled * (not afresh), baselines=baselines)
+        return replace(self, n_filled=filled, counts_all=is_all, baselines=baselines)
+
+    def after(self, earlier: Self) -> Self:
+        if not earlier.counts_all:
+            return self
+        return replace(self, n_filled=earlier.n_filled + self.n_filled, counts_all=True)
 
     def loaded(self, scaling: Scaling) -> Self:
         baseline = replace(scaling, cycle=with_leap_day(scaling.cycle))
@@ -101,6 +107,7 @@ class FillWithMean(Step):
     @property
     def note(self) -> str:
         gaps = f"{self.n_filled:,} gap{'s' * (self.n_filled != 1)}"
+        gaps += "" if self.counts_all else " of the samples that were read last"
         return f"filled {gaps} with the feature's mean" + " for that sample" * self.follows_samples
 
     def apply(self, block: Block) -> Array:

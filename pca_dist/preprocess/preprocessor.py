@@ -47,18 +47,13 @@ class Preprocessor:
         """With this linear stage, also in the steps that share it, as when a model is loaded."""
         return replace(self, scaling=scaling, steps=tuple(s.loaded(scaling) for s in self.steps))
 
-    @property
-    def is_affine(self) -> bool:
-        """Whether the steps leave the values of a sample without gaps as they are."""
-        return not any(step.changes_values for step in self.steps)
-
     def prepared(self, data: Matrix) -> Matrix:
         """Data that was opened for a first fit of the same features, with what this one learned."""
         return data.prepared_like(self.layout, _as_opened(self.steps, data)).noted(**self.notes)
 
     def refitting(self, data: Matrix) -> Matrix:
         """`prepared` for a fit of all the samples again, whose gaps are counted afresh."""
-        return with_gaps_counted(self.prepared(data), afresh=True)
+        return with_gaps_counted(self.prepared(data), is_all=True)
 
     def restored(self, values: Array) -> Array:
         """Undo the steps on whole rows as far as possible, with NaN at features that they drop."""
@@ -80,7 +75,8 @@ class Preprocessor:
             raise ParameterError("This data is matched already. Choose from it in that first call.")
         check_has_samples(data.source, parameters)
         resources = opening.resources_for(data.source, parameters)
-        matrix = replace(data, resources=resources, made_with=None)
+        takes_gaps = data.takes_gaps or parameters.missing == "mean"
+        matrix = replace(data, resources=resources, takes_gaps=takes_gaps, made_with=None)
         if data.layout is self.layout and (data.steps_are_fitted or not data.steps):
             return matrix
         if [s.unfitted() for s in data.steps] != [s.unfitted() for s in self.steps]:
@@ -142,6 +138,7 @@ class Preprocessor:
         places = {variable.name: place for place, variable in enumerate(self.layout.variables)}
         fields = sorted(matrix.fields, key=lambda field: places.get(field.name, 0))
         source = replace(matrix.source, fields=tuple(fields))
+        parameters = replace(parameters, missing="mean") if matrix.takes_gaps else parameters
         source, sample_dims, order = self._aligned(source, parameters)
         if set(sample_dims) != set(matrix.sample_dims):
             raise DataError(

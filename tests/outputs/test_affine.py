@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from safetensors import safe_open
 
-from pca_dist import PCA, FactorAnalysis, ForEach, KernelPCA, Monitor, RobustPCA
+from pca_dist import PCA, FactorAnalysis, ForEach, KernelPCA, Monitor, RobustPCA, load
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.methods import METHODS
 from tests.oracles import climate_field, counts, latent
@@ -19,6 +19,7 @@ AFFINE = {
     "prepared": PCA(3, standardize=True, weights="coslat", whiten=True, rotation="promax"),
     "zca": PCA(3, whiten="zca"),
     "chosen features": PCA(3, top_features=20, missing="mean"),
+    "field mean": PCA(3, remove_field_mean=True, weights="coslat", standardize=True),
     "ppca": METHODS["ppca"](2),
     "sparse": METHODS["sparse-pca"](2),
 }
@@ -53,6 +54,17 @@ def test_safetensors_holds_the_same_and_names_the_features(tmp_path, estimator):
     np.testing.assert_allclose(scores, expected, atol=1e-10)
 
 
+def test_a_saved_model_folds_the_field_mean_into_its_matrix(tmp_path):
+    PCA(3, remove_field_mean=True).fit(FIELD).save(tmp_path / "m.zarr")
+    (pca := load(tmp_path / "m.zarr")).export(tmp_path / "m.npz")
+    stored, field = np.load(tmp_path / "m.npz"), FIELD.astype(float)
+    north, south = (np.sin(np.deg2rad((field.lat + half).clip(-90, 90))) for half in (15, -15))
+    left = field - field.weighted(north - south).mean(["lat", "lon"])
+    rows = np.nan_to_num((left - left.mean("time")).to_numpy().reshape(48, -1))
+    scores = np.nan_to_num(field.to_numpy().reshape(48, -1)) @ stored["matrix"] + stored["offset"]
+    np.testing.assert_allclose(scores, rows @ np.nan_to_num(pca.components_).T, atol=1e-8)
+
+
 NOT_AFFINE = {
     "kernel": (KernelPCA(2), FIELD),
     "robust": (RobustPCA(2), latent(60, 8, 2)),
@@ -62,6 +74,8 @@ NOT_AFFINE = {
     "counts": (PCA(2, normalize="counts"), counts() + 1),
     "unit length": (PCA(2, normalize="l2"), FIELD),
     "clip": (PCA(2, standardize=True, clip=3), FIELD),
+    "mean of more cells": (PCA(2, remove_field_mean=True, select={"lat": "0..90"}), FIELD),
+    "mean of dropped cells": (PCA(2, remove_field_mean=True, top_features=9), FIELD),
     "for each": (ForEach(PCA(2), "lon"), FIELD),
 }
 

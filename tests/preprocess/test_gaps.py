@@ -6,9 +6,18 @@ import pytest
 import xarray as xr
 
 import pca_dist
-from pca_dist import PCA, ForEach, KernelPCA, MixturePPCA, RobustPCA
+from pca_dist import (
+    PCA,
+    FactorAnalysis,
+    ForEach,
+    KernelPCA,
+    MixturePPCA,
+    ProbabilisticPCA,
+    RobustPCA,
+    SparsePCA,
+)
 from pca_dist.errors import DataError
-from tests.updating import update
+from tests.updating import daily, update
 
 
 def low_rank(samples, seed=0):
@@ -44,6 +53,26 @@ def residual_variances(field):
 
 
 @pytest.mark.parametrize("chunks", [None, {"time": 50, "x": 7}])
+def test_a_sample_s_weight_counts_as_copies_in_the_fill(seasonal, chunks):
+    copies = np.random.default_rng(2).integers(0, 4, len(seasonal))
+    pca = PCA(3, anomalies="month", detrend=True, missing="mean")
+    pca.fit(seasonal.chunk(chunks) if chunks else seasonal, sample_weight=copies)
+    expected = residual_variances(seasonal[np.arange(len(seasonal)).repeat(copies)])
+    np.testing.assert_allclose(pca.explained_variance_, expected[:3], 1e-6)
+
+
+def test_a_sample_s_weight_counts_as_copies_in_the_field_s_seasons(seasonal):
+    copies = np.random.default_rng(2).integers(0, 4, len(seasonal))
+    pca = PCA(3, anomalies="month", remove_field_mean=True, missing="mean")
+    pca.fit(seasonal, sample_weight=copies)
+    months = seasonal[np.arange(len(seasonal)).repeat(copies)].groupby("time.month")
+    anomalies = months - months.mean()
+    months = (anomalies - anomalies.mean("x")).groupby("time.month")
+    singular = np.linalg.svdvals((months - months.mean()).fillna(0))
+    np.testing.assert_allclose(pca.singular_values_, singular[:3], 1e-6)
+
+
+@pytest.mark.parametrize("chunks", [None, {"time": 50, "x": 7}])
 def test_a_gap_is_no_anomaly_and_bends_no_trend(seasonal, chunks):
     field = seasonal.chunk(chunks) if chunks else seasonal
     pca = PCA(3, anomalies="month", detrend=True, missing="mean").fit(field)
@@ -74,13 +103,16 @@ def test_each_value_fills_gaps_from_its_own_seasons(seasonal):
     np.testing.assert_allclose(abs(each.transform(both).sel(member=1)), 2 * abs(alone), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "estimator", [KernelPCA(2, gamma=1e-3), RobustPCA(2), MixturePPCA(2, n_clusters=1)], ids=repr
-)
-def test_scores_of_nonlinear_methods_do_not_shrink_with_gaps(estimator):
+RELATIVES = [KernelPCA(2, gamma=1e-3), RobustPCA(2), MixturePPCA(2, n_clusters=1)]
+RELATIVES += [SparsePCA(2), ProbabilisticPCA(2), FactorAnalysis(2, min_uniqueness=1e-6)]
+
+
+@pytest.mark.parametrize("missing", ["error", "mean"])
+@pytest.mark.parametrize("estimator", RELATIVES, ids=repr)
+def test_scores_of_relatives_do_not_shrink_with_gaps(estimator, missing):
     values = low_rank(100)
-    estimator.set_params(missing="mean").fit(values)
-    whole, half = estimator.transform(values), estimator.transform(with_gaps(values, 0.5))
+    whole = estimator.set_params(missing=missing).fit_transform(values)
+    half = estimator.transform(estimator.match(with_gaps(values, 0.5), missing="mean"))
     # The noise leaves an error of 1 or 2%, and the mean in the gaps one of 50%.
     assert np.linalg.norm(half - whole) < 0.05 * np.linalg.norm(whole)
 
@@ -94,6 +126,20 @@ def test_a_model_without_missing_scores_gaps_and_absent_features_if_asked():
     seen = (table - pca.mean_)[:5, 5:].to_numpy()
     expected = np.linalg.lstsq(np.asarray(pca.components_)[:, 5:].T, seen.T)[0].T
     np.testing.assert_allclose(pca.transform(pca.match(new, missing="mean")), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("steps", [{}, {"top_features": 20}])
+@pytest.mark.parametrize("form", ["raw", "matched", "lacking"])
+def test_each_value_scores_gaps_if_asked(steps, form):
+    coords = {"member": [0, 1], "sample": np.arange(60), "x": np.arange(24)}
+    both = xr.DataArray(np.stack([low_rank(60), low_rank(60, 1)]), coords)
+    each, new = ForEach(PCA(2, **steps), "member").fit(both), both.where(both.x > 5)
+    given = {"raw": new, "matched": each.match(new), "lacking": both[..., 6:]}[form]
+    scores = each.transform(each.match(given, missing="mean"))
+    for member, pca in each.estimators_.items():
+        seen = ~np.isnan(rows := new[member].to_numpy() - pca.mean_)[0]
+        expected = np.linalg.lstsq(pca.components_[:, seen].T, rows[:, seen].T)[0].T
+        np.testing.assert_allclose(scores[member], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("code", [-1, 3, 9])
@@ -117,3 +163,19 @@ def test_an_update_fills_gaps_by_season(seasonal, tmp_path):
     update(folder, source)
     variances = pca_dist.load(folder).explained_variance_
     np.testing.assert_allclose(variances, residual_variances(seasonal)[:2], 0.01)
+
+
+@pytest.mark.slow
+def test_a_window_does_not_count_the_gaps_that_have_left_it(tmp_path):
+    source, folder = tmp_path / "field.zarr", tmp_path / "model"
+    values = low_rank(400)
+    values[:100] = with_gaps(values[:100], 0.1)
+    values[390, :3] = np.nan
+    data = daily(values).to_dataset().chunk(time=20)
+    data.isel(time=slice(200)).to_zarr(source, consolidated=False)
+    update(folder, source, {"n_components": 2, "missing": "mean"}, window=200)
+    for start in (200, 300):
+        part = data.isel(time=slice(start, start + 100))
+        part.to_zarr(source, append_dim="time", consolidated=False)
+        update(folder, source)
+    assert "filled 3 gaps" in pca_dist.load(folder).to_dataset().attrs["preparation"]

@@ -203,7 +203,8 @@ class ForEach(RemembersData):
     def _match(self, X: object, chosen: CommonParameters) -> Matrix:
         model, dim = self.model_, str(self._values.name)
         if isinstance(X, Matrix) and model.preprocessor.steps and X.sample_dims[:1] == (dim,):
-            return X  # each value is matched to its own fit as it is scored
+            # Each value is matched to its own fit as it is scored.
+            return replace(X, takes_gaps=True) if chosen.missing == "mean" else X
         parameters, variables = self._for_new_data(chosen), as_names(chosen.variables)
         layout = replace(model.layout, sample_dims=(dim, *model.layout.sample_dims))
         preprocessor = replace(model.preprocessor, layout=layout)

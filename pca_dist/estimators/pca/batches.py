@@ -106,9 +106,12 @@ def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batc
     summary, passes = add_samples(data, goal, earlier.summary if earlier else None)
     before = earlier.summary.n_samples if earlier else 0
     provenance = provenance_of(data, summary.n_samples - before, ["incremental float64"], passes)
+    steps = data.steps
     if earlier is not None:
         provenance = after(earlier.provenance, before, provenance)
+        known = {step.name: step for step in earlier.preprocessor.steps}
+        steps = tuple(step.after(known.get(step.name, step)) for step in steps)
     unknown = Scaling.identity(data.shape[1])
-    preprocessor = Preprocessor(data.layout, data.steps, data.recipe, unknown, data.notes)
+    preprocessor = Preprocessor(data.layout, steps, data.recipe, unknown, data.notes)
     along_time = data.time_dim is not None
     return Batches(parameters, preprocessor, summary, provenance, along_time)
