@@ -42,6 +42,7 @@ nav:
   - Reference:
       - docs/glossary.md
       - docs/sources.md
+      - docs/objects.md
       - docs/reference/api.md
       - docs/reference/command.md
       - docs/reference/config.md
