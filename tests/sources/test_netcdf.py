@@ -1,5 +1,8 @@
 """NetCDF files as they really lie about."""
 
+import subprocess
+import sys
+
 import netCDF4
 import numpy as np
 import pytest
@@ -102,6 +105,25 @@ def test_files_that_do_not_continue_each_other_are_refused(tmp_path, second, mes
     second(climate_field()).to_netcdf(tmp_path / "b.nc")
     with pytest.raises(PCADistError, match=message):
         PCA(2).fit(tmp_path / "*.nc")
+
+
+FIT_WHILE_OPEN = """
+import sys, xarray, pca_dist
+with xarray.open_dataset(sys.argv[1]):
+    for _ in range(4):
+        scores = pca_dist.PCA(2).fit_transform(sys.argv[1]).compute()
+print(float(scores[:, 0].var(ddof=1)))
+"""
+
+
+@pytest.mark.slow
+def test_a_file_with_scalar_text_is_read_while_the_caller_has_it_open(tmp_path, monkeypatch):
+    values, path = decaying(20, 4), tmp_path / "x.nc"
+    field = xr.DataArray(values, {"expver": np.array("0001", object)}, ("time", "x"), "t")
+    field.to_netcdf(path, encoding={"t": {"zlib": True, "fletcher32": True}})
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")  # so that the use of freed memory is a crash
+    variance = subprocess.check_output([sys.executable, "-c", FIT_WHILE_OPEN, path])
+    assert float(variance) == pytest.approx(np.linalg.eigvalsh(np.cov(values.T))[-1])
 
 
 def write_halves(folder, first, second):

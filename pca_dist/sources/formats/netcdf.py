@@ -38,7 +38,8 @@ def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> S
     stamp = stamp_at(path)
     with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
         header, arrays = read_header(path) if signature.startswith(b"CDF") else (b"", {})
-        raw = _remote(path, header, arrays) if is_remote(path) else _local(path)
+        by_library = not is_remote(path) and (bool(header) or not _has_scalar_text(path))
+        raw = _by_library(path) if by_library else _by_own_readers(path, header, arrays)
         dataset = decode_dataset(_with_label_fills(raw))
     if not dataset.data_vars:
         raise ParameterError(
@@ -49,7 +50,7 @@ def open_file(path: str, signature: bytes, variables: Sequence[str] | None) -> S
     fields = []
     for name in names:
         variable = raw.variables[name]
-        reader = arrays[name] if header else _hdf5_reader(path, name, variable.shape)
+        reader = arrays[name] if header else _hdf5_reader(path, name, variable.shape, by_library)
         watched = _Growing(FileReader(reader, path, stamp), name, variable.size)
         fields.append(_field(name, variable, watched, stamp))
     return Source(tuple(fields), dataset.drop_vars(names))
@@ -62,7 +63,16 @@ def _field(name: str, variable: xr.Variable, reader: Reader, stamp: int) -> Fiel
     return unpacked(stored, Packing.of(with_default_fill(attrs, variable.dtype), variable.dtype))
 
 
-def _local(path: str) -> xr.Dataset:
+def _has_scalar_text(path: str) -> bool:
+    """Whether a NetCDF-4 file has a string without dimensions, as ERA5's `expver` can be. The
+    NetCDF library then crashes the process if the caller has the file open too."""
+    with suppress(OSError), hdf5_file(path) as file:
+        nodes = (node for node in file.values() if getattr(node, "shape", None) == ())
+        return any(node.dtype.kind == "O" for node in nodes)
+    return False
+
+
+def _by_library(path: str) -> xr.Dataset:
     """The undecoded variables of a file. xarray opens it again for those that are read."""
     try:
         lazy = xr.open_dataset(path, engine="netcdf4", **_UNDECODED)
@@ -80,8 +90,9 @@ def _with_indexes(lazy: xr.Dataset) -> xr.Dataset:
     return lazy.assign_coords({dim: lazy.variables[dim] for dim in lazy.dims if dim in lazy.coords})
 
 
-def _remote(path: str, header: bytes, arrays: Mapping[str, Reader]) -> xr.Dataset:
-    """The undecoded variables at a URL. They keep readers of their own, and no open file."""
+def _by_own_readers(path: str, header: bytes, arrays: Mapping[str, Reader]) -> xr.Dataset:
+    """The undecoded variables of a file that the NetCDF library cannot be given, as at a URL.
+    They keep readers of their own, and no open file."""
     with ExitStack() as stack:
         if header:
             # The library is shown the header alone, and looks a little beyond it.
@@ -89,7 +100,7 @@ def _remote(path: str, header: bytes, arrays: Mapping[str, Reader]) -> xr.Datase
                 file = _library().Dataset("header", memory=header + bytes(METADATA_BYTES))
             lazy = xr.open_dataset(xr.backends.NetCDF4DataStore(file), **_UNDECODED)
         else:
-            require("h5netcdf", "netcdf", "Reading NetCDF from a URL")
+            require("h5netcdf", "netcdf", f"Reading {path}")
             file = stack.enter_context(open_binary(path, METADATA_BYTES))
             lazy = xr.open_dataset(file, engine="h5netcdf", phony_dims="sort", **_UNDECODED)
         for name, variable in stack.enter_context(lazy).variables.items():
@@ -101,14 +112,15 @@ def _remote(path: str, header: bytes, arrays: Mapping[str, Reader]) -> xr.Datase
         return _with_indexes(lazy)
 
 
-def _hdf5_reader(path: str, name: str, shape: tuple[int, ...]) -> Reader:
+def _hdf5_reader(path: str, name: str, shape: tuple[int, ...], by_library: bool) -> Reader:
     """A reader of a NetCDF-4 variable, which leaves to the library what HDF5 alone gets wrong."""
     library = None if is_remote(path) else _LibraryReader(path, name)
     # h5py is locked out of a file that this process has open for writing, and the library is not.
     with suppress(OSError) if library else nullcontext(), hdf5_file(path) as file:
         dataset = file.get(_NOT_A_COORDINATE + name) or file[name]
         if dataset.shape == shape:  # and not short of an unlimited dimension's length
-            return reader_of(dataset, path, library)
+            needs_plugin = dataset.compression == "unknown"
+            return reader_of(dataset, path, library if by_library or needs_plugin else None)
     if library is None:
         raise StoreError(f"{name!r} in {path} is only partly written. Download the file first.")
     return library
