@@ -1,5 +1,6 @@
 """Tell masks, which are fine, from scattered gaps and infinities, which are not."""
 
+import shlex
 from functools import partial
 
 import numpy as np
@@ -9,12 +10,14 @@ from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, numbers, to_host
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
+from pca_dist.matrix.layout import Layout
 
 GAP_REMEDY = (
     "To work from the other values, set missing='mean' (--missing mean), in a fit or in `match` "
     "for new data. Or drop what has many gaps with max_missing, or use ProbabilisticPCA."
 )
 _NOWHERE = (2**63, 0)
+_MOST_LISTED = 30
 
 
 def gap_error(subject: str, count: int, infinite: bool, place: str) -> DataError:
@@ -38,7 +41,22 @@ def check_no_gaps(
     find = partial(_first_gap, infinite=infinite, valid=valid, present=present)
     sample, feature = Blocks(matrix, blocks.plan).reduce(find, "Locating the gaps", min)
     place = f"{matrix.describe(sample)}, {matrix.layout.describe(feature)}"
-    raise gap_error("The data", infinities or gaps, infinite, place)
+    error = gap_error("The data", infinities or gaps, infinite, place)
+    raise error if infinite else DataError(f"{error}{_other_columns(matrix.layout, feature)}")
+
+
+def _other_columns(layout: Layout, feature: int) -> str:
+    """How to do without a table's column, which may be a feature only because it holds numbers."""
+    if layout.coords is None or "feature" not in layout.coords.indexes:
+        return ""
+    others = [
+        layout.name(other) for other in range(min(layout.size, _MOST_LISTED)) if other != feature
+    ]
+    names = shlex.quote(",".join(others)) + ",..." * (layout.size > _MOST_LISTED)
+    return (
+        f" If {layout.name(feature)!r} is no measurement, name the features, as in --variable "
+        f"{names}. Or leave out every column that has a gap with --max-missing 0."
+    )
 
 
 def _first_gap(

@@ -183,3 +183,16 @@ def test_a_dask_frame_of_many_small_files_keeps_its_rows_in_order(frame, tmp_pat
 def test_a_column_colours_the_scores(frame, held):
     ax = PCA(2).fit(table := held(frame)).plot.scores(table, color="site")
     assert sorted(text.get_text() for text in ax.get_legend().texts) == ["DE", "NA"]
+
+
+def test_each_remedy_for_a_gap_in_an_incidental_column_works(tmp_path, command):
+    frame = pd.DataFrame(VALUES, columns=["a", "b", "c"]).assign(grade=[None, *range(39)])
+    frame.to_csv(path := tmp_path / "pupils.csv", index=False)
+    fit = ("fit", path, tmp_path / "m.zarr", "-k", 2, "--overwrite")
+    message = " ".join(command(*fit).stderr.split())
+    assert "If 'grade' is no measurement" in message
+    for remedy in ("--variable a,b,c", "--max-missing 0"):
+        assert remedy in message
+        assert command(*fit, *remedy.split()).returncode == 0
+        exact = np.linalg.eigvalsh(np.cov(VALUES.T))[:0:-1]
+        np.testing.assert_allclose(load(tmp_path / "m.zarr").explained_variance_, exact)
