@@ -45,6 +45,7 @@ def run(config: Config, stage: Stage) -> Description:
     with resources(config):
         # The source is opened once, so a store that grows meanwhile is scored as it was fitted.
         opened = stage("plan", lambda: planned(config, estimator))
+        output.check_labels(opened[0].sample_coords, opened[0].layout.coords)
         data = stage("decompose", lambda opened: _fitted(config, estimator, opened[0]), opened)
         return publish(output, stage, "score", write, data)
 

@@ -30,6 +30,7 @@ def run(config: Config, stage: Stage) -> Description:
 
     with resources(config):
         estimator, matrix = opened = stage("plan", lambda: _opened(config))
+        output.check_labels(matrix.sample_coords, matrix.layout.coords)
         facts = {"source": config.source, "model": str(config.model)}
         facts |= publish(output, stage, "score", write, opened) | {"result": output.location}
     if isinstance(estimator, ForEach):

@@ -48,7 +48,7 @@ class Annotation:
 
 
 def _places(values: xr.DataArray, dim: Any, names: pd.Index, what: str) -> Array:
-    """Where each of the result's labels is among the AnnData's, or -1."""
+    """Where each of the result's cells or genes is in the AnnData, by name or else by position."""
     if dim not in values.indexes:
         if values.sizes[dim] != len(names):
             raise DataError(
@@ -56,7 +56,12 @@ def _places(values: xr.DataArray, dim: Any, names: pd.Index, what: str) -> Array
                 f"{len(names):,}. Fit the AnnData itself, so that they can be matched by name."
             )
         return np.arange(len(names))
-    ours = values.indexes[dim].astype(str)
+    return places_by_name(values.indexes[dim], names, what)
+
+
+def places_by_name(labels: pd.Index, names: pd.Index, what: str) -> Array:
+    """Where each label is among the AnnData's names, or -1. Raises if they do not match."""
+    ours = labels.astype(str)
     if ours.equals(names):
         return np.arange(len(names))
     repeated = ours[ours.duplicated()].union(names[names.duplicated()]).intersection(ours)

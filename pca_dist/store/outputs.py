@@ -113,6 +113,11 @@ class Output:
     def location(self) -> str:
         return self.destination.location
 
+    def check_labels(self, *labels: xr.Dataset | None) -> None:
+        """Refuse, before any work, samples or features that this output has no place for."""
+        if self.format is ANNDATA:
+            anndata.check_names(self.location, *labels)
+
     def draft(self) -> AbstractContextManager[str]:
         """A fresh location to write to. Whatever is left there afterwards is deleted."""
         return self.destination.draft()
@@ -127,6 +132,7 @@ class Output:
 
     def save(self, datasets: Datasets, resources: Resources) -> None:
         """Write and publish. A failure leaves an earlier output in place."""
+        self.check_labels(datasets[""])
         with self.draft() as draft:
             self.write(draft, datasets, resources)
             self.publish(draft)

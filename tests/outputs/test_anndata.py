@@ -137,6 +137,21 @@ def test_cells_that_cannot_be_matched_are_refused(tmp_path):
             pca.export(path, cells())
 
 
+@pytest.mark.parametrize(("axis", "what"), [("obs_names", "cells"), ("var_names", "genes")])
+def test_other_cells_or_genes_are_refused_before_any_work(
+    tmp_path, command, monkeypatch, axis, what
+):
+    source, model, output = (tmp_path / name for name in ("a.h5ad", "model.zarr", "b.h5ad"))
+    (other := cells()).write_h5ad(source)
+    setattr(other, axis, "other-" + getattr(other, axis))
+    other.write_h5ad(output)
+    assert command("fit", source, model, "-k", 2).returncode == 0
+    monkeypatch.setattr(PCA, "fit", None)
+    monkeypatch.setattr(anndata_format.AnnDataDestination, "draft", None)
+    for job in (("fit", "-k", 2, source), ("transform", model, source), ("export", model)):
+        assert f"none of the result's {what}" in command(*job, output).stderr
+
+
 def test_a_file_in_the_oldest_layout_agrees_with_its_stored_pca(tmp_path, data):
     path = tmp_path / "pbmc.h5ad"
     shutil.copyfile(data / "singlecell/pbmc68k_reduced.h5ad", path)

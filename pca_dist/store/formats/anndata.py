@@ -24,7 +24,7 @@ from pca_dist.matrix.resources import Resources
 from pca_dist.sources.formats.anndata import is_anndata, text
 from pca_dist.sources.locations import filesystem, is_remote, resolved, storage_errors, zarr_store
 from pca_dist.store import foreign_zarr
-from pca_dist.store.annotation import COMPONENTS, FACTS, SCORES, Annotation
+from pca_dist.store.annotation import COMPONENTS, FACTS, SCORES, Annotation, places_by_name
 from pca_dist.store.drafts import beside, local_draft
 from pca_dist.store.file_publishing import FileDestination
 from pca_dist.store.files import ROOT, is_file, read_file, remove
@@ -139,6 +139,15 @@ class AnnDataDestination(FileDestination):
                 f"The output {self.location} already holds {held[0][0]}[{held[0][1]!r}]. Replace "
                 "that PCA with --overwrite (in a config or in Python, set overwrite to true)."
             )
+
+
+def check_names(location: str, *labels: xr.Dataset | None) -> None:
+    """Refuse an AnnData that has other cells or genes than these labels name."""
+    indexes = {dim: at for each in labels if each is not None for dim, at in each.indexes.items()}
+    with _opened(location, "r") as root:
+        for dim, what in (("obs", "cells"), ("var", "genes")):
+            if dim in indexes:
+                places_by_name(indexes[dim], _names(root[dim]), what)
 
 
 def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) -> None:
