@@ -49,10 +49,6 @@ class Modes:
         """Correlations with these modes' scores, from those with the principal scores."""
         return correlations if self.turn is None else self._unturn.T @ correlations
 
-    def unrotated(self, correlations: Array) -> Array:
-        """The way back from `rotated`."""
-        return correlations if self.turn is None else self.turn.T @ correlations
-
     def loadings(self, principal: Array, feature_variances: Array) -> Array:
         """The correlation of each mode's scores with each feature; 0 for a constant feature."""
         loadings = self.rotated(np.sqrt(self.principal_variances)[:, None] * principal)

@@ -5,20 +5,22 @@ read and decoded here. All that is unusual is left to it: other filters, and abs
 chunks.
 """
 
-import itertools
 import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
+import imagecodecs
 import numpy as np
 
 from pca_dist.errors import require
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.file_access import METADATA_BYTES, open_binary, read_into
+from pca_dist.sources.formats.chunk_grid import decoded_into, overlaps
 from pca_dist.sources.formats.raw import RawArray
 from pca_dist.sources.locations import is_remote
 from pca_dist.sources.readers import Reader, Region
@@ -31,8 +33,8 @@ _LEAST_CHUNK_BYTES = 2**12
 _GAP_BYTES, _READ_BYTES = 2**15, 2**22
 
 
-def _library(name: str) -> ModuleType:
-    return require(name, "h5ad,netcdf", "Reading HDF5 files")
+def _h5py() -> ModuleType:
+    return require("h5py", "h5ad,netcdf", "Reading HDF5 files")
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def hdf5_file(path: str) -> Iterator[Any]:
     """Open a file with h5py, local or at a URL."""
     with ExitStack() as stack:
         file = stack.enter_context(open_binary(path, METADATA_BYTES)) if is_remote(path) else path
-        yield stack.enter_context(_library("h5py").File(file, "r"))
+        yield stack.enter_context(_h5py().File(file, "r"))
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def reader_of(dataset: Any, path: str, library: Reader | None = None) -> Reader:
     library, layout = library or LibraryReader(path, dataset.name), dataset.id.get_create_plist()
     is_plain = (
         dataset.dtype.kind in "iuf"
-        and dataset.id.get_type() == _library("h5py").h5t.py_create(dataset.dtype)
+        and dataset.id.get_type() == _h5py().h5t.py_create(dataset.dtype)
         and dataset.ndim
         and dataset.size
         and not dataset.file.userblock_size
@@ -103,26 +105,15 @@ class ChunkReader:
     library: Reader
 
     def __getitem__(self, region: Region) -> Array:
-        pairs = zip(region, self.chunks, strict=True)
-        spans = [range(part.start // size, -(-part.stop // size)) for part, size in pairs]
-        extents = self.extents[*(slice(span.start, span.stop) for span in spans)].reshape(-1, 2)
+        parts = overlaps(region, self.chunks)
+        extents = np.array([self.extents[part.place] for part in parts], np.int64).reshape(-1, 2)
         if not extents[:, 1].all():
             return self.library[region]
         out = np.empty([part.stop - part.start for part in region], self.dtype)
-        spare, places = np.empty(self.chunks, self.dtype), list(itertools.product(*spans))
-        planes = np.empty(spare.nbytes * (_SHUFFLE in self.filters), np.uint8)
-        for number, encoded in self._fetched(extents) if out.size else ():
-            starts = [place * size for place, size in zip(places[number], self.chunks, strict=True)]
-            shifts = [part.start - start for part, start in zip(region, starts, strict=True)]
-            target = out[
-                *(slice(max(-s, 0), n - s) for s, n in zip(shifts, self.chunks, strict=True))
-            ]
-            is_whole = target.shape == self.chunks and target.flags.c_contiguous
-            if not self._decode(encoded, planes, target if is_whole else spare):
+        for number, encoded in self._fetched(extents) if parts else ():
+            part, decode = parts[number], partial(self._decode, encoded)
+            if not decoded_into(out[part.in_region], self.chunks, part.in_chunk, decode):
                 return self.library[region]  # which raises its own error
-            if not is_whole:
-                firsts = zip((max(shift, 0) for shift in shifts), target.shape, strict=True)
-                target[...] = spare[*(slice(first, first + length) for first, length in firsts)]
         return out.astype(self.dtype.newbyteorder("="), copy=False)
 
     def _fetched(self, extents: Array) -> Iterator[tuple[int, Array]]:
@@ -137,18 +128,21 @@ class ChunkReader:
                 for at in run:
                     yield order[at], buffer[starts[at] - first : stops[at] - first]
 
-    def _decode(self, encoded: Array, planes: Array, chunk: Array) -> bool:
-        """Decode into `chunk`, by way of `planes` if it is shuffled. Says whether it is sound."""
-        flat = chunk.reshape(-1).view(np.uint8)
-        decoded, size = planes if len(planes) else flat, len(encoded)
+    def _decode(self, encoded: Array, out: Array) -> bool:
+        """Fill `out` with a chunk's bytes. Says whether the chunk is sound."""
+        is_shuffled, decoded = _SHUFFLE in self.filters, encoded
         if _DEFLATE in self.filters:
             try:
-                size = len(_library("imagecodecs").deflate_decode(encoded, out=decoded))
+                buffer = np.empty_like(out) if is_shuffled else out
+                decoded = imagecodecs.deflate_decode(encoded, out=buffer)
             except RuntimeError:
                 return False
-        elif size == len(flat):
-            decoded[:] = encoded
-        # Shuffling stores the first bytes of all the values, then their second bytes, and so on.
-        for place, plane in enumerate(planes.reshape(chunk.itemsize, -1) if len(planes) else ()):
-            flat[place :: chunk.itemsize] = plane
-        return size == len(flat)
+        if len(decoded) != len(out):
+            return False
+        if is_shuffled:
+            # Shuffling stores every value's first byte, then every second byte, and so on.
+            for place, plane in enumerate(decoded.reshape(self.dtype.itemsize, -1)):
+                out[place :: self.dtype.itemsize] = plane
+        elif _DEFLATE not in self.filters:
+            out[:] = decoded
+        return True
