@@ -35,6 +35,7 @@ from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.opening import open_for_fit
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.preprocess.series import as_table
 from pca_dist.solvers.goal import Goal
 
 
@@ -50,6 +51,8 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
     takes_sample_weight: ClassVar[bool] = False
     runs_on_gpu: ClassVar[bool] = False
     always_centres: ClassVar[bool] = False
+    takes_series: ClassVar[bool] = False  # a vector, such as an index, as samples of one feature
+    scores_each_sample: ClassVar[bool] = True  # from that sample of one field alone
     sufficient: ClassVar[Sufficient] = "samples"
 
     def _needs(self, data: Matrix) -> Needs:
@@ -98,10 +101,15 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
             raise ParameterError(f"{type(self).__name__} takes no sample_weight. Leave it out.")
         counts = self.sufficient == "covariances" and isinstance(self.n_components, str)  # a rule
         sufficient = "covariances and count" if counts else self.sufficient
+        X = as_table(X) if self.takes_series else X
         data = open_for_fit(X, self, sample_weight, sufficient)
         if data.is_on_gpu and not self.runs_on_gpu:
             raise ParameterError(f"{type(self).__name__} has no GPU code. Pass a NumPy array.")
         return data
+
+    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
+        is_series = self.takes_series and self.n_features_in_ == 1
+        return super()._match(as_table(X) if is_series else X, chosen)
 
     def _plan(self, data: Matrix) -> Plan:
         return plan_for(data, self._needs(data))
@@ -248,10 +256,8 @@ class Decomposition(TransformerMixin, CommonParameters, Orientable):  # type: ig
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = (
-            True,
-            self.takes_gaps or self.missing == "mean",
-        )
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.takes_gaps or self.missing == "mean"
         return tags
 
     @property

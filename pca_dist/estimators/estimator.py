@@ -1,6 +1,5 @@
 """Estimator: what everything with a `fit` shares."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
@@ -11,7 +10,7 @@ from dask.base import tokenize
 from sklearn.base import BaseEstimator
 
 from pca_dist.errors import ParameterError, PCADistError
-from pca_dist.estimators import exports
+from pca_dist.estimators import writing
 from pca_dist.matrix.checkpoints import checkpointing, with_earlier_memory
 from pca_dist.matrix.learning import as_expected
 from pca_dist.matrix.matrix import Matrix
@@ -24,7 +23,6 @@ from pca_dist.model.model import Model
 from pca_dist.preprocess.baseline import with_baseline
 from pca_dist.preprocess.opening import resources_for
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS, CommonParameters
-from pca_dist.store.outputs import Output
 from pca_dist.validation import as_names, validated_dataclass
 
 
@@ -200,51 +198,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """All that is saved: the model under "", and each group under its name. It is read-only."""
         return {"": model_to_dataset(self.model_)}
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model, for `pca_dist.load` and xarray to read.
-
-        Parameters
-        ----------
-        path : str or path
-            A path or a URL. One that ends in .nc gets NetCDF, and any other a Zarr store.
-        overwrite : bool, default False
-            Replace an earlier result. A failure leaves that in place.
-        """
-        source = self.model_.provenance["source"]
-        exports.save(self, Output.checked(path, "save", overwrite, [source]))
-
-    def export(
-        self, path: str | os.PathLike[str], X: object = None, *, overwrite: bool = False
-    ) -> None:
-        """Write the model or its scores in the format that the suffix names.
-
-        Parameters
-        ----------
-        path : str or path
-            .nc or .zarr for the model; .parquet, .csv or .npy for scores; .npz or .safetensors for
-            `matrix` and `offset`; or an existing .h5ad or AnnData Zarr, to add the PCA to.
-        X : source, optional
-            The samples to score. By default an AnnData's own cells, and for scores the path that
-            the model was fitted to.
-        overwrite : bool, default False
-            Replace an earlier output, or the PCA that an AnnData holds.
-        """
-        given = os.fspath(X) if isinstance(X, str | os.PathLike) else None
-        output = Output.checked(
-            path, "export", overwrite, [self.model_.provenance["source"], given]
-        )
-        exports.export(self, output, None if X is None else lambda: exports.scores_of(self, X))
-
-    def annotate(self, adata: Any) -> None:
-        """Score the cells of an AnnData, and keep the PCA in it as scanpy does.
-
-        Parameters
-        ----------
-        adata : anndata.AnnData
-            Gets `obsm["X_pca"]`, which is NaN for cells that `select` leaves out; `varm["PCs"]`,
-            which is 0 for genes that were not analysed; and `uns["pca"]`.
-        """
-        exports.annotate(self, adata)
+    save = writing.save
+    export = writing.export
+    annotate = writing.annotate
 
     def _sample_scorer(self) -> Any:
         """The estimator whose `score_dataset` gives the scores: itself, or the one it wraps."""

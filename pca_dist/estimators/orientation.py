@@ -11,7 +11,7 @@ import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError, StoreError
 from pca_dist.estimators.estimator import Estimator
-from pca_dist.estimators.regression import regress
+from pca_dist.estimators.regression import correlations_at_common_dates
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.layout import Layout
 from pca_dist.matrix.matrix import Matrix
@@ -108,7 +108,7 @@ class Orientable(RemembersData):
         scores, limit = self.score_dataset(data)["scores"], parameters.memory_limit
         if isinstance(reference, xr.DataArray) and MODE in reference.dims:  # another's scores
             reference = reference.rename({MODE: "reference"})
-        correlations = regress(scores, reference, memory_limit=limit)["correlation"].to_numpy()
+        correlations = correlations_at_common_dates(scores, reference, limit)
         if np.isnan(correlations).all():
             raise DataError("The reference series is constant, so it fixes no sign. Use another.")
         return np.nan_to_num(correlations.reshape(model.n_components, -1))

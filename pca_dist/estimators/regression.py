@@ -21,7 +21,7 @@ from pca_dist.matrix.series import by_step
 from pca_dist.matrix.sizing import Needs, Plan, plan_for
 from pca_dist.model.variables import to_variables
 from pca_dist.preprocess.opening import open_for_fit, opened
-from pca_dist.preprocess.pairing import paired_rows
+from pca_dist.preprocess.pairing import check_same_periods, paired_rows
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.series import Series, as_table, series_positions
 from pca_dist.solvers.relatives.prepared import PreparedRows, needs_in_floats
@@ -71,6 +71,19 @@ def regress(
     parameters = validated_dataclass(_Parameters, preparation | {"alpha": alpha, "lag": lag})
     series = Series.of(scores, parameters)
     data = _open_field(field, series.matrix, parameters)
+    check_same_periods(series.matrix, data)
+    return _regression(series, data, parameters)
+
+
+def correlations_at_common_dates(scores: object, field: object, memory_limit: object) -> Array:
+    """Correlate as `regress` does, also if the steps differ, which is enough to tell a sign."""
+    parameters = validated_dataclass(_Parameters, {"memory_limit": memory_limit})
+    series = Series.of(scores, parameters)
+    data = _open_field(field, series.matrix, parameters)
+    return _regression(series, data, parameters)["correlation"].to_numpy()
+
+
+def _regression(series: Series, data: Matrix, parameters: _Parameters) -> xr.Dataset:
     ours, theirs = paired_rows(series.matrix, data, parameters.lag)
     on_rows = np.full((data.shape[0], series.matrix.shape[1]), np.nan)
     on_rows[theirs] = series.values()[ours]

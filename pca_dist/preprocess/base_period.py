@@ -65,16 +65,11 @@ def period_ends(period: Any, matrix: Matrix, record: Matrix) -> Array:
     return ends[places]
 
 
-def ends_of_dates(matrix: Matrix) -> int:
-    """`Moments.period_ends` as they will be if every sample holds values."""
-    parts = [part for part in (matrix, matrix.base_period_rows) if part is not None]
-    ends = [part.per_sample.get("period_ends", [0]) for part in parts]
-    return int(np.bitwise_or.reduce(np.concatenate(ends)))
-
-
 def check_dates_cover(matrix: Matrix) -> None:
     """Refuse a base period that the dates do not cover, before any values are read."""
-    check_covered(matrix.recipe.period_to_cover, ends_of_dates(matrix))
+    parts = [part for part in (matrix, matrix.base_period_rows) if part is not None]
+    ends = np.concatenate([part.per_sample.get("period_ends", [0]) for part in parts])
+    check_covered(matrix.recipe.period_to_cover, int(np.bitwise_or.reduce(ends)))
 
 
 def describe_period(period: Any) -> str:

@@ -99,10 +99,8 @@ class Clip(Step):
         dtype, reach = entries_of(values[:1]).dtype, self.bound * self.scale[block.columns]
         # A residual may be far smaller than the last digit of float32 in its value.
         dtype = np.dtype(np.float64) if self.of_residuals else dtype
-        low, high = (
-            (centre - reach).astype(dtype, copy=False),
-            (centre + reach).astype(dtype, copy=False),
-        )
+        low = (centre - reach).astype(dtype, copy=False)
+        high = (centre + reach).astype(dtype, copy=False)
         if scipy.sparse.issparse(values) and (excludes_zero := (low > 0) | (high < 0)).any():
             values = _with_stored_zeros(values, np.flatnonzero(excludes_zero))
         entries = entries_of(values)

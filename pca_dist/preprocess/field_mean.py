@@ -90,13 +90,12 @@ class RemoveFieldMean(Step):
         weights = data.per_sample.get("weight", np.ones(len(groups)))
         per_sample = {"group": groups, "weight": weights}
         whole = replace(whole, recipe=recipe, steps=data.steps, per_sample=per_sample)
-        found = moments_pass(whole, "the field's seasonal cycle", gaps=True).moments
+        moments = moments_pass(whole, "the field's seasonal cycle", gaps=True).moments
         cycle = np.full((MONTHS, self.n_cells), np.nan)
-        assert found.counts is not None
-        means = np.where(found.counts, found.origin + found.means, np.nan)
-        for group, mean in zip(
-            found.groups[::-1], means[::-1], strict=True
-        ):  # the base period last
+        assert moments.counts is not None
+        means = np.where(moments.counts, moments.origin + moments.means, np.nan)
+        # A month's base period comes last, so that it overwrites the other years.
+        for group, mean in zip(moments.groups[::-1], means[::-1], strict=True):
             cycle[seasons_of(group) - 1, self.cells] = mean
         return replace(step, cycle=cycle)
 

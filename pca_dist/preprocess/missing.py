@@ -154,7 +154,6 @@ def _baseline_of(data: Matrix) -> Scaling:
     assert summary.scatter is not None
     moments, sums = summary.moments, (summary.scatter.squares, summary.valid)
     try:
-        found = statistics(moments, *sums, replace(recipe, design=data.recipe.design), 0)
+        return statistics(moments, *sums, replace(recipe, design=data.recipe.design), 0).scaling
     except DataError:  # a batch may be too short for slopes; a whole fit says so later
-        found = statistics(replace(moments, regression=None), *sums, recipe, 0)
-    return found.scaling
+        return statistics(replace(moments, regression=None), *sums, recipe, 0).scaling

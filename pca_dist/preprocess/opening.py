@@ -113,10 +113,8 @@ def open_for_fit(
     source, positions = chosen_positions(source, parameters.select or {})
     selected = at_positions(source, positions)
     layout = Layout.of(selected, as_names(parameters.sample_dims), tuple(positions))
-    steps, choices = (
-        steps_of(parameters, [*given.steps, *(parameters.steps or ())]),
-        parameters.select or {},
-    )
+    steps = steps_of(parameters, [*given.steps, *(parameters.steps or ())])
+    choices = parameters.select or {}
     weights = with_areas(parameters.weights, source, layout, positions)
     weights = feature_weights(weights, layout, selected.labels)
     cells, read, order = chosen_cells(selected, choices), selected, None
@@ -138,10 +136,10 @@ def _order_at(positions: Mapping[str, Array], source: Source, layout: Layout) ->
     """The feature in each column of a source, whose part at these positions has the layout."""
     masks = []
     for variable, stored in zip(layout.variables, source.fields, strict=True):
-        masks.append(np.zeros([stored.sizes[dim] for dim in variable.dims], bool))
-        masks[-1][
-            np.ix_(*(positions.get(d, np.arange(stored.sizes[d])) for d in variable.dims))
-        ] = True
+        mask = np.zeros([stored.sizes[dim] for dim in variable.dims], bool)
+        places = (positions.get(dim, np.arange(stored.sizes[dim])) for dim in variable.dims)
+        mask[np.ix_(*places)] = True
+        masks.append(mask)
     is_feature = np.concatenate(masks, axis=None)
     return None if is_feature.all() else np.where(is_feature, is_feature.cumsum() - 1, -1)
 

@@ -7,7 +7,7 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.preprocess.timeline import Timeline, labels_along, shifted
+from pca_dist.preprocess.timeline import DAY, Timeline, labels_along, shifted
 from pca_dist.sources.coordinates import is_time, wall_clock
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
@@ -38,6 +38,20 @@ def paired_rows(first: Matrix, second: Matrix, lag: int = 0) -> tuple[Array, Arr
     return rows[0], rows[1]
 
 
+def check_same_periods(first: Matrix, second: Matrix) -> None:
+    """Refuse to pair days, months or years with shorter steps. The former are mostly means, and
+    each would meet only the one step that shares its stamp."""
+    series = (labels_along(m, m.series_dim) for m in (first, second) if m.sample_dims)
+    lengths = [Timeline.of(labels).period_seconds for labels in series if labels is not None]
+    shorter, longer = min(lengths, default=0), max(lengths, default=0)
+    if 0 < shorter < longer and (longer == DAY or longer >= 30 * DAY):
+        raise DataError(
+            f"One field has a sample every {longer / DAY:g} day(s) or so, and the other every "
+            f"{shorter / DAY:.3g}. Average the finer one with time_mean, or keep just the dates "
+            "that are to be paired, with months or select."
+        )
+
+
 def _paired_along(
     first: Matrix, second: Matrix, dim: str, other_dim: str, lag: int
 ) -> tuple[Array, Array]:
@@ -51,10 +65,10 @@ def _paired_along(
             )
         known = [labels for labels in (ours, theirs) if labels is not None and lag]
         ours = theirs = known[0] if known else xr.DataArray(np.arange(size), dims=dim, name=dim)
-    return paired_steps(ours, theirs, lag)
+    return _paired_steps(ours, theirs, lag)
 
 
-def paired_steps(ours: xr.DataArray, theirs: xr.DataArray, lag: int = 0) -> tuple[Array, Array]:
+def _paired_steps(ours: xr.DataArray, theirs: xr.DataArray, lag: int = 0) -> tuple[Array, Array]:
     """The positions of the labels that two series have in common, where `theirs` are `lag` steps
     later. Yearly data is matched by year, monthly data by month and daily data by date, whatever
     their calendars and whichever moment they are stamped with."""

@@ -76,7 +76,7 @@ class Series:
 def as_table(series: object) -> object:
     """One series without a second dimension as a column, and anything else as it is."""
     if isinstance(series, pd.Series):
-        return series.to_frame("series")
+        return series.to_frame("series" if series.name is None else series.name)
     is_plain = isinstance(series, np.ndarray | list | tuple) and np.ndim(series[:1]) == 1
     if is_plain and (values := np.asanyarray(series)).dtype.kind in "biuf":
         return values[:, None]

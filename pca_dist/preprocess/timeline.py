@@ -15,7 +15,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import by_step
 from pca_dist.sources.coordinates import is_time, wall_clock
 
-_DAY = 86400
+DAY = 86400
 # The share of a step by which a label may be off, as after rounding.
 _JITTER = 0.02
 # The middle and the end of a month fall on days that are at most so far apart.
@@ -38,16 +38,16 @@ class Timeline:
             return cls(labels, numbers.astype(np.float64), "")
         dates = wall_clock(labels)
         seconds = _seconds(dates)
-        if _least_gap(seconds) >= 28 * _DAY and np.ptp(dates.dt.day.to_numpy()) <= _DAYS_ASTRAY:
+        if _least_gap(seconds) >= 28 * DAY and np.ptp(dates.dt.day.to_numpy()) <= _DAYS_ASTRAY:
             return cls(labels, (12.0 * dates.dt.year + dates.dt.month).to_numpy(), "months")
         # Days follow the clocks when those are changed, and hours do not.
-        return cls(labels, seconds if _least_gap(seconds) >= _DAY else _seconds(labels), "seconds")
+        return cls(labels, seconds if _least_gap(seconds) >= DAY else _seconds(labels), "seconds")
 
     @property
     def resolution(self) -> int:
         """How many of the year, month, day, hour and so on it takes to tell the dates apart."""
         if self.unit != "months":
-            return 3 if _least_gap(self.ticks) >= _DAY else 7
+            return 3 if _least_gap(self.ticks) >= DAY else 7
         dates = wall_clock(self.labels[:1]).dt
         # A stamp early in December may stand for the winter that belongs to the next year.
         is_in_doubt = dates.month.item() == 12 and dates.day.item() < 30
@@ -56,6 +56,14 @@ class Timeline:
             if len(self.ticks) > 1 and not (np.diff(self.ticks) % 12).any() and not is_in_doubt
             else 2
         )
+
+    @property
+    def period_seconds(self) -> float:
+        """The usual distance between dates, with months of 30 days, or 0 if none is usual."""
+        lengths, counts = np.unique(np.diff(np.unique(self.ticks)), return_counts=True)
+        if not self.unit or 2 * counts.max(initial=0) <= counts.sum():
+            return 0
+        return float(lengths[counts.argmax()]) * (30 * DAY if self.unit == "months" else 1)
 
     def step(self) -> float:
         """The length of a time step, in `unit`. Raises unless labels lie whole steps apart."""

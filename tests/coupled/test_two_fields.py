@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse.linalg
 import xarray as xr
 
-from pca_dist import PCADistError
+from pca_dist import PCADistError, regress
 from pca_dist.estimators.coupled import CCA, MCA, RDA
 from tests.coupled.fields import (
     assert_same_series,
@@ -189,6 +189,17 @@ def test_covariates_leave_both_fields_and_gaps_take_the_mean():
     scores = CCA(2, missing="mean").fit(x, y).transform(filled)
     expected = dense_coupling(filled, np.delete(y, 10, axis=0), (8, 6))[1]
     assert_same_series(scores, expected)
+
+
+def test_monthly_means_are_not_paired_with_single_days():
+    x, y = coupled(731, 6, 4)
+    days = monthly(y).assign_coords(time=pd.date_range("2000", periods=731))
+    for analyse in (MCA(2).fit, lambda first, second: regress(first[:, 0, 0], second)):
+        with pytest.raises(PCADistError, match="time_mean"):
+            analyse(monthly(x[:24]), days)
+    model = MCA(2, second={"time_mean": "month"}).fit(monthly(x[:24]), days)
+    expected = dense_coupling(x[:24], days.resample(time="MS").mean().to_numpy())[0]
+    np.testing.assert_allclose(model.singular_values_, expected[:2], 1e-6)
 
 
 def test_winter_means_pair_with_the_summers_of_their_years_and_predict_those():

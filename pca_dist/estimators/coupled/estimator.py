@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from pca_dist.errors import ParameterError, PCADistError
 from pca_dist.estimators.coupled.fitting import CoupledFit, memory_of
-from pca_dist.estimators.coupled.pair import Pair, TwoFields, series_as_column
+from pca_dist.estimators.coupled.pair import Pair, TwoFields
 from pca_dist.estimators.coupled.parameters import CoupledParameters, plain_preparation
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import fitted, times
@@ -41,6 +41,7 @@ class Coupled(CoupledParameters, Decomposition):
 
     whitens: ClassVar[tuple[bool, bool]]
     always_centres: ClassVar[bool] = True
+    takes_series: ClassVar[bool] = True
     scores_each_sample: ClassVar[bool] = False
 
     singular_values_ = fitted("singular_values", "The covariance of each pair of scores.")
@@ -128,12 +129,9 @@ class Coupled(CoupledParameters, Decomposition):
         if not isinstance(X, Pair):
             return dataset
         second = self.second_
-        lazy = second._outputs(other := second._for_scoring(X.second))["scores"]
-        scores = (
-            computed(lazy, second.scoring_resources(other), "Scoring")
-            if other.source.lazy
-            else lazy
-        )
+        other = second._for_scoring(X.second)
+        scores = second._outputs(other)["scores"]
+        scores = computed(scores, second.scoring_resources(other), "Scoring")
         paired = np.full((X.shape[0], scores.shape[-1]), np.nan, scores.dtype)
         paired[X.paired[0]] = scores.reshape(-1, scores.shape[-1])[X.paired[1]]
         beside = on_samples({"second_scores": paired.reshape(*X.sample_shape, -1)}, X)
@@ -158,8 +156,8 @@ class Coupled(CoupledParameters, Decomposition):
         if not estimator.model_.facts["is_second"]:
             second = model_from_dataset(groups[SECOND], cls)
             estimator._model = replace(estimator.model_, groups={SECOND: second})
-            if "weights" in (own := estimator.second or {}):
-                estimator.second = own | {"weights": second.parameters.weights}
+            if "weights" in (preparation := estimator.second or {}):
+                estimator.second = preparation | {"weights": second.parameters.weights}
         return estimator
 
     def _for_second(self) -> Self:
@@ -173,9 +171,9 @@ class Coupled(CoupledParameters, Decomposition):
                 "one source holds both, choose the second by variables or select in `second`."
             )
         first, second = X if isinstance(X, TwoFields) else (X, X)
-        opened = super()._open(series_as_column(first), sample_weight)
+        opened = super()._open(first, sample_weight)
         try:
-            other = Decomposition._open(self._for_second(), series_as_column(second), None)
+            other = Decomposition._open(self._for_second(), second, None)
         except PCADistError as error:
             hint = "This is about the second field, whose own parameters go in `second` (--second)."
             error.args = (f"{error} {hint}",)
@@ -185,9 +183,6 @@ class Coupled(CoupledParameters, Decomposition):
     def _inputs(self, data: Matrix) -> list[tuple[Matrix, CommonParameters]]:
         assert isinstance(data, Pair)
         return [(data, self), (data.second, self._for_second())]
-
-    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
-        return super()._match(series_as_column(X) if self.n_features_in_ == 1 else X, chosen)
 
     def _check(self, data: Matrix) -> None:
         assert isinstance(data, Pair)
@@ -200,11 +195,10 @@ class Coupled(CoupledParameters, Decomposition):
 
     def _task(self, data: Matrix) -> CoupledFit:
         assert isinstance(data, Pair)
-        reduced, test = (
-            getattr(self, "n_pca_components", None),
-            (self.n_permutations, self.block_length),
+        reduced = getattr(self, "n_pca_components", None)
+        return CoupledFit(
+            data, self._goal(), self.whitens, reduced, self.n_permutations, self.block_length
         )
-        return CoupledFit(data, self._goal(), self.whitens, reduced, *test)
 
     def _plan(self, data: Matrix) -> Plan:
         assert isinstance(data, Pair)
@@ -222,8 +216,8 @@ class Coupled(CoupledParameters, Decomposition):
         for owner, field, scaling, arrays in zip(
             owners, task.data.common()[0], outcome.scalings, coupling.fields, strict=True
         ):
-            own = facts | {"is_second": len(models)}
-            model = owner._model_of(field, scaling, {}, own, outcome.attempts, outcome.passes)
+            of_field = facts | {"is_second": len(models)}
+            model = owner._model_of(field, scaling, {}, of_field, outcome.attempts, outcome.passes)
             models.append(replace(model, arrays=arrays | coupling.shared))
         return replace(models[0], groups={SECOND: models[1]})
 

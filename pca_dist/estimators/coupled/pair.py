@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.first_pass import with_base_period
@@ -13,7 +12,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.rows import only_steps_of
 from pca_dist.matrix.sizing import Plan
 from pca_dist.matrix.unwritten import in_runs, runs_of
-from pca_dist.preprocess.pairing import paired_rows
+from pca_dist.preprocess.pairing import check_same_periods, paired_rows
 from pca_dist.preprocess.timeline import Timeline, labels_along
 from pca_dist.solvers.operators.prepared import PreparedMatrix
 
@@ -23,13 +22,6 @@ class TwoFields(NamedTuple):
 
     first: object
     second: object
-
-
-def series_as_column(data: object) -> object:
-    """A Series or a vector, such as a climate index, as samples of one feature."""
-    if isinstance(data, pd.Series):
-        return data.to_frame()
-    return data[:, None] if isinstance(data, np.ndarray) and data.ndim == 1 else data
 
 
 @dataclass(frozen=True)
@@ -42,8 +34,10 @@ class Pair(Matrix):
 
     @classmethod
     def matched(cls, first: Matrix, second: Matrix, lag: int) -> "Pair":
-        own = {each.name: getattr(first, each.name) for each in fields(Matrix)}
-        return cls(**own, second=second, paired=paired_rows(first, second, lag))
+        paired = paired_rows(first, second, lag)
+        check_same_periods(first, second)
+        of_first = {each.name: getattr(first, each.name) for each in fields(Matrix)}
+        return cls(**of_first, second=second, paired=paired)
 
     def measured(self) -> "Pair":
         first = super().measured()

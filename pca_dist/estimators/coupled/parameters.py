@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer
 
 from pca_dist.estimators.relative import Components
 from pca_dist.matrix.step import Step
+from pca_dist.model.format import SAVED_WEIGHTS
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.steps import describe_step
 from pca_dist.validation import Count, described, parameter_model, validated
@@ -50,7 +51,7 @@ def plain_preparation(second: dict[str, Any] | None) -> Any:
     """As JSON can hold it. Weights that are an array are saved with the second field's model."""
 
     def plain(value: object) -> object:
-        return describe_step(value) if isinstance(value, Step) else "the saved weights"
+        return describe_step(value) if isinstance(value, Step) else SAVED_WEIGHTS
 
     return json.loads(json.dumps(second, default=plain))
 
@@ -75,7 +76,7 @@ class CoupledParameters:
 
     def _second_preparation(self, first: CommonParameters) -> dict[str, Any]:
         """The parameters in which the second field differs from the `first`."""
-        own = dict.fromkeys(_OF_ONE_SOURCE)
+        not_inherited = dict.fromkeys(_OF_ONE_SOURCE)
         if not (isinstance(first.weights, str) and first.weights in ("coslat", "area")):
-            own["weights"] = None
-        return own | (self.second or {})
+            not_inherited["weights"] = None
+        return not_inherited | (self.second or {})

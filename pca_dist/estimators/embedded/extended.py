@@ -7,7 +7,6 @@ import numpy as np
 
 from pca_dist.errors import ParameterError
 from pca_dist.estimators.containers import with_modes
-from pca_dist.estimators.coupled.pair import series_as_column
 from pca_dist.estimators.embedded.base import Embedded
 from pca_dist.estimators.embedded.gappy_windows import window_scores
 from pca_dist.estimators.outputs import fitted
@@ -15,7 +14,6 @@ from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix import scoring
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import Rows
-from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.timeline import unbroken_runs
 from pca_dist.solvers.operators.embeddings import Embedding, Lagged
 from pca_dist.solvers.operators.leading import Modes
@@ -32,17 +30,12 @@ class ExtendedPCA(Embedded):
     """
 
     method: ClassVar[str] = "extended-pca"
+    takes_series: ClassVar[bool] = True
 
     lags: Annotated[Count, described("The copies in a window, the unshifted one included.")] = 2
     step: Annotated[Count, described("The time steps from one copy to the next.")] = 1
 
     components_ = fitted("lagged_components", "(n_components, lags, n_features); NaN where masked.")
-
-    def _open(self, X: object, sample_weight: object) -> Matrix:
-        return super()._open(series_as_column(X), sample_weight)
-
-    def _match(self, X: object, chosen: CommonParameters) -> Matrix:
-        return super()._match(series_as_column(X) if self.n_features_in_ == 1 else X, chosen)
 
     def _embedding(self, data: Matrix, present: Array | None = None) -> Lagged:
         return Lagged(unbroken_runs(data, present), self.lags, self.step, self.center)

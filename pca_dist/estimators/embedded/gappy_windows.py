@@ -34,7 +34,7 @@ class _TermsOfCopies:
     @property
     def width(self) -> int:
         copies, count, _ = self.axes.shape
-        return copies * count * (count + 1)
+        return int(copies * count * (count + 1))
 
     def on(self, columns: Positions) -> Callable[[Array], Array]:
         return partial(_side_by_side, self.axes[..., columns].mT.copy())

@@ -174,7 +174,7 @@ class ForEach(RemembersData):
                 f"A fit for each value needs a PCA or a relative, not {self.estimator!r:.60}. Fit "
                 "that to one value at a time, with select."
             )
-        if not getattr(self.estimator, "scores_each_sample", True):
+        if not self.estimator.scores_each_sample:
             raise ParameterError(
                 f"{type(self.estimator).__name__} cannot be fitted for each value. Fit one value "
                 "at a time, with select."

@@ -16,7 +16,7 @@ from pca_dist.model.summary import SUMMARY
 from pca_dist.preprocess.design import recipe_for
 from pca_dist.preprocess.opening import opened, sample_dims_of
 from pca_dist.preprocess.preprocessor import Preprocessor
-from pca_dist.solvers.rank.search import components_of_summary, first_goal
+from pca_dist.solvers.rank.search import check_rule, components_of_summary, first_goal
 from pca_dist.solvers.solve import SUMMARY_FEATURES, add_samples
 from pca_dist.sources.selection import with_present_labels
 from pca_dist.validation import as_names
@@ -90,6 +90,16 @@ class Batches:
             )
 
 
+def check_takes_batches(parameters: "PCA") -> None:
+    """Refuse the parameters that need all the samples at once."""
+    for name, value in (("n_components", "cv"), ("effective_samples", "auto")):
+        if getattr(parameters, name) == value:
+            raise ParameterError(
+                f"{name}={value!r} reads all the samples again, and adding a batch sees only "
+                "the new ones. Give a number, or fit all the samples at once."
+            )
+
+
 def open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Matrix:
     """Open it as for a fit, although it may lack some of the samples' labels that are selected."""
     if parameters.select and not isinstance(X, Matrix):
@@ -102,6 +112,7 @@ def open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Mat
 
 def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batches:
     """One pass over a batch, which joins the earlier ones."""
+    check_rule(data, parameters._goal())
     goal = first_goal(parameters._goal())
     summary, passes = add_samples(data, goal, earlier.summary if earlier else None)
     before = earlier.summary.n_samples if earlier else 0

@@ -9,17 +9,21 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from pca_dist.errors import NothingSelectedError, ParameterError
-from pca_dist.estimators.containers import as_configured
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.likelihood import Likelihood
 from pca_dist.estimators.outputs import fitted, times
-from pca_dist.estimators.pca import findings, gaussian, inference, parameters
-from pca_dist.estimators.pca.batches import Batches, open_first_batch, with_batch
+from pca_dist.estimators.pca import findings, gaussian, inference, parameters, zca
+from pca_dist.estimators.pca.batches import (
+    Batches,
+    check_takes_batches,
+    open_first_batch,
+    with_batch,
+)
 from pca_dist.estimators.pca.patterns import with_pattern
-from pca_dist.estimators.pca.scores import measured_errors, scorer_of, unit_scaling, whitening_of
+from pca_dist.estimators.pca.scores import measured_errors, scorer_of, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import RowMap, Scorer, output_dtype, score
+from pca_dist.matrix.scoring import RowMap, Scorer, score
 from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset
 from pca_dist.model.model import Model
@@ -116,12 +120,7 @@ class PCA(Likelihood):
         self
         """
         checked, earlier = self.validated(), vars(self).get("_model")
-        for name, value in (("n_components", "cv"), ("effective_samples", "auto")):
-            if getattr(checked, name) == value:
-                raise ParameterError(
-                    f"{name}={value!r} reads all the samples again, and adding a batch sees only "
-                    "the new ones. Give a number, or fit all the samples at once."
-                )
+        check_takes_batches(checked)
         oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
         earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
         X, waiting = after_waiting(self._waiting, X, checked, sample_weight)
@@ -133,7 +132,6 @@ class PCA(Likelihood):
         except NothingSelectedError:
             self._waiting = waiting
             return self
-        check_rule(data, checked._goal())
         self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
         self._waiting = waiting
         if oriented is not None:
@@ -156,13 +154,9 @@ class PCA(Likelihood):
         return self._output(self._for_scoring(X), "q")
 
     def inverse_transform(self, X: object) -> Any:
-        if self.model_.parameters.whiten != "zca" or MODE in getattr(X, "coords", ()):
-            return super().inverse_transform(X)
-        model, white = self.model_, replace(self.match(X), steps=())
-        axes, outputs = model.arrays["components"], {"scores": model.n_components}
-        values = score(white, Scorer.linear(unit_scaling(model), axes, outputs))
-        labelled = on_samples({"scores": values}, white)["scores"]
-        return super().inverse_transform(labelled if white.source.xarray_out else values)
+        if self.model_.parameters.whiten == "zca" and MODE not in getattr(X, "coords", ()):
+            X = zca.scores_of_whitened(self, X)
+        return super().inverse_transform(X)
 
     inverse_transform.__doc__ = Decomposition.inverse_transform.__doc__
 
@@ -227,9 +221,8 @@ class PCA(Likelihood):
 
     def refit(self, data: Matrix) -> Self:
         """Fit again, with an iteration starting from the present components."""
-        self._model = self.validated()._fit(
-            data.measured(), findings.principal_axes(self.model_).components
-        )
+        warm = findings.principal_axes(self.model_).components
+        self._model = self.validated()._fit(data.measured(), warm)
         return self
 
     def _scorer(self, model: Model["PCA"]) -> Scorer:
@@ -245,17 +238,8 @@ class PCA(Likelihood):
         return times(components, dtype)
 
     def _transform(self, X: object) -> Any:
-        """ZCA is the whitened scores times the components: two thin products, no d x d matrix."""
-        model = self.model_
-        if model.parameters.whiten != "zca":
-            return super()._transform(X)
-        data = self._for_scoring(X)
-        decoder = times(model.arrays["components"], output_dtype(data))
-        white = self._restored(self._output(data, "scores"), unit_scaling(model), decoder)
-        if isinstance(white, xr.DataArray | xr.Dataset):
-            for part in white.data_vars.values() if isinstance(white, xr.Dataset) else [white]:
-                part.attrs.pop("units", None)
-        return as_configured(self, white, data)
+        is_zca = self.model_.parameters.whiten == "zca"
+        return zca.whitened(self, X) if is_zca else super()._transform(X)
 
     def to_datasets(self) -> dict[str, xr.Dataset]:
         model, groups = self.model_, super().to_datasets()

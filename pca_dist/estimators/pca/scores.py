@@ -1,6 +1,5 @@
 """A PCA's scores, rotated and whitened as it asks, with Hotelling's T² and Q."""
 
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,6 @@ from pca_dist.diagnostics.axes import distances
 from pca_dist.errors import DataError
 from pca_dist.estimators.pca.findings import modes_of
 from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.model.model import Model
 from pca_dist.variables import MODE
@@ -39,11 +37,6 @@ def whitening_of(model: Model["PCA"]) -> Array:
         return np.ones(model.n_components)
     variances = model.arrays["explained_variance"] + model.parameters.whiten_ridge
     return safe_divide(1, np.sqrt(variances))
-
-
-def unit_scaling(model: Model["PCA"]) -> Scaling:
-    """The scaling of data which needs no centring or scaling, as after ZCA."""
-    return replace(Scaling.identity(model.layout.size), valid=model.scaling.valid)
 
 
 def measured_errors(model: Model["PCA"], scores: object) -> dict[str, Array]:
