@@ -8,7 +8,9 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.description.text import Description, Table, counted
+from pca_dist.sources.nouns import GENERIC, Noun
 
+JOURNAL_SUFFIX = ".checks"  # of the folder beside an output that keeps every check
 _MOST_NAMES = 5
 _MOST_STUCK = 100  # in an event or a version's record
 _MOST_ALARMS = 20
@@ -36,6 +38,12 @@ def findings(check: xr.Dataset) -> dict[str, Any]:
         "suspects": _suspects(check)[:_MOST_NAMES],
         "period": json.loads(check.attrs.get("period", "[]")),
     }
+
+
+def noun_of(check: xr.Dataset) -> Noun:
+    """What the user calls the checked samples, such as rows or dates."""
+    saved = check.attrs.get("sample_noun")
+    return Noun(*json.loads(saved)) if saved else GENERIC.sample
 
 
 def alarms_of(check: xr.Dataset) -> list[dict[str, Any]]:
@@ -87,12 +95,12 @@ def few(names: list[str], most: int = _MOST_NAMES) -> str:
 
 
 def describe_check(check: xr.Dataset) -> dict[str, str]:
-    gist, alpha = findings(check), check.attrs["alpha"]
+    gist, alpha, noun = findings(check), check.attrs["alpha"], noun_of(check)
     shift = float(check["mean_drift_effect_size"])
     named = ", ".join(f"{name} ({share:.0%})" for name, share in gist["contributors"].items())
     facts = {
         "verdict": gist["verdict"],
-        "anomalies": f"{gist['anomalies']:,} of {gist['checked']:,} samples "
+        "anomalies": f"{gist['anomalies']:,} of {noun.counted(gist['checked'])} "
         f"({alpha * gist['checked']:.3g} expected by chance)",
         "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; of its "
         f"tests, that of the mean finds a shift of {shift:.2f} standard deviations)",
@@ -104,12 +112,12 @@ def describe_check(check: xr.Dataset) -> dict[str, str]:
     if names := json.loads(check.attrs.get("stuck", "[]")):
         facts["stuck or dead"] = few(names)
     if gappy := check.attrs.get("samples_with_gaps"):
-        facts["gaps"] = f"in {counted(gappy, 'sample')}, checked on the values that are there"
+        facts["gaps"] = f"in {noun.counted(gappy)}, checked on the values that are there"
     return facts
 
 
 def of_check(check: xr.Dataset) -> Description:
     """Describe the output of a monitor job."""
     facts = {name: str(check.attrs[name]) for name in ("source", "model")}
-    title, table = f"Check of {check['q'].size:,} samples", alarm_table(check)[:_MOST_ALARMS]
-    return Description(title, describe_check(check) | facts, table)
+    title = f"Check of {noun_of(check).counted(check['q'].size)}"
+    return Description(title, describe_check(check) | facts, alarm_table(check)[:_MOST_ALARMS])

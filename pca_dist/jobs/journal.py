@@ -14,11 +14,12 @@ import xarray as xr
 from pca_dist.description.checks import findings
 from pca_dist.diagnostics.stuck import Readings
 from pca_dist.estimators.monitor.readings_format import readings_from_dataset, readings_to_dataset
+from pca_dist.jobs.update.periods import label_keys
 from pca_dist.linalg.arrays import Array, dense, to_host
 from pca_dist.matrix.blocks import read_whole
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import Resources
-from pca_dist.sources.coordinates import as_text, is_time
+from pca_dist.sources.coordinates import is_time
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.formats import zarr_result
 from pca_dist.store.results import read_model
@@ -65,19 +66,6 @@ def step_keys(matrix: Matrix) -> Array:
         first = read_whole(matrix.take(np.arange(1)).unprepared(), "Reading").values
         digest = hashlib.sha256(to_host(dense(first)).astype("<f8").tobytes()).digest()
         return int.from_bytes(digest[:7], "little") + np.arange(matrix.n_time_steps)
-    if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
-        keys = labels.as_unit("ns").asi8
-    elif labels.dtype.kind in "iuf":
-        keys = labels.to_numpy() if labels.dtype.kind != "f" else _float_keys(labels.to_numpy())
-    else:
-        keys = pd.util.hash_array(as_text(labels))
-    keys = keys.astype(np.int64)
+    keys = label_keys(labels)
     # Local times repeat when the clocks go back.
     return keys + pd.Series(keys).groupby(keys).cumcount().to_numpy()
-
-
-def _float_keys(labels: Array) -> Array:
-    """Whole numbers keep the keys that they have as integers."""
-    bits = labels.astype(np.float64).view(np.int64)
-    is_whole = (labels == np.round(labels)) & (np.abs(labels) < 2**53)
-    return np.where(is_whole, np.where(is_whole, labels, 0).astype(np.int64), bits)

@@ -6,18 +6,17 @@ import numpy as np
 import xarray as xr
 
 from pca_dist.config import Config
-from pca_dist.description.checks import Outcome, findings, of_check
+from pca_dist.description.checks import JOURNAL_SUFFIX, Outcome, findings, of_check
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.errors import DataError, NotFoundError, ParameterError
 from pca_dist.estimators.monitor import Monitor
-from pca_dist.estimators.monitor.checks import Inspection
 from pca_dist.estimators.monitor.estimator import HELD_OUT
-from pca_dist.estimators.monitor.measuring import steps_with
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.jobs.journal import Journal, step_keys
 from pca_dist.jobs.stages import Stage, publish, resources
 from pca_dist.jobs.transform import matched
+from pca_dist.jobs.update.growth import written_steps
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import stretches
@@ -27,7 +26,6 @@ from pca_dist.store.formats.table import VALUE_NAMES
 from pca_dist.store.outputs import Content, Output
 from pca_dist.store.results import read_model
 
-_JOURNAL_SUFFIX = ".checks"
 _STRETCH_VALUES = 2**21
 _NAME_IT = "Name the data that it was fitted to with --reference (in a config, reference)."
 
@@ -35,7 +33,7 @@ _NAME_IT = "Name the data that it was fitted to with --reference (in a config, r
 def run(config: Config, stage: Stage) -> Outcome:
     inputs, folder = [config.source, config.model, config.reference], None
     if config.checks_only_new:
-        folder = Folder.checked(config.output + _JOURNAL_SUFFIX, inputs)
+        folder = Folder.checked(config.output + JOURNAL_SUFFIX, inputs)
     overwrite = config.overwrite or bool(folder and folder.exists())
     output = Output.checked(config.output, "monitor", overwrite, inputs)
     with resources(config):
@@ -53,11 +51,11 @@ def _of_new_samples(
     config: Config, stage: Stage, output: Output, journal: Journal
 ) -> Outcome | None:
     """Check what the journal lacks. None if another run has added to it meanwhile."""
-    opened = stage("plan", lambda: _new_samples(config, journal))
-    if opened is None or (checked := stage("check", _inspected, opened, journal)) is None:
+    if (opened := stage("plan", lambda: _new_samples(config, journal))) is None:
         last = {"last verdict": journal.latest.facts["verdict"]} if journal.latest else {}
         return Outcome("No new samples", {"source": config.source} | last)
-    (monitor, matrix, _), (inspection, keys) = opened, checked
+    monitor, matrix, keys = opened
+    inspection = stage("check", lambda _: monitor.inspection(matrix, journal.readings), opened)
     journal.folder.draft(journal.latest)  # marks the folder, so the next run may replace the output
     # The output comes first: samples that the journal holds are never checked again.
     check = _published(config, stage, output, inspection.dataset, monitor, matrix)
@@ -69,24 +67,12 @@ def _new_samples(config: Config, journal: Journal) -> tuple[Monitor, Matrix, Arr
     """The monitor, the steps that it has not checked, and their keys."""
     monitor, matrix, fitted_to = _opened(config)
     keys = step_keys(matrix)
-    if not len(steps := np.flatnonzero(~np.isin(keys, journal.checked))):
+    steps = np.flatnonzero(~np.isin(keys, journal.checked))
+    if len(steps) and not matrix.source.files:  # a store is made longer before it is filled
+        steps = steps[: written_steps(matrix.take(steps))]
+    if not len(steps):
         return None
     return *_ready(config, monitor, matrix.take(steps), fitted_to), keys[steps]
-
-
-def _inspected(
-    opened: tuple[Monitor, Matrix, Array], journal: Journal
-) -> tuple[Inspection, Array] | None:
-    """A store is made longer before it is filled, so empty steps at its end wait. Not in a file."""
-    monitor, matrix, keys = opened
-    inspection = monitor.inspection(matrix, journal.readings)
-    has_values = steps_with(matrix, inspection.dataset["q"].notnull().to_numpy().ravel())
-    written = 1 + has_values.max(initial=-1)
-    if written == len(keys) or matrix.source.files:
-        return inspection, keys
-    if not written:
-        return None
-    return monitor.inspection(matrix.take(np.arange(written)), journal.readings), keys[:written]
 
 
 def _published(

@@ -8,7 +8,6 @@ import numpy as np
 
 from pca_dist.cluster import connected
 from pca_dist.config import Config
-from pca_dist.description.text import counted
 from pca_dist.estimators.estimator import Estimator
 from pca_dist.matrix.checkpoints import checkpointing
 from pca_dist.matrix.lazy import computed
@@ -68,10 +67,11 @@ def write_scores(
     """Write datasets whose root has the lazy scores of `data`. Returns facts for the summary."""
     resources, unscored = estimator.scoring_resources(data), 0
     with ExitStack() as stack:
-        if estimator.model_.parameters.missing == "mean":  # which leaves some samples unscored
+        if data.takes_gaps:  # only then can a sample with some values be left unscored
             root = spilled(datasets[""], stack.enter_context(local_draft()), resources)
             datasets, resources = {**datasets, "": root}, resources.in_this_process()
             is_blank = np.isnan(root["scores"].data[..., 0]).sum()
             unscored = int(computed(is_blank, resources, "Counting"))
         output.write(draft, datasets, resources)
-    return {"unscored": f"{counted(unscored, 'sample')} with too few values"} if unscored else {}
+    samples = data.layout.nouns.sample.counted(unscored)
+    return {"unscored": f"{samples} with too few values"} if unscored else {}

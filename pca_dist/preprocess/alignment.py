@@ -43,7 +43,8 @@ def align(
                 f"to {variable.attrs['units']!r}."
             )
     if layout.coords is not None:
-        source = _with_positions(layout, with_model_names(layout.coords, source))
+        source = with_model_names(layout.coords, source)
+        source = _with_positions(layout, _with_named_features(layout.coords, source))
     if layout.coords is None or source.labels is None:
         return _align_by_position(layout, source, owner)
     source, labels = with_scalar_samples(layout.sample_dims, source, source.labels)
@@ -102,6 +103,24 @@ def _shared_and_places(
     ours = layout.coords.isel(shared, missing_dims="ignore")
     _check_auxiliary(ours, labels.isel(places, missing_dims="ignore"))
     return shared, places
+
+
+def _with_named_features(coords: xr.Dataset, source: Source) -> Source:
+    """Give the model's name to a dimension that has its features' names under another, as a table
+    and a store of the same sensors do. Numbers as labels could be those of anything."""
+    for dim, ours in coords.indexes.items():
+        labels = source.labels
+        if labels is None or dim in labels.dims or dim in labels or ours.inferred_type != "string":
+            continue
+        others = {name: index for name, index in labels.indexes.items() if name not in coords.dims}
+        alike = [name for name, index in others.items() if index.isin(ours).any()]
+        if len(alike) == 1:
+            fields = tuple(
+                replace(field, dims=tuple(str(dim) if d == alike[0] else d for d in field.dims))
+                for field in source.fields
+            )
+            source = replace(source, fields=fields, labels=labels.rename({alike[0]: dim}))
+    return source
 
 
 def _with_positions(layout: Layout, source: Source) -> Source:

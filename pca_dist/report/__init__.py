@@ -5,6 +5,7 @@ import os
 import xarray as xr
 
 from pca_dist.description import Description
+from pca_dist.description.checks import JOURNAL_SUFFIX
 from pca_dist.errors import OutputExistsError, ParameterError
 from pca_dist.report.history import history_sections
 from pca_dist.report.page import GENERATOR, held_page, page
@@ -14,7 +15,7 @@ from pca_dist.store.drafts import drafting
 from pca_dist.store.files import write_file
 from pca_dist.store.folders import Folder
 from pca_dist.store.publishing import members, root_metadata
-from pca_dist.store.results import CHECK, open_lazily, read_model, resolve
+from pca_dist.store.results import CHECK, listing, open_lazily, read_model, resolve
 
 __all__ = ["is_report", "write_held_report", "write_report"]
 
@@ -41,7 +42,7 @@ def write_report(
     str
         Where the page is.
     """
-    location, output = resolve(model_location), locations.normalise(output_html)
+    location, output = _result_at(model_location), locations.normalise(output_html)
     groups = read_model(location)
     _check_output(output, overwrite, [location, groups[""].attrs.get("source")])
     with storage_errors(f"read the result {location}, which may be damaged", is_remote(location)):
@@ -70,6 +71,15 @@ def is_report(location: str) -> bool:
 
     marker = f'name="generator" content="{GENERATOR}"'.encode()
     return marker in retrying(f"read {location}", head, is_remote(location))
+
+
+def _result_at(given: str | os.PathLike[str]) -> str:
+    """Where the result lies. A monitor's table holds too little for a page, but its journal has
+    the whole check."""
+    location = resolve(given)
+    if listing(location) is None and (journal := Folder(location + JOURNAL_SUFFIX)).exists():
+        return resolve(journal.location)
+    return location
 
 
 def _check_in(location: str, samples: xr.Dataset) -> xr.Dataset | None:

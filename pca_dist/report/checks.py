@@ -5,7 +5,7 @@ import json
 import numpy as np
 import xarray as xr
 
-from pca_dist.description.checks import alarm_table, findings
+from pca_dist.description.checks import alarm_table, findings, noun_of
 from pca_dist.linalg.arrays import slabs
 from pca_dist.plots import charts
 from pca_dist.report.sections import Section, Verdict, picture
@@ -31,7 +31,7 @@ def check_sections(check: xr.Dataset) -> tuple[Verdict, list[Section | None]]:
     gist, rows = findings(check), alarm_table(check)
     period = " from {} to {}".format(*gist["period"]) if gist["period"] else ""
     gappy = check.attrs.get("samples_with_gaps")
-    note = f"Checked {gist['checked']:,} samples{period}."
+    note = f"Checked {noun_of(check).counted(gist['checked'])}{period}."
     note += f" {gappy:,} had gaps, and were judged on the values that they have." if gappy else ""
     meanings = " ".join(
         text for kind, text in _ALARMS.items() if any(row["alarm"].startswith(kind) for row in rows)

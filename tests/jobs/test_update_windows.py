@@ -120,10 +120,35 @@ def test_a_source_may_drop_its_old_rows_while_it_holds_the_window(tmp_path, name
         summary = update(folder, source, K3, window=window, **QUICK)
         assert_exact(load(folder), VALUES[stop - 300 : stop])
         if start == 111 and name != "x.npy":
-            assert (summary.facts["added"], "revised" in summary.facts) == ("11 samples", False)
+            assert (summary.facts["added"][:3], "revised" in summary.facts) == ("11 ", False)
     WRITERS[name](source, field[761:1060])
     with pytest.raises(DataError, match="still in the window"):
         update(folder, source)
+
+
+@pytest.mark.filterwarnings("ignore:The source lacks")
+@pytest.mark.parametrize("name", ["x.zarr", "x.csv"])
+def test_rows_appended_out_of_order_count_for_as_long_as_their_dates_do(tmp_path, name):
+    folder, source, field = tmp_path / "model", tmp_path / name, daily(VALUES)
+    nights = [[*range(50), *range(52, 110), 51], [110, 50], [*range(112, 151)], [111, -1], [152]]
+    days = []
+    for night in nights:
+        if night == [111, -1]:  # one is late, and one so late that it never counts
+            field = field.assign_coords(time=[*field.time.values[:-1], np.datetime64("2000")])
+        WRITERS[name](source, field[(days := days + night)])
+        facts = update(folder, source, K3, window="100d").facts
+        assert_exact(load(folder), VALUES[[day for day in days if day > max(days) - 100]])
+        assert "refitted" not in facts
+    assert [version.facts["added"] for version in history(folder)] == [99, 2, 39, 1, 1]
+    assert "2000-01-01" in facts["too old"]
+
+
+def test_a_table_with_its_newest_row_first_has_a_window_too(tmp_path):
+    folder, source = tmp_path / "model", tmp_path / "x.csv"
+    for stop in (150, 160):
+        WRITERS["x.csv"](source, daily(VALUES[:stop])[::-1])
+        update(folder, source, K3, window="100d")
+        assert_exact(load(folder), VALUES[stop - 100 : stop])
 
 
 def test_a_folder_of_shards_gains_some_late_and_loses_the_oldest(tmp_path):
@@ -142,7 +167,7 @@ def test_a_folder_of_shards_gains_some_late_and_loses_the_oldest(tmp_path):
     (source / "0.parquet").unlink()
     facts = update(folder, source).facts
     assert (facts["added"], facts["revised"][:30]) == (
-        "100 samples",
+        "100 rows",
         "100 step(s) have arrived late ",
     )
     assert_exact(load(folder), VALUES[150:500])

@@ -119,24 +119,34 @@ def test_an_export_without_any_values_is_an_alarm(plant):
     assert night().findings["stuck"] == list(plant.columns)
 
 
-def test_an_unlabelled_store_is_followed_and_its_unfilled_end_waits(tmp_path, monkeypatch):
+@pytest.mark.parametrize("fill", [np.nan, 0])
+def test_an_unlabelled_store_is_followed_and_its_unfilled_end_waits(tmp_path, monkeypatch, fill):
     monkeypatch.chdir(tmp_path)
     draw = process(8, seed=1)
     Monitor(PCA(5)).fit(draw(300)).save("monitor.zarr")
-    write_array("x.zarr", draw(40), (10, 8))
+    write_array("x.zarr", draw(40), (100, 8), fill_value=fill)
     assert night(source="x.zarr").findings["checked"] == 40
-    append("x.zarr", np.vstack([draw(5), np.full((35, 8), np.nan)]))
+    append("x.zarr", np.vstack([draw(5), np.full((35, 8), fill)]))
     assert (night(source="x.zarr").title, len(journal())) == ("Check of 5 samples", 2)
     assert night(source="x.zarr").title == "No new samples"
     revise("x.zarr", slice(45, 80), draw(35))
     assert night(source="x.zarr").findings["checked"] == 35
 
 
+def test_a_table_and_a_store_of_the_same_sensors_match_by_name(plant):
+    plant.to_csv("export.csv")
+    assert night(only_new=False).title == "Check of 300 rows"
+    store = xr.DataArray(plant.iloc[:, ::-1], dims=("time", "sensor"), name="v")
+    store.to_zarr("export.zarr", consolidated=False)
+    night(source="export.zarr", output="check.zarr")
+    np.testing.assert_allclose(xr.open_zarr("check.zarr").t2, pd.read_csv("check.csv").t2)
+
+
 def test_the_page_has_the_verdict_then_the_alarms_then_the_charts(plant, command):
     plant.iloc[24:48, 1], plant.iloc[100, 2] = np.nan, 40
     plant.to_csv("export.csv")
     night()
-    assert command("report", "check.csv.checks", "page.html").returncode == 0
+    assert command("report", "check.csv", "page.html").returncode == 0
     text = text_of("page.html")
     assert text.startswith("Alarm: <b>b dead; 1 spell out of limits")
     dead = text.index("dead 2026-01-27 00:00 2026-01-27 23:00 24 <b>b")

@@ -147,6 +147,7 @@ def inspected(
         alarms=json.dumps(sorted(raised, key=lambda alarm: alarm["steps"])),
         period=json.dumps([timeline.label(0), timeline.label(matrix.n_time_steps - 1)]),
         samples_with_gaps=n_gappy,
+        sample_noun=json.dumps(layout.nouns.sample),
     )
     last_rows = as_series(part, new.as_complete)[-MOST_ROWS:].copy()
     return Inspection(dataset, last_rows, alarms.carried(readings, timeline))

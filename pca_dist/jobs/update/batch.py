@@ -62,23 +62,47 @@ class Earlier:
 
 
 @dataclass(frozen=True)
+class Exclusions:
+    """The steps within a batch that its model leaves out, by cause."""
+
+    gross: Array
+    drifted: Array
+    expired: Array  # older than the window, although they lie among its steps
+    were_gross: Array  # in the latest version
+
+    @property
+    def dropped(self) -> Array:
+        """Those that a check has turned down."""
+        return np.union1d(self.gross, self.drifted)
+
+    @property
+    def steps(self) -> Array:
+        return np.union1d(self.dropped, self.expired)
+
+    @property
+    def maybe_summarised(self) -> Array:
+        """Those that the summaries of the latest version may still hold."""
+        return np.union1d(np.setdiff1d(self.gross, self.were_gross), self.expired)
+
+
+@dataclass(frozen=True)
 class Batch:
-    """Steps are counted from the start of `whole`, other than in the marks and the periods."""
+    """The samples of the next version, and how they differ from those of the latest.
+
+    Steps are counted from the start of `whole`, other than in the marks and the periods.
+    """
 
     source: Source  # opened once, so a store that grows meanwhile is taken as it was
     whole: Matrix  # every step of the next version
     marks: Marks
     periods: Periods
+    excluded: Exclusions
     added: int  # how many of the last steps are new
     waiting: int  # steps at the end of the source that are not written yet
     revised: Array = field(default_factory=NO_STEPS.copy)  # earlier steps that have changed
     revision: str = ""  # how, in words
     refit_cause: str = ""  # why nothing of the latest version can be used
-    gross: Array = field(default_factory=NO_STEPS.copy)  # steps that are dropped, for either cause
-    drifted: Array = field(default_factory=NO_STEPS.copy)
-    were_gross: Array = field(default_factory=NO_STEPS.copy)  # in the latest version
     nodes: tuple[Node, ...] = ()  # its summaries that are still right
-    only_grows: bool = False  # whether its samples all stay as they are
     read: tuple[Array, Matrix] | None = None  # some steps, and their matrix, perhaps in memory
 
     @property
@@ -94,13 +118,9 @@ class Batch:
     def new_steps(self) -> Array:
         return np.arange(self.whole.n_time_steps - self.added, self.whole.n_time_steps)
 
-    @property
-    def left_out(self) -> Array:
-        return np.union1d(self.gross, self.drifted)
-
-    @property
-    def newly_gross(self) -> Array:
-        return np.setdiff1d(self.gross, self.were_gross)
+    def excluding(self, **steps: Array) -> "Batch":
+        """With other steps excluded for the named causes."""
+        return replace(self, excluded=replace(self.excluded, **steps))
 
     def at(self, steps: Array) -> Matrix:
         """The matrix of these ascending steps, from memory if they have all been read."""
@@ -111,23 +131,23 @@ class Batch:
                 return matrix.take(places)
         return self.whole.take(steps)
 
-    def without_dropped(self, steps: Array, matrix: Matrix | None = None) -> Matrix:
-        """The matrix of these steps, in which the dropped ones read as NaN."""
+    def without_excluded(self, steps: Array, matrix: Matrix | None = None) -> Matrix:
+        """The matrix of these steps, in which the excluded ones read as NaN."""
         matrix = matrix or self.at(steps)
-        if not len(dropped := np.flatnonzero(np.isin(steps, self.left_out))):
+        if not len(places := np.flatnonzero(np.isin(steps, self.excluded.steps))):
             return matrix
-        return replace(
-            matrix, skipped=joined_runs(matrix.skipped, runs_at(matrix.rows_at(dropped)))
-        )
+        return replace(matrix, skipped=joined_runs(matrix.skipped, runs_at(matrix.rows_at(places))))
 
     def describe(self, steps: Array) -> str:
         return describe_steps(self.whole, steps, self.start)
 
     def seen(self, config: Config) -> Seen:
         """What the next version will have seen."""
-        dropped = (runs_of_keys(self.start + s, self.marks) for s in (self.gross, self.drifted))
-        seen = Seen.of(self.whole, config, self.periods, self.marks)
-        return replace(seen, gross=next(dropped), drifted=next(dropped))
+        return replace(
+            Seen.of(self.whole, config, self.periods, self.marks),
+            gross=runs_of_keys(self.start + self.excluded.gross, self.marks),
+            drifted=runs_of_keys(self.start + self.excluded.drifted, self.marks),
+        )
 
     def has_same_values(self) -> bool:
         """Read the last files again, to tell an append to them from a rewrite."""

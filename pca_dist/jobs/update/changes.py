@@ -8,10 +8,11 @@ from pca_dist.config import Config
 from pca_dist.errors import DataError
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth
-from pca_dist.jobs.update.batch import Batch, Earlier, step_digests
+from pca_dist.jobs.update.batch import Batch, Earlier, Exclusions, step_digests
 from pca_dist.jobs.update.blanks import Blanks
 from pca_dist.jobs.update.periods import Marks, Periods, placed, run_sums
 from pca_dist.jobs.update.seen import (
+    NO_STEPS,
     Seen,
     check_repeats,
     label_text,
@@ -21,7 +22,7 @@ from pca_dist.jobs.update.seen import (
     weight_digest,
 )
 from pca_dist.jobs.update.summaries import moved_nodes
-from pca_dist.jobs.update.window import check_holds_window, window_start
+from pca_dist.jobs.update.window import check_holds_window, expired_steps, window_start
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.layout import feature_side
 from pca_dist.matrix.matrix import Matrix
@@ -60,12 +61,13 @@ def first_batch(config: Config, seen: Seen | None = None) -> Batch:
     digests = placed(blanks.digests[first - start : stop - start], marks.keys[first:stop])
     periods, steps = Periods.none(first).extended(marks, digests), np.arange(first, stop)
     waiting = absent + dated.n_time_steps - stop
-    batch = Batch(source, written.take(steps), marks, periods, len(steps), waiting)
-    if seen is None:
-        return batch
-    as_before = marks_of(written, config, seen.by_label)
-    gross, drifted = (_dropped(runs, as_before, first) for runs in (seen.gross, seen.drifted))
-    return replace(batch, were_gross=gross, drifted=drifted[:0] if config.refit else drifted)
+    inside, were_gross, drifted = written.take(steps), NO_STEPS, NO_STEPS
+    if seen is not None:
+        as_before = marks_of(written, config, seen.by_label)
+        were_gross = _dropped(seen.gross, as_before, first)
+        drifted = NO_STEPS if config.refit else _dropped(seen.drifted, as_before, first)
+    excluded = Exclusions(NO_STEPS, drifted, expired_steps(inside, config.window), were_gross)
+    return Batch(source, inside, marks, periods, excluded, len(steps), waiting)
 
 
 def next_batch(earlier: Earlier) -> Batch:
@@ -102,22 +104,25 @@ def next_batch(earlier: Earlier) -> Batch:
     if stamped is not source:  # the next version will look for changes since this snapshot
         marks = replace(marks, files=[(edges, 0 * digests) for edges, digests in marks.files])
 
-    gross, drifted = (_dropped(runs, marks, start) for runs in (seen.gross, seen.drifted))
+    inside, were_gross = written.take(np.arange(start, stop)), _dropped(seen.gross, marks, start)
+    excluded = Exclusions(
+        gross=np.setdiff1d(were_gross, revised),  # the others may have been corrected
+        drifted=_dropped(seen.drifted, marks, start),
+        expired=expired_steps(inside, config.window),
+        were_gross=were_gross,
+    )
     old_edges = np.append(0, seen.column("lengths").cumsum())
     batch = Batch(
         source,
-        written.take(np.arange(start, stop)),
+        inside,
         marks,
         periods,
-        len(new),
-        absent + dated.n_time_steps - stop,
-        revised,
+        excluded,
+        added=len(new),
+        waiting=absent + dated.n_time_steps - stop,
+        revised=revised,
         refit_cause="the weights were revised" * (weight_digest(matrix, config) != seen.weights),
-        gross=np.setdiff1d(gross, revised),  # the others may have been corrected
-        drifted=drifted,
-        were_gross=gross,
         nodes=moved_nodes(earlier.nodes, old_edges, before.edges - start, revised),
-        only_grows=not len(revised) and passed - start == seen.steps,
         read=(read_steps - start, read),
     )
     late = int(gains[before.edges[1:] > start].clip(0).sum() + max(0, before.edges[0] - start))
@@ -151,14 +156,14 @@ def _restarted(earlier: Earlier, passed: int, is_same: bool) -> Batch:
     if not (is_same or batch.start or batch.whole.n_time_steps >= seen.steps):
         check_holds_window(batch.whole, window, seen.longest_gap)
     old = batch.steps[: max(0, passed - batch.start)]
-    batch = replace(batch, added=len(batch.steps) - len(old))
+    batch, were_gross = replace(batch, added=len(batch.steps) - len(old)), batch.excluded.were_gross
     if is_same:
         cause = "the version before kept no digests of its samples, which may have been revised"
-        return replace(batch, refit_cause=cause, gross=batch.were_gross)
+        return replace(batch.excluding(gross=were_gross), refit_cause=cause)
     cause = "the samples of the version before are not all in their places"
     if not window and (late := passed - seen.steps) > 0:
         cause = f"{late:,} step(s) have arrived late, before {label_text(seen.last_label)}"
-        batch = replace(batch, were_gross=np.union1d(batch.were_gross, batch.were_gross + late))
+        batch = batch.excluding(were_gross=np.union1d(were_gross, were_gross + late))
     return replace(batch, refit_cause=cause, revised=old)
 
 

@@ -89,7 +89,7 @@ def _scores(pca: PCA, batch: Batch) -> tuple[xr.Dataset, Resources]:
     """Those of the revised and the new steps, lazily, and where to compute them."""
     steps = np.append(batch.revised, batch.new_steps)
     steps = steps if len(steps) else batch.steps
-    scored, dim = batch.without_dropped(steps), batch.whole.series_dim
+    scored, dim = batch.without_excluded(steps), batch.whole.series_dim
     scores = pca.score_dataset(scored)
     if len(batch.revised) and dim in scores.dims and dim not in scores.coords:
         scores = scores.assign_coords({dim: (dim, batch.start + steps, POSITIONS)})

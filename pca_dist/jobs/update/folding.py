@@ -29,7 +29,7 @@ from pca_dist.solvers.rank.search import check_rule, first_goal
 
 
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
-    """All the batch's steps, other than the dropped ones, ready to be fitted."""
+    """All the batch's steps, other than the excluded ones, ready to be fitted."""
     record = pca.prepare(batch.source, config.sample_weight)
     if record.base_period_rows is not None:
         raise ParameterError(
@@ -40,7 +40,7 @@ def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     if batch.start and (period := pca.validated().base_period) is not None:
         past = replace(record.take(np.arange(batch.periods.edges[-1])), per_sample={})
         data = replace(data, base_period_rows=base_rows_outside(data, period, past))
-    return batch.without_dropped(batch.steps, data)
+    return batch.without_excluded(batch.steps, data)
 
 
 def fold(
@@ -88,15 +88,16 @@ def _of_changes(earlier: Earlier, batch: Batch, files: SummaryFiles) -> tuple[PC
         return None
 
     def opened(steps: Array) -> Matrix:
-        return Batches.of(model).next_batch(batch.without_dropped(steps), parameters, weight)
+        return Batches.of(model).next_batch(batch.without_excluded(steps), parameters, weight)
 
     with suppress(ConvergenceError, DataError, LostSummaryError, MemoryLimitError, ParameterError):
         if earlier.nodes and (leaves := leaves_of(batch.whole, batch.periods)):
             return _merged(pca, opened, batch, leaves, files)
-        if batch.only_grows and batch.newly_gross.min(initial=old) >= old:
+        only_grows = not len(batch.revised) and batch.whole.n_time_steps - batch.added == old
+        if only_grows and batch.excluded.maybe_summarised.min(initial=old) >= old:
             # A matrix counts the absent chunks of its whole source, and the model has some already.
             absent = max(0, batch.whole.absent_chunks - model.provenance["absent_chunks"])
-            new = replace(batch.without_dropped(batch.new_steps), absent_chunks=absent)
+            new = replace(batch.without_excluded(batch.new_steps), absent_chunks=absent)
             return pca.partial_fit(new, sample_weight=weight), Tree()
     return None
 
@@ -114,8 +115,9 @@ def _merged(
     pca: PCA, opened: Callable[[Array], Matrix], batch: Batch, leaves: Leaves, files: SummaryFiles
 ) -> tuple[PCA, Tree]:
     """The model of the batch's summaries, and of the `opened` steps that those do not cover."""
-    parameters, whole = pca.validated(), batch.without_dropped(batch.steps, batch.whole)
-    nodes = [node for node in batch.nodes if not node.holds_any(batch.newly_gross)]
+    parameters, whole = pca.validated(), batch.without_excluded(batch.steps, batch.whole)
+    stale = batch.excluded.maybe_summarised
+    nodes = [node for node in batch.nodes if not node.holds_any(stale)]
     runs, goal = leaves.uncovered(nodes), first_goal(parameters._goal())
     data = opened(np.concatenate([np.arange(*run) for run in runs]))
     check_rule(data, parameters._goal())

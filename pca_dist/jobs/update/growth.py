@@ -41,6 +41,11 @@ def parts_of(matrix: Matrix) -> Parts:
     return parts
 
 
+def written_steps(matrix: Matrix) -> int:
+    """How many steps lie before the wholly blank ones at the end. One pass."""
+    return Blanks.of(matrix, parts_of(matrix)).end
+
+
 def ready_steps(
     matrix: Matrix, blanks: Blanks, first: int, unwritten: str, continues: bool = False
 ) -> int:
@@ -99,8 +104,7 @@ def without_unfinished_periods(matrix: Matrix) -> Matrix:
     source, count = matrix.source, matrix.n_time_steps
     if not isinstance(source, TimeMeans):
         return matrix
-    days, parts = source.steps, parts_of(source.steps)
-    while count and not Blanks.of(days.take(source.bounds[count : count + 1] - 1), parts).end:
+    while count and not written_steps(source.steps.take(source.bounds[count : count + 1] - 1)):
         count -= 1
     if not count:
         raise DataError("No period of time_mean has been written in full yet. Try again later.")

@@ -16,7 +16,7 @@ def describe_holes(matrix: Matrix, start: int) -> str:
     """Name the holes before the steps from `start` on, or return "" if there are none."""
     if (labels := step_labels(matrix)) is None or not are_dates(labels):
         return ""
-    dates = labels[-_LATEST_STEPS:]
+    dates = labels[-_LATEST_STEPS:].dropna().sort_values()  # some may have been appended late
     holes = [at for at in _holes(dates) if len(labels) - len(dates) + at + 1 >= start]
     named = (" and ".join(map(label_text, dates[at : at + 2])) for at in holes[:_MOST_NAMED])
     more = f", and in {len(holes) - _MOST_NAMED:,} more places" * (len(holes) > _MOST_NAMED)
@@ -26,7 +26,7 @@ def describe_holes(matrix: Matrix, start: int) -> str:
 def _holes(dates: pd.Index) -> list[int]:
     """The positions that a hole follows. Nights, weekends and seasons that the record always
     leaves out are no holes, and an irregular record has none."""
-    if len(dates) < 3 or not dates.is_monotonic_increasing:
+    if len(dates) < 3:
         return []
     days = (dates[1:] - dates[:-1]).total_seconds().to_numpy() / 86_400
     usual = np.quantile(days, 0.5, method="lower")

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from pca_dist.config import Config
 from pca_dist.description import of_model
 from pca_dist.description.checks import Outcome
@@ -77,8 +79,9 @@ def _attempt(
     fitted = stage("decompose", partial(_fitted, folder), plan, reviewed)
     written = stage("score", partial(sealed_draft, folder, latest), plan, reviewed, fitted)
     model, changes = written.model, _changes(batch, config)
-    added = batch.added * batch.whole.shape[0] // batch.whole.n_time_steps
-    facts |= {"added": f"{added:,} samples"} | changes
+    added_steps = np.setdiff1d(batch.new_steps, batch.excluded.expired, assume_unique=True)
+    added = len(batch.whole.rows_at(added_steps))
+    facts |= {"added": batch.whole.layout.nouns.sample.counted(added)} | changes
     record: dict[str, Any] = {
         "samples": int(fitted.pca.n_samples_),
         "added": added,
@@ -140,12 +143,14 @@ def _with_held_report(
 
 def _changes(batch: Batch, config: Config) -> dict[str, str]:
     """What a version spans, what was revised and what is missing, for its summary and its claim."""
+    dropped, expired = batch.excluded.dropped, batch.excluded.expired
     changes = {
         "window": f"{config.window}: {batch.describe(batch.steps)}" if config.window else "",
+        "too old": batch.describe(expired) if len(expired) else "",
         "revised": batch.revision,
         "refitted": batch.refit_cause,
         "missing": describe_holes(batch.whole, 0),
-        "dropped": batch.describe(batch.left_out) if len(batch.left_out) else "",
+        "dropped": batch.describe(dropped) if len(dropped) else "",
     }
     if holes := describe_holes(batch.whole, batch.whole.n_time_steps - batch.added):
         warnings.warn(

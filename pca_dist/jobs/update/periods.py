@@ -14,6 +14,7 @@ import scipy.sparse
 
 from pca_dist.linalg.arrays import Array, DenseOrSparse, slabs
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.sources.coordinates import as_text
 
 MOST_PERIODS = 256
 _SLAB_VALUES = 2**16
@@ -124,13 +125,23 @@ def row_digests(values: DenseOrSparse, columns: Array) -> Array:
     return np.concatenate([_bit_patterns(values[rows]) @ multipliers for rows in parts])
 
 
-def label_digests(labels: Any) -> Array:
-    """Digest each of some labels, whatever width or unit they are stored in."""
+def label_keys(labels: Any) -> Array:
+    """An int64 for each of some labels, whatever width, unit or type of number they are stored in.
+    Regular dates and counts have regular keys."""
     if isinstance(labels, pd.DatetimeIndex | pd.TimedeltaIndex):
-        return _hashed(labels.as_unit("us").asi8)
-    if labels.dtype.kind in "iuf":
-        return pd.util.hash_array(np.asarray(labels, "<f8" if labels.dtype.kind == "f" else "<i8"))
-    return pd.util.hash_array(np.array(list(map(str, labels)), object), categorize=False)
+        return labels.asi8 * pd.Timedelta(1, labels.unit).as_unit("ns").value  # may wrap around
+    if labels.dtype.kind in "iu":
+        return np.asarray(labels).astype(np.int64)
+    if labels.dtype.kind != "f":
+        return pd.util.hash_array(as_text(labels), categorize=False).view(np.int64)
+    numbers = np.asarray(labels, np.float64)
+    is_whole = (numbers == np.round(numbers)) & (np.abs(numbers) < 2**53)
+    return np.where(is_whole, np.where(is_whole, numbers, 0).astype(int), numbers.view(np.int64))
+
+
+def label_digests(labels: Any) -> Array:
+    """The labels' keys, mixed so that their sums can stand for sets of them."""
+    return _hashed(label_keys(labels))
 
 
 def placed(digests: Array, places: Array) -> Array:

@@ -30,13 +30,13 @@ class Review:
 def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
     """Check the new samples for drift, and all that the model has not seen for gross errors."""
     check = _checked(earlier, batch)
-    errors = np.setdiff1d(_gross_steps(config, earlier, batch, check), batch.left_out)
+    errors = np.setdiff1d(_gross_steps(config, earlier, batch, check), batch.excluded.steps)
     # Steps that were dropped stay so for as long as they hold gross errors.
     takes_back = config.refit and config.if_held == "accept"
-    known = NO_STEPS if takes_back else np.intersect1d(errors, batch.were_gross)
+    known = NO_STEPS if takes_back else np.intersect1d(errors, batch.excluded.were_gross)
     dropped, errors = errors if config.if_held == "drop" else known, np.setdiff1d(errors, known)
     if len(dropped):
-        batch = replace(batch, gross=np.union1d(batch.gross, dropped))
+        batch = batch.excluding(gross=np.union1d(batch.excluded.gross, dropped))
         check = _checked(earlier, batch)
 
     facts = {"not checked": check.reason} if check and check.reason else {}
@@ -48,7 +48,7 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
         gist["gross_errors"] = len(errors)
     has_drifted = bool(config.hold_on_drift and gist.get("drift"))
     if has_drifted and config.if_held == "drop":
-        batch = replace(batch, drifted=np.union1d(batch.drifted, batch.new_steps))
+        batch = batch.excluding(drifted=np.union1d(batch.excluded.drifted, batch.new_steps))
     causes = ["gross errors"] * bool(len(errors)) + ["drift"] * has_drifted
     if not causes or config.if_held != "wait":
         return Review(batch, check, facts, gist)
@@ -62,7 +62,7 @@ def review(config: Config, earlier: Earlier | None, batch: Batch) -> Review:
 def _checked(earlier: Earlier | None, batch: Batch) -> limits.Check | None:
     if earlier is None or earlier.config.refit:
         return None
-    if not len(kept := np.setdiff1d(batch.new_steps, batch.left_out, assume_unique=True)):
+    if not len(kept := np.setdiff1d(batch.new_steps, batch.excluded.steps, assume_unique=True)):
         return None
     try:
         return limits.check(earlier, batch, batch.at(kept))

@@ -1,4 +1,4 @@
-"""Where a rolling window begins: so many samples, or so long, before the last written step."""
+"""Where a rolling window begins: so many samples, or so long, before the latest one."""
 
 import numpy as np
 import pandas as pd
@@ -14,12 +14,19 @@ Window = int | str | None
 
 
 def window_start(matrix: Matrix, window: Window) -> int:
-    """The first step in the window. A duration leaves out the date that lies just so far back, so
-    365d holds 365 daily samples."""
-    if isinstance(window, str):
-        dates = _dates(matrix, window)
-        return int(chosen(dates, with_fixed_ends(dates, {"stop": f"-{window}"})).sum())
-    return 0 if window is None else max(0, matrix.n_time_steps - _steps(matrix, window))
+    """The first step in the window."""
+    if not isinstance(window, str):
+        return 0 if window is None else max(0, matrix.n_time_steps - _steps(matrix, window))
+    dates = _dates(matrix, window)
+    return int(np.argmax(dates.notnull().to_numpy() & ~_is_expired(dates, window)))
+
+
+def expired_steps(matrix: Matrix, window: Window) -> Array:
+    """The steps that are too old for a duration. Those that were appended late lie among newer
+    ones, so the window's start does not pass them in time."""
+    if not isinstance(window, str):
+        return np.zeros(0, int)
+    return np.flatnonzero(_is_expired(_dates(matrix, window), window))
 
 
 def check_holds_window(matrix: Matrix, window: Window, gap_seconds: float) -> None:
@@ -29,10 +36,10 @@ def check_holds_window(matrix: Matrix, window: Window, gap_seconds: float) -> No
         return
     if isinstance(window, str):
         dates = _dates(matrix, window)
-        first = dates.to_index()[:1] - pd.Timedelta(seconds=gap_seconds).to_pytimedelta()
-        before = dates.to_index()[:0].append([first, dates.to_index()[-1:]])
-        ends = xr.DataArray(np.asarray(before), dims=dates.dims, attrs=dates.attrs)
-        is_held = chosen(ends, with_fixed_ends(ends, {"stop": f"-{window}"}))[0]
+        index = dates.to_index()
+        before = index[:1] - pd.Timedelta(seconds=gap_seconds).to_pytimedelta()
+        ends = np.asarray(before.append(index[[index.argmax()]]))
+        is_held = _is_expired(xr.DataArray(ends, dims=dates.dims, attrs=dates.attrs), window)[0]
     else:
         is_held = matrix.n_time_steps == _steps(matrix, window)
     if not is_held:
@@ -46,8 +53,14 @@ def longest_gap(matrix: Matrix, window: Window) -> float:
     """The most seconds between two dates, if the window is a duration."""
     if not isinstance(window, str):
         return 0.0
-    gaps: Array = np.diff(_dates(matrix, window)).astype("m8[us]") / np.timedelta64(1, "s")
+    dates = np.sort(_dates(matrix, window).to_index().dropna())
+    gaps: Array = np.diff(dates).astype("m8[us]") / np.timedelta64(1, "s")
     return float(gaps.max(initial=0))
+
+
+def _is_expired(dates: xr.DataArray, window: str) -> Array:
+    """Which dates lie the duration or more before the latest, so that 365d holds 365 days."""
+    return chosen(dates, with_fixed_ends(dates, {"stop": f"-{window}"}))
 
 
 def _steps(matrix: Matrix, window: int) -> int:
@@ -67,6 +80,4 @@ def _dates(matrix: Matrix, window: str) -> xr.DataArray:
             f"window={window!r} needs dates along {dim!r}, and the source has none. Give a count "
             "of samples."
         )
-    if (dates.data[1:] < dates.data[:-1]).any():
-        raise DataError(f"window={window!r} needs the dates of {dates.name!r} in order. Sort them.")
     return dates

@@ -238,7 +238,7 @@ def test_a_growing_file_is_updated_and_monitored(tmp_path, command):
     update(tmp_path / "model", path, K3)
     frame[100:300].to_csv(path, mode="a", header=False)
     outcome = update(tmp_path / "model", path, check=False)
-    assert (outcome.facts["added"], "refitted" in outcome.facts) == ("200 samples", False)
+    assert (outcome.facts["added"], "refitted" in outcome.facts) == ("200 rows", False)
     assert_exact(load(tmp_path / "model"), values[:300])
     frame[299:300].to_csv(path, mode="a", header=False)
     with pytest.raises(PCADistError, match="twice"):
