@@ -1,10 +1,17 @@
-"""What an update costs beside a refit, and partial_fit beside scikit-learn's IncrementalPCA."""
+"""What updates and checkpoints cost, and partial_fit beside scikit-learn's IncrementalPCA.
+
+Each figure is from one run, so that the whole takes about three minutes.
+"""
 
 import json
+import math
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.linalg
@@ -16,9 +23,12 @@ from benchmarks.timing import heading, parser, row, timed, worst_error
 from pca_dist import PCA
 from pca_dist.config import make_config
 from pca_dist.jobs import run_job
+from pca_dist.matrix import checkpoints
 
 # The first rows of each store, so that scikit-learn finishes in well under a minute.
 STREAMED_CHUNKS = {"tall": 16, "embed": 8, "wide": 16}
+# Every so many nights are run, each with the rows of all, and the window holds so many days.
+NIGHTS_APART, WINDOW_DAYS = 20, 30
 
 
 def job(kind, source, output, k, **keys):
@@ -37,6 +47,14 @@ def job(kind, source, output, k, **keys):
 def link(source, target):
     """Chunks are shared with the original. Metadata is copied, since it is about to change."""
     (shutil.copy if source.endswith(".json") else os.link)(source, target)
+
+
+@contextmanager
+def linked_copy(case, folder):
+    """A copy of the case's store that may be changed, and a path for a model beside it."""
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        source = shutil.copytree(case.path(folder), Path(scratch, "x.zarr"), copy_function=link)
+        yield source, Path(scratch, "model")
 
 
 def resize(source, rows):
@@ -58,43 +76,72 @@ def revise(source, rows):
 
 
 def one_night(case, folder, scale):
-    columns = "night, s", "update --refit, s", "share", "fit, s", "share", "stages of the night, s"
-    heading("1% new and 1% revised rows in `tall`", *columns)
+    heading("1% new and 1% revised rows in `tall`", "job", "s", "a night's share", "stages, s")
     jobs = {"with scores and the check": {}, "model only": {"scores": False, "check": False}}
     rows = int(case.samples * scale)
     for name, keys in jobs.items():
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            source, first = Path(scratch, "x.zarr"), Path(scratch, "first")
-            shutil.copytree(case.path(folder), source, copy_function=link)
+        with linked_copy(case, folder) as (source, model):
             resize(source, int(0.99 * rows))
-            job("update", source, first, case.k, **keys)
+            first, first_stages = job("update", source, model, case.k, **keys)
             resize(source, rows)
             revise(source, slice(int(0.9 * rows), int(0.91 * rows)))
-            copies = [Path(scratch, f"copy{number}") for number in range(3)]
-            for copy in copies:
-                shutil.copytree(first, copy, copy_function=link)
-            runs = (job("update", source, copy, case.k) for copy in copies)
-            night, stages = min(runs, key=lambda run: run[0])
-            refit = job("update", source, first, case.k, refit=True)[0]
-            fit = job("fit", source, Path(scratch, "fit.zarr"), case.k, scores=not keys)[0]
-        parts = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in stages.items())
-        row(name, f"{night:.3f}", refit, f"{night / refit:.1%}", fit, f"{night / fit:.1%}", parts)
+            night, stages = job("update", source, model, case.k)
+            refit, refit_stages = job("update", source, model, case.k, refit=True)
+            fit, fit_stages = job(
+                "fit", source, model.with_name("fit.zarr"), case.k, scores=not keys
+            )
+        runs = {
+            "night": (night, stages),
+            "first update": (first, first_stages),
+            "update --refit": (refit, refit_stages),
+            "fit": (fit, fit_stages),
+        }
+        for run, (seconds, stages) in runs.items():
+            parts = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in stages.items())
+            row(name, run, seconds, f"{night / seconds:.1%}", parts)
 
 
 def many_nights(case, folder, scale):
-    """Every tenth night is run, so it brings ten days' rows, and the window holds thirty days."""
+    """Nights 40 and 400 each add one day to a folder of that age. The store has 400 days."""
     print()
-    heading("a window on `tall`", "nights 40 to 80, s", "nights 360 to 400, s", "folder, MB")
-    day, seconds, sizes = int(case.samples * scale) // 400, [], []
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        source, model = Path(scratch, "x.zarr"), Path(scratch, "model")
-        shutil.copytree(case.path(folder), source, copy_function=link)
-        for night in range(30, 401, 10):
+    heading("a window on `tall`", "night 40, s", "night 400, s", "ratio", "folder, MB")
+    day, seconds, sizes = max(1, int(case.samples * scale) // 400), {}, {}
+    nights = sorted({*range(40, 401, NIGHTS_APART), 38, 39, 399})
+    with linked_copy(case, folder) as (source, model):
+        for night in nights:
             resize(source, night * day)
-            seconds.append(job("update", source, model, case.k, window=30 * day, keep=1)[0])
-            sizes.append(sum(file.stat().st_size for file in model.rglob("*")) / 1e6)
-    early, late = np.median(seconds[1:6]), np.median(seconds[-5:])
-    row("median", f"{early:.3f}", f"{late:.3f}", f"{sizes[1]:.0f}, then {sizes[-1]:.0f}")
+            seconds[night], _ = job(
+                "update", source, model, case.k, window=WINDOW_DAYS * day, keep=1
+            )
+            sizes[night] = sum(file.stat().st_size for file in model.rglob("*")) / 1e6
+    early, late = seconds[40], seconds[400]
+    row(f"{WINDOW_DAYS} days", early, late, late / early, f"{sizes[40]:.0f}, then {sizes[400]:.0f}")
+
+
+def checkpoint_cost(case, folder, scale):
+    """A fit of several passes that saves as a long one does, beside one that never saves."""
+    print()
+    heading("checkpoints on `tall`", "without, s", "with, s", "cost", "saved", "time in saving")
+    saves, save = [], checkpoints._Checkpoints.save
+
+    def timed_save(*arguments):
+        seconds, is_saved = timed(lambda: save(*arguments))
+        saves.append((seconds, is_saved))
+        return is_saved
+
+    def fit(long_seconds):
+        with (
+            mock.patch.object(checkpoints, "LONG_SECONDS", long_seconds),
+            mock.patch.object(checkpoints._Checkpoints, "save", timed_save),
+        ):
+            return timed(lambda: PCA(case.k, solver="randomized").fit(source))[0]
+
+    with linked_copy(case, folder) as (source, _):
+        resize(source, int(case.samples * scale))
+        saving, plain = fit(0.0), fit(math.inf)  # any cost of a cold start counts against them
+    seconds, count = map(sum, zip(*saves, strict=True))
+    cost, share = f"{saving / plain - 1:+.1%}", f"{seconds / saving:.1%}"
+    row("randomized solver", plain, saving, cost, count, share)
 
 
 def streamed(estimator, batches):
@@ -128,14 +175,22 @@ def streaming(folder, scale):
         row(name, size, *figures, worst_error(found, exact), worst_error(other, exact))
 
 
+PARTS = {
+    "night": partial(one_night, CASES["tall"]),
+    "nights": partial(many_nights, CASES["tall"]),
+    "checkpoints": partial(checkpoint_cost, CASES["tall"]),
+    "streaming": streaming,
+}
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--scale", type=float, default=1.0, help="the share of the rows to use")
+    arguments.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = arguments.parse_args()
     ensure(CASES["tall"], options.folder)
-    one_night(CASES["tall"], options.folder, options.scale)
-    many_nights(CASES["tall"], options.folder, options.scale)
-    streaming(options.folder, options.scale)
+    for name in options.only:
+        PARTS[name](options.folder, options.scale)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ A model fits its own samples better than any others, above all when there are mo
 samples, so limits taken from them are far too tight.
 """
 
+import functools
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -13,22 +15,27 @@ import scipy.fft
 from pca_dist.diagnostics.axes import Axes
 from pca_dist.diagnostics.persistence import Autocorrelation
 from pca_dist.diagnostics.trends import trending_features
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import ConvergenceError, DataError, ParameterError
 from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.matrix.first_pass import with_base_period
+from pca_dist.matrix.first_pass import Summary, with_base_period
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import as_series
+from pca_dist.preprocess.design import can_be_centred
 from pca_dist.solvers.folds import Refits
 from pca_dist.solvers.goal import Goal
-from pca_dist.solvers.incremental import IncrementalSolver
+from pca_dist.solvers.incremental import IncrementalSolver, spectrum_of
 from pca_dist.solvers.rank.search import principal_components
 from pca_dist.solvers.solve import solve
+from pca_dist.solvers.spectrum import Spectrum
 
 FOLDS = 5
 LEAST_ROWS = 20
 MOST_ROWS = 10_000
 # Modes whose variances lie closer than so many standard errors may be mixed in any way.
 _DISTINCT_MODES = 4
+
+# What a fit has kept of runs of its steps, by the first step and the one after the last.
+Summaries = Mapping[tuple[int, int], Summary]
 
 
 @dataclass(frozen=True)
@@ -166,12 +173,12 @@ class HeldOut:
         return replace(self, values=values)
 
 
-def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
+def cross_validate(matrix: Matrix, goal: Goal, model: Axes, summaries: Summaries) -> HeldOut:
     """Fit again without each of five contiguous folds, and measure the fold.
 
     Contiguous, because a row between two fitted neighbours is hardly unseen. A fold without which
     the model cannot be fitted gives no rows. If some features only run on, the rows are those of
-    a substitute that leaves them out.
+    a substitute that leaves them out. The fit's `summaries`, if any, save passes.
     """
     if matrix.shape[0] < LEAST_ROWS or not HeldOut.none(model).count:
         return HeldOut.none(model)
@@ -181,8 +188,10 @@ def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     # A fold may take an end of the base period with it.
     matrix = replace(matrix, recipe=replace(matrix.recipe, period_to_cover=""))
     is_detrended = any(regressor.variable is None for regressor in matrix.recipe.design.regressors)
-    if is_detrended or not len(trending := trending_features(matrix, model.scaling.active)):
-        return _held_out_folds(matrix, goal, model)
+    whole = summaries.get((0, matrix.n_time_steps))
+    picked, watched = whole.picked if whole else (), model.scaling.active
+    if is_detrended or not len(trending := trending_features(matrix, watched, picked)):
+        return _held_out_folds(matrix, goal, model, summaries)
     weights = matrix.recipe.weights.copy()
     weights[trending] = 0
     matrix = replace(matrix, recipe=replace(matrix.recipe, weights=weights))
@@ -191,10 +200,11 @@ def cross_validate(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     except DataError:  # its rule now finds no signal
         spectrum = solve(matrix, replace(goal, n_components=len(model.variances)))
     substitute = Substitute(Axes.of(spectrum), trending)
-    return replace(_held_out_folds(matrix, goal, substitute.model), substitute=substitute)
+    held_out = _held_out_folds(matrix, goal, substitute.model, summaries)
+    return replace(held_out, substitute=substitute)
 
 
-def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
+def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes, summaries: Summaries) -> HeldOut:
     held_out = HeldOut.none(model)
     goal = replace(goal, n_components=held_out.count, warm=model.components)
     variances, samples = [], []
@@ -202,7 +212,8 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     refits = Refits(matrix, goal, folds)
     for steps in folds:
         with suppress(DataError, ParameterError):
-            fitted, fold = Axes.of(refits.without(steps)), matrix.take(steps)
+            spectrum = _from_summaries(summaries, steps, matrix, goal) if len(folds) == 1 else None
+            fitted, fold = Axes.of(spectrum or refits.without(steps)), matrix.take(steps)
             values = fitted.measure(fold, held_out.count)
             rows = HeldOut.as_measured(as_series(fold, values))
             held_out = held_out._joined(rows._turned(fitted, model))
@@ -216,6 +227,28 @@ def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes) -> HeldOut:
     error = t2.std() * np.sqrt(Autocorrelation.of(t2).inflation(len(t2))[0] / len(t2))
     # A correction within the standard error is noise itself.
     return rescaled if abs(rescaled.values[:, -1].mean() - t2.mean()) > error else held_out
+
+
+def _from_summaries(
+    summaries: Summaries, fold: Array, matrix: Matrix, goal: Goal
+) -> Spectrum | None:
+    """The fit of the runs that lie outside a fold, which reads nothing. None unless they hold as
+    many of the steps as a fit without a whole fifth would."""
+    outside, end = {}, 0
+    for start, stop in sorted(summaries, key=lambda run: (run[0], -run[1])):
+        if start >= end and np.searchsorted(fold, start) == np.searchsorted(fold, stop):
+            outside[start, (end := stop)] = summaries[start, stop]
+    if sum(stop - start for start, stop in outside) < (1 - 1 / FOLDS) * matrix.n_time_steps:
+        return None
+    with suppress(ConvergenceError, DataError):
+        spectrum = spectrum_of(
+            functools.reduce(Summary.merge, outside.values()), matrix.recipe, goal
+        )
+        if can_be_centred(
+            matrix.take(fold), spectrum.scaling
+        ).all():  # a run may take a season along
+            return spectrum
+    return None
 
 
 def _folds(matrix: Matrix) -> list[Array]:

@@ -21,7 +21,7 @@ _NO_RUNS = np.zeros((0, 5))
 _GAP = np.inf  # the value of a run of gaps
 _MOST_SENSORS = 2**14
 _MOST_REFERENCE_VALUES = 2**25
-_SLAB_VALUES = 2**15
+_SLAB_VALUES, _LONG_SLAB_VALUES = 2**15, 2**19
 _LEAST_LENGTH = 12
 # A sensor that has changed fewer times has shown no habit, and may be a set point.
 _LEAST_CHANGES = 15
@@ -57,6 +57,14 @@ class Runs:
         table = np.column_stack([owners, readings[starts], lengths, *ends]).astype(float)
         table = table[np.argsort(owners, kind="stable")]
         return cls(_pruned(table), counts + np.bincount(owners, minlength=width))
+
+    @classmethod
+    def of_restless(cls, ends: Array, steps: Array, features: Array, width: int) -> "Runs":
+        """The runs of features that change at every step, from their first and last values."""
+        counts = np.zeros(width, int)
+        counts[features], at = len(steps), np.tile(steps[[0, -1]], len(features))
+        table = np.column_stack([features.repeat(2), ends.T.ravel(), np.ones(len(at)), at, at])
+        return cls(table[np.argsort(table[:, FEATURE], kind="stable")], counts)
 
     def merge(self, later: "Runs") -> "Runs":
         """With those of later steps, or of other features."""
@@ -106,9 +114,29 @@ class Readings:
     @classmethod
     def of(cls, block: Block, width: int) -> "Readings":
         """Those of a tile, of a matrix with `width` features."""
-        steps, features, parts = numbers(block.rows), numbers(block.columns), []
+        steps, features = numbers(block.rows), numbers(block.columns)
+        readings = cls.none(width)
+        for rows in slabs(len(steps), max(64, _LONG_SLAB_VALUES // len(features))):
+            values, at = to_host(dense(block.values[rows, :])), steps[rows]
+            # Most sensors change at every step, and then need no search for runs.
+            restless = (values[1:] != values[:-1]).all(axis=0) & np.isfinite(values).all(axis=0)
+            restless &= len(at) > 1
+            ends = values[[0, -1]][:, restless]
+            held, lacking = (
+                Runs.of_restless(series, at, features[restless], width)
+                for series in (ends, np.broadcast_to(at[[0, -1], None] % 2, ends.shape))
+            )
+            readings = readings.merge(cls(held, lacking, np.zeros(width, int)))
+            if not restless.all():
+                others = np.flatnonzero(~restless)
+                readings = readings._with_searched(values[:, others], at, features[others])
+        return readings
+
+    def _with_searched(self, tile: Array, steps: Array, features: Array) -> "Readings":
+        """With the runs of these features over later steps."""
+        readings, width = self, len(self.gaps)
         for rows in slabs(len(steps), max(64, _SLAB_VALUES // len(features))):
-            values = to_host(dense(block.values[rows, :])).astype(float)
+            values = tile[rows].astype(float)
             is_gap, gaps = ~np.isfinite(values), np.zeros(width, int)
             gaps[features], values[is_gap] = is_gap.sum(axis=0), np.nan
             with np.errstate(invalid="ignore"):  # one gap less another is no change
@@ -116,9 +144,8 @@ class Readings:
                     Runs.of(series, steps[rows], features, width)
                     for series in (values, np.where(is_gap, _GAP, steps[rows, None] % 2))
                 )
-            parts.append(cls(held, lacking, gaps))
-            parts = [functools.reduce(cls.merge, parts)]
-        return parts[0]
+            readings = readings.merge(Readings(held, lacking, gaps))
+        return readings
 
     def merge(self, later: "Readings") -> "Readings":
         held, lacking = self.held.merge(later.held), self.lacking.merge(later.lacking)

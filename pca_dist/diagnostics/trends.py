@@ -5,6 +5,7 @@ model, they raise alarms of their own and widen the limits until faults in the o
 """
 
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -30,15 +31,16 @@ _RULING_SLOPE = 20
 _MOST_TRENDING_SHARE = 0.25
 
 
-def trending_features(matrix: Matrix, watched: Array) -> Array:
-    """The numbers of those `watched` features that only run on. Reads a few hundred steps.
+def trending_features(matrix: Matrix, watched: Array, picked: Sequence[Block] = ()) -> Array:
+    """The numbers of those `watched` features that only run on.
 
+    It reads the few hundred `searched_steps`, unless an earlier pass has `picked` their samples.
     There are none if no other feature varies, or if the matrix is too wide to hold enough steps.
     """
-    steps = _chosen_steps(matrix)
+    steps = searched_steps(matrix)
     if len(steps) < _LEAST_STEPS:
         return np.zeros(0, int)
-    series = _read(matrix.take(steps))
+    series = _series(matrix, steps, picked)
     present = ~np.isnan(series[:, watched]).any(axis=1)
     if present.sum() < _LEAST_STEPS:
         return np.zeros(0, int)
@@ -54,25 +56,29 @@ def trending_features(matrix: Matrix, watched: Array) -> Array:
     return np.flatnonzero(trending & (varies & ~trending).any())
 
 
-def _chosen_steps(matrix: Matrix) -> Array:
+def searched_steps(matrix: Matrix) -> Array:
     """Draw steps at random, since even intervals can make a fast cycle look like a slow trend."""
     total = matrix.n_time_steps
     count = min(total, _MOST_STEPS, _MOST_VALUES * total // (matrix.shape[0] * matrix.shape[1]))
     return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
 
 
-def _read(matrix: Matrix) -> Array:
+def _series(matrix: Matrix, steps: Array, picked: Sequence[Block]) -> Array:
     """(steps, features) in memory. The samples of one step are averaged."""
-    values = np.empty(matrix.shape)
-    tiles = scoring.tiles(matrix, 1).reduce(_copy_of_tile, "Finding trends", operator.add)
-    for rows, columns, tile in tiles:
-        values[np.ix_(rows, columns)] = tile
-    members = by_step(matrix, values)
+    chosen, samples = matrix.take(steps), matrix.rows_at(steps)
+    if not picked:
+        picked = scoring.tiles(chosen, 1).reduce(_copy_of_tile, "Finding trends", operator.add)
+        samples = np.arange(len(samples))
+    values = np.empty(chosen.shape)
+    for tile in picked:
+        rows = np.searchsorted(samples, numbers(tile.rows))
+        values[np.ix_(rows, numbers(tile.columns))] = to_host(tile.values)
+    members = by_step(chosen, values)
     return members[0] if len(members) == 1 else members.mean(axis=0)
 
 
-def _copy_of_tile(block: Block) -> list[tuple[Array, Array, Array]]:
-    return [(numbers(block.rows), numbers(block.columns), to_host(dense(block.values)).copy())]
+def _copy_of_tile(block: Block) -> list[Block]:
+    return [Block(to_host(dense(block.values)).copy(), block.rows, block.columns, {})]
 
 
 def _moves_one_way(values: Array) -> Array:

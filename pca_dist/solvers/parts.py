@@ -13,7 +13,7 @@ from pca_dist.linalg.factor import Factor
 from pca_dist.linalg.lags import pairs_to_keep
 from pca_dist.linalg.moments import Moments
 from pca_dist.linalg.scaling import at_rows
-from pca_dist.matrix.block import Block
+from pca_dist.matrix.block import Block, rows_in_block
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.first_pass import Centred, Summary
 from pca_dist.matrix.gaps import check_no_gaps
@@ -46,12 +46,12 @@ def summary_bytes(matrix: Matrix) -> int:
 
 
 def summarise_parts(
-    matrix: Matrix, lengths: Array, goal: Goal, samples: int, known: Moments | None
+    matrix: Matrix, lengths: Array, goal: Goal, samples: int, known: Moments | None, wanted: Array
 ) -> tuple[list[Summary], int]:
     """The summary of each run of so many time steps, and the passes that they took.
 
     They are to join a model of so many `samples`. Its `known` moments help to centre neighbouring
-    samples, whose persistence is measured.
+    samples, whose persistence is measured. The `wanted` samples are kept, as `picked`.
     """
     runs = np.split(np.arange(matrix.n_time_steps), np.cumsum(lengths)[:-1])
     rows, part = list(map(matrix.rows_at, runs)), np.empty(matrix.shape[0], np.int16)
@@ -60,7 +60,8 @@ def summarise_parts(
     pieces = list(map(matrix.take, runs)) if is_series(matrix, goal) else []
     share = pairs_to_keep(matrix.shape[1]) / samples
     neighbours = [Neighbours.of(piece, math.ceil(share * piece.shape[0])) for piece in pieces]
-    picks = [within[chosen.samples] for within, chosen in zip(rows, neighbours, strict=False)]
+    paired = [within[chosen.samples] for within, chosen in zip(rows, neighbours, strict=False)]
+    picks = np.unique(np.concatenate([wanted, *paired]))
 
     count = goal.expected_count(samples, matrix.shape[1])
     plan = choose_solver(matrix, goal, [partial(_PartsSolver, parts=len(runs))], count)[1]
@@ -76,9 +77,10 @@ def summarise_parts(
         centre = functools.reduce(lambda first, later: first.merge(later)[0], filter(None, moments))
     for number, (piece, chosen) in enumerate(zip(pieces, neighbours, strict=True)):
         picked = summaries[number].picked
-        parts = ((np.searchsorted(rows[number], numbers(b.rows)), b.values) for b in picked)
+        blocks_of_pairs = _only(picked, paired[number])
+        parts = ((np.searchsorted(rows[number], b.rows), b.values) for b in blocks_of_pairs)
         lags = chosen.scatter(chosen.assembled(parts, matrix.shape[1]), piece, centre)
-        summaries[number] = replace(summaries[number], picked=(), lags=lags)
+        summaries[number] = replace(summaries[number], picked=_only(picked, wanted), lags=lags)
     return summaries, blocks.passes
 
 
@@ -90,14 +92,18 @@ def joined(earlier: Summary, later: Summary) -> Summary:
     return replace(earlier.merge(later), lags=lags)
 
 
-def _of_block(block: Block, tol: float, picks: list[Array]) -> dict[int, Summary]:
+def _only(blocks: tuple[Block, ...], samples: Array) -> tuple[Block, ...]:
+    return tuple(block.part(rows_in_block(block.rows, samples)) for block in blocks)
+
+
+def _of_block(block: Block, tol: float, picks: Array) -> dict[int, Summary]:
     parts, summaries = block.per_sample[_PART], {}
     for number in np.unique(parts).tolist():
         rows = np.flatnonzero(parts == number)
         cut = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
         vectors = at_rows(block.per_sample, cut)
         piece = Block(block.values[cut, :], numbers(block.rows)[cut], block.columns, vectors)
-        centred = Centred.of(piece, np.float64, picks[number] if picks else None)
+        centred = Centred.of(piece, np.float64, picks)
         summaries[number] = centred.summarised(lambda rest: Factor.of(rest, tol).on_host())
     return summaries
 

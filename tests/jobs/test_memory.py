@@ -60,6 +60,13 @@ def test_jobs_on_millions_of_dates_stay_within_the_limit(tmp_path):
     assert run_within(700, "monitor", folder, source, tmp_path / "check.zarr").returncode == 0
 
 
+def test_an_update_with_no_room_for_its_steps_is_refused(tmp_path):
+    source = tmp_path / "x.zarr"
+    zarr.create_array(source, data=np.ones((10_000_000, 1), "i1"))
+    done = run_within(600, "update", tmp_path / "model", source, "-k1")
+    assert "keep track of the 10,000,000 steps" in done.stderr
+
+
 def test_jobs_on_a_large_model_stay_within_the_limit_or_are_refused(tmp_path, command):
     values = decaying(500, 400) @ np.random.default_rng(0).standard_normal((400, 80_000), "f4")
     source = write_array(tmp_path / "x.zarr", values.astype("f4"), (50, 20_000), compressors=None)

@@ -7,11 +7,12 @@ import pytest
 import xarray as xr
 import zarr
 
-from pca_dist import PCA, load
+from pca_dist import PCA, Monitor, load
 from pca_dist.errors import DataError, ParameterError
+from pca_dist.matrix.progress import reporting_to
 from pca_dist.sources.formats.zarr_reader import ZarrReader
-from pca_dist.store.results import history
-from tests.oracles import assert_exact, decaying, write_array, write_field
+from pca_dist.store.results import history, read_model
+from tests.oracles import assert_exact, decaying, process, write_array, write_field
 from tests.updating import K3, append, append_field, daily, revise, update
 
 pytestmark = pytest.mark.slow
@@ -92,6 +93,23 @@ def test_a_night_reads_only_the_start_of_the_window_and_what_changed(paths, chun
     append(source, values[1410:])
     update(folder, source)
     assert_exact(load(folder), values[500:])
+
+
+def test_a_first_update_of_a_long_record_calibrates_from_its_summaries(paths):
+    (folder, source), values, passes = paths, process(6, seed=0)(400_000), []
+    values[:, 2] = np.arange(len(values))  # a counter
+    write_array(source, values, (5000, 6), compressors=None)
+    with reporting_to(lambda stage, done, total: passes.extend([stage] * (not done))):
+        update(folder, source, K3, scores=False)
+    assert "Finding trends" not in passes
+    assert passes.count("Summarising") == 2  # the second is for the model without the counter
+    ours = Monitor.from_datasets(read_model(folder))
+    refitted = Monitor(PCA(3)).fit(values)
+    assert list(ours.trending_features_) == [2]
+    # The rows are the same, and the two fits without them share nine tenths of their samples.
+    np.testing.assert_allclose(
+        [ours.t2_limit_, ours.q_limit_], [refitted.t2_limit_, refitted.q_limit_], rtol=0.01
+    )
 
 
 def test_a_window_of_data_too_wide_for_summaries_is_refitted(paths):

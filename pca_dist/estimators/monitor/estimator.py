@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self, cast
 import xarray as xr
 from sklearn.base import clone
 
-from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, HeldOut, cross_validate
+from pca_dist.diagnostics.held_out import FOLDS, LEAST_ROWS, HeldOut, Summaries, cross_validate
 from pca_dist.diagnostics.stuck import Readings, habits_of
 from pca_dist.diagnostics.watch import Watch
 from pca_dist.errors import DataError, ParameterError
@@ -213,8 +213,9 @@ class Monitor(Estimator):
         return with_design(self.match(X), self._watch.model.scaling)
 
 
-def held_out_rows(pca: PCA, data: Matrix) -> HeldOut:
+def held_out_rows(pca: PCA, data: Matrix, summaries: Summaries | None = None) -> HeldOut:
     """Cross-validate a PCA on the samples that it was fitted to."""
     data = pca.model_.preprocessor.prepared(data)
-    held_out = cross_validate(data, pca.validated()._goal(), principal_axes(pca.model_))
+    goal, axes = pca.validated()._goal(), principal_axes(pca.model_)
+    held_out = cross_validate(data, goal, axes, summaries or {})
     return replace(held_out, habits=habits_of(data))

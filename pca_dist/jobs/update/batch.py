@@ -4,11 +4,12 @@ import json
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from dask.utils import format_bytes
 
 from pca_dist.config import Config
 from pca_dist.diagnostics.held_out import HeldOut
 from pca_dist.diagnostics.stuck import Readings
-from pca_dist.errors import StoreError, TransientError
+from pca_dist.errors import MemoryLimitError, StoreError, TransientError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.monitor.estimator import HELD_OUT
 from pca_dist.estimators.monitor.readings_format import READINGS, readings_from_dataset
@@ -24,6 +25,9 @@ from pca_dist.matrix.unwritten import joined_runs, runs_at
 from pca_dist.preprocess.parameters import RUNTIME_PARAMETERS
 from pca_dist.sources.source import Source
 from pca_dist.store.results import read_model
+
+# A key, two digests, a count of gaps, and the positions that select the step.
+_BYTES_PER_STEP = 48
 
 
 @dataclass(frozen=True)
@@ -163,6 +167,18 @@ class Plan:
     config: Config  # with the folder's options
     earlier: Earlier | None
     batch: Batch
+
+
+def with_room_for_steps(matrix: Matrix) -> Matrix:
+    """With the memory set aside that an update holds for each step of its source."""
+    resources, steps = matrix.resources, matrix.n_time_steps
+    if (needed := _BYTES_PER_STEP * steps) > max(0, resources.own_memory_bytes):
+        raise MemoryLimitError(
+            f"An update needs {format_bytes(needed)} to keep track of the {steps:,} steps along "
+            f"{matrix.series_dim!r}. Raise memory_limit beyond "
+            f"{format_bytes(resources.held_bytes + needed)}, or choose fewer steps with select."
+        )
+    return replace(matrix, resources=resources.less(needed))
 
 
 def step_digests(matrix: Matrix, keys: Array, parts: Parts | None = None) -> Array:

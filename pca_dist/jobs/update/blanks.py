@@ -1,20 +1,21 @@
 """Where stored chunks hold no values. Their unwritten parts read as NaN or as the fill value."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
 import numpy as np
 import scipy.sparse
 
-from pca_dist.jobs.update.periods import placed, row_digests
+from pca_dist.jobs.update.periods import placed, power_of_two, row_digests
 from pca_dist.linalg.arrays import Array, numbers
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.scoring import tiles
 from pca_dist.matrix.series import by_step, stretches
 
-_MOST_FLAGS = 2**24
+_STRETCH_SHARE, _LEAST_STRETCH_BYTES = 0.1, 2**22
 _PAST_STEPS, _PAST_VALUES = 1000, 2**25
 
 
@@ -57,8 +58,7 @@ class Blanks:
         count, steps = parts.numbers.max() + 1, matrix.n_time_steps
         first, last = np.full(count, np.inf), np.full(count, -1)
         gaps, digests = np.zeros(steps), np.zeros(steps, np.uint64)
-        for run in stretches(matrix, _MOST_FLAGS // (count + 32)):
-            stretch = matrix.take(run)
+        for run, stretch in in_stretches(matrix, row_bytes=4 * int(count) + 96):
             written, nans, rows = (by_step(stretch, v) for v in _survey_samples(stretch, parts))
             is_empty = nans == matrix.shape[1]
             blank, held = (~written & ~is_empty).any(axis=0), np.any(written, axis=0)
@@ -83,6 +83,19 @@ class Blanks:
         first half and written afterwards."""
         early = self.first_blank < np.minimum(self.last_written, (self.end + 1) // 2)
         return early | (self.last_written < 0)
+
+
+def in_stretches(matrix: Matrix, row_bytes: int) -> Iterator[tuple[Array, Matrix]]:
+    """Runs of steps with their matrices, for work that holds so many bytes for each sample.
+
+    They are as long as memory allows, since each cut leaves threads idle and decodes a chunk twice.
+    """
+    resources = matrix.resources
+    room = max(_LEAST_STRETCH_BYTES, int(_STRETCH_SHARE * resources.own_memory_bytes))
+    # A power of two, so that a run that resumes with a little more or less memory cuts alike.
+    for steps in stretches(matrix, power_of_two(room, 2) // row_bytes):
+        stretch = matrix.take(steps)
+        yield steps, replace(stretch, resources=resources.less(stretch.shape[0] * row_bytes))
 
 
 def usual_before(matrix: Matrix, stop: int, parts: Parts) -> Array:
@@ -112,10 +125,17 @@ def _survey_tile(block: Block, parts: Parts) -> list[tuple[Array, ...]]:
     present, starts = np.unique(part_numbers[order], return_index=True)
     if scipy.sparse.issparse(values):
         return [(rows, present, np.ones(1, bool), np.zeros(1), digests)]
-    nans, blank = np.zeros(len(rows)), values == parts.fills[block.columns]
+    nans, fills = np.zeros(len(rows)), parts.fills[block.columns]
     if not np.isfinite(values).all():
-        gaps = np.isnan(values)
-        nans = np.where(np.isinf(values).any(axis=1), np.inf, np.count_nonzero(gaps, axis=1))
-        blank |= gaps
-    held = ~np.logical_and.reduceat(blank[:, order] if len(present) > 1 else blank, starts, axis=1)
+        nans = np.where(np.isinf(values).any(axis=1), np.inf, np.isnan(values).sum(axis=1))
+    # The first feature of each part settles it for most samples.
+    held = ~_is_blank(values[:, order[starts]], fills[order[starts]])
+    if (unsettled := ~held.all(axis=1)).any():
+        blank = _is_blank(values, fills)[unsettled]
+        blank = blank[:, order] if len(present) > 1 else blank
+        held[unsettled] = ~np.logical_and.reduceat(blank, starts, axis=1)
     return [(rows, present, held, nans, digests)]
+
+
+def _is_blank(values: Array, fills: Array) -> Array:
+    return (values == fills) | np.isnan(values)

@@ -8,7 +8,7 @@ from pca_dist.config import Config
 from pca_dist.errors import DataError
 from pca_dist.estimators.pca import PCA
 from pca_dist.jobs.update import growth
-from pca_dist.jobs.update.batch import Batch, Earlier, Exclusions, step_digests
+from pca_dist.jobs.update.batch import Batch, Earlier, Exclusions, step_digests, with_room_for_steps
 from pca_dist.jobs.update.blanks import Blanks
 from pca_dist.jobs.update.periods import Marks, Periods, placed, run_sums
 from pca_dist.jobs.update.seen import (
@@ -47,7 +47,7 @@ def first_batch(config: Config, seen: Seen | None = None) -> Batch:
     unwritten = DataError(f"No sample of {config.source} has been written yet. Try again later.")
     if source is None:
         raise unwritten
-    matrix = growth.without_unfinished_periods(dated := pca.prepare(source))
+    matrix = growth.without_unfinished_periods(dated := with_room_for_steps(pca.prepare(source)))
     start = stop = matrix.n_time_steps
     # Unwritten steps at the end move the window back, beyond what has been read.
     while (first := window_start(matrix.take(np.arange(stop)), config.window)) < start:
@@ -75,7 +75,7 @@ def next_batch(earlier: Earlier) -> Batch:
     pca, seen, config = earlier.pca, earlier.seen, earlier.config
     source, absent = _reopened(earlier)
     stamped = with_changes_since(source, pca.model_.provenance["source"])
-    dated = pca.match(stamped, select=(select := pca.validated().select))
+    dated = with_room_for_steps(pca.match(stamped, select=(select := pca.validated().select)))
     seen.check_sizes(matrix := growth.without_unfinished_periods(dated))
     marks = marks_of(matrix, config, seen.by_label)
     slides = bool(config.window or moving_choices(select))

@@ -9,10 +9,12 @@ import numpy as np
 from sklearn.base import clone
 
 from pca_dist.config import Config
+from pca_dist.diagnostics.trends import searched_steps
 from pca_dist.errors import ConvergenceError, DataError, MemoryLimitError, ParameterError
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.batches import Batches
 from pca_dist.jobs.update.batch import Batch, Earlier
+from pca_dist.jobs.update.seen import NO_STEPS
 from pca_dist.jobs.update.summaries import Leaves, LostSummaryError, SummaryFiles, Tree, leaves_of
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
@@ -31,6 +33,7 @@ from pca_dist.solvers.rank.search import check_rule, first_goal
 def to_fit(pca: PCA, config: Config, batch: Batch) -> Matrix:
     """All the batch's steps, other than the excluded ones, ready to be fitted."""
     record = pca.prepare(batch.source, config.sample_weight)
+    record = replace(record, resources=batch.whole.resources)
     if record.base_period_rows is not None:
         raise ParameterError(
             "An update watches only the selected data for revisions and gross errors. Widen "
@@ -122,11 +125,15 @@ def _merged(
     data = opened(np.concatenate([np.arange(*run) for run in runs]))
     check_rule(data, parameters._goal())
     known = pca.model_.groups[SUMMARY].moments if nodes else None
-    fresh, passes = summarise_parts(data, np.diff(runs)[:, 0], goal, whole.shape[0], known)
+    # Limits may be calibrated afresh after a pass over all the steps, and then need these.
+    wanted = NO_STEPS if nodes else data.rows_at(searched_steps(data))
+    fresh, passes = summarise_parts(data, np.diff(runs)[:, 0], goal, whole.shape[0], known, wanted)
     summary, tree = leaves.merged(nodes, dict(zip(runs, fresh, strict=True)), files, goal.tol)
     along_time = data.time_dim is not None
     lags = summary.lags and replace(summary.lags, dated=along_time)
-    summary = replace(summary, lags=lags, base_period_moments=data.recipe.base_period_moments)
+    summary = replace(
+        summary, picked=(), lags=lags, base_period_moments=data.recipe.base_period_moments
+    )
     passes += data.preliminary_passes - whole.preliminary_passes
     provenance = provenance_of(whole, summary.n_samples, ["incremental float64"], passes)
     preprocessor = Preprocessor.of(data, Scaling.identity(data.shape[1]))

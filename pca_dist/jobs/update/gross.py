@@ -18,11 +18,12 @@ from pca_dist.errors import DataError
 from pca_dist.estimators.monitor import Monitor
 from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
+from pca_dist.jobs.update.blanks import in_stretches
 from pca_dist.jobs.update.growth import values_of
 from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.series import by_step, stretches
+from pca_dist.matrix.series import by_step
 from pca_dist.matrix.unwritten import NO_RUNS
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.seasons import known_seasons
@@ -30,7 +31,7 @@ from pca_dist.sources.coordinates import flattened
 from pca_dist.sources.selection import at_positions
 
 GROSS = 1000  # times a limit
-_STRETCH_VALUES = 2**20
+_BYTES_PER_DISTANCE = 32  # a stretch holds each in a few copies
 # In a season that a model has not met, the limit rises to at most this many times its variance.
 _NEW_SEASON = 10
 # Without a model: the samples that give the centre, and what may count as "a few" and "the rest".
@@ -85,8 +86,8 @@ def apart_from_the_rest(matrix: Matrix, config: Config) -> Array | None:
     measure = partial(_squared_distances, no_axes, 0, config)
     with suppress(DataError):
         counts = np.zeros(len(_OCTAVES) + 1, int)
-        for steps in stretches(matrix, _STRETCH_VALUES):
-            distances = measure(matrix.take(steps))
+        for _, stretch in in_stretches(matrix, 2 * _BYTES_PER_DISTANCE):
+            distances = measure(stretch)
             octaves = np.searchsorted(_OCTAVES, distances[distances > 0])
             counts += np.bincount(octaves, minlength=len(counts))
         filled = np.flatnonzero(counts)
@@ -101,8 +102,7 @@ def apart_from_the_rest(matrix: Matrix, config: Config) -> Array | None:
 def _steps_over(matrix: Matrix, measure: Measure, limit: float, width: int) -> Array:
     """The steps in which a sample's measure exceeds the limit."""
     is_over = np.zeros(matrix.n_time_steps, bool)
-    for steps in stretches(matrix, _STRETCH_VALUES // width):
-        part = matrix.take(steps)
+    for steps, part in in_stretches(matrix, (width + 1) * _BYTES_PER_DISTANCE):
         is_over[steps] = by_step(part, measure(part).reshape(-1, 1) > limit).any(axis=(0, 2))
     return np.flatnonzero(is_over)
 

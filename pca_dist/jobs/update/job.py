@@ -121,7 +121,7 @@ def _planned(config: Config, folder: Folder, latest: Version | None) -> Plan:
 def _fitted(folder: Folder, plan: Plan, reviewed: Review) -> Fitted:
     config, earlier, batch = plan.config, plan.earlier, reviewed.batch
     pca, tree = folding.fold(config, earlier, batch, SummaryFiles(folder))
-    return Fitted(pca, held_out_for(pca, config, earlier, batch, reviewed.check), tree)
+    return Fitted(pca, held_out_for(pca, config, earlier, batch, reviewed.check, tree), tree)
 
 
 def _with_held_report(

@@ -15,6 +15,7 @@ from pca_dist.estimators.pca import PCA
 from pca_dist.estimators.pca.findings import principal_axes
 from pca_dist.jobs.update.batch import Batch, Earlier
 from pca_dist.jobs.update.folding import to_fit
+from pca_dist.jobs.update.summaries import Tree
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.series import as_series, by_step, stretches
@@ -70,12 +71,17 @@ def _calibrated(pca: PCA, config: Config, batch: Batch, steps: int) -> HeldOut |
 
 
 def held_out_for(
-    pca: PCA, config: Config, earlier: Earlier | None, batch: Batch, checked: Check | None
+    pca: PCA,
+    config: Config,
+    earlier: Earlier | None,
+    batch: Batch,
+    checked: Check | None,
+    tree: Tree,
 ) -> HeldOut | None:
     """The rows on which the next version's limits rest."""
     if earlier is not None and _is_like(earlier, pca, batch):
         return _carried(earlier, pca, batch, checked)
-    return held_out_rows(pca, to_fit(pca, config, batch)) if config.check else None
+    return held_out_rows(pca, to_fit(pca, config, batch), tree.unstored) if config.check else None
 
 
 def _is_like(earlier: Earlier, pca: PCA, batch: Batch) -> bool:
