@@ -17,7 +17,6 @@ from pca_dist.matrix.spilling import spilling
 from pca_dist.store.drafts import local_draft
 from pca_dist.store.formats.npy import spilled
 from pca_dist.store.outputs import Datasets, Output
-from pca_dist.store.room import limiting_models
 
 T = TypeVar("T")
 
@@ -45,8 +44,7 @@ def resources(config: Config) -> Iterator[None]:
     scratch, reads_again = config.method.scratch, config.job == "fit"
     with (
         cluster_of(config),
-        limiting_whole_processes(),
-        limiting_models(config.method.memory_limit),
+        limiting_whole_processes(config.method.memory_limit),
         checkpointing(scratch, lambda: (config.job, config.output)),
         spilling(scratch, reads_again),
     ):

@@ -9,6 +9,7 @@ import math
 import os
 import pickle
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -141,6 +142,7 @@ class _Checkpoints:
         self._folder = cache(lambda: self._root / fingerprint(job()))
         self._resumes = self._root.is_dir() and self._folder().is_dir()
         self._unsaved: dict[str, list[Any]] = {}  # what goes with the next checkpoint
+        self._lock = threading.Lock()  # fits that run side by side save from their own threads
         self.block_seconds = 0.0  # of the last part that was computed
         if self._resumes:
             private_folder(scratch)  # a checkpoint is unpickled, so it must be the user's own
@@ -184,9 +186,10 @@ class _Checkpoints:
         if self._saving_seconds > _COST_SHARE * max(self.elapsed, LONG_SECONDS):
             return False
         try:
-            for setting_name in list(self._unsaved):
-                self._write(setting_name, self._unsaved[setting_name])
-                del self._unsaved[setting_name]
+            with self._lock:
+                for setting_name in list(self._unsaved):
+                    self._write(setting_name, self._unsaved[setting_name])
+                    del self._unsaved[setting_name]
             self._write(name, values)
         except OSError:
             return False

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import dask
 import psutil
 from dask.system import CPU_COUNT
+from dask.utils import format_bytes
 
 from pca_dist.context import setting
-from pca_dist.errors import ClusterError
+from pca_dist.errors import ClusterError, MemoryLimitError
 from pca_dist.matrix import gpu
 
 if TYPE_CHECKING:
@@ -35,14 +36,33 @@ _CGROUP_LIMITS = (
     *("memory.max", "memory.high", "memory.low"),
 )
 
-# What each kind of process held when the job began. None if limits count only what a fit adds.
-_baselines: ContextVar[dict[str, int] | None] = ContextVar("baselines", default=None)
+
+@dataclass(frozen=True)
+class _ProcessLimit:
+    limit_bytes: int | None
+    baselines: dict[str, int]  # what each kind of process held when the job began
+
+
+# None if limits count only what a fit adds.
+_process_limit: ContextVar[_ProcessLimit | None] = ContextVar("process_limit", default=None)
 _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
 
 
-def limiting_whole_processes() -> AbstractContextManager[None]:
-    """Within this, a memory limit counts all that a process holds, not only what a fit adds."""
-    return setting(_baselines, {})
+def limiting_whole_processes(limit_bytes: int | None = None) -> AbstractContextManager[None]:
+    """Within this, a memory limit counts all that a process holds, not only what a fit adds. A
+    model is loaded only if this process then stays within `limit_bytes`."""
+    return setting(_process_limit, _ProcessLimit(limit_bytes, {}))
+
+
+def admit_model(location: str, nbytes: int) -> None:
+    """Refuse a model that would take a job past its memory limit, before it is loaded."""
+    if (job := _process_limit.get()) is None or job.limit_bytes is None:
+        return
+    if (needed := psutil.Process().memory_info().rss + nbytes) > job.limit_bytes:
+        raise MemoryLimitError(
+            f"The model {location} takes {format_bytes(nbytes)} of memory, and the limit is "
+            f"{format_bytes(job.limit_bytes)}. Raise memory_limit beyond {format_bytes(needed)}."
+        )
 
 
 def on_threads() -> AbstractContextManager[None]:
@@ -101,13 +121,13 @@ class Resources:
     @classmethod
     def detect(cls, memory_limit: int | None, local: bool) -> "Resources":
         """The current Client, unless the work is to stay `local`; otherwise this machine."""
-        baselines = None if memory_limit is None else _baselines.get()
+        job = None if memory_limit is None else _process_limit.get()
 
         def taken(process: str, in_use: int) -> int:
             # Measured once, because what the allocator keeps after one stage serves the next.
-            if baselines is None:
+            if job is None:
                 return 0
-            return baselines.setdefault(process, in_use + _PROCESS_RESERVE_BYTES)
+            return job.baselines.setdefault(process, in_use + _PROCESS_RESERVE_BYTES)
 
         in_use = psutil.Process().memory_info().rss
         held = taken("caller", in_use)

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import xarray as xr
 
 from pca_dist.errors import NotFoundError, StoreError
+from pca_dist.matrix.resources import admit_model
 from pca_dist.sources.locations import filesystem, is_remote, normalise, retrying
 from pca_dist.store import labels
 from pca_dist.store.files import is_file
 from pca_dist.store.folders import Folder, Version
 from pca_dist.store.formats import anndata, netcdf, zarr_result
 from pca_dist.store.publishing import last_good, members, root_metadata
-from pca_dist.store.room import admit_model
 from pca_dist.variables import FORMAT_VERSION, LATEST_FORMAT_VERSION, MODE, OUTPUTS, SAMPLES
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Four hundred nights of late data, revisions, gaps, repeated runs and kills."""
+"""Four hundred nights of late data, revisions, gaps, missed and repeated runs, and kills."""
 
 import itertools
 import os
@@ -66,11 +66,11 @@ def test_every_version_of_400_nights_equals_a_refit_of_its_window(tmp_path):
     folder, archive, rng = tmp_path / "m", Archive(tmp_path / "x"), np.random.default_rng(0)
     for day in range(12):
         archive.write(day)
-    due, version, file_counts, kills = {}, 0, [], 0
+    due, version, file_counts, kills, has_news = {}, 0, [], 0, False
     for day in range(12, 12 + NIGHTS):
         if rng.random() < 0.1:  # an hour without values
             archive.values[day * HOURS + rng.integers(HOURS - 1)] = np.nan
-        delay = rng.choice([0, 2, 4, NIGHTS], p=[0.85, 0.06, 0.06, 0.03]) if day > 12 else 0
+        delay = rng.choice([0, 2, 4, NIGHTS], p=[0.81, 0.08, 0.08, 0.03]) if day > 12 else 0
         due.setdefault(day + delay, []).append(day)
         arrived = due.pop(day, [])
         if rng.random() < 0.2:
@@ -79,18 +79,21 @@ def test_every_version_of_400_nights_equals_a_refit_of_its_window(tmp_path):
         for each in arrived:
             archive.write(each)
         archive.drop_before(max(archive.days) - 14)
+        has_news |= bool(arrived)
+        if day % 6 > 1:  # the job runs on two nights in a row, and then misses four
+            continue
 
-        if rng.random() < 0.05:
+        if rng.random() < 0.12:
             arguments = folder, archive.path, rng.integers(250)
             (child := PROCESSES.Process(target=run_until_killed, args=arguments)).start()
             child.join()
             assert child.exitcode in (0, -signal.SIGKILL)
             kills += bool(child.exitcode)
         run(folder, archive.path)
-        if rng.random() < 0.05:
+        if rng.random() < 0.1:
             assert "up to date" in run(folder, archive.path).title
 
-        version += bool(arrived)
+        version, has_news = version + has_news, False
         (result,) = folder.glob("*.zarr")
         assert int(result.name[:6]) == version
         window = archive.window()
