@@ -77,8 +77,8 @@ def summarise_parts(
         centre = functools.reduce(lambda first, later: first.merge(later)[0], filter(None, moments))
     for number, (piece, chosen) in enumerate(zip(pieces, neighbours, strict=True)):
         picked = summaries[number].picked
-        blocks_of_pairs = _only(picked, paired[number])
-        parts = ((np.searchsorted(rows[number], b.rows), b.values) for b in blocks_of_pairs)
+        in_pairs = _only(picked, paired[number])
+        parts = ((np.searchsorted(rows[number], numbers(b.rows)), b.values) for b in in_pairs)
         lags = chosen.scatter(chosen.assembled(parts, matrix.shape[1]), piece, centre)
         summaries[number] = replace(summaries[number], picked=_only(picked, wanted), lags=lags)
     return summaries, blocks.passes

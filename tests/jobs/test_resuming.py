@@ -12,7 +12,9 @@ from tests.oracles import with_spectrum, write_field
 pytestmark = pytest.mark.slow
 
 
-def test_fits_for_each_member_go_on_from_where_they_stopped(tmp_path):
+def test_fits_for_each_member_go_on_from_where_they_stopped(tmp_path, monkeypatch):
+    # The test's clock counts blocks, so one fit's would pass for the time of another's saving.
+    monkeypatch.setattr("pca_dist.matrix.checkpoints._COST_SHARE", np.inf)
     values = with_spectrum(1 / np.arange(1, 61) ** 0.5, 6000, 60).reshape(4, 1500, 60)
     ensemble = xr.DataArray(values, {"member": range(4)}, ("member", "time", "x"), "v")
     source = write_field(tmp_path / "x.zarr", ensemble, {"member": 1, "time": 250})

@@ -27,9 +27,11 @@ from tests.updating import K3, append, append_field, revise, update
 
 
 @pytest.mark.slow
-def test_a_hundred_uneven_appends_equal_one_fit(paths):
+def test_many_uneven_appends_equal_one_fit(paths):
     folder, source = paths
-    ends = np.cumsum([5, *np.random.default_rng(0).geometric(0.15, 100)])
+    ends = np.cumsum([5, *np.random.default_rng(0).geometric(0.06, 30)])
+    assert 1 in np.diff(ends)
+    assert ends[-1] > 256  # beyond which periods are joined
     values = decaying(ends[-1], 12) + 1e4
     write_array(source, values[:5], (16, 12))
     update(folder, source, K3 | {"standardize": True}, scores=False, check=False)
@@ -38,7 +40,7 @@ def test_a_hundred_uneven_appends_equal_one_fit(paths):
         update(folder, source, keep=2)
     assert_exact(load(folder), values, standardize=True)
     assert [version.facts["samples"] for version in history(folder)] == list(ends)
-    assert sorted(path.name[:6] for path in folder.glob("*.zarr")) == ["000100", "000101"]
+    assert sorted(path.name[:6] for path in folder.glob("*.zarr")) == ["000030", "000031"]
 
 
 @pytest.mark.parametrize(
