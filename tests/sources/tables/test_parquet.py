@@ -126,7 +126,7 @@ def test_an_update_takes_in_new_shards(shards, tmp_path):
     update(tmp_path / "model", shards, K3)
     (tmp_path / "later").rename(shards / "part-11.parquet")
     outcome = update(tmp_path / "model", shards, check=False)
-    assert outcome.facts["added"] == "10 rows"
+    assert outcome.facts["added"] == "10 vectors"
     assert "refitted" not in outcome.facts
     assert_exact(load(tmp_path / "model"), VALUES)
 
