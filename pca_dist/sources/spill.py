@@ -10,17 +10,16 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import psutil
 import scipy.sparse
 
 from pca_dist.linalg.arrays import Array, slabs
 from pca_dist.sources.readers import Reader, Region
+from pca_dist.sources.scratch import lives_in_memory, scratch_folder
 
 # A copy pays if the source is this many times slower to read than the copy is to write.
 _SLOWER = 1.5
@@ -70,7 +69,7 @@ class Spill:
         self._scratch, self._lock = scratch, threading.Lock()
         self._variables: dict[int, _Variable] = defaultdict(_Variable)
         self._file: IO[bytes] | None = None
-        self._room = self._size = 0  # in bytes
+        self._size = 0  # in bytes
         self._is_full = not hasattr(os, "preadv")
 
     def read(self, reader: Reader, variable: int, region: Region, keep: bool) -> Array:
@@ -113,12 +112,13 @@ class Spill:
     def _write(self, values: Array) -> _Stored:
         with self._lock:
             if self._file is None:
-                self._room, folder = room_bytes(self._scratch), _on_disk(self._scratch)
-                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                self._folder = _on_disk(self._scratch)
+                self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            # Asked each time, since other workers and jobs fill the same disk.
+            if values.nbytes > _room_in(self._folder):
+                raise OSError("no room")
             stored = _Stored(self._size, values.shape, values.dtype)
             self._size += values.nbytes
-            if self._size > self._room:
-                raise OSError("no room")
         for rows in _slabs_of(stored, slice(0, len(values))):
             slab, at = np.ascontiguousarray(values[rows]), rows.start * stored.row_bytes
             if os.pwrite(self._file.fileno(), _bytes_of(slab), stored.offset + at) < slab.nbytes:
@@ -171,24 +171,21 @@ class Spill:
 def room_bytes(scratch: str | None) -> int:
     """How much a spill may hold."""
     try:
-        total, _, free = shutil.disk_usage(_on_disk(scratch))
+        return _room_in(_on_disk(scratch))
     except OSError:
         return 0
+
+
+def _room_in(folder: Path) -> int:
+    total, _, free = shutil.disk_usage(folder)
     return free - int(min(_FREE_SHARE * total, _FREE_BYTES))
 
 
 def _on_disk(scratch: str | None) -> Path:
-    """The folder for the file. One that lives in memory would get round the memory limit."""
-    partitions = psutil.disk_partitions(all=True)
-    for folder in [scratch] if scratch else [tempfile.gettempdir(), "/var/tmp"]:
-        path = Path(folder).expanduser().resolve()
-        holders = (part for part in partitions if path.is_relative_to(part.mountpoint))
-        nearest = sorted(holders, key=lambda part: len(part.mountpoint))[-1:]
-        with suppress(OSError):
-            if not any(part.fstype in ("tmpfs", "ramfs") for part in nearest):
-                path.mkdir(parents=True, exist_ok=True)
-                return path
-    raise OSError("no folder on a disk")
+    if lives_in_memory(folder := scratch_folder(scratch)):
+        raise OSError("no folder on a disk")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def _slabs_of(stored: _Stored, rows: slice) -> list[slice]:

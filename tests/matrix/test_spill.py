@@ -89,7 +89,7 @@ def test_without_room_on_a_disk_the_source_is_read_again(tmp_path, monkeypatch, 
         mounts = [
             psutil.disk_partitions(True)[0]._replace(mountpoint=str(tmp_path), fstype="tmpfs")
         ]
-        monkeypatch.setattr(spill.psutil, "disk_partitions", lambda all: mounts)
+        monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     elif obstacle == "no room":
         monkeypatch.setattr(spill.shutil, "disk_usage", lambda _: (10**9, 0, 10**8))
     else:
