@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pca_dist.sources.locations import filesystem, is_remote, join, split, storage_errors
+from pca_dist.sources.file_access import size_of
+from pca_dist.sources.locations import filesystem, is_remote, join, split
 from pca_dist.store.drafts import beside, local_draft
 from pca_dist.store.files import is_file, remove, rename
 from pca_dist.store.publishing import Destination, root_metadata
@@ -25,9 +26,7 @@ class FileDestination(Destination):
 
     def publish(self, draft: str) -> None:
         location, previous = self.location, beside(self.location, "previous")
-        with storage_errors(f"publish {location}", is_remote(location)), self._turn() as confirm:
-            self._refuse_foreign_files()
-            self._refuse_result("holds the result of another run, which finished before this one")
+        with self._publishing() as confirm:
             confirm()
             if is_remote(location):
                 system, path = filesystem(location)
@@ -48,8 +47,7 @@ class FileDestination(Destination):
 
 def holds_bytes(location: str) -> bool:
     """Whether there is a file that is not empty, unlike one that only reserves a temporary name."""
-    system, path = filesystem(location)
-    return is_file(location) and bool(system.size(path))
+    return is_file(location) and bool(size_of(location))
 
 
 def _replace(draft: str, path: str, previous: str) -> None:

@@ -17,7 +17,7 @@ from pca_dist.errors import OutputExistsError, StoreError
 from pca_dist.sources import locations
 from pca_dist.sources.formats.listing import would_match
 from pca_dist.sources.locations import is_remote, is_within, join, parents, resolved, split
-from pca_dist.store.drafts import beside, drafting
+from pca_dist.store.drafts import beside, drafting, local_draft
 from pca_dist.store.files import (
     INCOMPLETE,
     ROOT,
@@ -128,21 +128,14 @@ class Destination:
                 self._refuse_foreign_files()
         self._refuse_result("already holds a result")
 
-    @contextmanager
-    def draft(self) -> Iterator[str]:
+    def draft(self) -> AbstractContextManager[str]:
         """A fresh location to write to. Whatever is left there afterwards is deleted."""
-        with drafting(self.location) as draft:
-            if not is_remote(draft):
-                with locations.storage_errors(f"write to {split(draft)[0]}"):
-                    os.makedirs(draft)
-            yield draft
+        return drafting(self.location) if is_remote(self.location) else local_draft(self.location)
 
     def publish(self, draft: str) -> None:
         """Move a sealed draft in, after any other run that is doing the same."""
         previous, remote = beside(self.location, "previous"), is_remote(self.location)
-        with locations.storage_errors(f"publish {self.location}", remote), self._turn() as confirm:
-            self._refuse_foreign_files()
-            self._refuse_result("holds the result of another run, which finished before this one")
+        with self._publishing() as confirm:
             self._restore(previous)
             try:
                 if root_metadata(self.location):
@@ -160,6 +153,16 @@ class Destination:
             with suppress(Exception):  # the new result is in place, and the next run tries again
                 confirm()
                 remove(previous)
+
+    @contextmanager
+    def _publishing(self) -> Iterator[Callable[[], None]]:
+        """Wait for this run's turn, and check the place again. The function that this gives
+        raises if the turn has been lost since."""
+        action, remote = f"publish {self.location}", is_remote(self.location)
+        with locations.storage_errors(action, remote), self._turn() as confirm:
+            self._refuse_foreign_files()
+            self._refuse_result("holds the result of another run, which finished before this one")
+            yield confirm
 
     def _turn(self) -> AbstractContextManager[Callable[[], None]]:
         return taking_turns(beside(self.location, "turn"), self.location)

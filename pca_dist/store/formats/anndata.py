@@ -115,8 +115,7 @@ class AnnDataDestination(FileDestination):
     def publish(self, draft: str) -> None:
         if is_file(self.location):
             return super().publish(draft)
-        with storage_errors(f"publish {self.location}"), self._turn():
-            self._refuse_result("")
+        with self._publishing():
             return foreign_zarr.swap(draft, self.location, beside(self.location, "previous"))
 
     def _state(self) -> object:
