@@ -11,6 +11,7 @@ from pca_dist.linalg.arrays import Array, slabs
 _UNNAMED = re.compile(r"|Unnamed: 0|__index_level_0__|__null_dask_index__")
 _ROW_NUMBER = re.compile(r"index|row(names)?", re.IGNORECASE)
 _ID = re.compile(r"(?i:(.*[_. ])?id)|.*[a-z]I[dD]")
+_REVISION = re.compile(r"updated|modified|revis(ed|ion)|exported|ingested", re.IGNORECASE)
 HASHED_AT_ONCE = 2**16
 
 
@@ -26,6 +27,11 @@ def is_row_number(name: str) -> bool:
 def is_id(name: str) -> bool:
     """Whether whole numbers under this name are ids or row numbers, and no measurements."""
     return is_row_number(name) or bool(_ID.fullmatch(name))
+
+
+def is_revision(name: str) -> bool:
+    """Whether a label says when a row was written, which does not make it another sample."""
+    return bool(_REVISION.search(name))
 
 
 def hashes(labels: Array) -> Array:

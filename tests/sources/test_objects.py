@@ -170,7 +170,7 @@ class Labelled:
         ({"a": [1.0, 2.0]}, "dict"),
         (iter([[1.0, 2.0]]), "iterator"),
         (pl.DataFrame({"note": ["x", "y"]}), "'note'.*text"),
-        (pa.table([[1.0, 2.0], [3.0, 5.0]], names=["a", "a"]), "names of their own"),
+        (pa.table([[1.0, 2.0], [3.0, 5.0]], names=["a", "a"]), "are called .a."),
     ],
 )
 def test_what_cannot_be_read_without_loss_is_refused(data, message):

@@ -113,6 +113,15 @@ def test_rows_with_only_their_numbers_are_refused_if_their_values_repeat(tmp_pat
     assert_refused(write(tmp_path, table()[:60], table()[40:], index=True), "the same samples")
 
 
+@pytest.mark.parametrize("label", ["time", "id"])
+def test_rows_that_were_appended_to_one_file_again_are_refused(tmp_path, label):
+    whole = table(**{label: LABELS[label]})
+    with pytest.raises(PCADistError, match=r"append was repeated.* from 60 on.* from 40 on"):
+        PCA(2).fit(write(tmp_path, pd.concat([whole[:60], whole[40:]]), suffix="csv"))
+    runs = pd.concat([whole[:60], revised(whole[:60])])
+    assert_exact(PCA(2).fit(write(tmp_path, runs, suffix="csv")), runs[FEATURES].to_numpy())
+
+
 WRITERS = {
     "csv": lambda path, values: pd.DataFrame(values).add_prefix("x").to_csv(path),
     "parquet": lambda path, values: pd.DataFrame(values).add_prefix("x").to_parquet(path),

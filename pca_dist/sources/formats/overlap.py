@@ -5,10 +5,9 @@ If two files have one such sample they overlap, whatever its values, which may h
 Row numbers and barcodes recur by design, so with only those, or no labels, the values decide.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, pairwise
 
@@ -19,19 +18,25 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array, dense, slabs
 from pca_dist.sources.coordinates import is_time
-from pca_dist.sources.identifiers import HASHED_AT_ONCE, hashes, is_id, is_row_number, repeats_among
+from pca_dist.sources.identifiers import (
+    HASHED_AT_ONCE,
+    hashes,
+    is_id,
+    is_revision,
+    is_row_number,
+    repeats_among,
+)
 from pca_dist.sources.readers import with_item
 from pca_dist.sources.requests import concurrently
 from pca_dist.sources.source import Field
 
-# When a row was written does not make it another sample.
-_REVISION = re.compile(r"updated|modified|revis(ed|ion)|exported|ingested", re.IGNORECASE)
 _PROBED_ROWS, _FEWEST_NAMES = 1000, 10
 # Labels that repeat within files, as the times of events do, also meet by chance between them.
 # An overlap has this many times as many.
 _BEYOND_CHANCE = 4
 _COMPARED_ROWS, _GLANCED_FEATURES, _SPARSE_FEATURES = 4, 4, 256
 _FEWEST_EQUAL_VALUES = 8
+_MOST_COMPARED_RUNS, _SHORTEST_MEAN_RUN = 16, 8
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that the order of a key's labels matters
 
 
@@ -56,19 +61,15 @@ class JoinedFiles:
         return slice(row, min(row + most, int(self.ends[self.file_of(row) + 1])))
 
 
-def check_no_overlap(
-    files: JoinedFiles, index: str | None = None, is_unique: bool = False, remedy: str = ""
-) -> None:
-    """Refuse files that hold the same samples.
+def check_no_overlap(files: JoinedFiles, index: str | None = None, remedy: str = "") -> None:
+    """Refuse files that hold the same samples. At most a few rows of each are read.
 
-    `index` is a label that is known to name samples, and `is_unique` says that it has no repeats.
-    `remedy` is for files that only seem to overlap. At most a few rows of each file are read.
+    `index` is a label that is known to name samples. `remedy` is for files that only seem to
+    overlap.
     """
     if len(files.spans) < 2:
         return
     identifiers, others = _naming_labels(files, index)
-    if is_unique and index in identifiers:
-        return
     keys = None
     # Most files are cleared by their dates or ids alone, so the rest is hashed only if need be.
     for names in filter(None, (identifiers, others)):
@@ -80,6 +81,25 @@ def check_no_overlap(
         raise _shared_samples(files, keys, shared, identifiers[0], remedy)
     for first, last in _copied_runs(files, keys):
         raise _overlap(files, first, last, "hold the same samples")
+
+
+def check_no_repeated_append(files: JoinedFiles, index: str | None = None) -> None:
+    """Refuse sorted dates or ids that step back to rows which are there already. One table may
+    hold several runs over the same dates, so only equal values show that."""
+    identifiers, others = _naming_labels(files, index)
+    labels = files.labels.variables
+    for name in [name for name in identifiers if labels[name].dtype.kind in "Miu"][:1]:
+        order = labels[name].to_numpy()
+        starts = np.flatnonzero(order[1:] < order[:-1]) + 1
+        if not 0 < len(starts) < len(order) / _SHORTEST_MEAN_RUN:
+            return
+        runs = replace(files, ends=np.r_[0, starts, len(order)][: _MOST_COMPARED_RUNS + 1])
+        for first, again in _copied_runs(runs, _keys(runs, [*identifiers, *others], None)):
+            raise DataError(
+                f"{files.paths[files.file_of(again)]} has the {name} {pd.Index(order)[again]} "
+                f"twice, as if an append was repeated: the samples from {again:,} on (counted "
+                f"from 0) repeat those from {first:,} on. Remove the repeats."
+            )
 
 
 def _shared_samples(
@@ -110,7 +130,7 @@ def _naming_labels(files: JoinedFiles, index: str | None) -> tuple[list[str], li
     rows = files.rest_of_file(longest.start, _PROBED_ROWS)
     identifiers, classes, row_numbers = [], [], []
     for name, label in files.labels.variables.items():
-        if label.dims != (files.dim,) or _REVISION.search(name := str(name)):
+        if label.dims != (files.dim,) or is_revision(name := str(name)):
             continue
         probe = label[rows].to_numpy()
         varies, is_number = 2 * len(pd.unique(probe)) > len(probe) > 1, probe.dtype.kind in "iuf"

@@ -8,11 +8,11 @@ import numpy as np
 from pca_dist.errors import DataError, require
 from pca_dist.sources.file_access import stamp_at
 from pca_dist.sources.formats.listing import format_by_suffix
-from pca_dist.sources.formats.overlap import JoinedFiles, check_no_overlap
+from pca_dist.sources.formats.overlap import JoinedFiles, check_no_overlap, check_no_repeated_append
 from pca_dist.sources.formats.tables.roles import current_roles
 from pca_dist.sources.formats.tables.shards import Shard, partition_columns
 from pca_dist.sources.formats.tables.source import DIMS, TableSource
-from pca_dist.sources.identifiers import is_row_number
+from pca_dist.sources.identifiers import is_revision, is_row_number
 from pca_dist.sources.requests import concurrently
 from pca_dist.sources.stamps import Stamps
 
@@ -37,7 +37,7 @@ def open_files(paths: Sequence[str], variables: Sequence[str] | None) -> TableSo
     added = partition_columns(shards, rows)
     columns = {**table.columns, **{n: added[n] for n in added if n not in table.columns}}
     source = replace(table, columns=columns).source(variables)
-    _check_no_overlap(source, paths, rows, table.own_index)
+    _check_no_repeats(source, paths, rows, table.own_index)
     arrow.default_memory_pool().release_unused()  # what reading the labels took
     field = source.fields[0]
     stamps = [shard.stamp for shard, count in zip(shards, rows, strict=True) if count]
@@ -47,22 +47,22 @@ def open_files(paths: Sequence[str], variables: Sequence[str] | None) -> TableSo
     return replace(source, fields=(field,), files=files, local=is_text)
 
 
-def _check_no_overlap(
+def _check_no_repeats(
     source: TableSource, paths: Sequence[str], rows: Sequence[int], own_index: Sequence[str]
 ) -> None:
+    """Refuse rows that would count twice, whether they are in two files or in one."""
     assert source.labels is not None
     roles, field, dim = current_roles(), source.fields[0], source.fields[0].dims[0]
+    names_nothing = dim == DIMS[0] or is_row_number(dim) or is_revision(dim)
+    index = None if names_nothing and dim != roles.index else dim
+    if index not in (None, roles.index, roles.model_index, *own_index):
+        return  # it became the index because none of its labels repeats
     remedy = (
         "If each file is another station or run, add a column that says which, or put them in "
         "folders such as station=a/"
     )
     if roles.model_index is None:  # a fitted model has its index already
         remedy += ", or label the samples by their files with index='file' (--index file)"
-    only_counts = dim == DIMS[0] or is_row_number(dim)
-    check_no_overlap(
-        JoinedFiles(paths, np.cumsum([0, *rows]), field, source.labels, dim),
-        index=None if only_counts and dim != roles.index else dim,
-        # An index that nobody named was chosen because it has no repeats.
-        is_unique=dim not in (roles.index, roles.model_index, *own_index),
-        remedy=f"{remedy}.",
-    )
+    files = JoinedFiles(paths, np.cumsum([0, *rows]), field, source.labels, dim)
+    check_no_overlap(files, index, f"{remedy}.")
+    check_no_repeated_append(files, index)

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.sources.formats.tables.source import (
     DIMS,
     Column,
     Kind,
     Table,
+    check_distinct_columns,
     first_length,
     ragged_list,
 )
@@ -110,9 +110,7 @@ def copy_numbers(batch: pa.RecordBatch, out: Array, describe_row: Callable[[int]
 def from_arrow(table: pa.Table) -> Table:
     """Describe a table in memory."""
     names = table.column_names
-    if len(set(names)) < len(names):
-        name = next(name for name in names if names.count(name) > 1)
-        raise DataError(f"The table's columns need names of their own, but {name!r} repeats.")
+    check_distinct_columns(names, "the table")
     columns = {
         name: Column(kind_of(column.type), partial(as_series, column))
         for name, column in zip(names, table.columns, strict=True)

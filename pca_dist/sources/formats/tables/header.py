@@ -12,7 +12,7 @@ import numpy as np
 
 from pca_dist.errors import DataError, require
 from pca_dist.sources.formats.tables.cells import Notation, is_absent, is_like_a_number
-from pca_dist.sources.formats.tables.source import check_column_count
+from pca_dist.sources.formats.tables.source import check_column_count, check_distinct_columns
 
 MAX_LINE_BYTES = 2**24
 # A line of nothing but separators, a comment, Excel's hint, or the fence around a pasted table.
@@ -69,8 +69,7 @@ def read_header(start: bytes, path: str, folder: str) -> Header:
         names = _names_above(above, first, path)
         skipped, size = first.number - 1, first.lines.start
     names = [name or f"Unnamed: {place}" for place, name in enumerate(names)]
-    for name in (name for name, count in Counter(names).items() if count > 1):
-        raise DataError(f"Several columns of {path} are called {name!r}. Rename them.")
+    check_distinct_columns(names, path)
     data = [row for row in full if row.number > skipped]
     cells = ((row.cells[place].lower(), row.number) for row in data for place in numeric)
     fractional = (p for p in numeric if any(re.search(r"[.,]\d*[1-9]", r.cells[p]) for r in data))

@@ -21,6 +21,7 @@ from pca_dist.sources.formats.tables.source import (
     Column,
     Table,
     check_column_count,
+    check_distinct_columns,
     check_same_columns,
     first_length,
 )
@@ -50,6 +51,7 @@ class _Footer:
         file = _decoded(shard, lambda: _opened(shard))
         schema, metadata = file.schema_arrow, file.metadata
         check_column_count(len(schema), shard.path)
+        check_distinct_columns(schema.names, shard.path)
         groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
         nbytes = dict.fromkeys(schema.names, 8 * metadata.num_rows)
         for place, leaf in enumerate(file.schema):
@@ -57,8 +59,6 @@ class _Footer:
                 nbytes[leaf.path] += 2 * sum(
                     g.column(place).total_uncompressed_size for g in groups
                 )
-        if len(nbytes) < len(schema):
-            raise DataError(f"Several columns of {shard.path} have the same name. Rename them.")
         return cls(schema, [group.num_rows for group in groups], nbytes)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -198,6 +199,11 @@ def check_column_count(count: int, path: str) -> None:
             f"{path} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Store the features "
             "as one column of lists in Parquet, or as an array."
         )
+
+
+def check_distinct_columns(names: Sequence[str], path: str) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"Several columns of {path} are called {repeated[0]!r}. Rename them.")
 
 
 def check_same_columns(names: Sequence[str], path: str, first: Sequence[str], other: str) -> None:
