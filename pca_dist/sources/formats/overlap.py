@@ -129,8 +129,9 @@ def _naming_labels(files: JoinedFiles, index: str | None) -> tuple[list[str], li
     longest = max(files.spans, key=lambda span: span.stop - span.start)
     rows = files.rest_of_file(longest.start, _PROBED_ROWS)
     identifiers, classes, row_numbers = [], [], []
-    for name, label in files.labels.variables.items():
-        if label.dims != (files.dim,) or is_revision(name := str(name)):
+    for name in map(str, files.labels.variables):
+        label = files.labels.variables[name]
+        if label.dims != (files.dim,) or is_revision(name):
             continue
         probe = label[rows].to_numpy()
         varies, is_number = 2 * len(pd.unique(probe)) > len(probe) > 1, probe.dtype.kind in "iuf"
@@ -154,8 +155,8 @@ def _naming_labels(files: JoinedFiles, index: str | None) -> tuple[list[str], li
 
 def _counts_anew(files: JoinedFiles, name: str) -> bool:
     label = files.labels.variables[name]
-    starts = (label[span.start].item() for span in files.spans)
-    return label.dtype.kind in "iu" and set(starts) in ({0}, {1})
+    starts = [span.start for span in files.spans]
+    return label.dtype.kind in "iu" and set(label[starts].to_numpy()) in ({0}, {1})
 
 
 def _keys(files: JoinedFiles, names: Sequence[str], keys: Array | None) -> Array:
