@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pca_dist.errors import DataError, ParameterError
+from pca_dist.errors import DataError, NothingSelectedError, ParameterError
 from pca_dist.estimators.pca.findings import model_of
 from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix.first_pass import Summary, statistics_of
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import Provenance, after, provenance_of
+from pca_dist.model.signs import is_oriented, with_signs_of
 from pca_dist.model.summary import SUMMARY
 from pca_dist.preprocess.design import recipe_for
 from pca_dist.preprocess.opening import opened, sample_dims_of
 from pca_dist.preprocess.preprocessor import Preprocessor
+from pca_dist.preprocess.waiting import after_waiting
 from pca_dist.solvers.rank.search import check_rule, components_of_summary, first_goal
 from pca_dist.solvers.solve import SUMMARY_FEATURES, add_samples
 from pca_dist.sources.selection import with_present_labels
@@ -90,7 +92,28 @@ class Batches:
             )
 
 
-def check_takes_batches(parameters: "PCA") -> None:
+def add_batch(pca: "PCA", X: object, sample_weight: object) -> None:
+    """Add samples to the estimator's state. An error leaves that as it was."""
+    parameters, earlier = pca.validated(), vars(pca).get("_model")
+    _check_takes_batches(parameters)
+    oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
+    earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
+    X, waiting = after_waiting(pca._waiting, X, parameters, sample_weight)
+    try:
+        if earlier is None:
+            data = _open_first_batch(X, parameters, sample_weight).measured()
+        else:
+            data = earlier.next_batch(X, parameters, sample_weight)
+    except NothingSelectedError:
+        pca._waiting = waiting
+        return
+    pca._model = _with_batch(earlier, data, parameters)  # type: ignore[assignment]
+    pca._waiting = waiting
+    if oriented is not None:
+        pca._model = with_signs_of(pca.model_, oriented)
+
+
+def _check_takes_batches(parameters: "PCA") -> None:
     """Refuse the parameters that need all the samples at once."""
     for name, value in (("n_components", "cv"), ("effective_samples", "auto")):
         if getattr(parameters, name) == value:
@@ -100,7 +123,7 @@ def check_takes_batches(parameters: "PCA") -> None:
             )
 
 
-def open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Matrix:
+def _open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Matrix:
     """Open it as for a fit, although it may lack some of the samples' labels that are selected."""
     if parameters.select and not isinstance(X, Matrix):
         X = opened(X, as_names(parameters.variables), parameters)
@@ -110,7 +133,7 @@ def open_first_batch(X: object, parameters: "PCA", sample_weight: object) -> Mat
     return parameters.prepare(X, sample_weight)
 
 
-def with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batches:
+def _with_batch(earlier: Batches | None, data: Matrix, parameters: "PCA") -> Batches:
     """One pass over a batch, which joins the earlier ones."""
     check_rule(data, parameters._goal())
     goal = first_goal(parameters._goal())

@@ -8,17 +8,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from pca_dist.errors import NothingSelectedError, ParameterError
+from pca_dist.errors import ParameterError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.likelihood import Likelihood
 from pca_dist.estimators.outputs import fitted, times
 from pca_dist.estimators.pca import findings, gaussian, inference, parameters, zca
-from pca_dist.estimators.pca.batches import (
-    Batches,
-    check_takes_batches,
-    open_first_batch,
-    with_batch,
-)
+from pca_dist.estimators.pca.batches import Batches, add_batch
 from pca_dist.estimators.pca.patterns import with_pattern
 from pca_dist.estimators.pca.scores import measured_errors, scorer_of, whitening_of
 from pca_dist.linalg.arrays import Array, safe_divide
@@ -28,12 +23,12 @@ from pca_dist.matrix.sizing import Plan
 from pca_dist.model.format import model_from_dataset
 from pca_dist.model.model import Model
 from pca_dist.model.provenance import provenance_of
-from pca_dist.model.signs import is_oriented, with_signs_of
+from pca_dist.model.signs import with_signs_of
 from pca_dist.model.summary import SUMMARY, summary_from, summary_to_dataset
 from pca_dist.model.variables import on_samples
 from pca_dist.preprocess.design import with_design
 from pca_dist.preprocess.preprocessor import Preprocessor
-from pca_dist.preprocess.waiting import WAITING, after_waiting
+from pca_dist.preprocess.waiting import WAITING
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.rank.search import check_rule, plan_components, principal_components
 from pca_dist.validation import validated_dataclass
@@ -119,23 +114,7 @@ class PCA(Likelihood):
         -------
         self
         """
-        checked, earlier = self.validated(), vars(self).get("_model")
-        check_takes_batches(checked)
-        oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
-        earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
-        X, waiting = after_waiting(self._waiting, X, checked, sample_weight)
-        try:
-            if earlier is None:
-                data = open_first_batch(X, checked, sample_weight).measured()
-            else:
-                data = earlier.next_batch(X, checked, sample_weight)
-        except NothingSelectedError:
-            self._waiting = waiting
-            return self
-        self._model = with_batch(earlier, data, checked)  # type: ignore[assignment]
-        self._waiting = waiting
-        if oriented is not None:
-            self._model = with_signs_of(self.model_, oriented)
+        add_batch(self, X, sample_weight)
         return self
 
     def reconstruction_error(self, X: object) -> Any:
