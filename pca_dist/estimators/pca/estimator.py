@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar, dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -55,7 +55,8 @@ class PCA(Likelihood):
     takes_sample_weight = True
     runs_on_gpu = True
     sufficient = "covariances"
-    _waiting = None  # between batches: the steps of an unfinished period of `time_mean`
+    # Between batches, the steps of an unfinished period. An annotation would make it a parameter.
+    _waiting = cast(xr.Dataset | None, None)
 
     n_components: parameters.ComponentsOrRule = None
     _: KW_ONLY
