@@ -1,26 +1,17 @@
 """What the estimators that are fitted by their likelihood share."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pca_dist.errors import ParameterError
-from pca_dist.estimators.likelihood import Likelihood
+from pca_dist.estimators.likelihood import Likelihood, gaussian_scorer
 from pca_dist.estimators.relative import Relative
-from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.linalg.relatives.gaussian import LOG_2PI, Gaussian, GaussianTerms
+from pca_dist.linalg.arrays import Array
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.model.model import Model
 from pca_dist.preprocess.labelling import in_feature_shape, on_features
-
-
-class _PosteriorScorer(Scorer):
-    """With gaps, it gives the posterior on the values that a sample has."""
-
-    def taking_gaps(self) -> Scorer:
-        assert isinstance(self.terms, GaussianTerms)
-        return replace(self, terms=replace(self.terms, takes_gaps=True))
 
 
 class Density(Likelihood, Relative):
@@ -31,16 +22,7 @@ class Density(Likelihood, Relative):
         raise NotImplementedError
 
     def _scorer(self, model: Model[Any]) -> Scorer:
-        gaussian, scaling = self._gaussian(model), model.scaling
-        counts = gaussian.noise > 0
-        normaliser = np.zeros(len(counts))
-        normaliser[counts] = (
-            LOG_2PI + np.log(gaussian.noise[counts]) - 2 * np.log(scaling.factor[counts])
-        )
-        precision = safe_divide(1, gaussian.noise)
-        terms = GaussianTerms(gaussian.loadings, precision, normaliser, self.takes_gaps)
-        outputs = {"scores": model.n_components, "log_likelihood": 1, "q": 1}
-        return _PosteriorScorer(scaling, terms, outputs, terms.finish())
+        return gaussian_scorer(self._gaussian(model), model.scaling, self.takes_gaps)
 
     def aic(self, X: object) -> float:
         """Akaike's information criterion of `score_samples(X)`. Lower is better."""

@@ -133,10 +133,10 @@ class KernelPCA(Relative):
         return PreImage.of(scores, model.arrays["landmarks"][:most], self.validated().alpha)
 
 
-def _density(landmarks: Array) -> tuple[list[Gaussian], Array]:
+def _density(landmarks: Array) -> Gaussian:
     """A linear model of the samples, with enough axes to follow a curved one."""
     count = min(20, len(landmarks) // 2, landmarks.shape[1] - 1)
-    return [Gaussian.near(landmarks, count, 1e-10 * landmarks.var() + 1e-100)], np.ones(1)
+    return Gaussian.near(landmarks, count, 1e-10 * landmarks.var() + 1e-100)
 
 
 def _embedding(model: Model[KernelPCA]) -> Embedding:

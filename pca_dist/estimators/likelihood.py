@@ -7,6 +7,9 @@ import numpy as np
 from pca_dist.errors import DataError
 from pca_dist.estimators.decomposition import Decomposition
 from pca_dist.estimators.outputs import split_outputs
+from pca_dist.linalg.arrays import safe_divide
+from pca_dist.linalg.relatives.gaussian import LOG_2PI, Gaussian, GaussianTerms
+from pca_dist.linalg.scaling import Scaling
 from pca_dist.matrix import scoring
 from pca_dist.matrix.lazy import computed
 from pca_dist.matrix.matrix import Matrix
@@ -14,6 +17,21 @@ from pca_dist.model.model import Model
 from pca_dist.model.variables import on_samples
 
 LOG_LIKELIHOOD = "log_likelihood"
+
+
+def gaussian_scorer(
+    gaussian: Gaussian, scaling: Scaling, takes_gaps: bool = False
+) -> scoring.Scorer:
+    """Scores each sample's posterior and likelihood, on the values that it has. The Gaussian lies
+    along all the features, with a noise of 0 at those that take no part."""
+    counts = gaussian.noise > 0
+    normaliser = np.zeros(len(counts))
+    normaliser[counts] = (
+        LOG_2PI + np.log(gaussian.noise[counts]) - 2 * np.log(scaling.factor[counts])
+    )
+    terms = GaussianTerms(gaussian.loadings, safe_divide(1, gaussian.noise), normaliser, takes_gaps)
+    outputs = {"scores": len(gaussian.loadings), LOG_LIKELIHOOD: 1, "q": 1}
+    return scoring.MarginalScorer(scaling, terms, outputs, terms.finish())
 
 
 class Likelihood(Decomposition):

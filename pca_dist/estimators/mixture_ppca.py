@@ -17,7 +17,7 @@ from pca_dist.linalg.arrays import Array, read_only, safe_divide, spread
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.mixture import Mixture
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.matrix.scoring import Scorer
+from pca_dist.matrix.scoring import MarginalScorer, Scorer
 from pca_dist.matrix.sizing import Needs
 from pca_dist.model.model import Model
 from pca_dist.solvers.relatives.em import maximise
@@ -92,13 +92,11 @@ class MixturePPCA(Density):
 
     def _scorer(self, model: Model["MixturePPCA"]) -> Scorer:
         mixture, scaling, count = _mixture(model), model.scaling, model.n_components
-        kernel = partial(_columns, model=mixture, stretch=np.log(scaling.active_factor).sum())
+        kernel = partial(_columns, model=mixture, stretches=np.log(scaling.active_factor))
         outputs = {"scores": count, "log_likelihood": 1, "cluster_label": 1}
         outputs["cluster_probability"] = clusters = len(mixture.parts)
-        scratch = 6 * clusters * (count + 1)
-        return Scorer.of_rows(
-            scaling, kernel, outputs, scratch, lambda: (mixture.parts, mixture.weights)
-        )
+        scratch = 6 * clusters * (count + 1) + 6 * scaling.n_active + 4 * count**2
+        return MarginalScorer.of_rows(scaling, kernel, outputs, scratch)
 
     def predict(self, X: object) -> Any:
         """The most probable cluster of each sample of `X`, from 0; -1 if it holds no value."""
@@ -150,11 +148,14 @@ def _starts(sample: Array, parameters: MixturePPCA, floor: float) -> Iterator[Mi
         yield Mixture.near(sample, labels, clusters, parameters.n_components, floor)
 
 
-def _columns(values: Array, model: Mixture, stretch: float) -> Array:
-    likelihood, shares, scores, _ = model.posterior(values)
+def _columns(values: Array, model: Mixture, stretches: Array) -> Array:
+    """`stretches` take each feature's density from the prepared units to its own."""
+    gaps = np.isnan(values)
+    posterior = model.posterior_with_gaps if gaps.any() else model.posterior
+    likelihood, shares, scores = posterior(values)[:3]
     labels = shares.argmax(axis=0)
     chosen = scores[labels, :, np.arange(len(labels))]
-    return np.column_stack([chosen, likelihood + stretch, labels, shares.T])
+    return np.column_stack([chosen, likelihood + ~gaps @ stretches, labels, shares.T])
 
 
 def _denoised(values: Array, model: Mixture) -> Array:

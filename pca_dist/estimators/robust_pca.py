@@ -9,7 +9,7 @@ import numpy as np
 from pca_dist.errors import MemoryLimitError
 from pca_dist.estimators.outputs import explained, fitted
 from pca_dist.estimators.relative import MaxIter, Relative
-from pca_dist.linalg.arrays import EPS32, Array
+from pca_dist.linalg.arrays import EPS32
 from pca_dist.linalg.relatives.ascent import unconverged
 from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.relatives.separation import find_subspace
@@ -124,10 +124,10 @@ class RobustPCA(Relative):
         return low_rank, sparse
 
 
-def _density(model: Model["RobustPCA"]) -> tuple[list[Gaussian], Array]:
+def _density(model: Model["RobustPCA"]) -> Gaussian:
     axes, variances = model.active("components"), model.arrays["explained_variance"]
     noise = np.maximum(model.arrays["noise_variance"], 1e-10 * variances.max(initial=1e-100))
-    return [Gaussian.of_axes(np.zeros(axes.shape[1]), axes, variances, noise)], np.ones(1)
+    return Gaussian.of_axes(np.zeros(axes.shape[1]), axes, variances, noise)
 
 
 def _subspace(model: Model["RobustPCA"]) -> Subspace:

@@ -15,7 +15,7 @@ from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.resources import limiting_whole_processes
 from pca_dist.matrix.spilling import spilling
 from pca_dist.store.drafts import local_draft
-from pca_dist.store.formats.npy import spilled
+from pca_dist.store.formats.npy import computed_into
 from pca_dist.store.outputs import Datasets, Output
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def write_scores(
     resources, unscored = estimator.scoring_resources(data), 0
     with ExitStack() as stack:
         if data.takes_gaps:  # only then can a sample with some values be left unscored
-            root = spilled(datasets[""], stack.enter_context(local_draft()), resources)
+            root = computed_into(datasets[""], stack.enter_context(local_draft()), resources)
             datasets, resources = {**datasets, "": root}, resources.in_this_process()
             is_blank = np.isnan(root["scores"].data[..., 0]).sum()
             unscored = int(computed(is_blank, resources, "Counting"))

@@ -54,6 +54,7 @@ class Recipe:
     period_to_cover: str = ""  # the base period, if the values must reach its ends
     scale: Array | None = None  # (features,) if it is fixed, in place of what `standardize` finds
     fixed: "Scaling | None" = None  # whose cycle and trend hold, so that only its mean may move
+    ignores_time_bounds: bool = False  # as the seasons of the first release's models do
 
     @cached_property
     def supplementary(self) -> Array:

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from pca_dist.linalg.arrays import Array, Positions, numbers, to_host
 from pca_dist.linalg.least_squares import GappyTerms, orthonormal_basis, solved, solved_rows
 from pca_dist.linalg.projection import SLAB_BYTES, LinearTerms, Projection, RowTerms, Terms
-from pca_dist.linalg.relatives.gaussian import Gaussian, completed
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.linalg.scaling import Scaling, at_rows
 from pca_dist.matrix.block import Block
 from pca_dist.matrix.blocks import Blocks
@@ -29,8 +29,8 @@ from pca_dist.sources.slices import naming, values_of
 RowMap: TypeAlias = Callable[[Array], Array]
 # From the summed terms of some samples, and their squared lengths, to their outputs.
 Finish: TypeAlias = Callable[[Array, Array], Array]
-# Makes a mixture of Gaussians, as its parts and their weights, that says what belongs in a gap.
-Density: TypeAlias = Callable[[], tuple[Sequence[Gaussian], Array]]
+# Makes the Gaussian that says what belongs in a gap.
+Density: TypeAlias = Callable[[], Gaussian]
 Rows: TypeAlias = Array | da.Array
 
 
@@ -80,9 +80,9 @@ class Scorer:
             return self.by_least_squares()
         if self.density is None or not isinstance(terms, RowTerms):
             return self
-        parts, weights = self.density()
-        kernel = partial(_after_completing, partial(completed, parts, weights), terms.kernel)
-        scratch = terms.scratch + 6 * self.scaling.n_active + 4 * len(parts[0].loadings) ** 2
+        gaussian = self.density()
+        kernel = partial(_after_completing, gaussian.completed, terms.kernel)
+        scratch = terms.scratch + 6 * self.scaling.n_active + 4 * len(gaussian.loadings) ** 2
         terms = replace(terms, kernel=kernel, scratch=scratch, takes_gaps=True)
         return replace(self, terms=terms, density=None)
 
@@ -123,6 +123,13 @@ class Scorer:
         values = self.finish(projection.terms, projection.squares)
         values[empty] = np.nan
         return values
+
+
+class MarginalScorer(Scorer):
+    """A scorer whose own terms can leave a sample's gaps out, as those of a density can."""
+
+    def taking_gaps(self) -> Scorer:
+        return replace(self, terms=replace(self.terms, takes_gaps=True))  # type: ignore[type-var]
 
 
 def _after_solving(solve: RowMap, finish: Finish, terms: Array, squares: Array) -> Array:

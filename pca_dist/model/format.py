@@ -20,7 +20,7 @@ from pca_dist.model.variables import from_variables, to_variables
 from pca_dist.preprocess.design import recipe_for
 from pca_dist.preprocess.parameters import CommonParameters
 from pca_dist.preprocess.preprocessor import Preprocessor
-from pca_dist.preprocess.seasons import DAYS, DAYS_OF_360
+from pca_dist.preprocess.seasons import DATES, DAYS, DAYS_OF_360
 from pca_dist.preprocess.steps import describe_step
 from pca_dist.sources.cells import with_bounds
 from pca_dist.sources.coordinates import coords_along
@@ -34,7 +34,7 @@ SAVED_WEIGHTS = "the saved weights"
 _SCALING = (*SCALING_ARRAYS, "weights", "seasonal_cycle")
 # The other attributes of a result are its model's facts.
 _NO_FACTS = {*Provenance.__annotations__, "software", "format_version", "method", "parameters"}
-_NO_FACTS |= {"layout", "fitted", "update", "monitor", REGRESSORS, *STEP_ATTRIBUTES}
+_NO_FACTS |= {"layout", "fitted", "update", "monitor", "dated_by", REGRESSORS, *STEP_ATTRIBUTES}
 # The parameters that format 1 does not know.
 _LATER_PARAMETERS = [
     "clip",
@@ -86,6 +86,8 @@ def model_to_dataset(model: Model[CommonParameters]) -> xr.Dataset:
         "layout": _layout_attribute(model.layout),
         "fitted": _fitted_attribute(model),
     }
+    if scaling.cycle is not None and not model.preprocessor.recipe.ignores_time_bounds:
+        attrs["dated_by"] = "time bounds"
     # Nested values are JSON text, so that the dataset can also be written as NetCDF.
     attrs = {k: json.dumps(v) if isinstance(v, dict | list) else v for k, v in attrs.items()}
     slopes, regressors = trend_variables(scaling)
@@ -105,6 +107,7 @@ def model_from_dataset(dataset: xr.Dataset, declaration: type[P]) -> Model[P]:
     parameters = validated_dataclass(declaration, given)
     seasons = 0 if scaling.cycle is None else len(scaling.cycle)
     recipe = recipe_for(parameters, layout, scaling.weights, seasons)
+    recipe = replace(recipe, ignores_time_bounds=bool(seasons) and "dated_by" not in attrs)
     recipe = recipe if scaling.trend is None else replace(recipe, design=scaling.trend.design)
     arrays = {d: dataset[d].to_numpy() for d in registry.LABELLED_DIMS if d in dataset.coords}
     for name in (name for name in registry.fitted_outputs() if name not in (*_SCALING, SLOPES)):
@@ -142,6 +145,7 @@ def _format_version(method: str, parameters: Mapping[str, Any], preprocessor: Pr
         method in _LATER_METHODS
         or parameters.keys() & _LATER_PARAMETERS
         or preprocessor.steps
+        or DATES in preprocessor.notes
         or preprocessor.layout.kept is not None
         or parameters["standardize"] == "binomial"
         or parameters["weights"] == "area"

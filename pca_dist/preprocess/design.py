@@ -58,6 +58,8 @@ def with_groups(
     matrix = replace(matrix, recipe=replace(matrix.recipe, design=design, period_to_cover=text))
     if design:
         matrix = matrix.noted(**{"regressed out": regressors.describe_design(design)})
+    if matrix.recipe.n_groups > 1 and seasons.is_stamped_at_ends(matrix):
+        matrix = matrix.noted(**{seasons.DATES: "the middle of each step's time bounds"})
     record = record and record_by_calendar(record, matrix, parameters)
     whole = replace(matrix, source=record or matrix.source, per_sample={})
     matrix = with_fit_design(matrix, period, whole)

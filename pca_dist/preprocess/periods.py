@@ -17,7 +17,7 @@ from pca_dist.matrix.series import by_step
 from pca_dist.matrix.time_means import TimeMeans
 from pca_dist.matrix.unwritten import NO_RUNS, in_runs
 from pca_dist.preprocess.parameters import CommonParameters
-from pca_dist.sources.coordinates import is_time, wall_clock
+from pca_dist.sources.coordinates import is_time, time_bounds, wall_clock
 from pca_dist.sources.source import Source
 
 _SHORTEST_MONTH_DAYS = 27.5
@@ -80,6 +80,20 @@ def unfinished_steps(matrix: Matrix, parameters: CommonParameters) -> Array:
     return np.flatnonzero((periods == periods[-1]) & (periods >= 0) & ~whole)
 
 
+def begins_within_a_period(matrix: Matrix, parameters: CommonParameters) -> bool:
+    """Whether the step before the first would lie in the same period."""
+    assert parameters.time_mean is not None
+    dates, wanted = _dates(matrix)[1].sort_values(), parameters.months or _ALL_MONTHS
+    if len(dates) < 2:  # nothing tells how long the step is
+        return False
+    step = dates[1] - dates[0]
+    months = _month_numbers(dates[:2])
+    is_short = step.total_seconds() / 86_400 < _SHORTEST_MONTH_DAYS
+    before = _month_numbers(dates[:1] - step)[0] if is_short else 2 * months[0] - months[1]
+    earlier, first = _periods(np.array([before, months[0]]), parameters.time_mean, wanted)[0]
+    return bool(earlier == first >= 0)
+
+
 def steps_before(labels: xr.Dataset, matrix: Matrix) -> Array:
     """The steps with these labels that lie before all the dates of a matrix."""
     dates = _dates_along(matrix.series_dim, labels)[1]
@@ -102,9 +116,8 @@ def _dates_along(dim: str | None, labels: xr.Dataset | None) -> tuple[str, pd.In
     name, stamps = str(dated[0]), labels[dated[0]]
     dates = wall_clock(stamps).to_numpy()
     # Some models stamp a month's mean with its end, which lies in the next month.
-    bounds = labels.get(stamps.attrs.get("bounds") or stamps.encoding.get("bounds", ""))
-    if bounds is not None and bounds.shape == (len(dates), 2) and is_time(bounds):
-        starts, ends = bounds.to_numpy().T
+    if bounds := time_bounds(stamps, labels):
+        starts, ends = bounds
         dates = starts + (ends - starts) / 2
     if pd.isna(dates).any():
         raise DataError(f"The coordinate {name!r} has missing dates. Fill or drop them.")

@@ -129,7 +129,8 @@ class Preprocessor:
                 at_positions(whole, positions), parameters, steps
             )
         matrix = opening.as_matrix(source, self.layout, sample_dims, parameters, order)
-        matrix = replace(matrix, takes_gaps=parameters.missing == "mean")
+        recipe = replace(matrix.recipe, ignores_time_bounds=self.recipe.ignores_time_bounds)
+        matrix = replace(matrix, recipe=recipe, takes_gaps=parameters.missing == "mean")
         matrix = opening.with_steps(matrix, steps, replace(given, source=whole), positions)
         return _complete(by_calendar(matrix, parameters))
 

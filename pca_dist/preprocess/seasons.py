@@ -6,9 +6,11 @@ import xarray as xr
 from pca_dist.errors import DataError
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
-from pca_dist.sources.coordinates import flattened, is_time, wall_clock
+from pca_dist.sources.coordinates import flattened, is_time, time_bounds, wall_clock
 
 MONTHS, DAYS, DAYS_OF_360 = 12, 366, 360
+# The note on data whose stamps do not date it.
+DATES = "dates"
 
 
 def season_count(anomalies: str | None, matrix: Matrix) -> int:
@@ -62,14 +64,32 @@ def with_seasons(matrix: Matrix, *cycles: Array | None) -> Matrix:
 
 
 def dates_of(matrix: Matrix) -> xr.DataArray:
-    """The samples' dates, as their own calendar and clocks show them."""
+    """The samples' dates, as their own calendar and clocks show them.
+
+    Some models stamp a month's mean with its end, in the next month. It is dated by its middle.
+    """
     if (dates := date_coordinate(matrix)) is None:
         along = ", ".join(matrix.sample_dims) or "the samples"
         raise DataError(
             f"anomalies need dates, as does a base_period, but no coordinate along {along} holds "
             "any. Add a time coordinate, or check sample_dims."
         )
-    return wall_clock(dates)
+    middles = _middles_of_end_stamps(dates, matrix)
+    return wall_clock(dates if middles is None else dates.copy(data=middles))
+
+
+def is_stamped_at_ends(matrix: Matrix) -> bool:
+    """Whether `dates_of` differs from the time stamps."""
+    dates = date_coordinate(matrix)
+    return dates is not None and _middles_of_end_stamps(dates, matrix) is not None
+
+
+def _middles_of_end_stamps(stamps: xr.DataArray, matrix: Matrix) -> Array | None:
+    bounds = time_bounds(stamps, matrix.source.labels)
+    if matrix.recipe.ignores_time_bounds or not bounds or (stamps.to_numpy() != bounds[1]).any():
+        return None
+    starts, ends = bounds
+    return starts + (ends - starts) / 2
 
 
 def date_coordinate(matrix: Matrix) -> xr.DataArray | None:

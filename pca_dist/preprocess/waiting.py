@@ -31,7 +31,11 @@ _WAITING_SHARE = 0.5
 
 
 def after_waiting(
-    waiting: xr.Dataset | None, batch: object, parameters: CommonParameters, sample_weight: object
+    waiting: xr.Dataset | None,
+    batch: object,
+    parameters: CommonParameters,
+    sample_weight: object,
+    follows_a_fit: bool,
 ) -> tuple[object, xr.Dataset | None]:
     """Put the `waiting` steps in front of a batch. Returns it, and the steps that must now wait."""
     if not parameters.time_mean or isinstance(batch, Matrix):
@@ -45,6 +49,11 @@ def after_waiting(
     matrix = _as_stored(source, parameters)
     if waiting is not None:
         matrix = _as_stored(_joined(waiting, matrix), parameters)
+    elif follows_a_fit and periods.begins_within_a_period(matrix, parameters):
+        raise DataError(
+            "This batch begins within a period of time_mean, and fit kept none of that period's "
+            "earlier steps. Begin the batch with them, or with the next period."
+        )
     batch = replace(given, source=matrix.source)
     if not len(steps := periods.unfinished_steps(matrix, parameters)):
         return batch, None

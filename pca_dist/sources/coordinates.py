@@ -81,6 +81,16 @@ def wall_clock(dates: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(local.reshape(dates.shape), dims=dates.dims, name=dates.name)
 
 
+def time_bounds(stamps: xr.DataArray, labels: xr.Dataset | None) -> tuple[Array, Array] | None:
+    """Where the interval of each time stamp starts and ends, if CF bounds say so."""
+    name = stamps.attrs.get("bounds") or stamps.encoding.get("bounds", "")
+    bounds = None if labels is None else labels.get(name)
+    if bounds is None or bounds.shape != (*stamps.shape, 2) or not is_time(bounds):
+        return None
+    values = bounds.to_numpy()
+    return values[..., 0], values[..., 1]
+
+
 def zoned_index(labels: xr.DataArray | xr.Dataset, dim: str) -> pd.Index:
     """The labels of a dimension for pandas, with dates in their time zone again."""
     index, zone = labels.get_index(dim), labels[dim].attrs.get(TIME_ZONE)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.stats import multivariate_normal
 
 import pca_dist
 from pca_dist import (
@@ -179,3 +180,33 @@ def test_a_window_does_not_count_the_gaps_that_have_left_it(tmp_path):
         part.to_zarr(source, append_dim="time", consolidated=False)
         update(folder, source)
     assert "filled 3 gaps" in pca_dist.load(folder).to_dataset().attrs["preparation"]
+
+
+def log_density(row, mean, covariance):
+    seen = ~np.isnan(row)
+    return multivariate_normal(mean[seen], covariance[np.ix_(seen, seen)]).logpdf(row[seen])
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_a_likelihood_is_that_of_the_values_which_a_sample_has(count):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(200, 5)) @ rng.normal(size=(5, 5)) * [1, 2, 3, 4, 5]
+    gappy = np.where(rng.random((20, 5)) < 0.3, np.nan, values[:20])
+    pca = PCA(count, standardize=True, missing="mean").fit(values)
+    expected = [log_density(row, pca.mean_, pca.get_covariance()) for row in gappy]
+    np.testing.assert_allclose(pca.score_samples(gappy), expected, rtol=1e-9)
+
+
+def test_a_mixture_weighs_its_clusters_by_the_values_which_a_sample_has():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(400, 6)) @ rng.normal(size=(6, 6)) + 4 * (np.arange(400) % 2)[:, None]
+    gappy = np.where(rng.random((20, 6)) < 0.3, np.nan, values[:20])
+    mixture = MixturePPCA(2, n_clusters=2, missing="mean").fit(values)
+    result, joint = mixture.to_dataset(), []
+    for number, mean in enumerate(mixture.means_):
+        cluster = result.isel(cluster=number)
+        axes, noise = cluster.components.values, float(cluster.cluster_noise_variance)
+        covariance = axes.T * (cluster.cluster_variance.values - noise) @ axes + noise * np.eye(6)
+        densities = [log_density(row, mean, covariance) for row in gappy]
+        joint.append(np.log(float(cluster.cluster_weight)) + densities)
+    np.testing.assert_allclose(mixture.score_samples(gappy), np.logaddexp(*joint), rtol=1e-9)

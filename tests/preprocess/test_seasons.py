@@ -130,3 +130,32 @@ def test_days_of_another_calendar_meet_the_same_time_of_year(tmp_path, calendars
     error = load(tmp_path / "m.zarr").score_dataset(new)
     # The cycle moves by 0.17 in a day. By raw day number, December would be five days off.
     assert float(np.abs(error.scores).max()) < 0.2 * np.sqrt(3)
+
+
+def stamped_at_ends(field):
+    """As CESM writes monthly means: January's is stamped 1 February."""
+    starts = field.indexes["time"].to_period("M").to_timestamp()
+    ends = starts.shift(1, "MS")
+    dataset = field.assign_coords(time=("time", ends, {"bounds": "time_bnds"}))
+    return dataset.to_dataset().assign_coords(time_bnds=(("time", "nv"), np.c_[starts, ends]))
+
+
+def test_time_bounds_give_a_step_its_month(tmp_path):
+    options = {"anomalies": "month", "base_period": "2000..2004"}
+    plain, late = PCA(3, **options).fit(FIELD), stamped_at_ends(FIELD)
+    expected = plain.transform(FIELD).values
+    np.testing.assert_allclose(plain.transform(late), expected, atol=1e-9)
+    PCA(3, **options).fit(late).save(tmp_path / "late.zarr")
+    np.testing.assert_allclose(load(tmp_path / "late.zarr").transform(FIELD), expected, atol=1e-9)
+    assert xr.open_zarr(tmp_path / "late.zarr").format_version == 2
+
+
+def test_a_model_of_the_first_release_goes_on_by_time_stamps():
+    late = stamped_at_ends(FIELD)
+    stamps_alone = late.sst[:132]
+    groups = PCA(3, anomalies="month").fit(stamps_alone).to_datasets()
+    del groups[""].attrs["dated_by"]
+    pca = PCA.from_datasets(groups).partial_fit(late.isel(time=slice(132, None)))
+    assert_exact(pca, late.sst.groupby("time.month") - late.sst.groupby("time.month").mean())
+    np.testing.assert_allclose(pca.transform(late), pca.transform(late.sst), atol=1e-9)
+    assert "dated_by" not in pca.to_dataset().attrs

@@ -20,6 +20,7 @@ from pca_dist import (
     ProbabilisticPCA,
     SparsePCA,
 )
+from pca_dist.errors import DataError
 from pca_dist.matrix import time_means
 from pca_dist.matrix.blocks import read_whole
 from tests.fields import assert_modes, field, fitted, winters
@@ -238,7 +239,7 @@ def test_an_update_waits_for_a_season_and_counts_it_once(paths):
     assert update(folder, source).title.startswith("No new samples")
     stored = zarr.open_array(source / "slp", mode="r+")
     stored[-9:] = data.sel(time=slice("2008-02-21", "2008-02-29")).values
-    assert update(folder, source).facts["added"] == "1 samples"
+    assert update(folder, source).facts["added"] == "1 date"
     append_field(source, data.sel(time=slice("2008-03-01", None)))
     assert "refitted" not in update(folder, source).facts
     assert_modes(pca_dist.load(folder).to_dataset(), winters(data))
@@ -332,3 +333,13 @@ def test_a_cluster_forms_the_same_means(scheduler, tmp_path):
         assert_modes(
             pca.to_dataset().assign(scores=pca.transform(source).compute()), winters(field())
         )
+
+
+@pytest.mark.parametrize(("freq", "calendar"), [("D", "standard"), ("MS", "360_day")])
+def test_a_period_that_fit_left_unfinished_is_not_lost_in_silence(freq, calendar):
+    data = field(freq=freq, calendar=calendar, end="2007-12-30")
+    pca = PCA(2, **WINTERS).fit(data.sel(time=slice("2005-12")))
+    with pytest.raises(DataError, match="begins within a period"):
+        pca.partial_fit(data.sel(time=slice("2006", None)))
+    pca.partial_fit(data.sel(time=slice("2005-12", None)))
+    assert_modes(pca.to_dataset(), winters(data))

@@ -76,6 +76,7 @@ class Batches:
             base_period_moments=self.summary.base_period_moments,
             design=before.design,
             scale=before.scale,
+            ignores_time_bounds=before.ignores_time_bounds,
         )
         return replace(known, recipe=recipe).open_batch(X, parameters, sample_weight)
 
@@ -97,8 +98,9 @@ def add_batch(pca: "PCA", X: object, sample_weight: object) -> None:
     parameters, earlier = pca.validated(), vars(pca).get("_model")
     _check_takes_batches(parameters)
     oriented = earlier if isinstance(earlier, Model) and is_oriented(earlier) else None
+    follows_a_fit = isinstance(earlier, Model)
+    X, waiting = after_waiting(pca._waiting, X, parameters, sample_weight, follows_a_fit)
     earlier = Batches.of(earlier) if isinstance(earlier, Model) else earlier
-    X, waiting = after_waiting(pca._waiting, X, parameters, sample_weight)
     try:
         if earlier is None:
             data = _open_first_batch(X, parameters, sample_weight).measured()

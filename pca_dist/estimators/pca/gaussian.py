@@ -4,18 +4,16 @@ This is the model of Tipping and Bishop (1999), with scikit-learn's conventions.
 """
 
 import warnings
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from dask.utils import format_bytes
 
-from pca_dist.diagnostics.axes import distances
 from pca_dist.errors import DataError, MemoryLimitError, PCADistWarning
-from pca_dist.estimators.likelihood import LOG_LIKELIHOOD
+from pca_dist.estimators.likelihood import LOG_LIKELIHOOD, gaussian_scorer
 from pca_dist.estimators.pca.findings import modes_of, principal_axes
 from pca_dist.linalg.arrays import Array, safe_divide
-from pca_dist.linalg.relatives.gaussian import LOG_2PI
+from pca_dist.linalg.relatives.gaussian import Gaussian
 from pca_dist.matrix.scoring import Scorer
 from pca_dist.model.model import Model
 
@@ -51,21 +49,18 @@ def _is_singular(model: Model["PCA"]) -> bool:
 
 def likelihood_scorer(model: Model["PCA"]) -> Scorer:
     (variances, noise), scaling = _variances(model), model.scaling
+    axes = principal_axes(model).components
     if _is_singular(model):
         warnings.warn(f"Every log-likelihood is -inf. {_SINGULAR}", PCADistWarning, stacklevel=4)
-        normaliser = np.inf
-    else:
-        every = np.append(variances, np.full(scaling.n_active - len(variances), noise))
-        normaliser = (LOG_2PI + np.log(every) - 2 * np.log(np.abs(scaling.active_factor))).sum()
-    finish = partial(_log_likelihood, safe_divide(1, variances), safe_divide(1, noise), normaliser)
-    return Scorer.linear(scaling, principal_axes(model).components, {LOG_LIKELIHOOD: 1}, finish)
+        return Scorer.linear(scaling, axes, {LOG_LIKELIHOOD: 1}, _impossible)
+    if len(variances) >= scaling.n_active:  # no direction is left, so any smaller noise will do
+        noise = variances.min() / 2
+    loadings = np.sqrt(variances - noise)[:, None] * axes
+    return gaussian_scorer(Gaussian(0 * scaling.mean, loadings, noise * scaling.active), scaling)
 
 
-def _log_likelihood(
-    precision: Array, noise_precision: Array, normaliser: float, scores: Array, squares: Array
-) -> Array:
-    q, t2 = distances(scores, squares, precision)
-    return -(t2 + q * noise_precision + normaliser)[:, None] / 2
+def _impossible(scores: Array, squares: Array) -> Array:
+    return np.full((len(scores), 1), -np.inf)
 
 
 def get_covariance(self: "PCA") -> Array:

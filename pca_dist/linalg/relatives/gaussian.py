@@ -4,7 +4,7 @@ The step is parameter-expanded (Liu, Rubin and Wu, 1998): it also fits the mean 
 and folds them back. Plain EM all but stalls when the noise is small; this does not.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -99,6 +99,12 @@ class Gaussian:
         likelihood = -(distances + log_volume + normaliser) / 2
         return Posterior(scores, covariance, likelihood, residuals, centred, seen)
 
+    def completed(self, rows: Array) -> Array:
+        """The rows with what is to be expected in their gaps."""
+        if not (gaps := np.isnan(rows)).any():
+            return rows
+        return np.where(gaps, self.mean + self.posterior(rows).scores @ self.loadings, rows)
+
     def predictive_variance(self, posterior: Posterior) -> Array:
         """(rows, features): of a value that was not observed."""
         first, second = np.triu_indices(len(self.loadings))
@@ -147,19 +153,6 @@ class Gaussian:
         spread = root(moments[:-1, :-1] - np.outer(centre, centre))
         mean = self.mean + fit[-1] + centre @ fit[:-1]
         return Gaussian(mean, spread @ fit[:-1], max(noise, np.finfo(float).tiny))
-
-
-def completed(parts: Sequence[Gaussian], weights: Array, rows: Array) -> Array:
-    """The rows with what is to be expected in their gaps, under the likeliest of these models."""
-    gappy = np.flatnonzero(np.isnan(rows).any(axis=1))
-    rows, values, best = rows.copy(), rows[gappy], np.full(len(gappy), -np.inf)
-    for part, weight in zip(parts, weights, strict=True) if len(gappy) else ():
-        posterior = part.posterior(values)
-        better = (likelihood := posterior.log_likelihood + np.log(weight)) > best
-        expected = part.mean + posterior.scores @ part.loadings
-        rows[gappy[better]] = np.where(np.isnan(values), expected, values)[better]
-        best = np.maximum(best, likelihood)
-    return rows
 
 
 @dataclass(frozen=True)

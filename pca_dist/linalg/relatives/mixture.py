@@ -56,11 +56,16 @@ class Mixture:
         distances = (squares - np.einsum("cki,cki->ci", scores, projected)) / noise[:, None]
         volumes = size * (LOG_2PI + np.log(noise)) - np.linalg.slogdet(covariance)[1]
         joint = (np.log(self.weights) - volumes / 2)[:, None] - distances / 2
-        top = joint.max(axis=0)
-        # The floor keeps subnormal numbers, which are very slow, out of the products.
-        shares = np.exp((joint - top).clip(-200))
-        total = shares.sum(axis=0)
-        return top + np.log(total), shares / total, scores, squares
+        return *_likelihood_and_shares(joint), scores, squares
+
+    def posterior_with_gaps(self, values: Array) -> tuple[Array, Array, Array]:
+        """The first three of `posterior`, on the values that each row has."""
+        likelihoods, scores = [], []
+        for posterior in (part.posterior(values) for part in self.parts):
+            likelihoods.append(posterior.log_likelihood)
+            scores.append(posterior.scores.T)
+        joint = np.log(self.weights)[:, None] + likelihoods
+        return *_likelihood_and_shares(joint), np.array(scores)
 
     def expectations(self, values: Array) -> tuple[Array, ...]:
         """Sums over the rows for `improved`, and last the log-likelihood."""
@@ -86,3 +91,12 @@ class Mixture:
             noise = (squares - np.vdot(fit, cross)) / (size * len(part.mean))
             parts.append(part.expanded(fit, moments, noise))
         return Mixture((sizes / sizes.sum()).clip(1e-300), tuple(parts))
+
+
+def _likelihood_and_shares(joint: Array) -> tuple[Array, Array]:
+    """From the log of each cluster's joint probability with each row."""
+    top = joint.max(axis=0)
+    # The floor keeps subnormal numbers, which are very slow, out of the products.
+    shares = np.exp((joint - top).clip(-200))
+    total = shares.sum(axis=0)
+    return top + np.log(total), shares / total

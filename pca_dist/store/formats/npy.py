@@ -38,7 +38,7 @@ def store(variables: Mapping[str, xr.Variable], resources: Resources) -> None:
         )
 
 
-def spilled(dataset: xr.Dataset, folder: str, resources: Resources) -> xr.Dataset:
+def computed_into(dataset: xr.Dataset, folder: str, resources: Resources) -> xr.Dataset:
     """The dataset with its lazy variables computed into a folder, and read lazily from there."""
     lazy = {name: v for name, v in dataset.data_vars.variables.items() if v.chunks}
     paths = {name: os.path.join(folder, str(number)) for number, name in enumerate(lazy)}
