@@ -23,7 +23,8 @@ test-newest: INTERPRETER = $(NEWEST_PYTHON)
 test-newest: RESOLUTION = highest
 test-lowest test-newest: test-%: | $(BIN)/uv
 	$(BIN)/uv venv --clear --python $(INTERPRETER) $(VENV)-$*
-	$(BIN)/uv pip install --python $(VENV)-$* --resolution $(RESOLUTION) --editable ".[test]"
+	$(BIN)/uv pip install --compile-bytecode --python $(VENV)-$* --resolution $(RESOLUTION) \
+		--editable ".[test]"
 	$(VENV)-$*/bin/$(PYTEST)
 
 test-examples: $(VENV)/.has-test $(VENV)/.has-torch
@@ -52,6 +53,6 @@ $(BIN)/uv:
 $(VENV)/.has-%: REQUIREMENT = $(if $(filter base,$*),.,.[$*])
 $(VENV)/.has-%: pyproject.toml | $(BIN)/uv
 	@echo "Installing pca-dist$(REQUIREMENT:.%=%) and its libraries into $(VENV)."
-	@$(BIN)/uv pip install --quiet --python $(VENV) --editable "$(REQUIREMENT)" \
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV) --editable "$(REQUIREMENT)" \
 		|| $(BIN)/python -m pip install --editable "$(REQUIREMENT)"
 	@touch $@

@@ -4,11 +4,15 @@ The methods of two fields take its northern and its southern half, and ComplexPC
 two parts of a vector.
 """
 
+import resource
 import shutil
+import signal
 import warnings
+from concurrent.futures.process import BrokenProcessPool
 
 import dask.array as da
 import numpy as np
+import psutil
 import xarray as xr
 
 from benchmarks import timing
@@ -16,6 +20,8 @@ from benchmarks.stores import Case, signal_blocks
 from benchmarks.timing import in_new_process
 
 K, LAGS = 10, 4
+# xeofs is stopped once it has taken this many times as long.
+PATIENCE = 6
 METHODS = ["MCA", "CCA", "RDA", "ExtendedPCA", "HilbertPCA", "ComplexPCA"]
 
 
@@ -46,7 +52,7 @@ def ours(name, path, limit):
         return timing.timed(lambda: model.fit(path))[0], timing.peak_gib(), model.passes_
 
 
-def theirs(name, path):
+def theirs(name, path, most_seconds):
     import xeofs
 
     def work():
@@ -61,16 +67,26 @@ def theirs(name, path):
             return xeofs.single.HilbertEOF(K).fit(data, "time")
         return xeofs.single.ComplexEOF(K).fit(data.u + 1j * data.v, "time")
 
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.virtual_memory().available,) * 2)
+    signal.setitimer(signal.ITIMER_REAL, most_seconds)  # which ends this process
     with warnings.catch_warnings(action="ignore"):
         return timing.timed(work)[0]
+
+
+def beside_xeofs(name, path, seconds):
+    try:
+        return in_new_process(theirs, name, path, PATIENCE * seconds) / seconds
+    except BrokenProcessPool:
+        return f"over {PATIENCE}"
+    except MemoryError:
+        return "out of memory"
 
 
 def main():
     parser = timing.parser(__doc__)
     parser.add_argument("--gib", type=float, default=2.0, help="the size of the field")
     parser.add_argument("--methods", nargs="+", default=METHODS)
-    parser.add_argument("--limit", help="also run under this memory limit, such as 1GiB")
-    parser.add_argument("--xeofs", action="store_true", help="needs many times the field's memory")
+    parser.add_argument("--limit", default="1GiB", help="also run under this memory limit, or ''")
     arguments = parser.parse_args()
     arguments.folder.mkdir(exist_ok=True)
     write(path := arguments.folder / "coupled.zarr", arguments.gib)
@@ -83,7 +99,7 @@ def main():
             limited = "{:.1f} / {:.2f} / {}".format(
                 *in_new_process(ours, name, path, arguments.limit)
             )
-        ratio = in_new_process(theirs, name, path) / seconds if arguments.xeofs else ""
+        ratio = beside_xeofs(name, path, seconds)
         timing.row(name, seconds, seconds / plain, limited, ratio)
     shutil.rmtree(path)
 

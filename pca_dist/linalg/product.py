@@ -35,10 +35,21 @@ def scores_and_product(vectors: Array, deviations: Deviations) -> tuple[Array, A
         product = combine(scores.T, deviations)
         if is_single(deviations):
             energy = column_squares(scores)
-            misfit = np.einsum("ij,ij->i", product, vectors, dtype=np.float64) - energy
+            misfit = _row_dots(product, vectors) - energy
             if (doubtful := np.abs(misfit) > _SOUND * energy).any():
                 product[doubtful] = _in_float64(vectors[doubtful].astype(np.float64), deviations)
     return scores, product
+
+
+def _row_dots(first: Array, second: Array) -> Array:
+    """The dot product of each pair of rows, in float64."""
+    if not (first.flags.c_contiguous and second.flags.c_contiguous):
+        return np.einsum("ij,ij->i", first, second, dtype=np.float64)
+    # BLAS spreads so short a stretch over its lanes that float32 errors cannot pile up.
+    whole = first.shape[1] - first.shape[1] % _TILE
+    tiles = (rows[:, :whole].reshape(len(rows), -1, _TILE) for rows in (first, second))
+    rest = np.vecdot(first[:, whole:], second[:, whole:])
+    return np.vecdot(*tiles).sum(axis=1, dtype=np.float64) + rest
 
 
 def _in_float64(vectors: Array, deviations: Deviations) -> Array:
@@ -59,7 +70,7 @@ def add_scatter_of_rows(product: Array, vectors: Array, rows: Array) -> None:
     """`product += vectors @ rows.T @ rows`, for a few float64 rows, which may dominate the sum."""
     with np.errstate(over="ignore", invalid="ignore"):
         if len(rows) == 1 and namespace(product) is np:
-            coefficients = cast_like(np.einsum("ij,j->i", vectors, rows[0]), product)
+            coefficients = cast_like(_row_dots(vectors, cast_like(rows, vectors)), product)
             row = cast_like(rows[0], product)
             for target, coefficient in zip(product, coefficients, strict=True):
                 target += coefficient * row  # no temporary of the product's size

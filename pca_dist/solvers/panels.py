@@ -151,10 +151,11 @@ class ColumnPanels:
     def subsample_product(self, measured: bool = False) -> None:
         """Whole panels say too little about the rest to start an iteration from."""
 
-    def scaled_columns(self, scales: Array) -> Array:
-        """The analysed matrix's columns times `scales`, without those whose scale is 0."""
+    def product_of_columns(self, scales: Array) -> Callable[[Array], Array]:
+        """The product with XXᵀ of the analysed matrix's columns times `scales`, most of them 0."""
         kernel = partial(_scaled_columns, scales=scales)
-        return np.hstack(self._blocks.reduce(kernel, "Sampling features", add))
+        columns = np.hstack(self._blocks.reduce(kernel, "Sampling features", add))
+        return lambda scores: (scores.astype(self._dtype) @ columns @ columns.T).astype(np.float64)
 
     def from_scores(self, scores: Array) -> Array:
         """The vectors of the eigenproblem that go with these (count, samples) scores."""

@@ -268,7 +268,8 @@ class RandomizedSolver(Solver):
     def arithmetic_seconds(self, blocks: int) -> tuple[float, float]:
         size, width = self.spanned, self.width
         if self.matrix.is_sparse:
-            product = self.matrix.nbytes / 2 * width / _SPARSE_FLOPS[self.itemsize]
+            analysed_bytes = self.matrix.nbytes * self.matrix.shape[1] / self.matrix.source_width
+            product = analysed_bytes / 2 * width / _SPARSE_FLOPS[self.itemsize]
         else:
             product = self.split * size * (2.3 * width + 200) / FLOPS[self.itemsize]
         merging = blocks * width * size * 3 * SECONDS_PER_VALUE

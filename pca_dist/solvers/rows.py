@@ -4,8 +4,8 @@ import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from operator import add
+from functools import partial, reduce
+from operator import add, iadd
 from typing import TypeVar, cast
 
 import numpy as np
@@ -126,16 +126,19 @@ class RowBlocks:
 
         return multiply
 
-    def scaled_columns(self, scales: Array) -> Array:
-        """The analysed matrix's columns times `scales`, without those whose scale is 0."""
-        scales = scales * self.statistics.scaling.factor
-        parts = self._reduce(
-            partial(kernels.scaled_columns, scales=scales), "Sampling features", add
-        )
-        columns = np.zeros((self._matrix.shape[0], np.count_nonzero(scales)), self._dtype)
-        for rows, part in parts:
-            columns[rows] = part
-        return columns
+    def product_of_columns(self, scales: Array) -> Callable[[Array], Array]:
+        """The product with XXᵀ of the analysed matrix's columns times `scales`, most of them 0."""
+        kernel = partial(kernels.scaled_columns, scales=scales * self.statistics.scaling.factor)
+        parts = self._reduce(kernel, "Sampling features", add)
+
+        def multiply(scores: Array) -> Array:
+            scores, product = scores.astype(self._dtype), np.zeros(scores.shape)
+            directions = reduce(iadd, (scores[:, rows] @ part for rows, part in parts))
+            for rows, part in parts:
+                product[:, rows] = (part @ directions.T).T
+            return product
+
+        return multiply
 
     def from_scores(self, scores: Array) -> Array:
         """The directions that go with these (count, samples) scores. It costs half a product."""

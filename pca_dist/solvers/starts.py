@@ -50,8 +50,7 @@ def product_of_sampled_features(
         return None
     scales = np.zeros(len(squares))
     scales[chosen] = chances[chosen] ** -0.5
-    columns = side.scaled_columns(scales)
-    return lambda scores: (cast_like(scores, columns) @ columns @ columns.T).astype(np.float64)
+    return side.product_of_columns(scales)
 
 
 def beside_random(known: Array | None, random: Array) -> Array:
