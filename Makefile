@@ -10,7 +10,9 @@ PYTEST := pytest -n 2 --dist worksteal
 demo: $(VENV)/.has-base
 	$(BIN)/pca-dist demo
 
+# Compiled first, for the many tests that start a process where Python writes no bytecode.
 test: $(VENV)/.has-test
+	@$(BIN)/python -m compileall -q pca_dist
 	$(BIN)/$(PYTEST)
 
 test-quick: $(VENV)/.has-test

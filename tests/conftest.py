@@ -1,5 +1,6 @@
 """Real services on loopback, and the sample data beside the checkout."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -18,6 +19,11 @@ os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     PREFECT_HOME=_HOME.name,
     MPLBACKEND="agg",
+    # Clusters idle for most of a run, and would spend a tenth of it on watching themselves.
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED="False",
+    DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL="500ms",
+    DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL="5s",
+    DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL="500ms",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     AWS_ACCESS_KEY_ID="dummy-key-id",
@@ -56,6 +62,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"scheduler", "prefect_server", "s3", "example"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each search for garbage would go through every library that a test imports
 
 
 @pytest.fixture(params=SOLVERS)

@@ -102,8 +102,8 @@ def describe_check(check: xr.Dataset) -> dict[str, str]:
         "verdict": gist["verdict"],
         "anomalies": f"{gist['anomalies']:,} of {noun.counted(gist['checked'])} "
         f"({alpha * gist['checked']:.3g} expected by chance)",
-        "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}; of its "
-        f"tests, that of the mean finds a shift of {shift:.2f} standard deviations)",
+        "drift": f"{'yes' if gist['drift'] else 'no'} (p = {gist['p_value']:.2g}); the mean "
+        f"has moved by {shift:.2f} standard deviations",
     }
     if named:
         facts["contributors"] = named

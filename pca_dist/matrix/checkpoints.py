@@ -191,7 +191,7 @@ class _Checkpoints:
                     self._write(setting_name, self._unsaved[setting_name])
                     del self._unsaved[setting_name]
             self._write(name, values)
-        except OSError:
+        except (OSError, ParameterError):  # a folder that is open to others is not used
             return False
         finally:
             self._saving_seconds += time.monotonic() - start
@@ -219,7 +219,7 @@ class _Checkpoints:
         """Delete this job's checkpoints, and those of jobs that nobody has taken up again."""
         if not self._root.is_dir():
             return
-        with suppress(OSError):
+        with suppress(OSError, ParameterError):
             private_folder(self._scratch)
             for folder in self._root.iterdir():
                 is_stale = time.time() - folder.stat().st_mtime > _STALE_SECONDS

@@ -106,6 +106,8 @@ class FillWithMean(Step):
 
     @property
     def note(self) -> str:
+        if not self.n_filled and self.counts_all:
+            return "no gaps to fill"
         gaps = f"{self.n_filled:,} gap{'s' * (self.n_filled != 1)}"
         gaps += "" if self.counts_all else " of the samples that were read last"
         return f"filled {gaps} with the feature's mean" + " for that sample" * self.follows_samples

@@ -113,6 +113,15 @@ def test_a_full_disk_only_means_no_checkpoint(tmp_path, monkeypatch):
         assert_exact(fit(source, tmp_path / "scratch"), VALUES)
 
 
+def test_a_folder_that_is_open_to_others_costs_no_fit_and_gets_no_checkpoint(tmp_path):
+    folder = private_path(str(tmp_path / "scratch"))
+    (folder / "checkpoints").mkdir(parents=True)
+    folder.chmod(0o755)
+    with counting_blocks():
+        assert_exact(fit(written(tmp_path), tmp_path / "scratch"), VALUES)
+    assert not any((folder / "checkpoints").iterdir())
+
+
 def test_checkpoints_are_private_and_those_in_an_open_folder_are_not_read(interrupted):
     folder = private_path(interrupted[1])
     assert folder.stat().st_mode & 0o777 == 0o700
