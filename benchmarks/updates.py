@@ -121,7 +121,7 @@ def many_nights(case, folder, scale):
 def checkpoint_cost(case, folder, scale):
     """A fit of several passes that saves as a long one does, beside one that never saves."""
     print()
-    heading("checkpoints on `tall`", "without, s", "with, s", "cost", "saved", "time in saving")
+    heading("checkpoints on `wide`", "without, s", "with, s", "cost", "saved", "time in saving")
     saves, save = [], checkpoints._Checkpoints.save
 
     def timed_save(*arguments):
@@ -134,14 +134,16 @@ def checkpoint_cost(case, folder, scale):
             mock.patch.object(checkpoints, "LONG_SECONDS", long_seconds),
             mock.patch.object(checkpoints._Checkpoints, "save", timed_save),
         ):
-            return timed(lambda: PCA(case.k, solver="randomized").fit(source))[0]
+            return timed(lambda: PCA(case.k, memory_limit="700MiB").fit(source))[0]
 
+    ensure(case, folder)
     with linked_copy(case, folder) as (source, _):
         resize(source, int(case.samples * scale))
-        saving, plain = fit(0.0), fit(math.inf)  # any cost of a cold start counts against them
+        # In turns, since the first run also pays for cold memory.
+        plain, saving = np.min([(fit(math.inf), fit(0.0)) for _ in range(2)], axis=0)
     seconds, count = map(sum, zip(*saves, strict=True))
-    cost, share = f"{saving / plain - 1:+.1%}", f"{seconds / saving:.1%}"
-    row("randomized solver", plain, saving, cost, count, share)
+    cost, share = f"{saving / plain - 1:+.1%}", f"{seconds / 2 / saving:.1%}"
+    row("under 700 MiB", plain, saving, cost, count // 2, share)
 
 
 def streamed(estimator, batches):
@@ -178,7 +180,7 @@ def streaming(folder, scale):
 PARTS = {
     "night": partial(one_night, CASES["tall"]),
     "nights": partial(many_nights, CASES["tall"]),
-    "checkpoints": partial(checkpoint_cost, CASES["tall"]),
+    "checkpoints": partial(checkpoint_cost, CASES["wide"]),
     "streaming": streaming,
 }
 

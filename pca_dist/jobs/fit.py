@@ -14,6 +14,7 @@ from pca_dist.estimators.rewrites import check_fit_not_rewritten
 from pca_dist.jobs.plan import planned
 from pca_dist.jobs.stages import Stage, publish, resources, write_scores
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.resources import return_freed_memory
 from pca_dist.preprocess.covariances import StandIns
 from pca_dist.store.outputs import Content, Output
 from pca_dist.store.results import listing, resolve
@@ -56,6 +57,7 @@ def _fitted(config: Config, estimator: Decomposition | ForEach, data: Matrix) ->
     estimator.fit(data := data.measured())
     if config.orient is not None:
         estimator.orient(config.orient, data)
+    return_freed_memory()  # that of the blocks, before the result's arrays are made
     return data
 
 

@@ -30,6 +30,7 @@ _WORKER_SHARE = 0.6
 _LEAST_SHARE = 0.15
 # Libraries loaded on first use, BLAS buffers and the allocator's slack.
 _PROCESS_RESERVE_BYTES = 64 * 2**20
+_M_ARENA_MAX = -8
 # The hard and soft limits of a container, in both versions of Linux's control groups.
 _CGROUP_LIMITS = (
     *("memory/memory.limit_in_bytes", "memory/memory.soft_limit_in_bytes"),
@@ -51,6 +52,9 @@ _threads_only: ContextVar[bool] = ContextVar("threads_only", default=False)
 def limiting_whole_processes(limit_bytes: int | None = None) -> AbstractContextManager[None]:
     """Within this, a memory limit counts all that a process holds, not only what a fit adds. A
     model is loaded only if this process then stays within `limit_bytes`."""
+    if limit_bytes is not None:
+        # Each thread's own arena would hold on to as much as 64 MiB, which no trim gives back.
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
     return setting(_process_limit, _ProcessLimit(limit_bytes, {}))
 
 
@@ -167,9 +171,14 @@ def machine_bytes() -> int:
 
 
 def return_freed_memory() -> None:
-    """Release the blocks that glibc keeps for each thread: they count towards the peak."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    """Release the blocks that glibc keeps for later: they count towards the peak."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    """Do nothing where there is another C library."""
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
 
 
 def _local_threads() -> int:
