@@ -31,8 +31,6 @@ from pca_dist.solvers.spectrum import Spectrum
 FOLDS = 5
 LEAST_ROWS = 20
 MOST_ROWS = 10_000
-# The folds' models differ from one another by far more than this.
-_FOLD_TOL = 1e-3
 # Modes whose variances lie closer than so many standard errors may be mixed in any way.
 _DISTINCT_MODES = 4
 
@@ -208,8 +206,7 @@ def cross_validate(matrix: Matrix, goal: Goal, model: Axes, summaries: Summaries
 
 def _held_out_folds(matrix: Matrix, goal: Goal, model: Axes, summaries: Summaries) -> HeldOut:
     held_out = HeldOut.none(model)
-    tol = max(goal.tol, _FOLD_TOL)
-    goal = replace(goal, n_components=held_out.count, warm=model.components, tol=tol)
+    goal = replace(goal, n_components=held_out.count, warm=model.components)
     variances, samples = [], []
     folds = [steps for steps in _folds(matrix) if 0 < len(steps) < matrix.n_time_steps]
     refits = Refits(matrix, goal, folds)

@@ -108,7 +108,9 @@ def test_only_the_chunks_of_new_samples_are_read(paths, monkeypatch):
     update(folder, source, K3)
     append(source, values[850:])
     copy = ZarrReader._copy
-    monkeypatch.setattr(ZarrReader, "_copy", lambda s, at, *a: (reads.append(at), copy(s, at, *a)))
+    monkeypatch.setattr(
+        ZarrReader, "_copy", lambda s, at, *a: (reads.append(at.place), copy(s, at, *a))
+    )
     update(folder, source)
     assert sorted(reads) == [(8, 0), (9, 0)]
     assert "No new samples" in update(folder, source).title

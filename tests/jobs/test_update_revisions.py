@@ -28,7 +28,7 @@ def rows_read(monkeypatch):
     """The positions along the first axis of the Zarr chunks that are decoded."""
     reads, copy = [], ZarrReader._copy
     monkeypatch.setattr(
-        ZarrReader, "_copy", lambda self, at, *rest: (reads.append(at[0]), copy(self, at, *rest))
+        ZarrReader, "_copy", lambda self, at, out: (reads.append(at.place[0]), copy(self, at, out))
     )
     return reads
 

@@ -25,7 +25,7 @@ QUICK = {"check": False, "scores": False}
 def chunks_read(monkeypatch):
     reads, copy = [], ZarrReader._copy
     monkeypatch.setattr(
-        ZarrReader, "_copy", lambda self, at, *rest: (reads.append(at[0]), copy(self, at, *rest))
+        ZarrReader, "_copy", lambda self, at, out: (reads.append(at.place[0]), copy(self, at, out))
     )
     return reads
 

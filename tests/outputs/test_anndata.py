@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import zarr
 
 from pca_dist import PCA, load
 from pca_dist.errors import DataError, NotFoundError, OutputExistsError, StoreError
 from pca_dist.store.formats import anndata as anndata_format
+from pca_dist.store.formats.anndata import writing_zarr_format
 from tests.oracles import counts
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:::anndata")]
@@ -35,7 +37,8 @@ def store(request, tmp_path):
         if request.param == "h5ad":
             adata.write_h5ad(path := tmp_path / "cells.h5ad")
         else:
-            with anndata.settings.override(zarr_write_format=int(request.param[-1])):
+            version = int(request.param[-1])
+            with writing_zarr_format(version), zarr.config.set({"default_zarr_format": version}):
                 adata.write_zarr(path := tmp_path / "cells.zarr")
         return path
 

@@ -38,10 +38,13 @@ def test_a_lost_chunk_behind_an_object_is_refused(tmp_path, kind, form):
     anndata.AnnData(form(values)).write_zarr(path)
     chunks = (10, 8) if form is np.asarray else (80,)
     root = zarr.open_group(path, use_consolidated=False)
-    anndata.io.write_elem(root, "X", form(values), dataset_kwargs={"chunks": chunks})
+    anndata.io.write_elem(
+        root, "X", form(values), dataset_kwargs={"chunks": chunks, "shards": None}
+    )
     zarr.consolidate_metadata(path)
     assert_exact(PCA(2).fit(OPENERS[kind](path)), values)
-    (path / ("X/2.0" if form is np.asarray else "X/data/2")).unlink()
+    array, place = (root["X"], (2, 0)) if form is np.asarray else (root["X/data"], (2,))
+    (path / array.path / array.metadata.encode_chunk_key(place)).unlink()
     with pytest.raises(PCADistError, match=r"Chunk 2.* is lost"):
         PCA(2).fit(OPENERS[kind](path))
     values[20:30] = 0

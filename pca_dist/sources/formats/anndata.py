@@ -72,6 +72,7 @@ def chosen_keys(
     `main` is which of the first two exist. Where a layer is called like one of them, only
     "adata.X" and "layers.X" say which is meant.
     """
+    layers = [name for name in layers if name]  # later versions list X as the layer None
     keys = {name: name for name in main} | {name: f"layers/{name}" for name in layers}
     clashes = set(main) & set(layers)
     if variables is None and "X" in main:

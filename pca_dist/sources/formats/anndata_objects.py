@@ -43,7 +43,7 @@ def open_cells(cells: Any, variables: Sequence[str] | None) -> Source:
     whole = cells._adata_ref if cells.is_view else cells
     main = ["X"] * (not whole.isbacked or "X" in whole.file) + ["raw"] * (whole.raw is not None)
     main = [name for name in main if _matrix(whole, name) is not None]
-    chosen = chosen_keys(variables, main, [name for name in whole.layers if name])
+    chosen = chosen_keys(variables, main, list(whole.layers))
     fields = []
     for name, key in chosen.items():
         field = _stored_field(_matrix(whole, key))

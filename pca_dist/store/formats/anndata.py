@@ -9,7 +9,7 @@ import shutil
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -157,8 +157,7 @@ def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) 
         if isinstance(root, zarr.Group):
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "zarr v3 autosharding")  # of anndata's next default
-            version = root.metadata.zarr_format
-            stack.enter_context(anndata.settings.override(zarr_write_format=version))
+            stack.enter_context(writing_zarr_format(root.metadata.zarr_format))
         cells = _names(root["obs"])
         annotation = Annotation.of(result, cells, _names(root["var"]))
         for collection, key in (SCORES, COMPONENTS, FACTS):
@@ -177,6 +176,14 @@ def write(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resources) 
             anndata.io.write_elem(root["/".join(FACTS)], _MODEL.rpartition("/")[2], model)
     if os.path.isdir(draft):
         foreign_zarr.reconsolidate(draft, _PATHS)
+
+
+def writing_zarr_format(version: int) -> AbstractContextManager[object]:
+    """Tell anndata the format of the group that it writes to. Later versions look it up."""
+    from anndata import settings
+
+    must_be_told = hasattr(settings, "zarr_write_format")
+    return settings.override(zarr_write_format=version) if must_be_told else nullcontext()
 
 
 def _names(frame: Any) -> pd.Index:
