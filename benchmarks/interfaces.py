@@ -1,6 +1,7 @@
 """Every estimator through Python, the command and a flow: a fit, its scores, and the result.
 Before that, how long each command takes to start, on the demo's store."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -81,6 +82,7 @@ def main():
 
 def every_method(folder):
     ensure(CASE, folder)
+    logging.disable(logging.INFO)  # Prefect's lines would break up the table
     heading("method", "Python s", "command s", "flow, with its report, s")
     with tempfile.TemporaryDirectory() as scratch:
         job = {"source": str(CASE.path(folder)), "output": f"{scratch}/r.zarr", "overwrite": True}

@@ -42,6 +42,8 @@ class GramSolver(Solver):
 
     @property
     def gains_by_float32(self) -> bool:
+        if self.matrix.is_sparse:  # its centred zeros are all alike, so their errors pile up
+            return False
         size = self.spanned
         return size > 128 and self.split * size**2 > 2e9 and self.count <= size / 4
 
