@@ -36,8 +36,9 @@ def with_stored_names(
         if dim in dataset.dims and isinstance(index, pd.MultiIndex)
     }
     dataset = dataset.reset_index(list(levels)).copy()
-    for holder in (dataset, *dataset.variables.values()):
-        holder.encoding = {}  # some versions of `drop_encoding` copy the values
+    dataset.encoding = {}
+    for variable in dataset.variables.values():
+        variable.encoding = {}  # some versions of `drop_encoding` copy the values
     names = _stored_names(dataset, groups, unfit)
     ways_back = {"multi_indexes": levels, "original_names": {v: k for k, v in names.items()}}
     attrs = {key: json.dumps(way) for key, way in ways_back.items() if way}
