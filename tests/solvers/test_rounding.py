@@ -70,7 +70,8 @@ def test_huge_rows_of_tiny_weight_cost_no_digits(solver, form):
     centred = values - np.average(values.astype("f8"), axis=0, weights=weights)
     expected = np.linalg.eigvalsh(centred.T * weights @ centred)[::-1][:5] / (weights.sum() - 1)
     np.testing.assert_allclose(pca.explained_variance_, expected, rtol=TOL)
-    assert_started_in_float32(pca)
+    if solver != "gram" or form is np.asarray:  # a sparse Gram matrix is always in float64
+        assert_started_in_float32(pca)
 
 
 @pytest.mark.parametrize("scale", [1e-135, 1e-100, 1e-85, 1e85, 1e140])
