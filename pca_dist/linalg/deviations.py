@@ -74,6 +74,17 @@ def combine(coefficients: Array, deviations: Deviations) -> Array:
     return coefficients @ deviations
 
 
+def add_product(target: Array, left: Array, right: Array) -> None:
+    """`target += left @ right`, in the precision of a dense target."""
+    left, right = cast_like(left, target), cast_like(right, target)
+    if len(right) != 1 or namespace(target) is not np:
+        target += left @ right
+        return
+    # NumPy's matrix product is slow for one row, and would make a temporary of the target's size.
+    for rows in slabs(len(target), max(1, _CACHED_VALUES // max(1, target.shape[1]))):
+        target[rows] += left[rows] * right
+
+
 def column_sums(values: Array, weights: Array | None) -> Array:
     """The weighted sum of each column of a dense array, in float64, on the host."""
     height, width = values.shape
@@ -163,7 +174,7 @@ def shift_and_scale(block: Deviations, members: Array, offsets: Array, factor: A
         right = (block.right - offsets) * factor
         return SparseDeviations(sparse, block.left, cast_like(right, sparse))
     if offsets.any():
-        block += cast_like(members, block) @ cast_like(offsets, block)
+        add_product(block, members, offsets)
     if (factor != 1).any():
         block *= cast_like(factor, block)
     return block

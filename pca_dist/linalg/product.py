@@ -9,6 +9,7 @@ from pca_dist.linalg.arrays import Array, as_dtype, cast_like, gathered, is_sing
 from pca_dist.linalg.deviations import (
     Deviations,
     SparseDeviations,
+    add_product,
     column_squares,
     combine,
     project,
@@ -70,14 +71,11 @@ def add_scatter_of_rows(product: Array, vectors: Array, rows: Array) -> None:
     """`product += vectors @ rows.T @ rows`, for a few float64 rows, which may dominate the sum."""
     with np.errstate(over="ignore", invalid="ignore"):
         if len(rows) == 1 and namespace(product) is np:
-            coefficients = cast_like(_row_dots(vectors, cast_like(rows, vectors)), product)
-            row = cast_like(rows[0], product)
-            for target, coefficient in zip(product, coefficients, strict=True):
-                target += coefficient * row  # no temporary of the product's size
+            coefficients = _row_dots(vectors, cast_like(rows, vectors))[:, None]
         else:
             xp = namespace(product)
             coefficients = as_dtype(xp.asarray(vectors), np.float64) @ xp.asarray(rows.T)
-            product += cast_like(coefficients, product) @ cast_like(rows, product)
+        add_product(product, coefficients, rows)
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,12 @@ from pca_dist.matrix.block import Block
 from pca_dist.matrix.checkpoints import resumed
 from pca_dist.matrix.lazy import computed, staged
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.overflow import Overflow
 from pca_dist.matrix.partition import Grid, Shape, box_count, box_lengths, box_place, uncut
 from pca_dist.matrix.progress import Advance, as_pass, progress_of
 from pca_dist.matrix.reading import BlockReader
 from pca_dist.matrix.sizing import Needs, Plan, plan_for, plan_on, whole_passes
-from pca_dist.matrix.spilling import spilled
+from pca_dist.matrix.spilling import overflow_for, spilled
 from pca_dist.matrix.step import Step
 from pca_dist.matrix.tasks import Kernel, Merge, Tasks, apply, read, unique_name
 from pca_dist.matrix.tree import run_length
@@ -42,7 +43,8 @@ class Blocks:
     plan: Plan
     kernels: tuple[Kernel, ...] = ()
     kept: list[Any] = field(default_factory=list)  # the first few blocks, or futures of them
-    kept_kernels: int = 0  # how many kernels those have been through
+    overflow: Overflow | None = None  # the others, once a pass has made them
+    kept_kernels: int = 0  # how many kernels all those have been through
     reads: list[float] = field(default_factory=list)  # of the store, by each pass so far
 
     @classmethod
@@ -107,11 +109,11 @@ class Blocks:
 
         Later kernels must not overwrite them. A cluster recomputes those that it loses.
         """
-        if not (count := self.plan.kept):
-            return self
-        self._count_reads(count - len(self.kept))
-        kept = as_pass("Reading", functools.partial(self._first, count))
-        return replace(self, kept=kept, kept_kernels=len(self.kernels))
+        kept, overflow = [], overflow_for(self.plan)
+        if count := self.plan.kept:
+            self._count_reads(count - len(self.kept))
+            kept = as_pass("Reading", functools.partial(self._first, count))
+        return replace(self, kept=kept, overflow=overflow, kept_kernels=len(self.kernels))
 
     def to_array(
         self, finish: Kernel, width: int, dtype: DTypeLike, stage: str, lazy: bool = True

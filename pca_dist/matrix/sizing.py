@@ -44,6 +44,7 @@ class Needs:
     centred_itemsize: int = 0  # if blocks are centred in a float of this size as they are read
     kept_per_line: float | None = None  # if a block that is kept takes more than its raw values
     kept_besides: float = 0  # and this for the whole block
+    overflow_bytes: int = 0  # on disk, for the blocks that are not kept in memory
     ample_lines: int = 0  # a shorter block would cost more in merging than in work
     longest_slab: int | None = None  # by default, as suits the cache
     prefers_one_block: bool = False  # if there is nothing to decode
@@ -66,6 +67,7 @@ class Plan:
     reads: float  # of the store; for an iteration, a typical number
     memory_bytes: int  # the most that it adds to any one process
     excess_bytes: float  # by how much it misses the limit; at most 0 if it fits
+    overflows: bool = False  # whether the blocks that are not kept in memory are kept on disk
     seconds: float | None = None  # the expected time, if its solver can tell
 
     @property
@@ -222,7 +224,9 @@ def plan_on(
         plan = replace(plan, kept=kept, memory_bytes=int(memory))
     sweeps = 1 + (needs.sweeps - 1) * (1 - kept / grid.count)
     measuring = len(matrix.unmeasured) * grid.cuts_rows
-    return replace(plan, reads=1 if staged else measuring + sweeps * matrix.rereads(grid))
+    reads = 1 if staged else measuring + sweeps * matrix.rereads(grid)
+    overflows = saves_reads and 0 < (grid.count - kept) * block_bytes <= needs.overflow_bytes
+    return replace(plan, reads=reads, overflows=overflows)
 
 
 def _block_and_task_bytes(matrix: Matrix, needs: Needs, grid: Grid) -> tuple[float, float]:

@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 from pca_dist.context import setting
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.overflow import Overflow
 from pca_dist.matrix.runner import scheduler_errors
 from pca_dist.matrix.sizing import Plan
 from pca_dist.sources.readers import Reader, Region
 from pca_dist.sources.scratch import Scratch
+from pca_dist.sources.scratch_file import room_bytes
 from pca_dist.sources.source import Field
-from pca_dist.sources.spill import Spill, room_bytes
+from pca_dist.sources.spill import Spill
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -74,7 +76,7 @@ def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     job, source = _current.get(), matrix.source
     if job is None or not _is_worth_it(matrix):
         return matrix
-    keep = job.reads_again or plan.passes > 1
+    keep = job.reads_again or (plan.passes > 1 and not plan.overflows)
     if keep and not job.holders:
         job.holders = _holders(job, matrix.resources.client)
 
@@ -93,6 +95,21 @@ def fits_in_scratch(matrix: Matrix) -> bool:
     if (job := _current.get()) is None or matrix.has_dask or not _is_worth_it(matrix):
         return False
     return matrix.nbytes <= room_bytes(job.scratch) * max(1, matrix.resources.workers)
+
+
+def room_for_overflow(matrix: Matrix) -> int:
+    """The bytes of scratch that a fit's blocks may take, once the spill has what it needs. There
+    are none on a cluster, where the next pass may give a block to another worker."""
+    job = _current.get()
+    if job is None or matrix.resources.client or not fits_in_scratch(matrix):
+        return 0
+    return room_bytes(job.scratch) - job.reads_again * matrix.nbytes
+
+
+def overflow_for(plan: Plan) -> Overflow | None:
+    """An empty place in the job's scratch, if the plan counts on one."""
+    job = _current.get()
+    return Overflow(job.scratch) if job and plan.overflows else None
 
 
 def _is_worth_it(matrix: Matrix) -> bool:

@@ -2,6 +2,8 @@
 
 import uuid
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import dask.array as da
@@ -12,6 +14,7 @@ from pca_dist.linalg.arrays import Array
 from pca_dist.linalg.blas import blas_threads
 from pca_dist.matrix import runner
 from pca_dist.matrix.matrix import Matrix
+from pca_dist.matrix.overflow import Overflow
 from pca_dist.matrix.partition import Cuts, Shape, box_lengths, box_place
 from pca_dist.matrix.progress import Advance
 from pca_dist.matrix.reading import BlockReader
@@ -24,6 +27,21 @@ if TYPE_CHECKING:
 # From a block, or from what the kernel before made of it, to anything.
 Kernel: TypeAlias = Callable[[Any], Any]
 Merge: TypeAlias = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class _OverflowReader:
+    """Gives blocks that have been through some kernels, from disk where it can."""
+
+    overflow: Overflow
+    reader: BlockReader
+    kernels: tuple[Kernel, ...]
+
+    def read(self, number: int) -> Any:
+        return self.overflow.block(number, partial(read, self.reader, self.kernels, number))
+
+
+_Reads: TypeAlias = BlockReader | _OverflowReader
 
 
 class Tasks:
@@ -93,7 +111,13 @@ class Tasks:
         return runner.run(resources, threads, self.graph(), keys, self._watched, advance)
 
     def _reading(self) -> tuple[TaskRef, TaskRef]:
-        return self.shared("reader", self._reader), self.shared("kernels", self._blocks.kernels)
+        blocks = self._blocks
+        reader: _Reads = self._reader
+        kernels = blocks.kernels
+        if blocks.overflow is not None:
+            earlier, kernels = kernels[: blocks.kept_kernels], kernels[blocks.kept_kernels :]
+            reader = _OverflowReader(blocks.overflow, self._reader, earlier)
+        return self.shared("reader", reader), self.shared("kernels", kernels)
 
     def _chunks(self, number: int) -> Iterable[TaskRef]:
         """What a block needs of the variables that are Dask arrays."""
@@ -133,14 +157,14 @@ def apply(kernels: Iterable[Kernel], value: object) -> Any:
     return value
 
 
-def read(reader: BlockReader, kernels: Iterable[Kernel], number: int, *chunks: Array) -> Any:
+def read(reader: _Reads, kernels: Iterable[Kernel], number: int, *chunks: Array) -> Any:
     value = reader.read(number, *chunks)
     for kernel in kernels:  # not through `apply`, whose caller would keep the raw block alive
         value = kernel(value)
     return value
 
 
-def _read_run(reader: BlockReader, kernels: Iterable[Kernel], numbers: range, merge: Merge) -> Any:
+def _read_run(reader: _Reads, kernels: Iterable[Kernel], numbers: range, merge: Merge) -> Any:
     # In a list, since a kernel may give None.
     def leaf(part: range) -> list[Any] | None:
         return [read(reader, kernels, part[0])] if len(part) == 1 else None

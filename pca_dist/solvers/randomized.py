@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from pca_dist.linalg.scatter import Diagonal
 from pca_dist.matrix.progress import report_iteration
 from pca_dist.matrix.rates import FLOPS
 from pca_dist.matrix.sizing import Needs, Plan
+from pca_dist.matrix.spilling import room_for_overflow
 from pca_dist.solvers import starts
 from pca_dist.solvers.gram import GramSolver
 from pca_dist.solvers.rows import subsample_size
@@ -29,8 +30,9 @@ MAX_STEPS = 200
 _SPARSE_FLOPS = {4: 8e9, 8: 4e9}
 # A start samples one feature in so many, and needs at least so many for each vector of its block.
 _FEATURES_PER_SAMPLED, _SAMPLED_PER_VECTOR = 8, 16
-_MOST_SAMPLED = 2**14
+_MOST_SAMPLED, _SAMPLED_MEMORY = 2**14, 1 / 3
 _SKEW = 30
+_DEEPEST = 8  # blocks in a basis
 # Products of float32 values must stay well inside its range.
 _FLOAT32_SQUARES = (1e-24, 1e30)
 
@@ -102,11 +104,11 @@ class RandomizedSolver(Solver):
         """A solver as narrow as a subsample of the long side allows, and its start. That is None
         if a variance fraction will need more components than were planned for."""
         random, sampled = self._random(min(self.matrix.shape), rng), self.sampled_features
-        if sampled:
-            multiply = starts.product_of_sampled_features(side, sampled, rng)
+        if sampled:  # this basis lies along the samples, so it may be as deep as it likes
+            multiply, depth = starts.product_of_sampled_features(side, sampled, rng), _DEEPEST
         else:
-            multiply = side.subsample_product(measured=True)
-        pairs = starts.rough_pairs(random, multiply, self.depth, rng)
+            multiply, depth = side.subsample_product(measured=True), self.depth
+        pairs = starts.rough_pairs(random, multiply, depth, rng)
         del multiply
         solver = self if pairs is None else self._narrowed(pairs[0], side.statistics)
         if solver is None:
@@ -166,9 +168,13 @@ class RandomizedSolver(Solver):
         """Wide blocks take fewer passes, and shallow bases less memory."""
         count = self.count
         usual, broad = (8 * math.ceil(n / 8) for n in (max(1.4 * count, count + 20), 3 * count + 4))
-        bases = [(usual, 8), (broad, 5), (broad, 3), (usual, 5), (usual, 3), (count + 6, 3)]
+        bases = [(usual, _DEEPEST), (broad, 5), (broad, 3), (usual, 5), (usual, 3), (count + 6, 3)]
         for width, depth in dict.fromkeys((min(wide, self.spanned), deep) for wide, deep in bases):
             yield replace(self, width=width, depth=depth)
+        # Blocks on disk can be measured and sampled as cheaply as those in memory.
+        if self._is_wide and self._overflow_bytes >= self.itemsize * self.split * self.spanned:
+            sampling = (replace(self, depth=depth)._with_subsample() for depth in (5, 4, 3))
+            yield from filter(None, sampling)
 
     def seconds(self, plan: Plan) -> float:
         solver = self._looking_ahead(plan)[0] if self._is_wide else self
@@ -190,18 +196,22 @@ class RandomizedSolver(Solver):
 
     def _looking_ahead(self, plan: Plan) -> tuple[Self, Plan]:
         """With a start from a subsample, if the blocks are all kept and there is room for it."""
+        solver = self._with_subsample()
+        if solver is None or not (self._is_wide or subsample_size(self.matrix, plan)):
+            return self, plan
+        beside = solver.beside_kept(plan)
+        return (self, plan) if beside is None else (solver, beside)
+
+    def _with_subsample(self) -> Self | None:
+        """The solver that would start from a subsample, if the matrix and the goal suit one."""
         matrix, width = self.matrix, _width_after_subsample(self.count)
         known = 0 if self._warm is None else len(self._warm)
         is_narrow = self.width <= width <= min(matrix.shape) / 4
         if matrix.is_sparse or self.on_gpu or known >= self.count or not is_narrow:
-            return self, plan
+            return None
         solver = replace(self, width=width, looks_ahead=True)
-        if self._is_wide:
-            suits = solver.sampled_features >= _SAMPLED_PER_VECTOR * width
-        else:
-            suits = self.by_rows and subsample_size(matrix, plan) > 0
-        beside = solver.beside_kept(plan) if suits else None
-        return (self, plan) if beside is None else (solver, beside)
+        has_enough = solver.sampled_features >= _SAMPLED_PER_VECTOR * width
+        return solver if (has_enough if self._is_wide else self.by_rows) else None
 
     def successors(self) -> Iterator[Solver]:
         yield from replace(self, patience=math.inf, looks_ahead=False).variants()
@@ -215,8 +225,15 @@ class RandomizedSolver(Solver):
     @property
     def sampled_features(self) -> int:
         """How many features its start is found from, at most."""
-        most = min(self.matrix.shape[1] // _FEATURES_PER_SAMPLED, _MOST_SAMPLED)
+        samples, features = self.matrix.shape
+        room = int(_SAMPLED_MEMORY * self.matrix.resources.own_memory_bytes)
+        room //= samples * self.itemsize
+        most = min(features // _FEATURES_PER_SAMPLED, _MOST_SAMPLED, room)
         return most * (self.looks_ahead and self._is_wide)
+
+    @cached_property
+    def _overflow_bytes(self) -> int:
+        return 0 if self.on_gpu else room_for_overflow(self.matrix)
 
     @property
     def packs_blocks(self) -> bool:
@@ -252,7 +269,8 @@ class RandomizedSolver(Solver):
         carried = self.by_rows * (int(self.matrix.recipe.supplementary.sum()) + scored)
         resident = 8 * basis * (size + 6 * basis) + block + 8 * carried * (basis + 4 * self.width)
         # The sampled features, in parts and whole, are gone before the basis is made.
-        sampling = 2 * self.matrix.shape[0] * self.sampled_features * self.itemsize
+        sampled = self.matrix.shape[0] * self.sampled_features * self.itemsize
+        resident = max(resident, sampled)
         iterating = max(32 * size * self.width, common.summary + block + common.algebra)
         per_line = 2 * self.width * self.itemsize + sparse * size * self.matrix.bytes_per_value
         return replace(
@@ -260,9 +278,11 @@ class RandomizedSolver(Solver):
             per_line=common.per_line + per_line,
             per_task=block * (1 + 3 * sparse) + (self.groups > 1) * 8 * self.width * size,
             summary=common.summary + block,
+            sweeps=common.sweeps + 2 * bool(sampled),
             resident=common.resident + resident,
-            algebra=max(iterating, sampling - 8 * basis * size),
+            algebra=max(iterating, 2 * sampled - resident),
             ample_lines=10 * self.width,
+            overflow_bytes=self._overflow_bytes,
         )
 
     def arithmetic_seconds(self, blocks: int) -> tuple[float, float]:

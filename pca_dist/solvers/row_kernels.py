@@ -78,7 +78,7 @@ def combined(part: Part, scores: Array) -> Array:
     """The part's rows, summed with each row of (count, samples) scores as their coefficients."""
     scores = scores[:, part.block.rows]
     sums = deviations.combine(scores, part.block.deviations)
-    sums += cast_like(scores @ part.block.members(), sums) @ cast_like(part.offsets, sums)
+    deviations.add_product(sums, scores @ part.block.members(), part.offsets)
     return sums
 
 

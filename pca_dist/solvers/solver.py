@@ -119,8 +119,10 @@ class Solver:
         cores, copies = workers * matrix.resources.threads, plan.reads
         if plan.staged:
             copies += 0.75 + (1 + (plan.needs.sweeps - 1) * (1 - plan.kept / blocks)) / 4
+        from_disk = max(0, copies - 1) * plan.overflows
+        copies -= from_disk
         reading = matrix.source.lazy * self.rates.reading_seconds(matrix.nbytes, copies)
-        reading += copies * matrix.nbytes * 3e-10
+        reading += (copies + from_disk) * matrix.nbytes * 3e-10
         parallel, serial = self.arithmetic_seconds(blocks)
         if self.on_gpu:
             reading *= not matrix.is_on_gpu

@@ -17,7 +17,7 @@ from pca_dist.matrix import spilling
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.progress import reporting_to
 from pca_dist.matrix.sizing import Plan
-from pca_dist.sources import spill
+from pca_dist.sources import scratch_file
 from pca_dist.sources.spill import Spill
 from tests.oracles import assert_exact, decaying, small_blocks, write_array
 from tests.services import wait_until
@@ -69,7 +69,7 @@ def test_any_later_cut_comes_from_the_file(first, later, sparse):
     if sparse:
         values = scipy.sparse.csr_array(values[..., 0])
     source, kept = Slow(values, 0), Spill(None)
-    kept._variables[0].gain_seconds = np.inf
+    kept._variables[0].savings.seconds = np.inf
     for region in tiles(values.shape, first[: values.ndim]):
         kept.read(source, 0, region, True)
     reads = source.reads
@@ -91,9 +91,9 @@ def test_without_room_on_a_disk_the_source_is_read_again(tmp_path, monkeypatch, 
         ]
         monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
     elif obstacle == "no room":
-        monkeypatch.setattr(spill.shutil, "disk_usage", lambda _: (10**9, 0, 10**8))
+        monkeypatch.setattr(scratch_file.shutil, "disk_usage", lambda _: (10**9, 0, 10**8))
     else:
-        monkeypatch.setattr(spill.os, "pwrite", full)
+        monkeypatch.setattr(scratch_file.os, "pwrite", full)
     source, kept, region = Slow(np.eye(4)), Spill(str(tmp_path)), np.s_[0:4, 0:4]
     for _ in range(2):
         np.testing.assert_array_equal(kept.read(source, 0, region, True), np.eye(4))
