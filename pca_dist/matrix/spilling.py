@@ -76,7 +76,8 @@ def spilled(matrix: Matrix, plan: Plan) -> Matrix:
     job, source = _current.get(), matrix.source
     if job is None or not _is_worth_it(matrix):
         return matrix
-    keep = job.reads_again or (plan.passes > 1 and not plan.overflows)
+    # An overflow serves the later passes, but not a second attempt, which must not fetch again.
+    keep = job.reads_again or (plan.passes > 1 and (matrix.is_remote or not plan.overflows))
     if keep and not job.holders:
         job.holders = _holders(job, matrix.resources.client)
 
@@ -103,7 +104,7 @@ def room_for_overflow(matrix: Matrix) -> int:
     job = _current.get()
     if job is None or matrix.resources.client or not fits_in_scratch(matrix):
         return 0
-    return room_bytes(job.scratch) - job.reads_again * matrix.nbytes
+    return room_bytes(job.scratch) - (job.reads_again or matrix.is_remote) * matrix.nbytes
 
 
 def overflow_for(plan: Plan) -> Overflow | None:

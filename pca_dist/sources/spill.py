@@ -91,7 +91,9 @@ class Spill:
     def _sparse(self, part: tuple[Stored, ...], inside: Region) -> scipy.sparse.csr_array:
         rows, columns = inside
         starts = self._file.read(part[2], slice(rows.start, rows.stop + 1))
-        data, indices = (self._file.read(stored, slice(starts[0], starts[-1])) for stored in part[:2])
+        data, indices = (
+            self._file.read(stored, slice(starts[0], starts[-1])) for stored in part[:2]
+        )
         width = max(columns.stop, int(indices.max(initial=0)) + 1)
         values = scipy.sparse.csr_array(
             (data, indices, starts - starts[0]), (len(starts) - 1, width)
