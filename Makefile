@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14
-PYTEST := pytest -n 2 --dist worksteal
+# Three workers keep two cores busy, since many tests wait for a server or the disk.
+PYTEST := pytest -n 3 --dist worksteal
 
 .PHONY: demo test test-quick test-lowest test-newest test-examples lint docs bench
 

@@ -9,7 +9,10 @@ from pca_dist.errors import PCADistError
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python would search every library's objects for garbage
+    # Or Python would search every library's objects for garbage, again and again as they are
+    # imported, and once more at exit. Young objects are collected as usual.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         if any("://" in argument for argument in sys.argv):
             from pca_dist.config.text import screen_for_secrets

@@ -77,7 +77,7 @@ def combine(coefficients: Array, deviations: Deviations) -> Array:
 def add_product(target: Array, left: Array, right: Array) -> None:
     """`target += left @ right`, in the precision of a dense target."""
     left, right = cast_like(left, target), cast_like(right, target)
-    if len(right) != 1 or namespace(target) is not np:
+    if namespace(target) is not np or len(right) != 1:
         target += left @ right
         return
     # NumPy's matrix product is slow for one row, and would make a temporary of the target's size.

@@ -16,6 +16,7 @@ from pca_dist.linalg.lags import pairs_for_noise, pairs_to_keep
 from pca_dist.matrix.blocks import Blocks
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.rates import FLOPS, Rates, rates_for
+from pca_dist.matrix.resources import machine_bytes
 from pca_dist.matrix.sizing import Needs, Plan, plan_on
 from pca_dist.solvers.goal import Goal
 from pca_dist.solvers.panels import ColumnPanels
@@ -119,10 +120,11 @@ class Solver:
         cores, copies = workers * matrix.resources.threads, plan.reads
         if plan.staged:
             copies += 0.75 + (1 + (plan.needs.sweeps - 1) * (1 - plan.kept / blocks)) / 4
-        from_disk = max(0, copies - 1) * plan.overflows
-        copies -= from_disk
-        reading = matrix.source.lazy * self.rates.reading_seconds(matrix.nbytes, copies)
-        reading += (copies + from_disk) * matrix.nbytes * 3e-10
+        # An overflow that the system's file cache can hold costs a copy, and no read.
+        is_cached = plan.overflows and matrix.nbytes < machine_bytes() / 2
+        reads = min(1, copies) if is_cached else copies
+        reading = matrix.source.lazy * self.rates.reading_seconds(matrix.nbytes, reads)
+        reading += copies * matrix.nbytes * 3e-10
         parallel, serial = self.arithmetic_seconds(blocks)
         if self.on_gpu:
             reading *= not matrix.is_on_gpu

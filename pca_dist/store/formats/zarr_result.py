@@ -131,4 +131,10 @@ def _in_regular_chunks(dataset: xr.Dataset) -> xr.Dataset:
     chunks = {dim: max(lengths) for dim, lengths in lazy.chunks.items()}
     for dim in [dim for dim in chunks if dim != MODE][:1]:
         chunks[dim] *= max(1, _CHUNK_BYTES // (8 * math.prod(chunks.values())))
-    return dataset.assign(lazy.chunk(chunks).variables)
+
+    def rechunked(variable: xr.Variable) -> xr.Variable:
+        # Only neighbours are joined. To choose a method itself, Dask would import `distributed`.
+        lengths = tuple(chunks[dim] for dim in variable.dims)
+        return variable.copy(deep=False, data=variable.data.rechunk(lengths, method="tasks"))
+
+    return dataset.assign({name: rechunked(array) for name, array in lazy.variables.items()})
