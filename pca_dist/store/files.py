@@ -8,6 +8,7 @@ of them is used on results.
 import os
 import shutil
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from fsspec import AbstractFileSystem
@@ -74,6 +75,16 @@ def write_file(location: str, contents: bytes) -> None:
     if not is_remote(location):
         os.makedirs(split(location)[0], exist_ok=True)
     system.pipe_file(path, contents)
+
+
+def write_files(folder: str, files: Mapping[str, bytes]) -> None:
+    """Write files by their relative names, in an object store many at a time."""
+    if is_remote(folder):
+        system, path = filesystem(folder)  # once, for all the threads
+        concurrently(lambda name: system.pipe_file(f"{path}/{name}", files[name]), files)
+    else:
+        for name, contents in files.items():
+            write_file(join(folder, name), contents)
 
 
 def remove_file(location: str) -> None:

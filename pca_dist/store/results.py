@@ -11,6 +11,7 @@ import xarray as xr
 from pca_dist.errors import NotFoundError, StoreError
 from pca_dist.matrix.resources import admit_model
 from pca_dist.sources.locations import filesystem, is_remote, normalise, retrying
+from pca_dist.sources.requests import concurrently
 from pca_dist.store import labels
 from pca_dist.store.files import is_file
 from pca_dist.store.folders import Folder, Version
@@ -110,6 +111,8 @@ def _read(location: str, without: tuple[str, ...]) -> dict[str, xr.Dataset]:
         unwanted = [] if group else _with_their_coordinates(root, without)
         with _open(location, group or None, drop_variables=unwanted) as dataset:
             admit_model(location, dataset.nbytes)
+            if is_remote(location):  # xarray would ask for one variable after another
+                concurrently(lambda variable: variable.load(), dataset.variables.values())
             return labels.with_multi_indexes(dataset.load().drop_encoding())
 
     return {group: _reading(location, partial(read, group)) for group in groups}

@@ -1,6 +1,7 @@
 """Sources and results on a real S3 server, with faults injected on the way to it."""
 
 import itertools
+from collections import Counter
 
 import fsspec
 import numpy as np
@@ -68,6 +69,15 @@ def test_a_failed_listing_is_never_taken_for_an_empty_store(s3, source):
 def test_a_missing_source_is_named(s3):
     with pytest.raises(FileNotFoundError, match=r"nothing\.zarr"):
         PCA(3).fit(f"{s3.url}/nothing.zarr")
+
+
+def test_each_file_of_a_draft_is_written_once_and_large_ones_arrive_whole(s3):
+    model, written = PCA(3).fit(np.random.default_rng(0).random((20, 3000))), Counter()
+    s3.fault = lambda method, path: written.update([path] * (method == "PUT" and ".draft-" in path))
+    model.save(f"{s3.url}/m.zarr")
+    again = {path.split("/", 3)[3] for path, count in written.items() if count > 1}
+    assert again == {"zarr.json"}  # which seals it
+    xr.testing.assert_identical(load(f"{s3.url}/m.zarr").to_dataset(), model.to_dataset())
 
 
 def test_an_outage_at_any_point_of_an_overwrite_leaves_a_whole_result(s3):

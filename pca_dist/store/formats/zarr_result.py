@@ -19,7 +19,8 @@ from pca_dist.sources.formats.zarr_reader import StrictStore, ZarrReader
 from pca_dist.sources.locations import is_remote, retrying, zarr_store
 from pca_dist.sources.readers import Region
 from pca_dist.store import labels
-from pca_dist.store.files import remove
+from pca_dist.store.files import remove, write_files
+from pca_dist.store.formats.gathering_store import GatheringStore
 from pca_dist.store.long_labels import with_placeholders
 from pca_dist.store.publishing import root_metadata
 from pca_dist.variables import FORMAT_VERSION, MODE
@@ -55,10 +56,10 @@ def write_draft(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resou
 
     def write_eager() -> dict[str, "_Writer"]:
         remove(draft)  # what an earlier try has left. Zarr's own "w" takes keys for patterns
-        store = zarr_store(draft, read_only=False)
+        gathering = GatheringStore(store := zarr_store(draft, read_only=False))
         for group, contents in {"": dataset, **groups}.items():
             contents.to_zarr(
-                store,
+                gathering,
                 group=group or None,
                 mode="w-",
                 encoding={name: _encoding(contents, name) for name in contents.variables},
@@ -67,6 +68,7 @@ def write_draft(draft: str, datasets: Mapping[str, xr.Dataset], resources: Resou
                 zarr_format=3,
                 write_empty_chunks=True,
             )
+        write_files(draft, gathering.files())
         return {name: _Writer(store, name, is_remote(draft)) for name in (*lazy, *long_labels)}
 
     writers = _writing(draft, write_eager)
