@@ -161,12 +161,69 @@ def test_rows_appended_out_of_order_count_for_as_long_as_their_dates_do(tmp_path
     assert "2000-01-01" in facts["too old"]
 
 
+@pytest.mark.filterwarnings("ignore:The source lacks")
+@pytest.mark.parametrize("name", ["x.zarr", "x.csv"])
+@pytest.mark.parametrize("late", [20, 61, 62])
+def test_a_late_row_does_not_hide_that_the_window_lost_others(tmp_path, name, late):
+    folder, source, field = tmp_path / "model", tmp_path / name, daily(VALUES)
+    days = [*range(late), *range(late + 1, 111), late, *range(111, 162)]
+    WRITERS[name](source, field[days[:-1]])
+    update(folder, source, K3, window="100d", **QUICK)
+    for first in (105, 110):  # the late row comes soon after the first, or is the first
+        WRITERS[name](source, field[days[first:]])
+        with pytest.raises(DataError, match="still in the window"):
+            update(folder, source)
+    WRITERS[name](source, field[days[60:]])
+    update(folder, source)
+    assert_exact(load(folder), VALUES[62:162])
+
+
+@pytest.mark.parametrize("calendar", ["noleap", "360_day"])
+def test_lost_rows_are_noticed_in_any_calendar(tmp_path, calendar):
+    folder, source = tmp_path / "model", tmp_path / "x.zarr"
+    time = xr.date_range("0001-01-01", periods=len(VALUES), calendar=calendar, use_cftime=True)
+    field = daily(VALUES).assign_coords(time=time)
+    for start, stop in [(0, 150), (60, 160)]:
+        WRITERS["x.zarr"](source, field[start:stop])
+        update(folder, source, K3, window="100d", **QUICK)
+        assert_exact(load(folder), VALUES[stop - 100 : stop])
+    WRITERS["x.zarr"](source, field[71:170])
+    with pytest.raises(DataError, match="still in the window"):
+        update(folder, source)
+
+
+@pytest.mark.filterwarnings("ignore:The source lacks")
+def test_an_outage_longer_than_the_window_is_no_loss(tmp_path):
+    folder, source, field = tmp_path / "model", tmp_path / "x.csv", daily(VALUES)
+    WRITERS["x.csv"](source, field[:100])
+    update(folder, source, K3, window="100d", **QUICK)
+    WRITERS["x.csv"](source, field[[*range(50, 100), *range(300, 320)]])
+    update(folder, source)
+    assert_exact(load(folder), VALUES[300:320])
+
+
 def test_a_table_with_its_newest_row_first_has_a_window_too(tmp_path):
     folder, source = tmp_path / "model", tmp_path / "x.csv"
-    for stop in (150, 160):
-        WRITERS["x.csv"](source, daily(VALUES[:stop])[::-1])
+    for start, stop in [(0, 150), (0, 160), (55, 170), (80, 180)]:
+        WRITERS["x.csv"](source, daily(VALUES)[start:stop][::-1])
         update(folder, source, K3, window="100d")
         assert_exact(load(folder), VALUES[stop - 100 : stop])
+    WRITERS["x.csv"](source, daily(VALUES)[95:190][::-1])
+    with pytest.raises(DataError, match="still in the window"):
+        update(folder, source)
+
+
+@pytest.mark.filterwarnings("ignore:The source lacks")
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_may_be_deleted_but_an_export_must_span_the_window(tmp_path, order):
+    folder, source, field = tmp_path / "model", tmp_path / "x.csv", daily(VALUES)
+    for days in (range(80), [*range(40), *range(41, 80)]):
+        WRITERS["x.csv"](source, field[list(days)][::order])
+        update(folder, source, K3, window="100d", **QUICK)
+        assert_exact(load(folder), VALUES[list(days)])
+    WRITERS["x.csv"](source, field[10:90][::order])
+    with pytest.raises(DataError, match="still in the window"):
+        update(folder, source)
 
 
 def test_a_folder_of_shards_gains_some_late_and_loses_the_oldest(tmp_path):

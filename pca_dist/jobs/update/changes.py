@@ -88,7 +88,7 @@ def next_batch(earlier: Earlier) -> Batch:
     written = matrix.take(np.arange(stop := max(passed, passed - 1 + ready)))
     check_repeats(written, passed)
     if (gains < 0).any():
-        check_holds_window(written, config.window, seen.longest_gap)
+        check_holds_window(written, config.window, seen.coverage)
     start = window_start(written, config.window)
 
     has_covariates = run_sums(marks.covariates, before.edges) == seen.column("covariates")
@@ -153,8 +153,10 @@ def _restarted(earlier: Earlier, passed: int, is_same: bool) -> Batch:
     """The batch of a source that cannot be compared with the latest version, period by period."""
     seen, window = earlier.seen, earlier.config.window
     batch = first_batch(earlier.config, seen)
-    if not (is_same or batch.start or batch.whole.n_time_steps >= seen.steps):
-        check_holds_window(batch.whole, window, seen.longest_gap)
+    can_compare_dates = isinstance(window, str) and bool(seen.coverage)
+    may_have_lost = can_compare_dates or batch.whole.n_time_steps < seen.steps
+    if may_have_lost and not (is_same or batch.start):
+        check_holds_window(batch.whole, window, seen.coverage, is_edited=True)
     old = batch.steps[: max(0, passed - batch.start)]
     batch, were_gross = replace(batch, added=len(batch.steps) - len(old)), batch.excluded.were_gross
     if is_same:

@@ -11,7 +11,7 @@ import xarray as xr
 from pca_dist.config import Config
 from pca_dist.errors import DataError
 from pca_dist.jobs.update.periods import Marks, Periods, label_digests, placed, run_sums
-from pca_dist.jobs.update.window import longest_gap
+from pca_dist.jobs.update.window import date_coverage
 from pca_dist.linalg.arrays import Array
 from pca_dist.matrix.matrix import Matrix
 from pca_dist.matrix.unwritten import describe_runs, first_and_last, runs_at
@@ -36,7 +36,7 @@ class Seen:
     weights: str | None = None  # a digest of the variables that weight the features
     start: int = 0  # the position of the first step
     by_label: bool = False  # whether the keys are those of labels
-    longest_gap: float = 0.0  # between two dates, in seconds
+    coverage: list[int] = field(default_factory=list)  # see `date_coverage`
     # For each period: its length, its number, the key of its last step, and its four digests.
     digests: dict[str, list[int]] = field(default_factory=dict)
     first: int = 0  # the key of the first step
@@ -60,7 +60,7 @@ class Seen:
             weights=weight_digest(matrix, config),
             start=int(edges[0]),
             by_label=by_label,
-            longest_gap=longest_gap(matrix, config.window),
+            coverage=date_coverage(matrix, config.window),
             digests={name: column.tolist() for name, column in columns.items() if column.any()},
             first=int(marks.keys[edges[0]]),
         )

@@ -1,7 +1,8 @@
 """Where a rolling window begins: so many samples, or so long, before the latest one."""
 
+import datetime
+
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pca_dist.errors import DataError, ParameterError
@@ -29,33 +30,51 @@ def expired_steps(matrix: Matrix, window: Window) -> Array:
     return np.flatnonzero(_is_expired(_dates(matrix, window), window))
 
 
-def check_holds_window(matrix: Matrix, window: Window, gap_seconds: float) -> None:
-    """Refuse a source that has dropped samples which still belong in the window. Its dates may
-    have begun late by as much as their longest gap."""
-    if window is None or window_start(matrix, window):
-        return
+def date_coverage(matrix: Matrix, window: Window) -> list[int]:
+    """The earliest and the latest date in the window, and the longest gap between two, all in
+    microseconds. It is empty unless the window is a duration."""
+    if not isinstance(window, str):
+        return []
+    dates = _dates(matrix, window)
+    times = np.sort(_microseconds(dates)[~_is_expired(dates, window)])
+    return [int(times[0]), int(times[-1]), int(np.diff(times).max(initial=0))]
+
+
+def check_holds_window(
+    matrix: Matrix, window: Window, coverage: list[int], is_edited: bool = False
+) -> None:
+    """Refuse a source that has dropped samples which still belong in the window. `coverage` is
+    that of the version before. An edited source may lack samples between others on purpose."""
     if isinstance(window, str):
-        dates = _dates(matrix, window)
-        index = dates.to_index()
-        before = index[:1] - pd.Timedelta(seconds=gap_seconds).to_pytimedelta()
-        ends = np.asarray(before.append(index[[index.argmax()]]))
-        is_held = _is_expired(xr.DataArray(ends, dims=dates.dims, attrs=dates.attrs), window)[0]
+        has_lost = _has_lost_dates(_dates(matrix, window), window, coverage, is_edited)
     else:
-        is_held = matrix.n_time_steps == _steps(matrix, window)
-    if not is_held:
+        has_lost = window is not None and matrix.n_time_steps < _steps(matrix, window)
+    if has_lost:
         raise DataError(
             f"The source has dropped samples that are still in the window of {window}: it holds "
             f"only {matrix.shape[0]:,}. Restore them, or start over from what is left with --refit."
         )
 
 
-def longest_gap(matrix: Matrix, window: Window) -> float:
-    """The most seconds between two dates, if the window is a duration."""
-    if not isinstance(window, str):
-        return 0.0
-    dates = np.sort(_dates(matrix, window).to_index().dropna())
-    gaps: Array = np.diff(dates).astype("m8[us]") / np.timedelta64(1, "s")
-    return float(gaps.max(initial=0))
+def _has_lost_dates(dates: xr.DataArray, window: str, coverage: list[int], is_edited: bool) -> bool:
+    """Whether a gap reaches further into the window than any that was seen. This goes by dates
+    and not by positions, since rows may be late, or have the newest first."""
+    order = np.argsort(times := _microseconds(dates))
+    times, index = times[order], dates.to_index()[order]
+    earliest, latest, longest_gap = coverage or (times[0] - 1, times[0], 0)
+    # A gap after the latest date seen is an outage, and one before the earliest is not new.
+    ends_gap = np.append(
+        True, (np.diff(times) > longest_gap) & (times[:-1] < latest) & (not is_edited)
+    )
+    lost = index[ends_gap & (times > earliest)] - datetime.timedelta(microseconds=longest_gap)
+    with_newest = np.asarray(lost.append(index[-1:]))  # from which the window counts back
+    is_expired = _is_expired(xr.DataArray(with_newest, dims=dates.dims, attrs=dates.attrs), window)
+    return not is_expired[:-1].all()
+
+
+def _microseconds(dates: xr.DataArray) -> Array:
+    index = dates.to_index()
+    return np.asarray((index if isinstance(index, xr.CFTimeIndex) else index.as_unit("us")).asi8)
 
 
 def _is_expired(dates: xr.DataArray, window: str) -> Array:
