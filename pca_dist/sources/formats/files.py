@@ -151,7 +151,8 @@ def _open_file(path: str, variables: Sequence[str] | None) -> Source:
             stamped: Source = replace(source, fields=fields, files={path: stamp}).stamped(stamp)
             return stamped
     cause = "is of no known format" if signature else "is empty"
-    raise StoreError(f"{path} {cause}. The formats are {', '.join(listing.SUFFIXES)}.")
+    remedy = " If it is a table in text, rename it to end in .csv." if signature else ""
+    raise StoreError(f"{path} {cause}. The formats are {', '.join(listing.SUFFIXES)}.{remedy}")
 
 
 def _signature(path: str) -> bytes:

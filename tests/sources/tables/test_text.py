@@ -300,3 +300,9 @@ def test_text_that_repeats_only_late_is_no_index(tmp_path, last, dim):
 def test_a_last_separator_adds_no_column_to_the_scores(tmp_path):
     (path := tmp_path / "x.csv").write_text("a,b,\n7,0.5,\n3,1.5,\n9,4,\n")
     assert list(PCA(1).fit(path).transform(path).coords) == ["mode"]
+
+
+def test_text_under_another_suffix_is_refused_with_the_remedy(tmp_path):
+    (tmp_path / "0.part").write_text(ROWS)
+    with pytest.raises(PCADistError, match=r"0\.part is of no known format.* end in \.csv"):
+        open_source(tmp_path / "0.part")
