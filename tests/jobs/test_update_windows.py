@@ -178,6 +178,21 @@ def test_a_late_row_does_not_hide_that_the_window_lost_others(tmp_path, name, la
     assert_exact(load(folder), VALUES[62:162])
 
 
+@pytest.mark.filterwarnings("ignore:The source lacks")
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_old_row_does_not_hide_a_loss_in_a_source_that_was_also_edited(tmp_path, order):
+    folder, source, field = tmp_path / "model", tmp_path / "x.csv", daily(VALUES)
+    WRITERS["x.csv"](source, field[[*range(20), *range(21, 111), 20, *range(111, 161)]][::order])
+    update(folder, source, K3, window="100d", **QUICK)
+    kept = [*range(62, 130), *range(131, 162)]
+    WRITERS["x.csv"](source, field[[20, *kept[49:]]][::order])
+    with pytest.raises(DataError, match="still in the window"):
+        update(folder, source)
+    WRITERS["x.csv"](source, field[[20, *kept]][::order])
+    update(folder, source)
+    assert_exact(load(folder), VALUES[kept])
+
+
 @pytest.mark.parametrize("calendar", ["noleap", "360_day"])
 def test_lost_rows_are_noticed_in_any_calendar(tmp_path, calendar):
     folder, source = tmp_path / "model", tmp_path / "x.zarr"

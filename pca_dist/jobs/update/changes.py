@@ -80,7 +80,7 @@ def next_batch(earlier: Earlier) -> Batch:
     marks = marks_of(matrix, config, seen.by_label)
     slides = bool(config.window or moving_choices(select))
     if (before := seen.located(matrix, marks, slides)) is None:
-        return _restarted(earlier, *seen.passed_steps(matrix, slides))
+        return _restarted(earlier, matrix, *seen.passed_steps(matrix, slides))
 
     passed, gains = int(before.edges[-1]), before.lengths - seen.column("lengths")
     periods, tail, (read_steps, read) = _compared(seen, before, gains, matrix, marks)
@@ -149,14 +149,15 @@ def _compared(
     return periods, Blanks.of(read.take(np.arange(len(old) - 1, len(steps))), parts), (steps, read)
 
 
-def _restarted(earlier: Earlier, passed: int, is_same: bool) -> Batch:
+def _restarted(earlier: Earlier, matrix: Matrix, passed: int, is_same: bool) -> Batch:
     """The batch of a source that cannot be compared with the latest version, period by period."""
     seen, window = earlier.seen, earlier.config.window
     batch = first_batch(earlier.config, seen)
     can_compare_dates = isinstance(window, str) and bool(seen.coverage)
     may_have_lost = can_compare_dates or batch.whole.n_time_steps < seen.steps
-    if may_have_lost and not (is_same or batch.start):
-        check_holds_window(batch.whole, window, seen.coverage, is_edited=True)
+    if may_have_lost and not is_same:
+        written = matrix.take(np.arange(batch.start + batch.whole.n_time_steps))
+        check_holds_window(written, window, seen.coverage, is_edited=True)
     old = batch.steps[: max(0, passed - batch.start)]
     batch, were_gross = replace(batch, added=len(batch.steps) - len(old)), batch.excluded.were_gross
     if is_same:

@@ -44,7 +44,8 @@ def check_holds_window(
     matrix: Matrix, window: Window, coverage: list[int], is_edited: bool = False
 ) -> None:
     """Refuse a source that has dropped samples which still belong in the window. `coverage` is
-    that of the version before. An edited source may lack samples between others on purpose."""
+    that of the version before. In an edited source, a gap between two samples of the window is
+    taken to be on purpose."""
     if isinstance(window, str):
         has_lost = _has_lost_dates(_dates(matrix, window), window, coverage, is_edited)
     else:
@@ -63,9 +64,10 @@ def _has_lost_dates(dates: xr.DataArray, window: str, coverage: list[int], is_ed
     times, index = times[order], dates.to_index()[order]
     earliest, latest, longest_gap = coverage or (times[0] - 1, times[0], 0)
     # A gap after the latest date seen is an outage, and one before the earliest is not new.
-    ends_gap = np.append(
-        True, (np.diff(times) > longest_gap) & (times[:-1] < latest) & (not is_edited)
-    )
+    starts_gap = (np.diff(times) > longest_gap) & (times[:-1] < latest)
+    if is_edited:
+        starts_gap &= _is_expired(dates, window)[order][:-1]
+    ends_gap = np.append(True, starts_gap)
     lost = index[ends_gap & (times > earliest)] - datetime.timedelta(microseconds=longest_gap)
     with_newest = np.asarray(lost.append(index[-1:]))  # from which the window counts back
     is_expired = _is_expired(xr.DataArray(with_newest, dims=dates.dims, attrs=dates.attrs), window)
