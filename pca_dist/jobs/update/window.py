@@ -18,8 +18,7 @@ def window_start(matrix: Matrix, window: Window) -> int:
     """The first step in the window."""
     if not isinstance(window, str):
         return 0 if window is None else max(0, matrix.n_time_steps - _steps(matrix, window))
-    dates = _dates(matrix, window)
-    return int(np.argmax(dates.notnull().to_numpy() & ~_is_expired(dates, window)))
+    return int(np.argmax(~_is_expired(_dates(matrix, window), window)))
 
 
 def expired_steps(matrix: Matrix, window: Window) -> Array:
